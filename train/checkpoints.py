@@ -1,26 +1,23 @@
 """A checkpoint is a saved model, plus the training state and where the run stands."""
 
-import hashlib
 import itertools
 import json
 import logging
 import re
 import shutil
 import zlib
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from train.identity import Identity
 from train.meters import Totals
-from train.objective import Objective
-from train.settings import Recipe
 from zoo import Model, ZooError
-from zoo.data import Augment
-from zoo.data.sources import Source
+from zoo.card import Card
 from zoo.errors import NewerFormatError
 from zoo.formats.params import Arrays, read_params, write_params
 from zoo.model import PARAMS_FILE, SYMBOL_FILE, read_model, write_model
-from zoo.runtime import json_of
+from zoo.runtime import mx
 from zoo.storage import (
     atomic_file,
     atomic_folder,
@@ -30,6 +27,7 @@ from zoo.storage import (
     write_json,
     writing_to,
 )
+from zoo.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +54,7 @@ class Checkpoints:
     """One run's ``last``, the ``step-N`` before it, and ``best``."""
 
     def __init__(
-        self, folder: Path, model: Model, identity: dict[str, Any], val_data: str | None, keep: int
+        self, folder: Path, model: Model, identity: Identity, val_data: str | None, keep: int
     ) -> None:
         self.folder, self._model, self._identity, self._val_data = folder, model, identity, val_data
         self._keep = keep
@@ -104,7 +102,7 @@ class Checkpoints:
             "epoch": asdict(checkpoint.epoch),
             "val_top1": checkpoint.val_top1,
             "val_data": self._val_data,
-            "identity": self._identity,
+            "identity": self._identity.of_training,
         }
         remedy = "The previous checkpoint is whole. Free some space and continue with resume=true."
         with (
@@ -121,37 +119,35 @@ class Checkpoints:
         if not path.exists():
             return None
         try:
-            progress, weights, state = _read(path)
+            progress, model, state = _read(path)
         except NewerFormatError:
             raise
         except (ZooError, _DamagedError) as error:
             damaged[path] = str(error).partition(". ")[0].rstrip(".") + "."  # Without its remedy
             return None
-        self._refuse_changes(progress["identity"])
+        self._refuse_changes(path, model.card, progress["identity"])
         # A score on another validation set is not one to beat.
         top1 = progress["val_top1"] if progress["val_data"] == self._val_data else None
-        return Checkpoint(weights, state, progress["step"], Totals(**progress["epoch"]), top1)
+        return Checkpoint(model.params, state, progress["step"], Totals(**progress["epoch"]), top1)
 
-    def _refuse_changes(self, saved: dict[str, Any]) -> None:
-        changes = [
-            f"\n  {key}: was {saved[key]}, now {value}"
-            for key, value in self._identity.items()
-            if saved.get(key, value) != value
-        ]
+    def _refuse_changes(self, path: Path, card: Card, of_training: dict[str, Any]) -> None:
+        symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
+        changes = self._identity.changes_since(symbol, card, of_training)
         if changes:
+            lines = "".join(f"\n  {change}" for change in changes)
             raise ZooError(
-                f"The run in {self.folder.parent} cannot continue with other settings:{''.join(changes)}\n"
+                f"The run in {self.folder.parent} cannot continue with other settings:{lines}\n"
                 "Restore them (see its config.yaml), or start a new run in another run_dir."
             )
 
 
-def _read(path: Path) -> tuple[dict[str, Any], Arrays, Arrays]:
+def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
     progress = read_versioned_json(path / _PROGRESS_FILE, FORMAT_VERSION)
     stated = progress.pop("crc32", None)
     for name, checksum in _checksums(path, progress).items():
         if not isinstance(stated, dict) or stated.get(name) != checksum:
             raise _DamagedError(f"{name} has changed since it was saved")
-    return progress, read_model(path).params, read_params(path / _STATE_FILE)
+    return progress, read_model(path), read_params(path / _STATE_FILE)
 
 
 def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
@@ -168,24 +164,3 @@ def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
 def _set_aside(path: Path) -> Path:
     names = (path.with_name(f"damaged-{number}-{path.name}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))
-
-
-def run_identity(
-    model: Model, data: Source, augment: Augment, recipe: Recipe, objective: Objective
-) -> dict[str, Any]:
-    """What must stay the same for a run to continue."""
-    loss = objective.loss_structure()
-    identity = {
-        "model": f"{model.name}, graph {_digest(json_of(model.symbol).encode())}",
-        "input_shape": model.input_shape,
-        "preprocess": f"{model.preprocess}, mean {_digest(model.preprocess.mean_and_std()[0].tobytes())}",
-        "data": data.fingerprint(),
-        "loss": f"graph {_digest(repr(loss).encode())}" if loss else "cross-entropy",
-        **asdict(augment),
-        **{one.name: getattr(recipe, one.name) for one in fields(Recipe) if one.name != "epochs"},
-    }
-    return json.loads(json.dumps(identity))  # Tuples become the lists that a saved one holds.
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]

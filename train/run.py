@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from train.batch_size import with_batch_size, with_scaled_rate
-from train.checkpoints import Checkpoints, run_identity
+from train.checkpoints import Checkpoints
 from train.cluster.membership import Seat, check_agreement
 from train.engines.choice import allocating_for, choose_engine
 from train.finetuning import graph_to_train
 from train.hooks import Hooks, raising_hooks_own_errors
+from train.identity import run_identity
 from train.interrupts import DeferredSignals
 from train.loop import Loop
 from train.memory import check_room
@@ -82,7 +83,7 @@ class Run:
         train_data, val_data = loaders(model, data, settings, team)
         identity = run_identity(model, data.train, data.augment, settings, objective)
         val_identity = data.val.fingerprint() if data.val else None
-        check_agreement(team, identity, val_identity, settings, hooks)
+        check_agreement(team, identity.facts(), val_identity, settings, hooks)
         with ExitStack() as stack:
             # The local launcher passes on a signal that its workers may have got as well.
             signals = stack.enter_context(DeferredSignals(patient=settings.dist.name == "local"))
