@@ -1,13 +1,14 @@
-# The first Python that MXNet 1.9.1 runs on; choose another with `make PYTHON=...`.
-PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
-	$$p -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null \
-	&& echo $$p && break; done)
+# The first Python from 3.10 on; choose another with `make PYTHON=...`.
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
-PEERS ?= .venv-peers
+BIN = $(VENV)/bin
+# `make PIP="uv pip"` installs several times faster.
+PIP ?= $(BIN)/python -m pip --disable-pip-version-check
+PINS ?= -c constraints.txt
+INSTALL = VIRTUAL_ENV=$(VENV) $(PIP) install --quiet $(PINS)
 ZOO_REFERENCE_DATA ?= ../shared/data
 REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist --photos $(ZOO_REFERENCE_DATA)/imagenet/images
-BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Idle OpenMP threads would otherwise spin on the core that the other process needs, and each of
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
@@ -19,6 +20,8 @@ quickstart: $(VENV)/.runtime
 
 setup: $(VENV)/.dev
 
+# MXNet's CUDA build needs NumPy 1, which is not the pinned one.
+setup-gpu: PINS =
 setup-gpu: $(VENV)/.gpu
 
 test: setup
@@ -48,11 +51,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: setup $(PEERS)/.installed
-	$(BIN)/python -m benchmarks --peer-python $(PEERS)/bin/python $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(ARGS)
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(ARGS)
 
-bench-gpu: setup $(PEERS)/.installed
-	$(BIN)/python -m benchmarks.gpu --peer-python $(PEERS)/bin/python $(ARGS)
+bench-gpu: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/python -m zoo.pretrained.docs_table > docs/weights.md
@@ -62,7 +65,7 @@ prototxt: $(VENV)/.runtime
 	$(BIN)/python -m zoo prototxt v2 -o prototxt/shufflenet_v2.prototxt --force
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
-	@test -n "$(PYTHON)" || { echo "Python 3.10, 3.11 or 3.12 is needed: make PYTHON=/path/to/python"; exit 1; }
+	@test -n "$(PYTHON)" || { echo "Python 3.10 or later is needed: make PYTHON=/path/to/python"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) -e .
 	touch $@
@@ -73,16 +76,13 @@ $(VENV)/.tools: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools
-	$(INSTALL) -e '.[onnx,torch]'
+	$(INSTALL) -e '.[onnx,torch,bench]'
 	touch $@
 
-$(PEERS)/.installed: benchmarks/requirements.txt
-	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+$(VENV)/.peers: $(VENV)/.dev
+	$(INSTALL) nvidia-dali-cuda120
 	touch $@
 
-# mxnet and mxnet-cu112 write the same files, so the CUDA build has to go in last.
 $(VENV)/.gpu: $(VENV)/.tools
 	$(INSTALL) -e '.[cu112]'
-	$(INSTALL) --force-reinstall --no-deps mxnet-cu112==1.9.1
 	touch $@

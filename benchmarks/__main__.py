@@ -16,7 +16,7 @@ from benchmarks import inference, loading, packing, scaling, training
 from benchmarks.harness import python, report
 from benchmarks.inputs import Inputs
 from zoo import ZooError
-from zoo.runtime.loading import usable_cores
+from zoo.runtime.cores import usable_cores
 from zoo.runtime.memory import free_memory
 from zoo.storage import write_json
 

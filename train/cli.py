@@ -1,5 +1,6 @@
 """``python -m train``: Hydra composes the config; errors are printed without a traceback."""
 
+import argparse
 import os
 import re
 import sys
@@ -43,6 +44,7 @@ def register_schema() -> None:
 def main() -> None:
     register_schema()
     silence_pillows_size_warning()
+    _allow_lazy_help()
     sweeping = bool({"-m", "--multirun"} & set(sys.argv))
     arguments = [_quote_path(argument, sweeping) for argument in sys.argv[1:]]
     arguments += _implied_recipe(arguments)
@@ -50,13 +52,17 @@ def main() -> None:
     sys.argv[1:] = sorted(arguments, key=lambda argument: bool(re.match(r"[+~]*[\w.@]+=", argument)))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors instead of printing them.
     failures: list[ZooError] = []
+    launching_process = os.getpid()
 
     def job(composed: DictConfig) -> float | None:
-        """Reports a failure at once, and lets the rest of a sweep run."""
+        """Run one job. Report a failure at once, and let the rest of a sweep run."""
         try:
-            return _run(composed)
+            with logging_to_console():
+                return _run(composed)
         except ZooError as error:
             print(f"Error: {error}", file=sys.stderr)
+            if os.getpid() != launching_process:
+                raise  # A launcher has moved the job here. Hydra raises this again when all have ended.
             failures.append(error)
             return None
 
@@ -65,12 +71,19 @@ def main() -> None:
             hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"Error: {_explain(error)}")
+    except ZooError:
+        sys.exit("Error: at least one of the sweep's jobs failed.")
     except KeyboardInterrupt:
         sys.exit(130)
     if failures:
         sys.exit(
             f"Error: {len(failures)} of the sweep's jobs failed." if sweeping else exit_code_of(failures[0])
         )
+
+
+def _allow_lazy_help() -> None:
+    """Switch off the check by which Python 3.14 refuses the help of Hydra's --shell-completion."""
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined,method-assign,unused-ignore]
 
 
 def _run(composed: DictConfig) -> float | None:

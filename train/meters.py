@@ -63,10 +63,12 @@ _SUMS = [one.name for one in fields(Totals) if one.name != "own"]
 
 def score(logits: NDArray[np.float32], labels: NDArray[Any], loss: float | None = None) -> Totals:
     """Hits, and cross-entropy unless the loss is known. A mixed image counts for its larger share."""
-    shares, labels = (labels, labels.argmax(axis=1)) if labels.ndim == 2 else (None, labels)
+    shares = None
+    if labels.ndim == 2:
+        shares, labels = labels, labels.argmax(axis=1)
     if loss is not None:
-        first, among_five = map(np.count_nonzero, hits(logits, labels))
-        return Totals(len(labels), loss, first, among_five)
+        first, among_five = hits(logits, labels)
+        return Totals(len(labels), loss, int(first.sum()), int(among_five.sum()))
     with np.errstate(invalid="ignore", over="ignore"):
         own = logits[np.arange(len(labels)), labels][:, None]
         highest = logits.max(axis=1, keepdims=True)

@@ -26,7 +26,7 @@ class MeanImage:
     # Little-endian float32 in base64, which is also how the card stores it
     values: str = field(repr=False)
 
-    def __array__(self, dtype: Any = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(self.shape).astype(dtype or "<f4")
 
 

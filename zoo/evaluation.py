@@ -51,7 +51,7 @@ class Evaluation:
 
 
 def hits(
-    logits: NDArray[np.float32], labels: NDArray[np.int32]
+    logits: NDArray[np.float32], labels: NDArray[np.integer[Any]]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Top-1 and top-5. A tie goes to the first class for top-1, and against the label for top-5."""
     own, top1 = logits[np.arange(len(labels)), labels][:, None], logits.argmax(axis=1) == labels

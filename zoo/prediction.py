@@ -90,7 +90,7 @@ def _is_path(image: Any) -> bool:
 
 def _each_image(images: Any, channels: int) -> Iterable[Any]:
     """Three axes are one colour image if they can be. (3, H, W) is three images only to a grey model."""
-    shape = images.shape if isinstance(images, np.ndarray) else ()
+    shape: tuple[int, ...] = images.shape if isinstance(images, np.ndarray) else ()
     is_one_array = len(shape) == 2 or (
         len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] == channels == 3)
     )

@@ -1,6 +1,7 @@
 """Progress of a long job: a bar on a terminal, and elsewhere a log line now and then."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,15 @@ from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 20
+
+
+class Bar(tqdm):  # type: ignore[type-arg]
+    """A tqdm bar without the lock between processes.
+
+    For that lock, Python 3.14 starts a helper process that outlives a kill.
+    """
+
+    _lock = threading.RLock()
 
 
 @contextmanager
@@ -24,7 +34,7 @@ def progress(title: str, total: int | None, unit: str, done: int = 0) -> Iterato
             last_line = time.monotonic()
             log.info(f"{title}: {done:,}" + (f" of {total:,}" if total else "") + f" {unit}")
 
-    with tqdm(
+    with Bar(
         desc=title,
         total=total,
         initial=done,

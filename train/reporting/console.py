@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from zoo.progress import Bar
 from zoo.storage import atomic_file
 
 # Marks a line that the progress bar replaces on a terminal.
@@ -31,7 +30,7 @@ class _Console(logging.Handler):
         line = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         encoding = sys.stdout.encoding or "utf-8"
         try:
-            tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding), file=sys.stdout)
+            Bar.write(line.encode(encoding, "backslashreplace").decode(encoding), file=sys.stdout)
             sys.stdout.flush()
         except OSError:  # A closed pipe or terminal must not end the run; the log file goes on.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -122,7 +121,7 @@ def logging_to_file(path: Path, resumed_step: int, early: EarlyLines) -> Iterato
 def progress_bar(title: str, total: int, done: int = 0, shown: bool = True) -> Any:
     """Draws nothing unless it is on a terminal."""
     layout = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
-    return tqdm(
+    return Bar(
         desc=title,
         total=total,
         initial=done,

@@ -5,7 +5,6 @@ import logging
 import sys
 
 import click
-from tqdm import tqdm
 
 from zoo.cli import (
     benchmarking,
@@ -21,6 +20,7 @@ from zoo.cli import (
 from zoo.cluster.processes import exit_code_of
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ZooError
+from zoo.progress import Bar
 
 
 @click.group(
@@ -45,7 +45,7 @@ def commands() -> None:
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         kind = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
-        tqdm.write(kind + record.getMessage(), sys.stderr)
+        Bar.write(kind + record.getMessage(), sys.stderr)
 
 
 def main() -> None:

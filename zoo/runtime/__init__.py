@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from zoo.errors import OutOfMemoryError, ZooError
-from zoo.runtime.loading import load_mxnet, prepare_on_import
+from zoo.runtime.finding import prepare_on_import
+from zoo.runtime.loading import load_mxnet
 from zoo.runtime.memory import EXHAUSTED
 
 # MXNet has no type annotations; these names say what a signature means.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.runtime import Context, explained, mx
-from zoo.runtime.loading import usable_cores
+from zoo.runtime.cores import usable_cores
 from zoo.runtime.memory import peak_memory
 
 # A framework's gpu_memory

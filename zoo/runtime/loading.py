@@ -1,4 +1,4 @@
-"""Makes MXNet 1.9.1 importable on a current Python stack, and explains it when it is not."""
+"""Loads MXNet, and explains it when that fails."""
 
 import ctypes
 import importlib.util
@@ -6,15 +6,13 @@ import os
 import re
 import sys
 from contextlib import suppress
-from importlib.abc import MetaPathFinder
 from pathlib import Path
 from types import ModuleType
-
-import numpy
 
 from zoo.errors import ZooError
 from zoo.extras import hidden
 from zoo.runtime import cuda
+from zoo.runtime.finding import find_mxnet, load_what_mxnet_needs, users_mxnet
 
 # Libraries that the wheels of MXNet and OpenCV link but do not hold: (Debian package, Fedora package).
 _SYSTEM_PACKAGES = {
@@ -33,8 +31,7 @@ def load_mxnet() -> ModuleType:
     except OSError as error:
         raise ZooError(_explain_load_failure(str(error))) from error
     except ImportError as error:
-        fix = "pip install setuptools" if error.name == "distutils" else cuda.REINSTALL_CPU_BUILD
-        raise ZooError(f"MXNet cannot be imported: {error}. Run: {fix}") from error
+        raise ZooError(f"MXNet cannot be imported: {error}. {how_to_repair()}") from error
     finally:
         os.environ.update(role)
 
@@ -58,35 +55,20 @@ class _Statistics:
 
 def load_library() -> ctypes.CDLL:
     """MXNet's C library, if possible without its Python package, which takes most of the time and memory."""
-    spec = importlib.util.find_spec("mxnet")
+    spec = find_mxnet()
+    load_what_mxnet_needs()
     with suppress(OSError):
         if spec and spec.origin:
             return ctypes.CDLL(str(Path(spec.origin).with_name("libmxnet.so")))
     return load_mxnet().base._LIB
 
 
-def prepare_on_import() -> None:
-    """Prepare the process just before anyone imports MXNet, so a user's own import works too."""
-    sys.meta_path.insert(0, _Preparer())
-
-
-def usable_cores() -> int:
-    """The cores to compute on: OMP_NUM_THREADS, else the physical cores within any CPU quota."""
-    requested = os.environ.get("OMP_NUM_THREADS", "")
-    if requested.isdecimal() and int(requested) > 0:
-        return int(requested)
-    import joblib  # Imported late: it takes longer than the rest of `import zoo`.
-
-    return joblib.cpu_count(only_physical_cores=True)
-
-
-def numpy_problem() -> str | None:
-    if int(numpy.__version__.split(".")[0]) < 2:
-        return None
-    return (
-        f"MXNet 1.9.1 cannot run on NumPy {numpy.__version__}, which another package may have "
-        "installed. Run: pip install 'numpy<2'"
-    )
+def how_to_repair() -> str:
+    """Say what to do about an MXNet that is broken."""
+    spec = users_mxnet()
+    if spec and spec.origin:
+        return f"That is the MXNet in {Path(spec.origin).parent}. Remove it, and Symbol Zoo uses its own."
+    return "It comes with Symbol Zoo. In that folder, run: pip install --force-reinstall --no-deps ."
 
 
 def missing_library(library: str, needed_by: str = "MXNet") -> str:
@@ -97,23 +79,8 @@ def missing_library(library: str, needed_by: str = "MXNet") -> str:
     return f"{needed_by} needs {library}, which is missing. {remedy}"
 
 
-class _Preparer(MetaPathFinder):
-    def find_spec(self, fullname: str, path: object = None, target: object = None) -> None:
-        if fullname == "mxnet":
-            _restore_numpy_alias()
-            # Left alone, MXNet assumes two logical processors a core and uses half of them.
-            os.environ.setdefault("MXNET_OMP_MAX_THREADS", str(usable_cores()))
-            cuda.preload_libraries()
-
-
-def _restore_numpy_alias() -> None:
-    if problem := numpy_problem():
-        raise ZooError(problem)
-    vars(numpy).setdefault("bool", bool)  # NumPy 1.24 removed np.bool, which MXNet reads.
-
-
 def _explain_load_failure(message: str) -> str:
     missing = re.search(r"(lib[\w+-]+\.so[\d.]*): cannot open shared object", message)
     if not missing:
-        return f"MXNet failed to load: {message}. Run: {cuda.REINSTALL_CPU_BUILD}"
+        return f"MXNet failed to load: {message}. {how_to_repair()}"
     return missing_library(missing[1])

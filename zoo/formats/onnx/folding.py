@@ -62,7 +62,7 @@ def _evaluate(node: Any, inputs: Sequence[Value | None], probe: int, opset: int)
         if one
     }
     if node.op_type in _SIZING_SLOT:
-        sizes = arrays[node.input[_SIZING_SLOT[node.op_type]]].ravel().tolist()
+        sizes: list[Any] = arrays[node.input[_SIZING_SLOT[node.op_type]]].ravel().tolist()
         limits.check_tensor(node.output[0], tuple(max(1, size) for size in sizes))
     fed, fetched = (
         [helper.make_empty_tensor_value_info(name) for name in names] for names in (arrays, node.output)
