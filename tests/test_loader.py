@@ -240,7 +240,7 @@ def test_the_parts_of_a_batch_are_exactly_the_batch(samples, batch_size, count, 
     for number, (whole, *shares) in enumerate(steps):
         assert rows(*shares) == rows(whole)
         assert parts[0].samples_in(1, number) == len(whole.labels)
-        assert np.ptp([len(share.labels) for share in shares]) <= (2 if augment and augment.mixes else 1)
+        assert np.ptp([len(share.labels) for share in shares]) <= (3 if augment and augment.mixes else 1)
 
 
 @given(

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import PIL
 import pytest
 import torch
+from packaging.version import Version
 
 import zoo
 from tests.released import cases
 from tests.support import metrics, read_with_mxnet, relative_error, train_command, zoo_command
-from zoo.data import Augment, Records, record_index
+from zoo.data import Augment, Records, batcher, record_index
 
 RELEASED = Path(cases.__file__).with_name("v1")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -90,8 +92,16 @@ def test_the_cached_index_is_used(monkeypatch):
 
 
 @pytest.mark.parametrize("name", cases.AUGMENTS)
-def test_the_batches_have_the_same_bits(name):
-    assert cases.digest_of_batches(cases.AUGMENTS[name]) == EXPECTED["batches"][name]
+@pytest.mark.parametrize("crew", ["threads", "processes"])
+def test_the_batches_have_the_same_bits(name, crew, monkeypatch):
+    is_cropped_by_pillow = not cases.AUGMENTS[name] or not cases.AUGMENTS[name].random_crop
+    if is_cropped_by_pillow and Version(PIL.__version__).major >= 13:
+        pytest.skip("Pillow 13 rounds some resized pixels the other way; CI's oldest versions test this")
+    monkeypatch.setattr(batcher, "_BYTES_PER_TASK", 1)
+    monkeypatch.setattr(
+        batcher.Batcher, "count_processes", lambda _, workers: workers * (crew == "processes")
+    )
+    assert cases.digest_of_batches(cases.AUGMENTS[name], workers=2) == EXPECTED["batches"][name]
 
 
 @pytest.mark.parametrize("name", cases.COMMANDS)

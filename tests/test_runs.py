@@ -115,14 +115,14 @@ def test_training_needs_no_shared_memory_and_no_worker_process(digits):
 
 @pytest.mark.parametrize(("failure", "raised"), [(SystemError, SystemError), (MemoryError, zoo.ZooError)])
 def test_a_dying_loader_worker_ends_the_run_with_a_checkpoint(failure, raised, digits, monkeypatch):
-    def fill(batcher, rows, original=Batcher._fill):
+    def fill(batcher, rows, part, original=Batcher.fill):
         if rows.places[0] > 200:
             raise failure
-        return original(batcher, rows)
+        return original(batcher, rows, part)
 
     unbroken, _ = fit(digits, augment=Augment())
     with monkeypatch.context() as patch:
-        patch.setattr(Batcher, "_fill", fill)
+        patch.setattr(Batcher, "fill", fill)
         with pytest.raises(raised):
             fit(digits, augment=Augment(), run_dir="run")
     assert saved_step() == 7

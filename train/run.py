@@ -29,6 +29,7 @@ from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data import Augment, Loader
 from zoo.data.sources import Source
+from zoo.parallel import default_workers
 from zoo.storage import writing_to
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,8 @@ class Run:
         val_identity = data.val.fingerprint() if data.val else None
         check_agreement(team, identity.facts(), val_identity, settings, hooks)
         with ExitStack() as stack:
+            for loader in filter(None, (train_data, val_data)):
+                stack.callback(loader.close)
             # The local launcher passes on a signal that its workers may have got as well.
             signals = stack.enter_context(DeferredSignals(patient=settings.dist.name == "local"))
             stack.enter_context(raising_hooks_own_errors())
@@ -165,7 +168,7 @@ def loaders(model: Model, data: Data, settings: Settings, team: Team) -> tuple[L
         "batch_size": settings.batch_size,
         "shape": model.input_shape,
         "preprocess": model.preprocess,
-        "workers": settings.workers,
+        "workers": settings.workers or default_workers(team.sharing_cores, len(settings.gpu_ids)),
         "part": (team.rank, team.size),
     }
     train_data = Loader(

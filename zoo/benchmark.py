@@ -21,8 +21,8 @@ from zoo.inference import for_inference
 from zoo.model import Model, read_model
 from zoo.rewrites import for_training
 from zoo.runtime import NDArray, cuda, explained, mx
+from zoo.runtime.cores import usable_cores
 from zoo.runtime.devices import NO_FLOAT16_ON_CPU, gpu_contexts, memory_used, onednn_block, threads_for
-from zoo.runtime.loading import usable_cores
 from zoo.runtime.memory import GB, free_memory
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
 from zoo.tuning.fused_relu import with_fused_relu

@@ -17,15 +17,16 @@ from zoo import extras
 from zoo.child import call_in_child
 from zoo.errors import ZooError
 from zoo.runtime import cuda, explained, mx
+from zoo.runtime.cores import usable_cores
 from zoo.runtime.devices import gpu_contexts
-from zoo.runtime.loading import missing_library, numpy_problem, usable_cores
+from zoo.runtime.finding import BUNDLED_VERSION, find_mxnet, users_mxnet
+from zoo.runtime.loading import how_to_repair, missing_library
 from zoo.runtime.memory import free_memory
 
 _PACKAGES = ("symbol-zoo", "mxnet", "mxnet-cu112", "numpy", "hydra-core", "pillow", "protobuf", "gluoncv")
 _PACKAGES_OF_EXTRAS = ("torch", "onnx", "onnxruntime")
 _USE_PYTORCH = f"PyTorch with CUDA can train on it. {extras.how_to_install('torch')}"
 _FEATURES = ("CUDA", "CUDNN", "NCCL", "MKLDNN", "OPENMP", "DIST_KVSTORE")
-_REINSTALL = f"Run: {cuda.REINSTALL_CPU_BUILD}"
 _CHECK_DRIVER = "Check nvidia-smi, and the kernel's log for Xid errors."
 
 
@@ -48,7 +49,6 @@ class Report:
 def examine(seconds: float) -> Report:
     """``seconds`` limits each check."""
     report = Report(_versions(), usable_cores(), free_memory())
-    report.problems += filter(None, [numpy_problem()])
     _check_libraries(report, seconds)
     _check_mxnet(report, seconds)
     _check_gpus(report, seconds)
@@ -63,17 +63,17 @@ def _versions() -> dict[str, str]:
         for name in _PACKAGES + _PACKAGES_OF_EXTRAS
         for one in metadata.distributions(name=name)
     }
+    if find_mxnet() and not users_mxnet():
+        installed["mxnet"] = BUNDLED_VERSION
     return {"python": platform.python_version(), **installed, "numpy": np.__version__}
 
 
 def _check_libraries(report: Report, seconds: float) -> None:
     """Loading names only the first missing library; ldd names them all."""
-    for package, pattern, title in (
-        ("mxnet", "libmxnet.so", "MXNet"),
-        ("cv2", "cv2*.so", "GluonCV's OpenCV"),
-    ):
-        spec = PathFinder.find_spec(package)
-        if not spec or not spec.origin or (package == "cv2" and "gluoncv" not in report.versions):
+    opencv = PathFinder.find_spec("cv2") if "gluoncv" in report.versions else None
+    packages = [(find_mxnet(), "libmxnet.so", "MXNet"), (opencv, "cv2*.so", "GluonCV's OpenCV")]
+    for spec, pattern, title in packages:
+        if not spec or not spec.origin:
             continue
         for binary in Path(spec.origin).parent.glob(pattern):
             unresolved = re.findall(r"(\S+) => not found", _output(["ldd", str(binary)], seconds) or "")
@@ -89,7 +89,7 @@ def _check_mxnet(report: Report, seconds: float) -> None:
         report.cpu_works = True
     except ZooError as error:
         has_remedy = "MXNet" in str(error)
-        report.problems.append(str(error) if has_remedy else f"MXNet does not run. {error} {_REINSTALL}")
+        report.problems.append(str(error) if has_remedy else f"MXNet does not run. {error} {how_to_repair()}")
 
 
 def _check_gpus(report: Report, seconds: float) -> None:

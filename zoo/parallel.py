@@ -1,22 +1,25 @@
 """Maps a function over a long stream on threads, in order and with bounded memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
+from zoo.runtime.cores import usable_processors
+
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
-# Past this, threads mostly queue for the GIL.
+# So many decode for several of today's cards, and as threads they would mostly queue for the GIL.
 _MAX_AUTOMATIC_WORKERS = 32
 _LARGEST_KEPT_BLOCK = 16 << 20
 
 
-def default_workers() -> int:
-    return min(len(os.sched_getaffinity(0)), _MAX_AUTOMATIC_WORKERS)
+def default_workers(sharing: int = 1, gpus: int = 1) -> int:
+    """Count the decoders for one of ``sharing`` processes on this machine, which feeds ``gpus`` cards."""
+    own_share = usable_processors() // sharing
+    return max(1, min(own_share, _MAX_AUTOMATIC_WORKERS * max(1, gpus)))
 
 
 def keep_freed_image_buffers() -> None:

@@ -19,7 +19,7 @@ from zoo.cluster.processes import Child
 from zoo.cluster.roles import LOOPBACK, SCHEDULER, SERVER, WORKER, Role
 from zoo.cluster.services import STOP_SIGNALS, start_service
 from zoo.errors import ClusterLostError
-from zoo.runtime.loading import usable_cores
+from zoo.runtime.cores import usable_cores
 
 log = logging.getLogger(__name__)
 

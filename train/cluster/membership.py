@@ -18,9 +18,8 @@ from zoo.cluster.roles import TORCHRUN, WORKER, Layout, Role, role_from
 from zoo.cluster.team import ALONE, Team
 from zoo.cluster.worker import Worker, in_cluster
 from zoo.errors import raise_together
-from zoo.parallel import default_workers
+from zoo.runtime.cores import usable_cores
 from zoo.runtime.cuda import visible_gpus
-from zoo.runtime.loading import usable_cores
 
 _S = TypeVar("_S", bound=Settings)
 # Besides the recipe, these decide what the workers exchange, and when.
@@ -72,9 +71,6 @@ def joined(settings: _S, role: Role | None = None) -> Iterator[tuple[Team, _S]]:
 def _with_own_part_of_machine(settings: _S, team: Worker) -> _S:
     if team.sharing_cores > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // team.sharing_cores)))
-        settings = replace(
-            settings, workers=settings.workers or max(1, default_workers() // team.sharing_cores)
-        )
     count = settings.gpus
     # A launcher that shows a worker just its count of cards has already shared them out.
     if isinstance(count, int) and count and team.local_rank and len(visible_gpus() or ()) != count:

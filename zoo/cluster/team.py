@@ -27,6 +27,8 @@ class Team:
     rank, size = 0, 1
     # How many processes divide the compute threads of this one between them
     sharing_threads = 1
+    # How many processes of the job run on the same processors
+    sharing_cores = 1
 
     @property
     def is_chief(self) -> bool:
@@ -61,8 +63,8 @@ class LinkedTeam(Team):
     def __init__(self, rank: int, size: int, merge: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]) -> None:
         self.rank, self.size, self._merge = rank, size, merge
         self.hosts: list[str] = []
-        # This worker's place among those on its machine, and how many use the same processors
-        self.local_rank, self.sharing_cores = 0, 1
+        # This worker's place among those on its machine
+        self.local_rank = 0
 
     def describe(self) -> str:
         machines = len(set(self.hosts))

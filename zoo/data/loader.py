@@ -1,13 +1,11 @@
-"""Batches of images, decoded on threads while the caller works on earlier ones."""
+"""Batches of images, decoded while the caller works on earlier ones."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
-from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,20 +13,23 @@ from numpy.typing import NDArray
 
 from zoo.card import ImageShape, Preprocess, image_shape
 from zoo.data.augment import UNCHANGED, Augment
-from zoo.data.bad_records import BadRecords, Failure
-from zoo.data.batcher import MISSING, Batcher, Rows
-from zoo.data.mixing import mix
+from zoo.data.bad_records import BadRecords
+from zoo.data.batcher import MISSING, Batcher, Request, Rows
+from zoo.data.crews import BATCHES_AHEAD, Crew
+from zoo.data.crews.processes import Processes
+from zoo.data.crews.sharing import Layout
+from zoo.data.crews.threads import Threads
+from zoo.data.mixing import mixed_labels
 from zoo.data.order import LAST_BATCH, Order, rows_of_part
 from zoo.data.pictures import UndecodableError
 from zoo.data.records import Records
 from zoo.data.sources import ArraySource, Source
-from zoo.data.transforms import DRAWS, SEED_DRAW
+from zoo.data.transforms import DRAWS
 from zoo.errors import ZooError, suggest
-from zoo.parallel import default_workers, keep_freed_image_buffers
+from zoo.parallel import default_workers
 
 PHOTO_SIZE = 224
 MAX_BAD_SHARE = 0.01
-_BATCHES_AHEAD = 3
 _IMAGES_TO_INSPECT = 32
 
 
@@ -56,6 +57,8 @@ class Loader:
 
     With ``part=(index, count)``, it reads only that share of each batch. The ``count`` shares together are
     exactly the batch, so each has the same number of steps, and a share of a short batch may be empty.
+
+    The processes that decode a large set stay for the next epoch, until ``close()`` or the loader's end.
     """
 
     def __init__(
@@ -89,7 +92,18 @@ class Loader:
         self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
         self._next_epoch, self._part = 0, part
         self._check()
-        self._batcher = Batcher(source, self.shape, self._augment, preprocess or Preprocess(), self._replaces)
+        preprocess = preprocess or Preprocess()
+        self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
+        self._batcher = self._new_batcher()
+        self._resting: Processes | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the caches and the processes."""
+        return vars(self) | {"_batcher": None, "_resting": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._batcher = self._new_batcher()
 
     def __len__(self) -> int:
         """The number of batches in the next epoch."""
@@ -119,44 +133,67 @@ class Loader:
 
     def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
         """The batches of an epoch, from 0, after the first ``skip``."""
-        starts = iter(self._order.batches(epoch)[skip:])
-        keep_freed_image_buffers()
-        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="loader")
-        try:
-            queue = deque(self._submit(pool, start) for start in islice(starts, _BATCHES_AHEAD))
+        requests = map(self._request, self._order.batches(epoch)[skip:])
+        with self._crew() as crew:
+            queue = deque(map(crew.start, islice(requests, BATCHES_AHEAD)))
             while queue:
-                batch, failures = queue.popleft()()
+                rows, failures = queue.popleft()()
                 self._bad.note(failures)
-                queue.extend(self._submit(pool, start) for start in islice(starts, 1))
-                if batch is None and self._replaces:
-                    raise self._bad.give_up()
-                if batch is not None:
-                    yield batch
-        finally:
-            pool.shutdown(cancel_futures=True)
+                queue.extend(map(crew.start, islice(requests, 1)))
+                if failures:
+                    rows = self._without_missing(rows)
+                if len(rows.indices) or not failures:
+                    yield self._labelled(rows)
 
-    def _submit(
-        self, pool: ThreadPoolExecutor, start: int
-    ) -> Callable[[], tuple[Batch | None, list[Failure]]]:
+    def close(self) -> None:
+        """End the processes that wait for the next epoch. The loader stays usable."""
+        if self._resting:
+            self._resting.close()
+
+    @contextmanager
+    def _crew(self) -> Iterator[Crew]:
+        """Give an epoch a crew of its own."""
+        count = self._batcher.count_processes(self.workers)
+        if not count:
+            with closing(Threads(self._batcher, self.workers)) as threads:
+                yield threads
+            return
+        crew, self._resting = self._resting, None
+        if not crew or not crew.can_be_reused:
+            crew = Processes(self._batcher, count, self._layout())
+        try:
+            yield crew
+        finally:
+            if crew.can_be_reused:
+                self._resting = crew
+            else:
+                crew.close()
+
+    def _layout(self) -> Layout:
+        batch = min(self._order.batch_size, self._order.samples)
+        rows = min(batch, batch // self._part[1] + 2)  # A part may have one more pair than its share.
+        channels, height, width = self.shape
+        return Layout(rows, (height, width, channels), DRAWS if self._augment.is_random else 0)
+
+    def _request(self, start: int) -> Request:
         indices = self._order.indices(start)
         rows = rows_of_part(len(indices), self._part, self._augment.mixes)
-        draws = self._order.draws(start, DRAWS)[rows] if self._augment.is_random else None
-        finish = partial(self._finish, *self._batcher.submit(pool, indices[rows], draws, start + rows))
-        # Mixing is work for the pool. It cannot block it: the tasks it waits for are ahead in the queue.
-        return pool.submit(finish).result if self._augment.mixes else finish
+        draws = self._order.draws(start, DRAWS)[rows] if self._augment.is_random else np.empty((len(rows), 0))
+        return Request(indices[rows], draws, start + rows)
 
-    def _finish(self, rows: Rows, tasks: list[Future[list[Failure]]]) -> tuple[Batch | None, list[Failure]]:
-        failures = [failure for task in tasks for failure in task.result()]
-        if not failures and not self._augment.mixes:
-            return Batch(rows.images, self._source.labels.take(rows.indices)), failures
-        kept: Any = rows.indices != MISSING if failures else slice(None)
-        batch = Batch(rows.images[kept], self._source.labels[rows.indices[kept]])
-        if failures and len(batch.labels) < (len(rows.indices) if self._replaces else 1):
-            return None, failures
-        if self._augment.mixes and rows.draws is not None:
-            randoms = [Random(f"mix {seed}") for seed in rows.draws[kept, SEED_DRAW].tolist()]
-            batch = Batch(*mix(*batch, self._num_classes, self._augment, randoms))
-        return batch, failures
+    def _without_missing(self, rows: Rows) -> Rows:
+        kept = rows.indices != MISSING
+        if kept.all():
+            return rows
+        if self._replaces:
+            raise self._bad.give_up()
+        return rows._replace(images=rows.images[kept], indices=rows.indices[kept], taken=rows.taken[kept])
+
+    def _labelled(self, rows: Rows) -> Batch:
+        labels = self._source.labels.take(rows.indices)
+        if self._augment.mixes:
+            return Batch(rows.images, mixed_labels(labels, rows.taken, self._num_classes))
+        return Batch(rows.images, labels)
 
     def _check(self) -> None:
         order = self._order

@@ -11,16 +11,19 @@ from zoo.data.augment import Augment
 from zoo.data.pictures import Pixels
 
 
-def mix(
-    images: Pixels, labels: NDArray[np.int32], num_classes: int, augment: Augment, randoms: Sequence[Random]
-) -> tuple[Pixels, NDArray[np.float32]]:
-    """The mixed images, and each one's share of every class."""
-    mixed, shares = images.copy(), np.zeros((len(images), num_classes), np.float32)
-    for row, random in enumerate(randoms):
-        taken = _take_in(mixed[row], images[-1 - row], augment, random)
-        shares[row, labels[row]] += 1 - taken
-        shares[row, labels[-1 - row]] += taken
-    return mixed, shares
+def mix(images: Pixels, augment: Augment, randoms: Sequence[Random]) -> tuple[Pixels, list[float]]:
+    """Mix the images, and say for each what share of it now comes from its opposite."""
+    mixed = images.copy()
+    taken = [_take_in(mixed[row], images[-1 - row], augment, random) for row, random in enumerate(randoms)]
+    return mixed, taken
+
+
+def mixed_labels(labels: NDArray[np.int32], taken: NDArray[np.float64], classes: int) -> NDArray[np.float32]:
+    """Give each mixed image's share of every class."""
+    shares, rows = np.zeros((len(labels), classes), np.float32), np.arange(len(labels))
+    shares[rows, labels] = 1 - taken
+    shares[rows, labels[::-1]] += taken
+    return shares
 
 
 def _take_in(image: Pixels, other: Pixels, augment: Augment, random: Random) -> float:

@@ -32,11 +32,12 @@ class RecordFile:
             )
         with reading(path, "Pass a .rec file."):
             self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
+        self._absolute_path = path.absolute()
         weakref.finalize(self, os.close, self.descriptor)
         self.size = os.fstat(self.descriptor).st_size
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return RecordFile, (self.path,)  # A descriptor means nothing in another process.
+        return RecordFile, (self._absolute_path,)  # A descriptor means nothing in another process.
 
     def image_at(self, offset: int) -> bytes:
         try:

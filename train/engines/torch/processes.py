@@ -23,7 +23,6 @@ from zoo.cluster.watchdog import Timeouts
 from zoo.cluster.worker import interruptible
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ClusterLostError, raise_together
-from zoo.parallel import default_workers
 from zoo.runtime.cuda import visible_gpus
 
 if TYPE_CHECKING:
@@ -108,10 +107,7 @@ def _for_one_device(settings: Settings, group: Group) -> Settings:
     ids = settings.gpu_ids
     if ids and isinstance(settings.gpus, int) and len(visible_gpus() or ()) > max(len(ids), group.local_rank):
         ids = list(range(group.local_rank + 1))
-    workers = settings.workers or max(1, default_workers() // group.sharing_cores)
-    return replace(
-        settings, gpus=[ids[group.local_rank % len(ids)]] if ids else 0, cpu_replicas=1, workers=workers
-    )
+    return replace(settings, gpus=[ids[group.local_rank % len(ids)]] if ids else 0, cpu_replicas=1)
 
 
 def _cause_among(helpers: list[Child]) -> ZooError | None:
