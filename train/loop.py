@@ -121,7 +121,9 @@ class Loop:
         forward = self.engine.compute_gradients(batch, self.step, self.train_data.samples_in(epoch, index))
         scores = self._score(batch, forward, waited)
         rate = learning_rate(self.settings, epoch, index, count)
-        figures = {"lr": rate, **self.engine.update(rate, self.step)}
+        position = Position(
+            self.step + 1, epoch + 1, index + 1, count, rate, self.engine.update(rate, self.step)
+        )
         self.step += 1
         if index + 1 == count or self.step == self._first_step + 1 or self.reason_to_stop():
             self.engine.wait()  # So that the clock sees whole steps
@@ -131,9 +133,9 @@ class Loop:
             scores.own = self._agreed.reach(Totals(own=self.hooks.measure(forward.logits, batch.labels))).own
         if self.step == 1 and self.team.is_chief:
             self.reporter.board.batch(batch.images, self.step)
-        self.reporter.step_done(Position(self.step, epoch + 1, index + 1, count, figures), scores)
+        self.reporter.step_done(position, scores)
         if self._has_callbacks:
-            self._call_back("step", scores.means() | figures)
+            self._call_back("step", scores.means() | position.figures())
         pauses = index + 1 == count or self.reason_to_stop() is not None
         if self.profile:
             self.profile.step_done(pauses)

@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -68,21 +69,25 @@ def node_by_node(graph: Graph, variables: Mapping[str, NDArray]) -> Iterator[tup
 
 
 class InPlace:
-    """An operator that is run again and again on the same arrays, and writes to the first.
+    """An operator that is run again and again on the same arrays. By default it writes to the first.
 
     ``mx.nd`` spends longer on packing the arguments for each call than a small layer's update takes.
     """
 
-    def __init__(self, op: str, arrays: Sequence[NDArray], options: Sequence[str]) -> None:
-        self._arrays, operator = arrays, ctypes.c_void_p()  # The arrays must outlive their handles.
+    def __init__(
+        self, op: str, arrays: Sequence[NDArray], options: Sequence[str], outputs: Sequence[NDArray] = ()
+    ) -> None:
+        outputs = outputs or arrays[:1]
+        self._arrays = [*arrays, *outputs]  # The arrays must outlive their handles.
+        operator = ctypes.c_void_p()
         mx.base.check_call(mx.base._LIB.NNGetOpHandle(op.encode(), ctypes.byref(operator)))
-        inputs, self._output = mx.base.c_handle_array(arrays), mx.base.c_handle_array(arrays[:1])
+        inputs, self._output = mx.base.c_handle_array(arrays), mx.base.c_handle_array(outputs)
         output = ctypes.cast(self._output, ctypes.POINTER(ctypes.c_void_p))
         self._values = ctypes.c_char_p * len(options)
         keys = self._values(*map(str.encode, options))
-        outputs = ctypes.byref(ctypes.c_int(1)), ctypes.byref(output)
+        written = ctypes.byref(ctypes.c_int(len(outputs))), ctypes.byref(output)
         self._invoke = partial(
-            mx.base._LIB.MXImperativeInvoke, operator, len(arrays), inputs, *outputs, len(options), keys
+            mx.base._LIB.MXImperativeInvoke, operator, len(arrays), inputs, *written, len(options), keys
         )
 
     def __call__(self, *values: float) -> None:
@@ -97,13 +102,56 @@ def upload(values: np.ndarray[Any, Any], context: Context) -> NDArray:
 
     ``mx.nd.array`` waits its turn in the engine even for a new array, which nothing else can be using.
     """
-    values = np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
+    values = _as_mxnet_takes(values)
     on_cpu = context.device_type == "cpu"
     array = mx.nd.empty(values.shape, context if on_cpu else mx.cpu(), values.dtype.type)
+    _fill(array, values)
+    return array if on_cpu else array.as_in_context(context)
+
+
+class PinnedUploads:
+    """Uploads batches through page-locked memory, from which a GPU copies while it computes.
+
+    The buffers are kept, since freeing such memory stops the GPU.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._buffers: dict[tuple[object, ...], deque[NDArray]] = {}
+
+    def __call__(self, values: np.ndarray[Any, Any]) -> NDArray:
+        values = _as_mxnet_takes(values)
+        buffer = self._next_buffer(values)
+        mx.base.check_call(
+            mx.base._LIB.MXNDArrayWaitToWrite(buffer.handle)
+        )  # Its last copy may be under way.
+        _fill(buffer, values)
+        return buffer.copyto(self._context)
+
+    def _next_buffer(self, values: np.ndarray[Any, Any]) -> NDArray:
+        kind = values.shape, values.dtype
+        if kind not in self._buffers:
+            pinned = mx.cpu_pinned(self._context.device_id)
+            self._buffers[kind] = deque(
+                mx.nd.empty(values.shape, pinned, values.dtype.type) for _ in range(2)
+            )
+        self._buffers[kind].rotate()
+        return self._buffers[kind][0]
+
+
+def uploader_to(context: Context) -> Callable[[np.ndarray[Any, Any]], NDArray]:
+    """Give the function that takes batch after batch to a device."""
+    return partial(upload, context=context) if context.device_type == "cpu" else PinnedUploads(context)
+
+
+def _as_mxnet_takes(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
+
+
+def _fill(array: NDArray, values: np.ndarray[Any, Any]) -> None:
     address = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
     ctypes.memmove(address, values.ctypes.data, values.nbytes)
-    return array if on_cpu else array.as_in_context(context)
 
 
 def operator_named(namespace: Any, op: str) -> Any:

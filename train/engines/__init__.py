@@ -17,6 +17,8 @@ from zoo.formats.params import Arrays
 
 # Waits until queued inference has finished, and returns its logits.
 Queued = Callable[[], NDArray[np.float32]]
+# Gives a step's figures for the curves. It may wait for the device, so an ordinary step does not call it.
+Figures = Callable[[], dict[str, float]]
 
 
 class DivergedError(ZooError):
@@ -45,8 +47,11 @@ class Engine(Protocol):
         Returns while the backward pass still runs.
         """
 
-    def update(self, rate: float, step: int) -> dict[str, float]:
-        """Queue the update, and return figures for the curves."""
+    def update(self, rate: float, step: int) -> Figures:
+        """Queue the update, without waiting for the gradients.
+
+        If they turn out not to be finite, the next ``compute_gradients``, ``wait`` or ``state`` says so.
+        """
 
     def wait(self) -> None:
         """Until all that is queued has run."""

@@ -1,17 +1,23 @@
-"""What every engine does alike: clipping, loss scaling, the average, and the saved state."""
+"""What every engine does alike: loss scaling, the average, and the saved state.
+
+The device decides by itself how far to clip a step and whether to drop it. The host learns of that a
+step later, when it costs no waiting, and then settles its own books.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from train.engines import DivergedError
+from train.engines import DivergedError, Figures
 from train.engines.loss_scale import LossScale
-from train.engines.recipe import Rule, average_share, trust_ratios
+from train.engines.recipe import Update
 from train.engines.statistics import mean_of, of_each_replica
 from train.objective import Objective
 from train.settings import Settings
@@ -20,13 +26,12 @@ from zoo.cluster.team import Team
 from zoo.formats.params import Arrays
 from zoo.graph import Graph
 
+# Waits for the norm of each gradient, and gives them by the name of the array.
+QueuedNorms = Callable[[], dict[str, float]]
+
 
 class Optimizer(Protocol):
-    rules: list[Rule]
     state: dict[str, Any]
-
-    def update(self, rate: float, rescale: float, count: int, trust: Sequence[float] | None) -> None:
-        """``rescale`` multiplies the gradients, and ``count`` is the number of this update, from 1."""
 
 
 class Replica(Protocol):
@@ -35,10 +40,24 @@ class Replica(Protocol):
     arrays: dict[str, Any]
 
     @property
-    def gradients(self) -> list[Any]: ...
+    def optimizer(self) -> Optimizer: ...
+
+
+@dataclass
+class _Outcome:
+    """What the device found in a step's gradients."""
+
+    step: int
+    rescale: float
+    fetch_norms: QueuedNorms
+
+    @cached_property
+    def norms(self) -> dict[str, float]:
+        return {name: norm * self.rescale for name, norm in self.fetch_norms().items()}
 
     @property
-    def optimizer(self) -> Optimizer: ...
+    def total_norm(self) -> float:
+        return math.hypot(*self.norms.values())
 
 
 class EngineBase(ABC):
@@ -58,45 +77,45 @@ class EngineBase(ABC):
         self._samples_of_a_pass = math.ceil(settings.batch_size / passes)
         self._work_of_a_pass = model.summary().macs * settings.batch_size // passes
         self._scale = LossScale()
+        self._latest: _Outcome | None = None
+        self._is_settled = True
         # Turns the latest gradients into those of the mean loss.
         self._rescale = 1.0
         self._average: dict[str, Any] = {}
-        self._good_statistics: list[tuple[Any, Any]] = []
 
-    def update(self, rate: float, step: int) -> dict[str, float]:
-        settings, count, first = self._settings, step + 1 - self._scale.skipped_steps, self._replicas[0]
-        figures: dict[str, float] = {"loss_scale": self._scale.value} if self._float16 else {}
-        rescale, trust = self._rescale, None
+    def update(self, rate: float, step: int) -> Figures:
+        known: dict[str, float] = {"loss_scale": self._scale.value} if self._float16 else {}
+        number = step + 1 - self._scale.skipped_steps
         with self._explained(f"Step {step + 1}"):
-            if self._float16 or settings.clip_norm or settings.optimizer == "lars":
-                sizes = [norm * rescale for norm in self._norms(first.gradients)]
-                if self._skips(sizes, step):
-                    return figures
-                figures["gradient_norm"] = total = math.hypot(*sizes)
-                clip = settings.clip_norm / total if settings.clip_norm and total > settings.clip_norm else 1
-                rescale *= clip
-                if settings.optimizer == "lars":
-                    weights = self._norms([first.arrays[variable.name] for variable in self._trainable])
-                    trust = trust_ratios(
-                        settings, first.optimizer.rules, weights, [size * clip for size in sizes]
-                    )
-            for replica in self._replicas:
-                replica.optimizer.update(rate, rescale, count, trust)
-            if settings.ema_decay:
-                self._update_average(average_share(settings.ema_decay, count))
+            norms = self._queue_update(Update(rate, self._rescale, number))
+        if norms is None:
+            return lambda: known
+        outcome = self._latest = _Outcome(step, self._rescale, norms)
+        self._is_settled = False
+
+        def figures() -> dict[str, float]:
+            with self._explained(f"Step {step + 1}"):
+                norm = outcome.total_norm
+            return known | {"gradient_norm": norm} if math.isfinite(norm) else known
+
         return figures
+
+    def wait(self) -> None:
+        self._drain()
+        self._settle()
 
     def survives_overflow(self) -> bool:
         return self._float16 and self._scale.can_shrink
 
     def weights(self) -> Arrays:
-        self.wait()
+        self._drain()
         weights = {name: self._fetch(self._replicas[0].arrays[name]) for name in self._model.params}
         for name in self._statistics:  # Each replica saw other samples.
             weights[name] = mean_of([self._fetch(replica.arrays[name]) for replica in self._replicas])
         return weights | {name: self._fetch(array) for name, array in self._average.items()}
 
     def state(self) -> Arrays:
+        self._settle()
         arrays = self._on_each_replica(self._replicas[0])
         if self._average or self._team.size * len(self._replicas) > 1:
             for index, replica in self._numbered_replicas():
@@ -116,41 +135,47 @@ class EngineBase(ABC):
             for index, replica in self._numbered_replicas() if saved else []:
                 self._assign(replica.arrays[name], saved[index] if is_alike else mean_of(saved))
         self._scale.load_state(state)
-        for current, good in self._good_statistics:
-            self._assign(good, current)
 
     @abstractmethod
-    def wait(self) -> None: ...
+    def _queue_update(self, update: Update) -> QueuedNorms | None:
+        """Queue the change of the weights and the average. Only a run that needs norms gives them.
+
+        A float16 step that overflowed leaves no trace, not even in BatchNorm's statistics.
+        """
+
+    @abstractmethod
+    def _drain(self) -> None:
+        """Wait until all that is queued has run."""
 
     @abstractmethod
     def _fetch(self, array: Any) -> NDArray[np.float32]:
         """A copy."""
 
     @abstractmethod
-    def _clone(self, array: Any) -> Any: ...
-
-    @abstractmethod
-    def _assign(self, array: Any, values: Any) -> None:
-        """From NumPy, or from another of the framework's arrays."""
-
-    @abstractmethod
-    def _norms(self, arrays: Sequence[Any]) -> list[float]: ...
-
-    @abstractmethod
-    def _update_average(self, share: float) -> None:
-        """Moves each array of the average that share of the way to the first replica's."""
+    def _assign(self, array: Any, values: NDArray[np.float32]) -> None: ...
 
     @abstractmethod
     def _explained(self, what: str) -> AbstractContextManager[None]: ...
 
-    def _adopt(self, replicas: Sequence[Replica]) -> None:
-        self._replicas = replicas
-        names = [*(variable.name for variable in self._trainable), *self._statistics]
-        self._average = {
-            name: self._clone(replicas[0].arrays[name]) for name in names if self._settings.ema_decay
-        }
-        statistics = [replica.arrays[name] for replica in replicas for name in self._statistics]
-        self._good_statistics = [(array, self._clone(array)) for array in statistics if self._float16]
+    def _possible_scales(self) -> tuple[int, int]:
+        """Give the loss scale if the latest step passed, and if it overflowed. The device knows which."""
+        if self._is_settled:
+            return self._scale.value, self._scale.value
+        return self._scale.value_after(overflowed=False), self._scale.value_after(overflowed=True)
+
+    def _settle(self) -> None:
+        """Take note of what the device found in the latest step, if that is still to do."""
+        if self._is_settled or not self._latest:
+            return
+        step = self._latest.step + 1
+        with self._explained(f"Step {step}"):
+            norms = self._latest.norms
+        broken = [one.name for one in self._trainable if not math.isfinite(norms[one.name])]
+        if broken and not self.survives_overflow():
+            raise DivergedError(f"The gradient of {broken[0]} is not finite at step {step}")
+        if self._float16:
+            self._scale.note(overflowed=bool(broken))
+        self._is_settled = True
 
     def _seed_for(self, step: int) -> int:
         return int(
@@ -164,15 +189,3 @@ class EngineBase(ABC):
         """The state that all replicas share. With an average, the saved model lacks the raw weights."""
         raw = {f"weight:{one.name}": replica.arrays[one.name] for one in self._trainable if self._average}
         return replica.optimizer.state | raw
-
-    def _skips(self, gradient_norms: list[float], step: int) -> bool:
-        """A float16 step that overflowed leaves no trace, not even in BatchNorm's statistics."""
-        pairs = zip(self._trainable, gradient_norms, strict=True)
-        broken = [variable.name for variable, norm in pairs if not math.isfinite(norm)]
-        if broken and not self.survives_overflow():
-            raise DivergedError(f"The gradient of {broken[0]} is not finite at step {step + 1}")
-        if self._float16:
-            self._scale.note(overflowed=bool(broken))
-            for current, good in self._good_statistics:
-                self._assign(current, good) if broken else self._assign(good, current)
-        return bool(broken)

@@ -1,6 +1,6 @@
 """Dynamic loss scaling, which keeps float16 gradients between underflow and overflow."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class LossScale:
             self.skipped_steps += 1
         elif self.clean_steps == 0:
             self.value = min(_LARGEST, self.value * 2)
+
+    def value_after(self, overflowed: bool) -> int:
+        """Say what ``note`` would make of the value."""
+        copy = replace(self)
+        copy.note(overflowed)
+        return copy.value
 
     def state(self) -> Arrays:
         return {_KEY: np.array(astuple(self), np.float32)}

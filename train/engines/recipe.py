@@ -1,9 +1,8 @@
 """The parts of the update rule that are plain numbers, and so the same on every engine."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from train.settings import Recipe
+from train.settings import Recipe, Settings
 from zoo.graph import Node
 
 ADAM_EPSILON = 1e-8
@@ -17,6 +16,16 @@ class Rule(NamedTuple):
     is_matrix: bool
 
 
+class Update(NamedTuple):
+    """The numbers of one step."""
+
+    rate: float
+    # Turns the gradients into those of the mean loss.
+    rescale: float
+    # From 1. A step that overflowed does not count.
+    number: int
+
+
 def rule_for(recipe: Recipe, variable: Node, rank: int) -> Rule:
     is_exempt = recipe.no_bias_decay and rank == 1
     decay = 0 if is_exempt else recipe.weight_decay * variable.multiplier("wd_mult")
@@ -27,20 +36,13 @@ def is_adam(recipe: Recipe) -> bool:
     return recipe.optimizer in ("adam", "adamw")
 
 
+def needs_norms(settings: Settings) -> bool:
+    """Whether the gradients must be measured before the update."""
+    return settings.precision == "float16" or bool(settings.clip_norm) or settings.optimizer == "lars"
+
+
 def state_slots(recipe: Recipe) -> tuple[str, ...]:
     return ("mean", "variance") if is_adam(recipe) else ("momentum",)
-
-
-def trust_ratios(
-    recipe: Recipe, rules: Sequence[Rule], weight_norms: Sequence[float], gradient_norms: Sequence[float]
-) -> list[float]:
-    """LARS: each layer's step is proportional to its weights. Biases and norms get plain SGD."""
-    return [
-        recipe.lars_trust * weight / (gradient + rule.decay * weight)
-        if weight and gradient and rule.is_matrix
-        else 1
-        for rule, weight, gradient in zip(rules, weight_norms, gradient_norms, strict=True)
-    ]
 
 
 def average_share(decay: float, count: int) -> float:

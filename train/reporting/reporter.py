@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from train.engines import Figures
 from train.meters import Stopwatch, Totals
 from train.reporting.board import Board
 from train.reporting.console import PROGRESS, progress_bar
@@ -33,8 +34,12 @@ class Position:
     epoch: int
     batch: int
     batches: int
-    # The rate, and what the engine reports
-    figures: dict[str, float]
+    rate: float
+    engine_figures: Figures
+
+    def figures(self) -> dict[str, float]:
+        """Give the rate and the engine's figures, for which the device must finish the step."""
+        return {"lr": self.rate, **self.engine_figures()}
 
 
 class Reporter:
@@ -82,11 +87,9 @@ class Reporter:
         if not at or not window.samples:
             return
         self._window = Totals()
-        self._record("train", {**window.means(), **at.figures, **window.speed()}, at.step, at.epoch)
+        self._record("train", {**window.means(), **at.figures(), **window.speed()}, at.step, at.epoch)
         where = f"epoch {at.epoch}/{self._settings.epochs}  batch {at.batch}/{at.batches}"
-        log.info(
-            f"{where}  {_describe(window)}  lr {at.figures['lr']:.3g}", extra={"step": at.step, **PROGRESS}
-        )
+        log.info(f"{where}  {_describe(window)}  lr {at.rate:.3g}", extra={"step": at.step, **PROGRESS})
 
     def end_epoch(self) -> None:
         self.flush()

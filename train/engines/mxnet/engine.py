@@ -1,26 +1,26 @@
 """Data-parallel training on MXNet: the same steps for one CPU, several CPU contexts, or GPUs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as Array
 
 from train.engines import Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase
+from train.engines.base import EngineBase, QueuedNorms
 from train.engines.mxnet import graphs, profiling
-from train.engines.mxnet.optimizers import norms
-from train.engines.mxnet.replica import Replica, on_device
+from train.engines.mxnet.replica import Plan, Replica, on_device
 from train.engines.mxnet.summing import GradientSum
+from train.engines.mxnet.updating import Updater
+from train.engines.recipe import Update
 from train.memory import advice_on_memory
 from train.objective import Objective
 from train.settings import Settings
 from zoo import Model
 from zoo.cluster.team import ALONE, Team
 from zoo.data import Batch
-from zoo.execution import InPlace, hybridized, imperative, upload
+from zoo.execution import hybridized, imperative
 from zoo.formats.params import Arrays
 from zoo.graph import Graph
 from zoo.inference import for_inference
@@ -57,12 +57,10 @@ class MXNetEngine(EngineBase):
         # Building a model, and copying a large array in or out, each start threads of their own.
         self._has_idle_threads = self._on_cpu
         with self._explained("Setting up the devices"):
-            self._adopt(self._create_replicas())
-            self._sum = GradientSum([replica.gradients for replica in self._replicas], settings, team)
-            self._averaging = [
-                InPlace("sgd_update", (average, self._replicas[0].arrays[name]), ("lr", "wd"))
-                for name, average in self._average.items()
-            ]
+            self._replicas = self._create_replicas()
+            self._sum = GradientSum([replica.gradients.flat for replica in self._replicas], settings, team)
+            self._updater = Updater(self._replicas, settings)
+            self._average = self._updater.average
 
     def describe(self) -> str:
         count = len(self._replicas)
@@ -78,20 +76,22 @@ class MXNetEngine(EngineBase):
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
         self._seed(step)
         self._dismiss_idle_threads()
-        factor = self._scale.value / total if self._float16 else None
-        self._rescale = 1 / (self._scale.value if self._float16 else total)
         with self._explained(f"Step {step + 1}"):
+            factor = None
+            if self._float16:
+                if_passed, if_overflowed = self._possible_scales()
+                factor = self._updater.choose(if_passed / total, if_overflowed / total)
+                self._updater.remember()
             work = zip(self._replicas, self._passes(batch), strict=True)
             outputs = [one for replica, passes in work for one in replica.compute_gradients(passes, factor)]
             self._sum.queue()
             loss = None if self._objective.is_plain else sum(float(one.asscalar()) for one, _ in outputs)
-            if not outputs:
-                return Forward(np.empty((0, self._objective.classes), np.float32), loss)
-            return Forward(_joined([logits for _, logits in outputs]), loss)
-
-    def wait(self) -> None:
-        with self._explained("A step"):
-            mx.nd.waitall()
+            logits = np.empty((0, self._objective.classes), np.float32)
+            if outputs:
+                logits = _joined([one for _, one in outputs])
+        self._settle()
+        self._rescale = 1 / (self._scale.value if self._float16 else total)
+        return Forward(logits, loss)
 
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
@@ -118,8 +118,8 @@ class MXNetEngine(EngineBase):
         def evaluate(batch: Batch) -> Queued:
             with self._explained("Validation"):
                 logits = [
-                    run({graphs.IMAGES: upload(one.images, context)})[0]
-                    for run, context, passes in zip(runners, contexts, self._passes(batch), strict=True)
+                    run({graphs.IMAGES: replica.upload(one.images)})[0]
+                    for run, replica, passes in zip(runners, self._replicas, self._passes(batch), strict=True)
                     for one in passes
                 ]
             return partial(fetch, logits)
@@ -127,9 +127,9 @@ class MXNetEngine(EngineBase):
         return evaluate
 
     def gradients(self) -> Arrays:
-        pairs = zip(self._trainable, self._replicas[0].gradients, strict=True)
-        narrow = self._wide.narrow
-        return {one.name: narrow(one.name, self._fetch(gradient)) * self._rescale for one, gradient in pairs}
+        factor = self._rescale / self._updater.latest_clip()
+        gradients = self._replicas[0].gradients.named
+        return {name: self._wide.narrow(name, self._fetch(one)) * factor for name, one in gradients.items()}
 
     def weights(self) -> Arrays:
         return {name: self._wide.narrow(name, array) for name, array in super().weights().items()}
@@ -150,21 +150,15 @@ class MXNetEngine(EngineBase):
         self._has_idle_threads = self._on_cpu
         return array.asnumpy()
 
-    def _clone(self, array: NDArray) -> NDArray:
-        return array.copy()
-
-    def _assign(self, array: NDArray, values: Any) -> None:
+    def _assign(self, array: NDArray, values: Array[np.float32]) -> None:
         array[:] = values
 
-    def _norms(self, arrays: Sequence[NDArray]) -> list[float]:
-        return norms(arrays)
+    def _queue_update(self, update: Update) -> QueuedNorms | None:
+        return self._updater.queue(update)
 
-    def _update_average(self, share: float) -> None:
-        if self._on_cpu and self._statistics:
-            # BatchNorm's backward pass writes its statistics without telling MXNet's scheduler.
+    def _drain(self) -> None:
+        with self._explained("A step"):
             mx.nd.waitall()
-        for update in self._averaging:
-            update(-share, -1)  # average += share * (source - average), in one operator
 
     def _create_replicas(self) -> list[Replica]:
         settings, names = self._settings, {variable.name for variable in Graph(self._wide.symbol).trainable()}
@@ -185,10 +179,8 @@ class MXNetEngine(EngineBase):
         compiled = partial(
             self._compile, graphs.training_graph(logits, statistics, self._objective, self._float16)
         )
-        return [
-            Replica(one, compiled, arrays, self._wide, self._trainable, statistics, settings)
-            for one in contexts
-        ]
+        plan = Plan(settings, arrays, self._wide, self._trainable, self._statistics, statistics, compiled)
+        return [Replica(context, plan) for context in contexts]
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:
         """Each replica's part of the batch, in its passes."""

@@ -1,60 +1,92 @@
-"""MXNet's fused update operators, with state kept by parameter name.
+"""MXNet's fused update operators, each run on a whole stretch of a bucket.
 
 ``gluon.Trainer`` keys its state by position and saves it as a pickle, and costs more Python per step
 than a small model's arithmetic.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from itertools import groupby
+from typing import NamedTuple
 
-import numpy as np
-
-from train.engines.recipe import ADAM_EPSILON, is_adam, rule_for, state_slots
+from train.engines.mxnet.buckets import Buckets, Layout
+from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, state_slots
 from train.settings import Recipe
 from zoo.execution import InPlace
-from zoo.graph import Node
-from zoo.runtime import NDArray, mx
+from zoo.runtime import Context, NDArray, mx
 
 _EACH_STEP = ("lr", "wd", "rescale_grad")
-# For each optimizer: MXNet's operator, and its other options
-_SGD, _ADAM = ("sgd_mom_update", ("momentum",)), ("adam_update", ("beta1", "beta2", "epsilon"))
+# For each optimizer but LARS: MXNet's operator, and its other options
 _OPERATORS = {
-    "sgd": _SGD,
-    "nesterov": ("nag_mom_update", _SGD[1]),
-    "lars": _SGD,
-    "adam": _ADAM,
-    "adamw": _ADAM,
+    "sgd": ("sgd_mom_update", ("momentum",)),
+    "nesterov": ("nag_mom_update", ("momentum",)),
+    "adam": ("adam_update", ("beta1", "beta2", "epsilon")),
+    "adamw": ("adam_update", ("beta1", "beta2", "epsilon")),
 }
+# On the CPU, the multi-tensor operator makes each array cost as much as the largest.
+_LARS_ARRAYS_A_CALL = {"cpu": 1, "gpu": 60}
+
+
+class Parameters(NamedTuple):
+    """One device's trainable arrays. The rules are in the order of the layout."""
+
+    context: Context
+    layout: Layout
+    rules: Mapping[str, Rule]
+    weights: Buckets
+    gradients: Buckets
+
+
+class _Stretch(NamedTuple):
+    """Neighbours in a bucket that follow one rule."""
+
+    rule: Rule
+    update: InPlace
+    shrink: InPlace
 
 
 class Optimizer:
-    """Updates one replica's weights from the gradients attached to them."""
+    """Updates one replica's weights from its gradients."""
 
-    def __init__(self, recipe: Recipe, variables: list[Node], weights: dict[str, NDArray]) -> None:
-        self._recipe = recipe
-        self.rules = [rule_for(recipe, variable, weights[variable.name].ndim) for variable in variables]
-        self.state: dict[str, NDArray] = {}
-        self._updates: list[tuple[NDArray, InPlace]] = []
-        operator, options = _OPERATORS[recipe.optimizer]
-        for variable in variables:
-            weight = weights[variable.name]
-            state = {f"{slot}:{variable.name}": mx.nd.zeros_like(weight) for slot in state_slots(recipe)}
-            self.state.update(state)
-            self._updates.append(
-                (weight, InPlace(operator, (weight, weight.grad, *state.values()), _EACH_STEP + options))
-            )
+    def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
+        self._recipe, self._parameters = recipe, parameters
+        self.slots = {slot: Buckets(parameters.layout, parameters.context) for slot in state_slots(recipe)}
+        self.state: dict[str, NDArray] = {
+            f"{slot}:{name}": array
+            for slot, buckets in self.slots.items()
+            for name, array in buckets.named.items()
+        }
+        if recipe.optimizer == "lars":
+            self._prepare_lars()
+        else:
+            self._stretches = self._find_stretches()
 
-    def update(self, rate: float, rescale: float, count: int, trust: Sequence[float] | None) -> None:
-        correction, options = self._options(count)
-        for index, (weight, update) in enumerate(self._updates):
-            lr_mult, decay, _ = self.rules[index]
+    def update(self, update: Update, trust: NDArray | None) -> None:
+        """Queue one step. For LARS, ``trust`` holds a factor on each array's rate."""
+        if trust is not None:
+            self._update_by_lars(update, trust)
+            return
+        correction, options = self._options(update.number)
+        for rule, step, shrink in self._stretches:
+            rate, decay = update.rate * rule.lr_mult, rule.decay
             if decay and self._recipe.optimizer == "adamw":
-                weight *= 1 - rate * lr_mult * decay
+                shrink(1 - rate * decay)
                 decay = 0
-            update(rate * correction * lr_mult * (trust[index] if trust else 1), decay, rescale, *options)
+            step(rate * correction, decay, update.rescale, *options)
+
+    def _find_stretches(self) -> list[_Stretch]:
+        _, layout, rules, weights, gradients = self._parameters
+        operator, options = _OPERATORS[self._recipe.optimizer]
+        stretches = []
+        for (_, rule), neighbours in groupby(layout, lambda name: (layout[name].bucket, rules[name])):
+            names = list(neighbours)
+            arrays = [one.span(names[0], names[-1]) for one in (weights, gradients, *self.slots.values())]
+            step = InPlace(operator, arrays, _EACH_STEP + options)
+            stretches.append(_Stretch(rule, step, InPlace("_mul_scalar", arrays[:1], ["scalar"])))
+        return stretches
 
     def _options(self, count: int) -> tuple[float, tuple[float, ...]]:
-        """A factor on the rate, and the values of the operator's other options."""
+        """Give a factor on the rate, and the values of the operator's other options."""
         if not is_adam(self._recipe):
             return 1, (self._recipe.momentum,)
         beta1, beta2 = self._recipe.betas
@@ -63,8 +95,27 @@ class Optimizer:
         epsilon = ADAM_EPSILON * (of_variance if self._recipe.optimizer == "adamw" else 1)
         return of_variance / (1 - beta1**count), (beta1, beta2, epsilon)
 
+    def _prepare_lars(self) -> None:
+        """Bind the one operator that reads each array's rate from the device."""
+        context, layout, rules, weights, gradients = self._parameters
+        self._multipliers = mx.nd.array([rule.lr_mult for rule in rules.values()], context)
+        self._rates = mx.nd.zeros_like(self._multipliers)
+        decays = mx.nd.array([rule.decay for rule in rules.values()], context)
+        all_names, size = list(layout), _LARS_ARRAYS_A_CALL[context.device_type]
+        self._lars_calls = []
+        for start in range(0, len(all_names), size):
+            names = all_names[start : start + size]
+            own = slice(start, start + len(names))
+            arrays = [one.named[name] for name in names for one in (weights, gradients, *self.slots.values())]
+            call = InPlace(
+                "preloaded_multi_sgd_mom_update",
+                [*arrays, self._rates[own], decays[own]],
+                ("num_weights", "momentum", "rescale_grad"),
+                outputs=[weights.named[name] for name in names],
+            )
+            self._lars_calls.append((len(names), call))
 
-def norms(arrays: Sequence[NDArray]) -> list[float]:
-    """Waits for the arrays. On the CPU, MXNet's own ``norm`` is ten times slower and off by 0.1 %."""
-    flat = (array.reshape(-1) for array in arrays)
-    return np.sqrt(mx.nd.concat(*(mx.nd.dot(one, one) for one in flat), dim=0).asnumpy()).tolist()
+    def _update_by_lars(self, update: Update, trust: NDArray) -> None:
+        mx.nd.elemwise_mul(self._multipliers * update.rate, trust, out=self._rates)
+        for count, call in self._lars_calls:
+            call(count, self._recipe.momentum, update.rescale)

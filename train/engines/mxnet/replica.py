@@ -1,52 +1,82 @@
 """One device's copy of the weights, gradients and optimizer state."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from train.engines.mxnet import graphs
-from train.engines.mxnet.optimizers import Optimizer
+from train.engines.mxnet.buckets import Buckets, Layout, in_groups, laid_out
+from train.engines.mxnet.optimizers import Optimizer, Parameters
+from train.engines.recipe import Rule, rule_for
 from train.settings import Recipe
 from zoo.data import Batch
-from zoo.execution import Runner, node_by_node, upload
+from zoo.execution import Runner, node_by_node, upload, uploader_to
 from zoo.formats.params import Arrays
 from zoo.graph import Graph, Node
 from zoo.runtime import Context, NDArray, Symbol, mx
 from zoo.tuning.wide_arrays import Widened
 
 
-class Replica:
-    def __init__(
-        self,
-        context: Context,
-        compile_graph: Callable[[dict[str, NDArray]], Runner],
-        arrays: Arrays,
-        wide: Widened,
-        trainable: list[Node],
-        statistics: list[graphs.RunningStatistic],
-        recipe: Recipe,
-    ) -> None:
-        self.context, self._statistics = context, statistics
-        self.arrays = on_device(arrays, context)
-        for variable in trainable:
-            self.arrays[variable.name].attach_grad()
-        self.gradients = [self.arrays[variable.name].grad for variable in trainable]
-        self.optimizer = Optimizer(recipe, trainable, self.arrays)
-        self.arrays |= wide.views(self.arrays)
-        self._run = compile_graph(self.arrays)
+@dataclass(frozen=True)
+class Plan:
+    """What all replicas have in common."""
 
-    def compute_gradients(self, passes: list[Batch], factor: float | None) -> list[tuple[NDArray, NDArray]]:
+    recipe: Recipe
+    arrays: Arrays
+    wide: Widened
+    # The order in which their gradients become ready
+    trainable: list[Node]
+    statistics: list[str]
+    # Those of the statistics that the engine must update itself
+    skipped_statistics: list[graphs.RunningStatistic]
+    compile_graph: Callable[[dict[str, NDArray]], Runner]
+
+    def rules(self) -> dict[str, Rule]:
+        return {one.name: rule_for(self.recipe, one, self.arrays[one.name].ndim) for one in self.trainable}
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        """Place the trainable arrays and the statistics. In a bucket, arrays of one rule are neighbours."""
+        shapes = {name: array.shape for name, array in self.arrays.items()}
+        rules = self.rules()
+        groups = [sorted(names, key=rules.__getitem__) for names in in_groups(rules, shapes)]
+        return laid_out(groups, shapes), laid_out([self.statistics], shapes)
+
+
+class Replica:
+    def __init__(self, context: Context, plan: Plan) -> None:
+        self.context, self._statistics = context, plan.skipped_statistics
+        self.upload = uploader_to(context)
+        layout, statistics_layout = plan.layouts()
+        weights, self.gradients = Buckets(layout, context), Buckets(layout, context)
+        statistics = Buckets(statistics_layout, context)
+        # The arrays that a step changes, other than the optimizer's
+        self.buckets = [weights, statistics]
+        in_buckets = weights.named | statistics.named
+        self.arrays: dict[str, NDArray] = {}
+        for name, values in plan.arrays.items():
+            array = upload(values, context)
+            self.arrays[name] = array.copyto(in_buckets[name]) if name in in_buckets else array
+        mx.autograd.mark_variables(list(weights.named.values()), list(self.gradients.named.values()))
+        rules = plan.rules()
+        in_order = {name: rules[name] for name in layout}
+        self.parameters = Parameters(context, layout, in_order, weights, self.gradients)
+        self.optimizer = Optimizer(plan.recipe, self.parameters)
+        self.arrays |= plan.wide.views(self.arrays)
+        self._run = plan.compile_graph(self.arrays)
+
+    def compute_gradients(self, passes: list[Batch], factor: NDArray | None) -> list[tuple[NDArray, NDArray]]:
         """Queue the gradients of ``factor`` times the summed loss. Returns each pass's loss and logits."""
         outputs, sums = [], list[NDArray]()
         for number, batch in enumerate(passes, 1):
             outputs.append(self._pass(batch, factor))
             if len(passes) > 1 and number == 1:
-                sums = [gradient.copy() for gradient in self.gradients]
+                sums = [gradient.copy() for gradient in self.gradients.flat]
             elif number > 1:
-                for total, gradient in zip(sums, self.gradients, strict=True):
+                for total, gradient in zip(sums, self.gradients.flat, strict=True):
                     mx.nd.elemwise_add(total, gradient, out=gradient if number == len(passes) else total)
         if not passes:  # A dummy sample would reach the BatchNorm statistics.
-            for gradient in self.gradients:
+            for gradient in self.gradients.flat:
                 gradient[:] = 0
         return outputs
 
@@ -63,11 +93,11 @@ class Replica:
                     return f"{node.name} ({node.op}{f', whose {broken[0]} is not either' if broken else ''})"
         return None
 
-    def _pass(self, batch: Batch, factor: float | None) -> tuple[NDArray, NDArray]:
-        images, labels = upload(batch.images, self.context), upload(batch.labels, self.context)
+    def _pass(self, batch: Batch, factor: NDArray | None) -> tuple[NDArray, NDArray]:
+        images, labels = self.upload(batch.images), self.upload(batch.labels)
         with mx.autograd.record():
             loss, logits, *of_batch = self._run({graphs.IMAGES: images, graphs.LABELS: labels})
-        loss.backward(None if factor is None else mx.nd.full(1, factor, self.context))
+        loss.backward(None if factor is None else factor.as_in_context(self.context))
         for statistic, value in zip(self._statistics, of_batch, strict=True):
             running = self.arrays[statistic.name]
             running[:] = running * statistic.momentum + value * (1 - statistic.momentum)

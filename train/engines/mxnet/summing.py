@@ -7,6 +7,8 @@ from zoo.runtime import NDArray, mx
 
 
 class GradientSum:
+    """It takes each device's buckets, in the order in which the backward pass fills them."""
+
     def __init__(self, of_each_device: list[list[NDArray]], settings: Settings, team: Team) -> None:
         self._first = of_each_device[0]
         self._copies = [list(copies) for copies in zip(*of_each_device, strict=True)]
@@ -23,6 +25,8 @@ class GradientSum:
 
     def queue(self) -> None:
         if self._store:
-            self._store.pushpull(list(range(len(self._copies))), self._copies)
+            # NCCL's store makes one task of each call, which would wait for the whole backward pass.
+            for key, copies in enumerate(self._copies):
+                self._store.pushpull(key, copies)
         if self._link:
             self._link.sum_into(self._keys, self._first, self._copies)

@@ -12,9 +12,13 @@ from zoo.errors import ClusterLostError, OutOfMemoryError, ZooError
 from zoo.runtime.memory import EXHAUSTED
 
 
+def torch_device(gpu: int | None) -> torch.device:
+    return torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+
+
 class Device:
     def __init__(self, gpu: int | None) -> None:
-        self.torch = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        self.torch = torch_device(gpu)
         self._copies = None
         if gpu is not None:
             torch.cuda.set_device(gpu)

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from train.engines import Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase
+from train.engines.base import EngineBase, QueuedNorms
+from train.engines.recipe import Update
 from train.engines.torch.devices import Device, explained
 from train.engines.torch.network import Network, summed_loss
-from train.engines.torch.optimizers import Optimizer
+from train.engines.torch.updating import Updater
 from train.memory import advice_on_memory
 from train.objective import Objective
 from train.settings import Settings
@@ -23,20 +24,8 @@ from zoo import Model
 from zoo.cluster.team import Team
 from zoo.data import Batch
 from zoo.formats.params import Arrays
-from zoo.graph import Node
 from zoo.runtime.devices import threads_for
 from zoo.runtime.threads import dismiss_idle_threads
-
-
-class _Replica:
-    def __init__(self, network: Network, trainable: list[Node], settings: Settings) -> None:
-        self.arrays: dict[str, Any] = network.model.state_dict(keep_vars=True)
-        self.weights: list[Tensor] = [self.arrays[variable.name] for variable in trainable]
-        self.optimizer = Optimizer(settings, trainable, self.arrays)
-
-    @property
-    def gradients(self) -> list[Any]:
-        return [weight.grad for weight in self.weights]
 
 
 class TorchEngine(EngineBase):
@@ -59,13 +48,17 @@ class TorchEngine(EngineBase):
             self._device = Device(None if self._on_cpu else settings.gpu_ids[0])
             self._network = Network(model, preprocessed, settings.precision).to(self._device.torch).train()
             self._loss = summed_loss(objective, self._device.torch)
-            self._replica = _Replica(self._network, self._trainable, settings)
-            self._adopt([self._replica])
+            arrays = self._network.model.state_dict(keep_vars=True)
+            self._updater = Updater(arrays, self._trainable, self._statistics, settings, self._device)
+            self._replicas, self._average = [self._updater], self._updater.average
             self._parallel: Any = self._in_parallel() if team.size > 1 else None
-            self._run: Any = self._parallel or self._network.forward
-            self._run = torch.compile(self._run) if settings.compile else self._run
+            self._run_eagerly: Any = self._parallel or self._network.forward
+            self._run_full_batch = self._run_eagerly
+            if (
+                settings.compile
+            ):  # Left alone, it would compile again for any size, and run slower from then on.
+                self._run_full_batch = torch.compile(self._run_eagerly, dynamic=False)
         self._profiler: Any = None
-        self._factor: tuple[float, Tensor | None] = 0, None
 
     def describe(self) -> str:
         settings = self._settings
@@ -81,26 +74,24 @@ class TorchEngine(EngineBase):
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
         self._seed(step)
-        scale = self._scale.value if self._float16 else 1
-        # DistributedDataParallel divides by the number of processes.
-        factor, self._rescale = scale * self._team.size / total, 1 / scale
-        for weight in self._replica.weights:
+        run = self._run_full_batch if total == self._settings.batch_size else self._run_eagerly
+        for weight in self._updater.weights:
             weight.grad = None
         with self._explained(f"Step {step + 1}"):
+            self._updater.remember()
+            factor = self._loss_factor(total)
             passes = split(batch, self._settings.accumulate)
-            outputs = [self._pass(one, factor, is_last=one is passes[-1]) for one in passes]
+            outputs = [self._pass(run, one, factor, is_last=one is passes[-1]) for one in passes]
             if not passes:
                 self._take_part_without_samples()
-            for weight in self._replica.weights:
+            for weight in self._updater.weights:
                 if weight.grad is None:  # It is behind a BlockGrad, and still decays.
                     weight.grad = torch.zeros_like(weight)
             logits = [one() for one, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
             loss = sum(float(one()) for _, one in outputs)
+        self._settle()
+        self._rescale = 1 / self._scale.value if self._float16 else 1
         return Forward(logits[0] if len(logits) == 1 else np.concatenate(logits), loss)
-
-    def wait(self) -> None:
-        with self._explained("A step"):
-            self._device.wait()
 
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
@@ -113,7 +104,7 @@ class TorchEngine(EngineBase):
                 )
         if not broken:
             return None
-        layer, arrays = self._network.model.operators[broken[0]], self._replica.arrays
+        layer, arrays = self._network.model.operators[broken[0]], self._updater.arrays
         own = [name for name in layer.inputs if name in arrays and name not in self._statistics]
         culprit = next(
             (f", whose {name} is not either" for name in own if not arrays[name].isfinite().all()), ""
@@ -136,12 +127,10 @@ class TorchEngine(EngineBase):
         return evaluate
 
     def gradients(self) -> Arrays:
-        """At a rate of 0, the update has left nothing of them."""
-        rows = zip(self._trainable, self._replica.gradients, self._replica.optimizer.factors, strict=True)
+        gradients: list[Any] = [weight.grad for weight in self._updater.weights]
         return {
-            variable.name: self._fetch(one) * (self._rescale / factor)
-            for variable, one, factor in rows
-            if factor
+            self._trainable[place].name: self._fetch(gradients[place]) * (factor * self._rescale)
+            for place, factor in self._updater.optimizer.undoing_factors().items()
         }
 
     def start_profile(self) -> None:
@@ -149,7 +138,7 @@ class TorchEngine(EngineBase):
         self._profiler.start()
 
     def end_profile(self) -> list[OperatorTime]:
-        self.wait()
+        self._drain()
         self._profiler.stop()
         time = "self_cpu_time_total" if self._on_cpu else "self_device_time_total"
         times = (
@@ -158,14 +147,20 @@ class TorchEngine(EngineBase):
         )
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
 
-    def _pass(self, batch: Batch, factor: float, is_last: bool) -> tuple[Queued, Queued]:
+    def _loss_factor(self, total: int) -> Tensor:
+        """Give what turns this process's summed loss into its part of the scaled mean."""
+        share = self._team.size / total  # DistributedDataParallel divides by the number of processes.
+        if_passed, if_overflowed = self._possible_scales() if self._float16 else (1, 1)
+        return self._updater.choose(if_passed * share, if_overflowed * share)
+
+    def _pass(
+        self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool
+    ) -> tuple[Queued, Queued]:
         with self._parallel.no_sync() if self._parallel and not is_last else nullcontext():
-            logits = self._run(self._device.upload(batch.images))
+            logits = run(self._device.upload(batch.images))
             loss = self._loss(logits, self._device.upload(batch.labels))
             outputs = self._device.download(logits), self._device.download(loss)
-            if factor != self._factor[0]:
-                self._factor = factor, torch.full_like(loss, factor)
-            loss.backward(self._factor[1])
+            loss.backward(factor)
         return outputs
 
     def _take_part_without_samples(self) -> None:
@@ -193,24 +188,15 @@ class TorchEngine(EngineBase):
     def _fetch(self, array: Tensor) -> NDArray[np.float32]:
         return np.array(array.detach().cpu().numpy(), order="C")
 
-    def _clone(self, array: Tensor) -> Tensor:
-        return array.detach().clone()
+    def _assign(self, array: Tensor, values: NDArray[np.float32]) -> None:
+        array.detach().copy_(torch.tensor(values))
 
-    def _assign(self, array: Tensor, values: Any) -> None:
-        array.detach().copy_(values if isinstance(values, Tensor) else torch.tensor(values))
+    def _queue_update(self, update: Update) -> QueuedNorms | None:
+        return self._updater.queue(update)
 
-    def _norms(self, arrays: Sequence[Tensor]) -> list[float]:
-        """The CPU's sum in float32 loses digits on a large layer."""
-        with torch.no_grad():
-            return torch.stack(
-                torch._foreach_norm(list(arrays), 2, torch.float64 if self._on_cpu else None)
-            ).tolist()
-
-    def _update_average(self, share: float) -> None:
-        with torch.no_grad():
-            torch._foreach_lerp_(
-                list(self._average.values()), [self._replica.arrays[name] for name in self._average], share
-            )
+    def _drain(self) -> None:
+        with self._explained("A step"):
+            self._device.wait()
 
     def _explained(self, what: str) -> AbstractContextManager[None]:
         return explained(f"{what} failed", self._advice)

@@ -1,117 +1,160 @@
-"""MXNet's update rules on PyTorch's fused kernels, with the same state, so that a run can change engines."""
+"""MXNet's update rules on PyTorch's fused kernels, with the same state, so that a run can change engines.
+
+It calls the kernels itself: ``torch.optim`` would sort the tensors by device in each step, which takes as
+long as a small model's update.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
-from train.engines.recipe import ADAM_EPSILON, Rule, is_adam, rule_for, state_slots
+from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, rule_for, state_slots
+from train.engines.torch.guard import Verdict
 from train.settings import Recipe
 from zoo.graph import Node
 
-# torch.optim would sort the tensors by device in each step, which takes as long as a small model's update.
 _FUSED_SGD = partial(torch._fused_sgd_, lr=-1.0, dampening=0, maximize=False, is_first_step=False)
 
 
-class _Group(NamedTuple):
+@dataclass
+class _Group:
     """Parameters that one kernel updates."""
 
-    places: list[int]
     rule: Rule
+    # Their places among all trainable arrays
+    places: list[int]
     weights: list[Tensor]
     slots: list[list[Tensor]]
     # The kernel divides the gradients by it, and stores the result.
     divisor: Tensor
-    counts: list[Tensor]
+    # Whether LARS sets each one's rate
+    is_trusted: bool
 
 
 class Optimizer:
     def __init__(self, recipe: Recipe, variables: list[Node], weights: dict[str, Tensor]) -> None:
-        self._recipe, self._count = recipe, 0
+        self._recipe = recipe
         self.rules = [rule_for(recipe, variable, weights[variable.name].ndim) for variable in variables]
         names, slots = [variable.name for variable in variables], state_slots(recipe)
         self.state = {f"{slot}:{name}": torch.zeros_like(weights[name]) for name in names for slot in slots}
         alike = defaultdict(list)
         for place, rule in enumerate(self.rules):
-            alike[
-                rule.lr_mult, rule.decay, recipe.optimizer == "lars" and rule.is_matrix and place + 1
-            ].append(place)
-        number = weights[names[0]].detach().new_ones(())
+            is_trusted = recipe.optimizer == "lars" and rule.is_matrix
+            alike[rule.lr_mult, rule.decay, is_trusted].append(place)
+        self._number = weights[names[0]].detach().new_ones(())
         self._groups = [
             _Group(
-                places,
                 self.rules[places[0]],
+                places,
                 [weights[names[place]] for place in places],
                 [[self.state[f"{slot}:{names[place]}"] for place in places] for slot in slots],
-                number.clone(),
-                [number * 0 for _ in places if is_adam(recipe)],
+                self._number.clone(),
+                is_trusted,
             )
-            for places in alike.values()
+            for (_, _, is_trusted), places in alike.items()
         ]
-        # What the latest update has multiplied each gradient by
-        self.factors = [1.0] * len(variables)
 
     @torch.no_grad()
-    def update(self, rate: float, rescale: float, count: int, trust: Sequence[float] | None) -> None:
+    def update(self, update: Update, verdict: Verdict | None) -> None:
+        """Queue one step. The kernels leave all as it is if the verdict is against it."""
+        failed = None if verdict is None else (~verdict.passed).float()
         for group in self._groups:
-            own = rate * group.rule.lr_mult * (trust[group.places[0]] if trust else 1)
-            factor = rescale if is_adam(self._recipe) else -own * rescale
-            if factor != self.factors[group.places[0]]:
-                group.divisor.fill_(1 / factor if abs(factor) > 1e-38 else math.inf)
-                for place in group.places:
-                    self.factors[place] = factor
+            rate, decay = update.rate * group.rule.lr_mult, group.rule.decay
             gradients: list[Any] = [weight.grad for weight in group.weights]
+            rescale, clip = update.rescale, None if verdict is None else verdict.clip
+            if group.is_trusted and verdict is not None:
+                gradients = _lars_directions(group, gradients, rescale, verdict)
+                rescale, clip, decay = 1, None, 0
             if is_adam(self._recipe):
-                self._adam(group, gradients, own, count)
+                _multiply_gradients(group, rescale, clip)
+                self._adam(group, gradients, rate, update.number, failed)
             else:
-                self._sgd(group, gradients, own)
-        self._count = count
+                _multiply_gradients(group, -rate * rescale, clip)
+                self._sgd(group, gradients, -rate * decay, failed)
 
-    def _sgd(self, group: _Group, gradients: list[Tensor], rate: float) -> None:
+    def undoing_factors(self) -> dict[int, float]:
+        """Give, by place, what takes each gradient back to how the backward pass left it.
+
+        A rate of 0 has left nothing of a gradient, and that one is missing.
+        """
+        factors: dict[int, float] = {}
+        for group in self._groups:
+            factor = 1.0 if group.is_trusted else float(group.divisor)
+            if math.isfinite(factor):
+                factors |= dict.fromkeys(group.places, factor)
+        return factors
+
+    def _sgd(self, group: _Group, steps: list[Tensor], decay: float, failed: Tensor | None) -> None:
         """MXNet's momentum sums past steps, each at its own rate, and PyTorch's sums past gradients.
 
-        So the rate goes into the gradient and the decay, and the kernel adds the result to the weights.
+        So the rate has gone into the gradients and the decay, and the kernel adds the result to the weights.
         """
-        momentum, decay = self._recipe.momentum, -rate * group.rule.decay
+        momentum = self._recipe.momentum
         velocities: list[Any] = group.slots[0]
         is_nesterov = self._recipe.optimizer == "nesterov" and momentum > 0
-        before = torch._foreach_mul(group.weights, -decay) if is_nesterov and decay else None
-        options: dict[str, Any] = {"momentum": momentum, "nesterov": is_nesterov, "weight_decay": decay}
+        moves = torch._foreach_neg(group.weights) if is_nesterov and decay else None
         _FUSED_SGD(
-            group.weights, gradients, velocities if momentum else [], grad_scale=group.divisor, **options
+            group.weights,
+            steps,
+            velocities if momentum else [],
+            momentum=momentum,
+            nesterov=is_nesterov,
+            weight_decay=decay,
+            grad_scale=group.divisor,
+            found_inf=failed,
         )
-        if before:  # MXNet takes the momentum's decay term from the updated weights.
-            torch._foreach_add_(before, group.weights, alpha=decay)
-            torch._foreach_add_(velocities, before)
+        if moves:  # MXNet takes the momentum's decay term from the updated weights.
+            torch._foreach_add_(moves, group.weights)
+            torch._foreach_add_(velocities, moves, alpha=decay)
 
-    def _adam(self, group: _Group, gradients: list[Tensor], rate: float, count: int) -> None:
-        (beta1, beta2), is_decoupled = self._recipe.betas, self._recipe.optimizer == "adamw"
-        if count != self._count + 1:
-            torch._foreach_add_(group.counts, count - self._count - 1)
-        # MXNet's Adam adds epsilon before correcting the variance.
-        epsilon = ADAM_EPSILON / (1 if is_decoupled else math.sqrt(1 - beta2**count))
-        options: dict[str, Any] = {
-            "beta1": beta1,
-            "beta2": beta2,
-            "eps": epsilon,
-            "amsgrad": False,
-            "maximize": False,
-        }
-        options |= {"lr": rate, "weight_decay": group.rule.decay, "decoupled_weight_decay": is_decoupled}
+    def _adam(
+        self, group: _Group, gradients: list[Tensor], rate: float, number: int, failed: Tensor | None
+    ) -> None:
+        beta1, beta2 = self._recipe.betas
+        kernel, epsilon = torch._fused_adamw_, ADAM_EPSILON
+        if self._recipe.optimizer == "adam":  # MXNet's adds epsilon before correcting the variance.
+            kernel, epsilon = torch._fused_adam_, ADAM_EPSILON / math.sqrt(1 - beta2**number)
         means, variances = group.slots
-        adam(
+        kernel(
             group.weights,
             gradients,
             means,
             variances,
             [],
-            group.counts,
-            fused=True,
+            [self._number.fill_(number)] * len(gradients),
+            lr=rate,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=group.rule.decay,
+            eps=epsilon,
+            amsgrad=False,
+            maximize=False,
             grad_scale=group.divisor,
-            **options,
+            found_inf=failed,
         )
+
+
+def _multiply_gradients(group: _Group, factor: float, clip: Tensor | None) -> None:
+    """Have the group's next kernel multiply its gradients by both."""
+    group.divisor.fill_(1 / factor if abs(factor) > 1e-38 else math.inf)
+    if clip is not None:
+        group.divisor.div_(clip)
+
+
+def _lars_directions(
+    group: _Group, gradients: list[Tensor], rescale: float, verdict: Verdict
+) -> list[Tensor]:
+    """Give each layer's gradient with its decay, times its trust."""
+    assert verdict.trust is not None
+    directions = list(torch._foreach_mul(gradients, rescale))
+    if verdict.clip is not None:
+        torch._foreach_mul_(directions, verdict.clip)
+    torch._foreach_add_(directions, group.weights, alpha=group.rule.decay)
+    trust = verdict.trust.unbind()
+    torch._foreach_mul_(directions, [trust[place] for place in group.places])
+    return directions

@@ -1,7 +1,7 @@
 """MXNet's arithmetic and shape operators as PyTorch functions."""
 
 import operator as python
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import torch
@@ -90,7 +90,19 @@ def _reshape(operator: Operator) -> Function:
         raise UnsupportedError("with target_shape")
     if operator.flag("reverse"):
         return lambda x: x.reshape(reshaped(x.shape[::-1], codes[::-1])[::-1])
-    return lambda x: x.reshape(reshaped(x.shape, codes))
+    return lambda x: _reshape_keeping_layout(x, reshaped(x.shape, codes))
+
+
+def _reshape_keeping_layout(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Reshape, and keep the channels last in memory if only they are regrouped, as in a channel shuffle."""
+    has_channels_last = x.ndim >= 4 and x.stride(-1) != 1
+    if not has_channels_last or len(shape) < 4:
+        return x.reshape(shape)
+    batch, *channels, height, width = shape
+    if (batch, height, width) != (x.shape[0], *x.shape[-2:]):
+        return x.reshape(shape)
+    regrouped = x.movedim((-2, -1), (1, 2)).reshape(batch, height, width, *channels)
+    return regrouped.movedim((1, 2), (-2, -1))
 
 
 def _reshape_like(operator: Operator) -> Function:
