@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/cpu.Dockerfile -t symbol-zoo:cpu .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 libquadmath0 \

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from train.engines.torch import devices
+from zoo.runtime import pytorch
 
 aten = torch.ops.aten
 # Each makes the host wait for a value.
@@ -76,7 +76,7 @@ def stand_in_for_gpu(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _tensor, _stream: None)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)  # So that it is put back
-    monkeypatch.setattr(devices, "torch_device", lambda _gpu: torch.device("meta"))
+    monkeypatch.setattr(pytorch, "torch_device", lambda _gpu: torch.device("meta"))
     # Autocast does not know the meta device. It only adds casts, and the tests on the CPU cover it.
     monkeypatch.setattr(torch, "autocast", lambda _device, _dtype: nullcontext())
     return traffic

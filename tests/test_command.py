@@ -170,6 +170,15 @@ def test_a_sweep_runs_every_job_in_its_own_folder_despite_a_failure():
     assert [metrics(sweep / job, "train")[0]["lr"] for job in "02"] == [0.01, 0.02]
 
 
+def test_a_sweep_under_joblib_reports_its_failures():
+    result = python(
+        "-m", "train", "lr=-1,-2", "--multirun", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    )
+    assert result.returncode == 1
+    assert result.stderr.count("lr must be") == 2
+    assert "Traceback" not in result.stderr
+
+
 def test_help_and_cfg_do_no_work(tmp_path):
     assert "resnet50_v2" in python("-m", "train", "--help").stdout
     assert OmegaConf.create(python("-m", "train", "model=darknet19", "--cfg", "job").stdout).epochs == 120

@@ -239,9 +239,9 @@ def test_a_mismatch_names_the_first_layer_and_writes_nothing(model, monkeypatch,
 
 def test_without_an_extra_the_error_says_what_to_install(model, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    with pytest.raises(zoo.ZooError, match=r"needs PyTorch.*pip install '\.\[torch\]'"):
+    with pytest.raises(zoo.ZooError, match=r"needs PyTorch.*pip install 'symbol-zoo\[torch\]'"):
         model.to_torch()
-    with pytest.raises(zoo.ZooError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(zoo.ZooError, match=r"pip install 'symbol-zoo\[onnx\]'"):
         zoo.import_model(put("net.onnx", b"\x08\x07"))
 
 

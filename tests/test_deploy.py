@@ -58,6 +58,13 @@ def test_each_manifest_is_valid_and_unprivileged(name):
         kubernetes_validate.validate(found["Job"], "1.31", strict=True)
 
 
+@pytest.mark.parametrize("name", ["mnist-gpu", "mnist-cluster"])
+def test_a_pod_that_may_get_gpus_has_shared_memory_for_nccl(name):
+    pod = resources(name)["Job"]["spec"]["template"]["spec"]
+    (mount,) = (one for one in pod["containers"][0]["volumeMounts"] if one["mountPath"] == "/dev/shm")
+    assert {"name": mount["name"], "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}} in pod["volumes"]
+
+
 def test_only_the_jobs_pods_may_reach_its_pods():
     found = resources("mnist-cluster")
     own = {"matchLabels": found["Job"]["spec"]["template"]["metadata"]["labels"]}
@@ -106,6 +113,5 @@ def test_without_a_gpu_the_gpu_manifest_lacks_only_that(machine):
     assert job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 1
     if shutil.which("nvidia-smi"):
         pytest.skip("needs a machine without a GPU")
-    problems = re.findall(r"^- (.*)", start_pod(machine, job).finish(1), re.M)
-    assert len(problems) == 2
-    assert all(re.search("GPU|CUDA|NVIDIA", problem) for problem in problems)
+    output = start_pod(machine, job).finish(1)
+    assert output.startswith("Error: GPU 0 is asked for, but there is no NVIDIA driver")

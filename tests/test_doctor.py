@@ -14,6 +14,7 @@ from zoo import doctor
 DRIVER = """
 #include <string.h>
 int cuInit(int flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 11040; return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, device ? "H100" : "A100"); return 0; }
@@ -63,11 +64,9 @@ def test_it_names_every_missing_library_when_mxnet_cannot_load():
         assert part in result.stdout
 
 
-def test_it_survives_a_crashing_mxnet_and_names_numpy_2():
-    env = fake_mxnet("import os; os.abort()")
-    script = "import numpy; numpy.__version__ = '2.1.0'; import zoo.cli; zoo.cli.main()"
-    output = python("-c", script, "doctor", env=env).stdout
-    assert "pip install 'numpy<2'" in output
+def test_it_survives_a_crashing_mxnet():
+    output = python("-m", "zoo", "doctor", env=fake_mxnet("import os; os.abort()")).stdout
+    assert "Remove it, and Symbol Zoo uses its own" in output
     assert "crashed: Aborted" in output
 
 
@@ -78,7 +77,9 @@ def test_it_describes_each_gpu_and_who_holds_its_memory():
     assert result.returncode == 1
     for part in (
         "A100, compute capability 8.0",
-        "GPU 1 (H100) has compute capability 9.0",
+        "H100, compute capability 9.0; this MXNet has no code for it",
+        "runs CUDA up to 11.4",
+        "Update the driver to 525 or later",
         "process 4242 (/opt/a, b/python) holds 31.5 GB on nvidia-smi's GPU 1",
         "process 7 (Xorg) holds memory",
     ):
@@ -95,5 +96,5 @@ def test_a_gpu_that_hangs_is_reported(monkeypatch):
         runtime, base, context = Mock(), Mock(MXNetError=OSError), Mock(num_gpus=lambda: time.sleep(600))"""
     monkeypatch.syspath_prepend(fake_mxnet(source)["PYTHONPATH"])
     report = doctor.examine(seconds=6)
-    assert [(gpu["has_code"], gpu["works"]) for gpu in report.gpus] == [(True, False), (False, None)]
+    assert [(gpu["has_code"], gpu["works"]) for gpu in report.gpus] == [(True, False)] * 2
     assert any("GPU 0 failed a convolution. It gave no answer" in problem for problem in report.problems)

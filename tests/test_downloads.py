@@ -45,6 +45,15 @@ def host(server, monkeypatch):
     return behave
 
 
+def test_an_entry_tries_its_addresses_in_turn(server):
+    put(server.folder / ZIP, zipped({WEIGHTS.file: CONTENT}))
+    first, *others = (f"{server.url}/{kind}/{ZIP}" for kind in ("gone", "html", "good"))
+    assert fetch(replace(WEIGHTS, url=first, other_urls=tuple(others))).read_bytes() == CONTENT
+    darknet = next(one for one in catalog.catalog().values() if one.publisher == "Darknet")
+    assert darknet.url == f"https://data.pjreddie.com/files/{darknet.file}"
+    assert darknet.other_urls == (f"https://pjreddie.com/media/files/{darknet.file}",)
+
+
 def test_the_addresses_are_the_publishers_own():
     gluoncv = gluoncv_zoo().model_store
     from gluoncv2.models import model_store as imgclsmob

@@ -108,6 +108,6 @@ def test_an_overflow_leaves_no_trace_and_a_lasting_one_stops_the_run(fit, normed
         model.params["a_conv_weight"] *= 5e4
         return model
 
-    assert largest_difference(fit(too_large(), max_steps=3)[0], too_large()) == 0
+    assert largest_difference(fit(too_large(), max_steps=3, ema_decay=0.9)[0], too_large()) == 0
     with pytest.raises(zoo.ZooError, match=r"at step 17.*diverged"):
         fit(too_large())

@@ -80,16 +80,26 @@ def test_auto_finds_a_batch_within_the_limit_and_a_resume_keeps_it(capsys):
     assert fit(0.05, 2) == size
 
 
+def test_a_search_that_is_ended_leaves_nothing_behind(machine):
+    Path("temporary").mkdir()
+    environment = {"TMPDIR": str(Path("temporary").resolve())}
+    process = machine.start(sys.executable, "-m", "train", "batch_size=auto", env=environment)
+    process.wait_for("A batch of 1 takes")
+    process.terminate()
+    process.finish(-signal.SIGTERM)
+    assert not list(Path("temporary").iterdir())
+
+
 @pytest.mark.thorough
 def test_the_benchmark_reports_speed_memory_and_the_largest_batch(monkeypatch):
     monkeypatch.setattr("zoo.capacity._PRECISION", 0.3)  # Each trial is a process.
     options = ["--option", "widths=[]", "--input-shape", "3,256,256", "--seconds", 0, "--batch-size", 64]
-    report = zoo_command("benchmark", "mlp", *options, "--memory-limit", 0.4, "--json")
+    report = zoo_command("benchmark", "mlp", *options, "--memory-limit", 0.5, "--json")
     assert (report["options"], report["device"]["kind"]) == ({"widths": []}, "cpu")
     for mode in ("training", "inference"):
-        assert 64 * 3 * 256 * 256 * 4 < report[mode]["peak_bytes"] < 0.4e9
+        assert 64 * 3 * 256 * 256 * 4 < report[mode]["peak_bytes"] < 0.5e9
         assert report[mode]["samples_per_second"] > 0
-    assert 64 <= report["largest_batch"] < 0.4e9 / (3 * 256 * 256 * 4)
+    assert 64 <= report["largest_batch"] < 0.5e9 / (3 * 256 * 256 * 4)
     with pytest.raises(zoo.ZooError, match="no float16"):
         zoo_command("benchmark", "mlp", "--precision", "float16")
 

@@ -58,7 +58,9 @@ def publish(server, monkeypatch):
     def serve(weights, path):
         address = f"{server.url}/good/{weights.url.split('/', 3)[3]}"
         digest = weights.hash and hashlib.sha1(path.read_bytes()).hexdigest()
-        monkeypatch.setitem(catalog.catalog(), weights.name, replace(weights, url=address, hash=digest))
+        monkeypatch.setitem(
+            catalog.catalog(), weights.name, replace(weights, url=address, other_urls=(), hash=digest)
+        )
         assert path.stat().st_size == pytest.approx(weights.bytes, rel=0.05)
         if address.endswith(".zip"):
             with zipfile.ZipFile(server.folder / Path(address).name, "w") as archive:

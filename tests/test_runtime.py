@@ -6,7 +6,6 @@ import pytest
 import train
 import zoo
 from tests.support import fake_mxnet, first, put, python, sample
-from zoo.runtime import cuda
 
 
 def test_zoo_imports_nothing_of_the_trainer_and_loads_mxnet_late():
@@ -47,37 +46,6 @@ def test_a_missing_libgl_is_named_and_only_gluoncv_needs_it():
     assert python("-m", "zoo", "info", "mlp", env=env).returncode == 0
     result = python("-m", "zoo", "info", "gluoncv:alexnet", env=env)
     assert re.fullmatch(r"Error: .*libGL\.so\.1.*apt-get install libgl1.*\n", result.stderr)
-
-
-def test_numpy_2_is_named():
-    result = python(
-        "-c", "import numpy; numpy.__version__ = '2.1.0'; import zoo.cli; zoo.cli.main()", "info", "mlp"
-    )
-    assert "pip install 'numpy<2'" in result.stderr
-    assert "Traceback" not in result.stderr
-
-
-@pytest.mark.parametrize(("size", "overwritten"), [(4, False), (900, True)])
-def test_the_cpu_wheel_overwriting_the_cuda_build_is_detected(size, overwritten, monkeypatch, tmp_path):
-    info = Path("mxnet_cu112-1.9.1.dist-info")
-    info.mkdir()
-    (info / "METADATA").write_text("Name: mxnet-cu112\nVersion: 1.9.1\n")
-    (info / "RECORD").write_text(f"build/libmxnet.so,,{size}\n")
-    Path("build").mkdir()
-    Path("build/libmxnet.so").write_bytes(b"four")
-    monkeypatch.setattr("sys.path", [str(tmp_path)])
-    monkeypatch.setattr(cuda, "visible_gpus", lambda: [cuda.Gpu("A100", (8, 0))])
-    assert ["overwritten" in problem for problem in cuda.gpu_problems([0])] == [True] * overwritten
-
-
-@pytest.mark.parametrize(
-    ("gpus", "message"),
-    [([cuda.Gpu("A100", (8, 0))], "the driver shows 1"), ([cuda.Gpu("H100", (9, 0))] * 2, "capability 9.0")],
-)
-def test_gpus_never_fall_back_to_the_cpu(gpus, message, monkeypatch, digits):
-    monkeypatch.setattr(cuda, "visible_gpus", lambda: gpus)
-    with pytest.raises(zoo.ZooError, match=message):
-        train.fit(zoo.get_model("mlp"), digits, gpus=2)
 
 
 def test_a_context_really_computes_on_its_own_number_of_threads():

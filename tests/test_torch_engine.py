@@ -15,13 +15,10 @@ import zoo
 from tests.cluster_fits import convolutions, margin
 from tests.clusters import TRAIN, summary, weights
 from tests.support import board, first, largest_difference, metrics
-from train.engines.choice import choose_engine, device_problems
 from train.engines.loss_scale import LossScale
-from train.settings import Settings
-from zoo import doctor, extras, mx
+from zoo import doctor, mx
 from zoo.data import Augment, mnist
 from zoo.formats.params import read_params
-from zoo.runtime import cuda
 
 ENGINES = "mxnet", "torch"
 
@@ -220,28 +217,36 @@ def test_the_doctors_convolution_runs_in_pytorch(monkeypatch):
         doctor.convolve(None, in_pytorch=True)
 
 
-@pytest.mark.parametrize(
-    ("capability", "has_cuda_build", "pytorch", "engine", "message"),
-    [
-        (8, True, "cuda", "mxnet", "can drive these GPUs"),
-        (9, True, "cuda", "torch", r"MXNet has no code for GPU 0 \(card\)"),
-        (8, False, "cuda", "torch", "MXNet's CUDA build is not installed"),
-        (9, False, None, None, r"(?s)capability 9.0.*pip install '\.\[torch\]'$"),
-        (9, False, "cpu", None, "(?s)capability 9.0.*a build without CUDA"),
-        (8, False, None, None, r"(?s)make setup-gpu.*pip install '\.\[torch\]'$"),
-    ],
-)
-def test_auto_takes_the_engine_that_can_drive_the_cards(
-    monkeypatch, capability, has_cuda_build, pytorch, engine, message
-):
-    monkeypatch.setattr(cuda, "visible_gpus", lambda: [cuda.Gpu("card", (capability, 0))] * 4)
-    if has_cuda_build:
-        monkeypatch.setattr(cuda, "build_problem", lambda: None)
-    monkeypatch.setattr(extras, "is_installed", lambda _: bool(pytorch))
-    monkeypatch.setattr("torch.version.cuda", "13.0" if pytorch == "cuda" else None)
-    choice, problems = choose_engine(Settings(gpus=4)), device_problems(Settings(gpus=4))
-    assert (choice.name, problems) == (engine, []) if engine else len(problems) == 1
-    assert re.search(message, choice.reason if engine else problems[0])
+def test_a_failure_to_join_does_not_hang_the_next_run(fit, monkeypatch):
+    def refuse(*_arguments, **_options):
+        raise RuntimeError("No transport")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.distributed.distributed_c10d._new_process_group_helper", refuse)
+        with pytest.raises(zoo.ZooError, match="No transport"):
+            fit("mlp", engine="torch", cpu_replicas=2)
+    assert fit("mlp", engine="torch", cpu_replicas=2, max_steps=1)[1]["steps"] == 1
+
+
+@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+def test_a_float16_step_that_overflows_leaves_no_trace(fit, monkeypatch, optimizer):
+    monkeypatch.setattr("train.engines.base.LossScale", lambda: LossScale(1 << 10))
+    settings = {
+        "engine": "torch",
+        "precision": "float16",
+        "optimizer": optimizer,
+        "ema_decay": 0.9,
+        "lr": 0.001,
+    }
+    found = []
+    for steps in (2, 4):
+        model, _ = fit(run_dir="run", resume=True, max_steps=steps, clip_norm=1, **settings)
+        found.append(model.params | state_of("run"))
+        monkeypatch.setattr(LossScale, "load_state", lambda scale, _: setattr(scale, "value", 1 << 30))
+    assert [row["loss_scale"] for row in metrics("run", "train")] == [1 << 10, 1 << 10, 1 << 30, 1 << 29]
+    assert [name for name in found[0] if not np.array_equal(found[0][name], found[1][name])] == [
+        "loss_scale:state"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -249,7 +254,7 @@ def test_auto_takes_the_engine_that_can_drive_the_cards(
     [
         ({"engine": "mxnet", "precision": "bfloat16"}, "MXNet has no precision=bfloat16"),
         ({"engine": "torch", "kvstore": "local"}, "belongs to MXNet"),
-        ({"engine": "torch", "gpus": 64}, "asks for 64 GPUs"),
+        ({"engine": "torch", "gpus": 64}, "64 GPUs .* are asked for"),
     ],
 )
 def test_what_an_engine_lacks_is_refused(fit, settings, message):

@@ -2,9 +2,7 @@
 
 import logging
 import math
-import tempfile
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,18 +10,18 @@ import numpy as np
 from train.engines.choice import allocating_for, create_engine
 from train.finetuning import graph_to_train
 from train.objective import Objective
+from train.precision import with_precision
 from train.run_folder import earlier_batch_size
 from train.settings import AUTO, Settings
 from zoo import Model
 from zoo.capacity import largest_batch, usual_limit
-from zoo.child import call_in_child
+from zoo.child import call_in_child, handed_over, taken_over
+from zoo.cluster.team import ALONE
 from zoo.data import Batch
 from zoo.data.sources import Source
 from zoo.errors import OutOfMemoryError
-from zoo.model import read_model
 from zoo.runtime.devices import Gauge, gpu_memory, memory_used
 from zoo.runtime.memory import GB, free_memory
-from zoo.storage import writing_to
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +33,10 @@ def with_batch_size(model: Model, data: Source, settings: Settings) -> Settings:
     """A resumed run keeps its batch, whatever fits now."""
     if settings.batch_size != AUTO:
         return settings
-    return replace(settings, batch_size=earlier_batch_size(settings) or _largest(model, data, settings))
+    return replace(
+        settings,
+        batch_size=earlier_batch_size(settings) or _largest(model, data, with_precision(settings, ALONE)),
+    )
 
 
 def with_scaled_rate(settings: Settings) -> Settings:
@@ -73,12 +74,11 @@ def _largest(model: Model, data: Source, settings: Settings) -> int:
     log.info(
         f"Looking for the largest batch within {limit / GB:.3g} GB{' on each GPU' * bool(settings.gpu_ids)}."
     )
-    with tempfile.TemporaryDirectory(prefix="symbol-zoo-") as folder, writing_to(Path(folder)):
-        Model(graph_to_train(model, settings), model.params, model.card).save(folder)
+    with handed_over(Model(graph_to_train(model, settings), model.params, model.card)) as model_file:
 
         def peak_at(size: int) -> float:
             return call_in_child(
-                try_batch, folder, values | {"batch_size": size}, data.preprocessed, memory=room
+                try_batch, model_file, values | {"batch_size": size}, data.preprocessed, memory=room
             )
 
         size = largest_batch(peak_at, limit, max(len(data), unit), unit)
@@ -92,14 +92,14 @@ def _largest(model: Model, data: Source, settings: Settings) -> int:
 def _gauge(settings: Settings) -> Gauge:
     if settings.engine != "torch":
         return gpu_memory
-    from train.engines.torch import devices
+    from zoo.runtime import pytorch
 
-    return devices.gpu_memory
+    return pytorch.gpu_memory
 
 
-def try_batch(folder: str, values: dict[str, Any], preprocessed: bool) -> int:
+def try_batch(model_file: str, values: dict[str, Any], preprocessed: bool) -> int:
     """Runs in the child: two steps, a checkpoint's copies and validation. Returns the memory used."""
-    model, settings = read_model(Path(folder)), Settings(**values)
+    model, settings = taken_over(model_file), Settings(**values)
     channels, height, width = model.input_shape
     shape, dtype = (model.input_shape, "float32") if preprocessed else ((height, width, channels), "uint8")
     labels = np.zeros(settings.batch_size, np.int32)

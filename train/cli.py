@@ -39,6 +39,7 @@ def register_schema() -> None:
     sweep = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_sweep"
     OmegaConf.register_new_resolver("sweep_dir", lambda run_dir: run_dir or sweep, replace=True)
     OmegaConf.register_new_resolver("times", lambda first, second: float(f"{first * second:g}"), replace=True)
+    OmegaConf.register_new_resolver("auto_on_gpus", lambda gpus: "auto" if gpus else "float32", replace=True)
 
 
 def main() -> None:

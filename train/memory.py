@@ -19,11 +19,15 @@ _KEEP_THEIR_INPUT = ("Convolution", "FullyConnected", "BatchNorm")
 
 
 def advice_on_memory(settings: Settings) -> str:
-    on_gpus = " precision=float16 saves about half, and `python -m zoo doctor` shows who else uses the GPUs."
-    return (
+    advice = (
         f"accumulate={2 * settings.accumulate} keeps the batch and halves the part in memory at once; "
-        f"batch_size=auto finds the largest that fits.{on_gpus * bool(settings.gpu_ids)}"
+        "batch_size=auto finds the largest that fits."
     )
+    if settings.gpu_ids and settings.precision == "float32":
+        advice += " precision=float16 saves about half."
+    if settings.gpu_ids:
+        advice += " `python -m zoo doctor` shows who else uses the GPUs."
+    return advice
 
 
 def check_room(model: Model, settings: Settings, samples: int, workers: int) -> None:

@@ -18,6 +18,7 @@ from train.interrupts import DeferredSignals
 from train.loop import Loop
 from train.memory import check_room
 from train.objective import Loss, objective_for
+from train.precision import with_precision
 from train.reporting.console import EarlyLines, logging_to, logging_to_file
 from train.reporting.overview import log_plan, sum_up
 from train.reporting.profile import Profile
@@ -62,10 +63,8 @@ class Run:
         with logging_to(early := EarlyLines()):
             if engine.reason:
                 log.info(f"engine=auto takes {engine.title}, since {engine.reason}.")
-            settings = with_batch_size(
-                self.model, self.data.train, replace(self.settings, engine=engine.name)
-            )
-            settings = with_scaled_rate(settings)
+            settings = replace(self.settings, engine=engine.name)
+            settings = with_scaled_rate(with_batch_size(self.model, self.data.train, settings))
         decided = {key: getattr(settings, key) for key in _DECIDED_LATE}
         run = replace(self, settings=settings, config=self.config | decided)
         if not isinstance(team, Seat):
@@ -85,6 +84,8 @@ class Run:
         identity = run_identity(model, data.train, data.augment, settings, objective)
         val_identity = data.val.fingerprint() if data.val else None
         check_agreement(team, identity.facts(), val_identity, settings, hooks)
+        settings = with_precision(settings, team)
+        config = self.config | {"precision": settings.precision}
         with ExitStack() as stack:
             for loader in filter(None, (train_data, val_data)):
                 stack.callback(loader.close)
@@ -102,14 +103,14 @@ class Run:
                 engine = engine_at(start, to_train, settings, data.train, objective, team)
                 _check_epochs(start.step, train_data, settings)
                 if folder:
-                    begin_run(folder, self.config, start.step)
+                    begin_run(folder, config, start.step)
 
             start.epoch.keep_metrics(hooks.metrics)
             if folder:
                 stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
             reporter = stack.enter_context(closing(Reporter(folder, settings, start.step, start.epoch)))
             if folder and not start.step:
-                reporter.board.hyperparameters(self.config)
+                reporter.board.hyperparameters(config)
                 reporter.board.graph(model)
             loop = Loop(
                 model,

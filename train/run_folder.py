@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
@@ -51,13 +52,16 @@ def drop_if_unused(folder: Path) -> None:
 
 def earlier_batch_size(settings: Settings) -> int | None:
     """That of the run to resume, if it has come as far as a checkpoint."""
-    if not settings.run_dir:
-        return None
-    folder = Path(settings.run_dir).expanduser()
-    _refuse_to_overwrite(folder, settings.resume)
-    if not (folder / _MARKER).exists() or not any(folder.glob("checkpoints/[!.]*")):
-        return None
-    return read_versioned_json(folder / _MARKER, FORMAT_VERSION).get("batch_size")
+    folder = _folder_to_resume(settings)
+    return read_versioned_json(folder / _MARKER, FORMAT_VERSION).get("batch_size") if folder else None
+
+
+def earlier_precision(settings: Settings) -> str | None:
+    """Read that of the run to resume. The run itself needs no ``config.yaml``, so that may be gone."""
+    folder = _folder_to_resume(settings)
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        return OmegaConf.select(OmegaConf.load(folder / "config.yaml"), "precision") if folder else None
+    return None
 
 
 def begin_run(folder: Path, config: dict[str, Any], step: int) -> None:
@@ -67,6 +71,15 @@ def begin_run(folder: Path, config: dict[str, Any], step: int) -> None:
     write_json(folder / _MARKER, {"format_version": FORMAT_VERSION, "batch_size": config["batch_size"]})
     with atomic_file(folder / "config.yaml") as file:
         file.write(OmegaConf.to_yaml(config).encode())
+
+
+def _folder_to_resume(settings: Settings) -> Path | None:
+    if not settings.run_dir:
+        return None
+    folder = Path(settings.run_dir).expanduser()
+    _refuse_to_overwrite(folder, settings.resume)
+    has_checkpoint = (folder / _MARKER).exists() and any(folder.glob("checkpoints/[!.]*"))
+    return folder if has_checkpoint else None
 
 
 def _new_folder(parent: Path, model_name: str) -> Path:

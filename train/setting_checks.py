@@ -15,7 +15,7 @@ _CHOICES = {
     "schedule": ("step", "cosine", "poly", "constant"),
     "last_batch": LAST_BATCH,
     "engine": ("auto", "mxnet", "torch"),
-    "precision": ("float32", "float16", "bfloat16"),
+    "precision": (AUTO, "float32", "float16", "bfloat16"),
     "kvstore": ("auto", "local", "device", "nccl"),
 }
 _AT_LEAST = {

@@ -4,7 +4,6 @@ import math
 import platform
 import re
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from zoo.capacity import largest_batch, usual_limit
-from zoo.child import call_in_child
-from zoo.errors import OutOfMemoryError, ZooError, raise_together
+from zoo.child import call_in_child, handed_over, taken_over
+from zoo.errors import OutOfMemoryError, ZooError
 from zoo.execution import hybridized, upload
 from zoo.graph import INPUT, Graph
 from zoo.inference import for_inference
-from zoo.model import Model, read_model
+from zoo.model import Model
 from zoo.rewrites import for_training
 from zoo.runtime import NDArray, cuda, explained, mx
 from zoo.runtime.cores import usable_cores
 from zoo.runtime.devices import NO_FLOAT16_ON_CPU, gpu_contexts, memory_used, onednn_block, threads_for
+from zoo.runtime.frameworks import obstacle_for_mxnet
 from zoo.runtime.memory import GB, free_memory
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
 from zoo.tuning.fused_relu import with_fused_relu
@@ -40,7 +40,9 @@ def benchmark(
 ) -> dict[str, Any]:
     """Each figure comes from a new process. ``limit`` is in bytes, and 0 skips the largest batch."""
     gpus = [] if gpu is None else [gpu]
-    raise_together(cuda.gpu_problems(gpus) if gpus else [])
+    problem = gpus and (cuda.absence(gpus) or obstacle_for_mxnet(gpus))
+    if problem:
+        raise ZooError(f"This benchmark runs on MXNet. {problem}")
     if precision == "float16" and not gpus:
         raise ZooError(f"{NO_FLOAT16_ON_CPU} Pass --gpu, or leave --precision out.")
     if limit is None:
@@ -54,12 +56,11 @@ def benchmark(
         "precision": precision,
         "batch_size": batch_size,
     }
-    with tempfile.TemporaryDirectory(prefix="symbol-zoo-") as folder:
-        model.save(folder)
+    with handed_over(model) as model_file:
 
         def trial(size: int, training: bool, seconds: float, memory: float) -> dict[str, float]:
             room = min(math.inf if gpus else memory, free_memory())
-            return call_in_child(measure, folder, gpus, precision, size, training, seconds, memory=room)
+            return call_in_child(measure, model_file, gpus, precision, size, training, seconds, memory=room)
 
         try:
             for mode in ("training", "inference"):
@@ -73,10 +74,10 @@ def benchmark(
 
 
 def measure(
-    folder: str, gpus: list[int], precision: str, size: int, training: bool, seconds: float
+    model_file: str, gpus: list[int], precision: str, size: int, training: bool, seconds: float
 ) -> dict[str, float]:
     """Runs in the child. With no ``seconds`` it measures only memory."""
-    model = read_model(Path(folder))
+    model = taken_over(model_file)
     context = (gpu_contexts(gpus) if gpus else cpu_contexts(1, threads_for(model.summary().macs * size)))[0]
     with explained(f"{model.name} cannot run", "Check it with `python -m zoo info`.", _LESS_MEMORY):
         noise = np.random.default_rng(0).standard_normal((size, *model.input_shape), np.float32)

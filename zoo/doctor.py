@@ -4,7 +4,6 @@ import csv
 import platform
 import re
 import subprocess
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -13,19 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from zoo import extras
 from zoo.child import call_in_child
 from zoo.errors import ZooError
-from zoo.runtime import cuda, explained, mx
+from zoo.runtime import cuda, explained, frameworks, mx
 from zoo.runtime.cores import usable_cores
 from zoo.runtime.devices import gpu_contexts
 from zoo.runtime.finding import BUNDLED_VERSION, find_mxnet, users_mxnet
 from zoo.runtime.loading import how_to_repair, missing_library
-from zoo.runtime.memory import free_memory
+from zoo.runtime.memory import free_memory, lack_of_shared_memory
 
 _PACKAGES = ("symbol-zoo", "mxnet", "mxnet-cu112", "numpy", "hydra-core", "pillow", "protobuf", "gluoncv")
 _PACKAGES_OF_EXTRAS = ("torch", "onnx", "onnxruntime")
-_USE_PYTORCH = f"PyTorch with CUDA can train on it. {extras.how_to_install('torch')}"
 _FEATURES = ("CUDA", "CUDNN", "NCCL", "MKLDNN", "OPENMP", "DIST_KVSTORE")
 _CHECK_DRIVER = "Check nvidia-smi, and the kernel's log for Xid errors."
 
@@ -41,6 +38,8 @@ class Report:
     cpu_works: bool = False
     # None if there is no driver
     gpus: list[dict[str, Any]] | None = None
+    # The newest CUDA that the driver runs
+    driver_cuda: str | None = None
     # None if nvidia-smi does not answer
     gpu_processes: list[dict[str, Any]] | None = None
     problems: list[str] = field(default_factory=list)
@@ -101,26 +100,19 @@ def _check_gpus(report: Report, seconds: float) -> None:
         return
     if found is None:
         return
-    gpus, is_cuda_build = [cuda.Gpu(**one) for one in found], "CUDA" in (report.features or [])
-    has_pytorch = bool(gpus) and _pytorch_has_cuda(seconds)
-    if any(gpu.has_code for gpu in gpus) and not has_pytorch:
-        report.problems += filter(None, [cuda.build_problem()])
     report.gpus = []
-    for index, gpu in enumerate(gpus):
-        works = _convolves(report, index, False, seconds) if gpu.has_code and is_cuda_build else None
-        if not gpu.has_code and not has_pytorch:
-            report.problems.append(f"{cuda.lack_of_code(index, gpu)} {_USE_PYTORCH}")
-        described = {"id": index, **asdict(gpu), "has_code": gpu.has_code and is_cuda_build, "works": works}
-        described["works_in_pytorch"] = _convolves(report, index, True, seconds) if has_pytorch else None
+    if found:
+        try:
+            report.driver_cuda, problem, can_drive = call_in_child(judged_gpus, len(found), seconds=seconds)
+        except ZooError as error:
+            problem, can_drive = str(error), [(False, False)] * len(found)
+        report.problems += filter(None, [problem, lack_of_shared_memory() if len(found) > 1 else None])
+    for index, gpu in enumerate(found):
+        by_mxnet, by_pytorch = can_drive[index]
+        described = {"id": index, **gpu, "has_code": by_mxnet}
+        described["works"] = _convolves(report, index, False, seconds) if by_mxnet else None
+        described["works_in_pytorch"] = _convolves(report, index, True, seconds) if by_pytorch else None
         report.gpus.append(described)
-
-
-def _pytorch_has_cuda(seconds: float) -> bool:
-    with suppress(ZooError):
-        return extras.is_installed("torch") and not call_in_child(
-            extras.lack_of_cuda_in_pytorch, seconds=seconds
-        )
-    return False
 
 
 def _convolves(report: Report, gpu: int, in_pytorch: bool, seconds: float) -> bool:
@@ -176,6 +168,22 @@ def build_features() -> list[str]:
 def described_gpus() -> list[dict[str, Any]] | None:
     gpus = cuda.visible_gpus()
     return None if gpus is None else list(map(asdict, gpus))
+
+
+def judged_gpus(count: int) -> tuple[str, str | None, list[tuple[bool, bool]]]:
+    """Give the driver's CUDA, what keeps a card from any use, and whether MXNet and PyTorch drive each."""
+    problems = (frameworks.why_no_framework([index]) for index in range(count))
+    can_drive = [
+        (not frameworks.obstacle_for_mxnet([index]), _pytorch_drives(index)) for index in range(count)
+    ]
+    return cuda.dotted(cuda.driver_version()), next(filter(None, problems), None), can_drive
+
+
+def _pytorch_drives(gpu: int) -> bool:
+    try:
+        return not frameworks.obstacle_for_pytorch([gpu])
+    except ZooError:  # It does not load, which matters only where MXNet cannot drive the card.
+        return False
 
 
 def convolve(gpu: int | None, in_pytorch: bool = False) -> None:

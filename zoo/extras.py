@@ -17,7 +17,7 @@ def is_installed(extra: str) -> bool:
 
 
 def how_to_install(extra: str) -> str:
-    return f"In the Symbol Zoo folder, run: pip install '.[{extra}]'"
+    return f"In the environment that has Symbol Zoo, run: pip install 'symbol-zoo[{extra}]'"
 
 
 def require(extra: str, purpose: str) -> None:
@@ -34,16 +34,6 @@ def require(extra: str, purpose: str) -> None:
         raise ZooError(
             f"{purpose} needs {extra}, which does not load: {error}. {how_to_install(extra)}"
         ) from error
-
-
-def lack_of_cuda_in_pytorch() -> str | None:
-    require("torch", "A GPU that MXNet cannot drive")
-    torch = importlib.import_module("torch")
-    if torch.version.cuda:
-        return None
-    return (
-        f"PyTorch {torch.__version__} is a build without CUDA. Install one with it, as pytorch.org describes."
-    )
 
 
 @contextmanager

@@ -20,7 +20,8 @@ from zoo.formats.files import model_file
 from zoo.formats.mxnet.symbol_file import read_symbol
 from zoo.formats.params import Arrays, read_named_arrays, write_params
 from zoo.graph import INPUT, Graph, Shape, array_shapes
-from zoo.inference import Compiled, Remembered
+from zoo.inference import Backend, Remembered, backend_for
+from zoo.placement import ON_CPU, placement_for
 from zoo.prediction import Prediction, classify
 from zoo.rewrites import with_right_gradients
 from zoo.runtime import Symbol, explained, json_of, mx
@@ -36,6 +37,8 @@ class Model:
     ``symbol`` reads the variable "data" and ends in logits. ``params`` maps the name of every other
     variable, BatchNorm's statistics included, to a float32 NumPy array that may be edited.
     """
+
+    _placement = ON_CPU
 
     def __init__(self, symbol: Symbol, params: Mapping[str, Any], card: Card) -> None:
         self.symbol = symbol
@@ -93,6 +96,15 @@ class Model:
         """The number of trainable values."""
         return sum(self._params[node.name].size for node in Graph(self.symbol).trainable())
 
+    def to(self, device: str) -> "Model":
+        """Have calls, ``predict``, ``evaluate`` and ``features`` run on "cpu", "gpu" or "gpu:1".
+
+        Returns the model. Arrays in and out stay NumPy, and so does ``params``.
+        """
+        self._placement = placement_for(device)
+        self._remembered.forget()
+        return self
+
     def __call__(self, batch: Any) -> NDArray[np.float32]:
         """Logits for a preprocessed NCHW batch."""
         return self._runner()(batch)
@@ -102,7 +114,7 @@ class Model:
         return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
 
     def evaluate(self, data: Any, batch_size: int = 32) -> Evaluation:
-        """Score it on ``.rec`` files, a folder of classes or an ``(images, labels)`` pair, on the CPU."""
+        """Score it on ``.rec`` files, a folder of classes or an ``(images, labels)`` pair."""
         return evaluate(forward_of(self), self.card, data, batch_size)
 
     def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
@@ -157,13 +169,13 @@ class Model:
             write_model(self, path)
 
     def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
-        def compiled() -> Compiled:
+        def compiled() -> Backend:
             self._check_params()
             graph = Graph(self.symbol)
             symbol = self.symbol if layer is None else graph.output(graph.layer(layer))
-            return Compiled(symbol)
+            return backend_for(symbol, self._placement)
 
-        run = self._remembered.get(self.symbol, self._params, layer, compiled)
+        run = self._remembered.get(self.symbol, self._params, (layer, self._placement), compiled)
 
         def forward(batch: Any) -> NDArray[np.float32]:
             values = self._checked_batch(batch)

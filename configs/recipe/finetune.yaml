@@ -2,6 +2,7 @@
 # Adam, because the size of the features differs so much between publishers that no SGD rate suits all.
 epochs: 10
 batch_size: 32
+precision: ${auto_on_gpus:${gpus}}
 optimizer: adam
 lr: 0.0003
 lr_batch_size: 32

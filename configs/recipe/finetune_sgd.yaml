@@ -2,6 +2,7 @@
 # Gentle enough for trained weights, also in nets that take raw pixels and have no BatchNorm.
 epochs: 10
 batch_size: 32
+precision: ${auto_on_gpus:${gpus}}
 optimizer: sgd
 lr: 0.001
 lr_batch_size: 32

@@ -2,6 +2,7 @@
 # GluonCV's recipe for resnet50_v2: 128 images on each of 8 GPUs.
 epochs: 120
 batch_size: 1024
+precision: ${auto_on_gpus:${gpus}}
 optimizer: nesterov
 lr: 0.4
 lr_batch_size: 1024

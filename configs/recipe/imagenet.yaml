@@ -2,6 +2,7 @@
 # The classic ResNet recipe: 64 images on each of 4 GPUs.
 epochs: 120
 batch_size: 256
+precision: ${auto_on_gpus:${gpus}}
 optimizer: sgd
 lr: 0.1
 lr_batch_size: 256

@@ -3,6 +3,7 @@
 # It also crops "slightly less" than usual without saying how much; data.min_area sets that.
 epochs: 240
 batch_size: 1024
+precision: ${auto_on_gpus:${gpus}}
 optimizer: sgd
 lr: 0.5
 lr_batch_size: 1024

@@ -100,8 +100,12 @@ spec:
           volumeMounts:
             - {name: work, mountPath: /work}
             - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: work
           persistentVolumeClaim: {claimName: mnist-cluster}
         - name: tmp
           emptyDir: {}
+        # NCCL joins GPUs through it, and needs more than the default of 64 MB.
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 1Gi}

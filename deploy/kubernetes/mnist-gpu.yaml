@@ -1,4 +1,5 @@
-# MNIST in one pod, on one GPU, from Maxwell to Ada. A pod that is replaced continues from the last checkpoint.
+# MNIST in one pod, on one GPU. A pod that is replaced continues from the last checkpoint.
+# The image symbol-zoo:gpu drives cards from Maxwell to Ada; for newer ones, name symbol-zoo:torch.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -63,8 +64,12 @@ spec:
           volumeMounts:
             - {name: work, mountPath: /work}
             - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: work
           persistentVolumeClaim: {claimName: mnist-gpu}
         - name: tmp
           emptyDir: {}
+        # NCCL joins GPUs through it, and needs more than the default of 64 MB.
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 1Gi}

@@ -1,60 +1,88 @@
 """Which engine a run gets, and what keeps it from its devices."""
 
 import os
+import shutil
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
 
 from train.engines import Engine
 from train.engines.mxnet.engine import MXNetEngine
 from train.objective import Objective
+from train.precision import BFLOAT16_FROM, cpu_has_bfloat16
 from train.setting_checks import has_valid_gpus, pytorch_only
-from train.settings import Settings
+from train.settings import AUTO, Settings
 from zoo import Model, extras
 from zoo.cluster.roles import TORCHRUN
 from zoo.cluster.team import ALONE, Team
-from zoo.runtime import cuda
+from zoo.runtime import cuda, frameworks
+from zoo.runtime.frameworks import MXNET, PYTORCH, Choice
 from zoo.runtime.memory import keeping_freed_memory
 
-
-class Choice(NamedTuple):
-    name: str
-    # Why engine=auto chose it
-    reason: str = ""
-
-    @property
-    def title(self) -> str:
-        return "PyTorch" if self.name == "torch" else "MXNet"
+_ON_CPU_INSTEAD = "To train on the CPU, use gpus=0; cpu_replicas=N runs the multi-device path there."
 
 
 def choose_engine(settings: Settings) -> Choice:
-    """Where neither can work, the choice is the one that ``device_problems`` has the better advice for."""
-    if settings.engine != "auto":
+    """Give the engine that the settings name, or else the one that can do what they ask."""
+    if settings.engine != AUTO:
         return Choice(settings.engine)
-    if needs := pytorch_only(settings) or "torchrun" * (TORCHRUN in os.environ):
-        return Choice("torch", f"MXNet has no {needs}")
-    if not has_valid_gpus(settings) or not (ids := settings.gpu_ids):
-        return Choice("mxnet", "it is the default, and runs on the CPU")
-    if cuda.absence(ids) or not (obstacle := cuda.obstacle_for_mxnet(ids)):
-        return Choice("mxnet", "it is the default, and can drive these GPUs")
-    return Choice("mxnet") if _pytorch_problem(on_gpus=True) else Choice("torch", obstacle)
+    missing = pytorch_only(settings)
+    if missing:
+        return Choice(PYTORCH, f"MXNet has no {missing}")
+    if TORCHRUN in os.environ:
+        return Choice(PYTORCH, "MXNet has no torchrun")
+    if has_valid_gpus(settings) and settings.gpu_ids:
+        return frameworks.framework_for(settings.gpu_ids)
+    # Machines of a cluster may differ, and must all choose alike.
+    wants_mixed_precision = settings.precision == AUTO and settings.dist.name == "none"
+    if wants_mixed_precision and cpu_has_bfloat16() and extras.is_installed("torch"):
+        return Choice(PYTORCH, "this CPU has bfloat16, and MXNet has not")
+    return Choice(MXNET, "it is the default, and runs on the CPU")
 
 
 def device_problems(settings: Settings) -> list[str]:
-    ids = settings.gpu_ids if has_valid_gpus(settings) else []
-    if choose_engine(settings).name == "torch":
-        return list(filter(None, [cuda.absence(ids) if ids else None, _pytorch_problem(bool(ids))]))
-    if not ids or not (problems := cuda.gpu_problems(ids)):
-        return []
-    if cuda.absence(ids):
-        return problems
-    other = _pytorch_problem(on_gpus=True) or "Use engine=auto or engine=torch."
-    return [f"{problems[0]}\nPyTorch can train the same model there. {other}"]
+    """List all that keeps the run from its devices, each with its remedy."""
+    engine = choose_engine(settings).name
+    problems = []
+    if has_valid_gpus(settings) and settings.gpu_ids:
+        problems += [_gpu_problem(settings, engine)]
+    elif engine == PYTORCH and not extras.is_installed("torch"):
+        problems += [f"PyTorch is not installed. {extras.how_to_install('torch')}"]
+    if settings.compile:
+        problems += [_lack_of_compiler(bool(settings.gpus))]
+    return list(filter(None, problems))
 
 
-def _pytorch_problem(on_gpus: bool) -> str | None:
-    if not extras.is_installed("torch"):
-        return f"PyTorch is not installed. {extras.how_to_install('torch')}"
-    return extras.lack_of_cuda_in_pytorch() if on_gpus else None
+def _gpu_problem(settings: Settings, engine: str) -> str | None:
+    ids = settings.gpu_ids
+    absence = cuda.absence(ids)
+    if absence:
+        return f"{absence}\n{_ON_CPU_INSTEAD}"
+    if engine == PYTORCH:
+        obstacle = frameworks.obstacle_for_pytorch(ids)
+        return str(obstacle) if obstacle else _lack_of_bfloat16(settings)
+    obstacle = frameworks.obstacle_for_mxnet(ids)
+    if not obstacle:
+        return None
+    return frameworks.why_no_framework(ids) or f"{obstacle}\nPyTorch can drive the GPUs: use engine=auto."
+
+
+def _lack_of_bfloat16(settings: Settings) -> str | None:
+    """PyTorch would emulate it, slowly and without a word."""
+    gpus = cuda.visible_gpus() or []
+    too_old = [index for index in settings.gpu_ids if gpus[index].capability < BFLOAT16_FROM]
+    if settings.precision != "bfloat16" or not too_old:
+        return None
+    return (
+        f"GPU {too_old[0]} ({gpus[too_old[0]].name}) has no bfloat16, which starts with compute capability "
+        "8.0. Use precision=auto."
+    )
+
+
+def _lack_of_compiler(on_gpus: bool) -> str | None:
+    """For a GPU, PyTorch compiles C beside its kernels, and for the CPU C++."""
+    variable, usual = ("CC", ["gcc", "clang"]) if on_gpus else ("CXX", ["g++"])
+    if os.environ.get(variable) or any(map(shutil.which, usual)):
+        return None
+    return f"compile=true needs {usual[0]}. Run `apt-get install g++`, or name a compiler in {variable}."
 
 
 def allocating_for(settings: Settings) -> AbstractContextManager[None]:

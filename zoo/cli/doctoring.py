@@ -82,6 +82,8 @@ def _rows(report: Report) -> list[tuple[str, str]]:
         ("CPU", cpu + "; a convolution is right" * report.cpu_works),
         *((f"GPU {gpu['id']}", _gpu(gpu)) for gpu in report.gpus or []),
     ]
+    if report.driver_cuda:
+        rows.append(("driver", f"runs CUDA up to {report.driver_cuda}"))
     if not report.gpus:
         rows.append(("GPUs", "no NVIDIA driver" if report.gpus is None else "the driver shows none"))
     if report.gpus or report.gpu_processes:

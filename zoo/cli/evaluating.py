@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from zoo.cli.options import json_option, model_options, open_trained
+from zoo.cli.options import device_option, json_option, model_options, open_trained
 from zoo.cli.output import echo_table
 from zoo.errors import ZooError
 from zoo.evaluation import Evaluation
@@ -28,9 +28,10 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 @click.option(
     "--confusion", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write the whole matrix."
 )
+@device_option
 @json_option
 def evaluate(
-    data: tuple[str, ...], batch_size: int, confusion: Path | None, as_json: bool, **source: Any
+    data: tuple[str, ...], batch_size: int, confusion: Path | None, device: str, as_json: bool, **source: Any
 ) -> None:
     """Score a model on labelled images.
 
@@ -38,7 +39,8 @@ def evaluate(
     """
     if confusion and not _may_write(confusion):
         raise ZooError(f"Cannot write {confusion}. Name a new file in a folder that exists.")
-    result = open_trained(source).evaluate(data[0] if len(data) == 1 else data, batch_size)
+    model = open_trained(source).to(device)
+    result = model.evaluate(data[0] if len(data) == 1 else data, batch_size)
     (_echo_as_json if as_json else _describe)(result)
     if confusion:
         _write_csv(confusion, result)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from zoo import sheet
-from zoo.cli.options import json_option, model_options, open_trained, sheet_option
+from zoo.cli.options import device_option, json_option, model_options, open_trained, sheet_option
 from zoo.cli.output import counted, echo_json_items, echo_table
 from zoo.data.pictures import open_picture
 from zoo.data.walk import Walker
@@ -28,15 +28,16 @@ log = logging.getLogger(__name__)
     "images", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False), metavar="IMAGE..."
 )
 @click.option("-k", "--top-k", default=5, show_default=True, type=click.IntRange(1), help="Classes to show.")
+@device_option
 @sheet_option
 @json_option
 def predict(
-    images: tuple[Path, ...], top_k: int, sheet_path: Path | None, as_json: bool, **source: Any
+    images: tuple[Path, ...], top_k: int, device: str, sheet_path: Path | None, as_json: bool, **source: Any
 ) -> None:
     """Classify image files, and the images in folders. Exits with 1 if any cannot be read."""
     if missing := [path for path in images if not path.exists()]:
         raise ZooError(f"There is no {missing[0]}. Pass image files or folders.")
-    model, failures, tiles = open_trained(source), list[str](), list[sheet.Tile]()
+    model, failures, tiles = open_trained(source).to(device), list[str](), list[sheet.Tile]()
 
     def skip(problem: str) -> None:
         failures.append(problem)

@@ -24,6 +24,8 @@ class Weights:
     publisher: str
     licence: str
     url: str
+    # Tried in turn if that one fails
+    other_urls: tuple[str, ...] = ()
     # Its name in the cache, which for a zipped file is also its name in MXNet's
     file: str
     # SHA-1 or SHA-256 of the unzipped file; empty if none is published
@@ -98,6 +100,7 @@ def _parse(row: dict[str, str]) -> Weights:
         publisher=row["publisher"],
         licence=publisher["licence"],
         url=publisher["url"].format(**parts),
+        other_urls=tuple(url.format(**parts) for url in publisher.get("other_urls", ())),
         file=publisher["file"].format(**parts),
         hash=row["hash"],
         bytes=int(row["bytes"]),

@@ -84,7 +84,7 @@ def _download(weights: Weights, path: Path) -> None:
             return install(by_hand)
         except RejectedError as error:
             log.warning(f"{by_hand} is not used for {weights.name}: {error}.")
-    url, headers = _address(weights)
+    urls, headers = _addresses(weights)
     try:
         if (
             _ON_THE_HUB.fullmatch(weights.url)
@@ -92,7 +92,7 @@ def _download(weights: Weights, path: Path) -> None:
             and not os.environ.get("ZOO_MIRROR")
         ):
             raise ZooError("HF_HUB_OFFLINE is set.")
-        download([url], path.with_name(f".{path.name}.partial"), install, _size_limit(weights), headers)
+        download(urls, path.with_name(f".{path.name}.partial"), install, _size_limit(weights), headers)
     except ZooError as error:
         raise ZooError(
             f"The weights {weights.name} are not on this machine. {error}\n"
@@ -101,18 +101,18 @@ def _download(weights: Weights, path: Path) -> None:
     return None
 
 
-def _address(weights: Weights) -> tuple[str, dict[str, str]]:
+def _addresses(weights: Weights) -> tuple[list[str], dict[str, str]]:
     if mirror := os.environ.get("ZOO_MIRROR"):
-        return f"{mirror.rstrip('/')}/{weights.file}", {}
+        return [f"{mirror.rstrip('/')}/{weights.file}"], {}
     if on_hub := _ON_THE_HUB.fullmatch(weights.url):
         # The hub's own downloader cannot continue a file that another process began.
         from huggingface_hub import get_token, hf_hub_url
 
         url = hf_hub_url(on_hub["repo_id"], on_hub["filename"], revision=on_hub["revision"])
-        return url, {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
+        return [url], {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
     if (repository := os.environ.get("MXNET_GLUON_REPO")) and "/gluon/" in weights.url:
-        return f"{repository.rstrip('/')}/gluon/{weights.url.partition('/gluon/')[2]}", {}
-    return weights.url, {}
+        return [f"{repository.rstrip('/')}/gluon/{weights.url.partition('/gluon/')[2]}"], {}
+    return [weights.url, *weights.other_urls], {}
 
 
 def _install(weights: Weights, path: Path, source: Path) -> None:

@@ -13,7 +13,7 @@ from zoo.runtime.memory import peak_memory
 # A framework's gpu_memory
 Gauge = Callable[[Sequence[int]], list[tuple[int, int]]]
 NO_FLOAT16_ON_CPU = "MXNet has no float16 convolution on the CPU."
-_OLD_DRIVER = "It needs an NVIDIA driver for CUDA 11.2 or later; check nvidia-smi."
+_OLD_DRIVER = "Its CUDA libraries are made for NVIDIA's driver 520 or later; check nvidia-smi."
 # With less work than this in a step, another thread costs more in synchronisation than it saves.
 _MACS_PER_THREAD = 25_000_000
 

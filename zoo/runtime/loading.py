@@ -68,7 +68,7 @@ def how_to_repair() -> str:
     spec = users_mxnet()
     if spec and spec.origin:
         return f"That is the MXNet in {Path(spec.origin).parent}. Remove it, and Symbol Zoo uses its own."
-    return "It comes with Symbol Zoo. In that folder, run: pip install --force-reinstall --no-deps ."
+    return "It comes with Symbol Zoo. Install that again, with pip's --force-reinstall."
 
 
 def missing_library(library: str, needed_by: str = "MXNet") -> str:

@@ -3,16 +3,20 @@
 import ctypes
 import re
 import resource
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 GB = 10**9
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-# How MXNet, cuDNN, cuBLAS and C++ say that an allocation failed
+_SHARED_MEMORY, _ENOUGH_FOR_NCCL = Path("/dev/shm"), 512 << 20
+# How MXNet, PyTorch, cuDNN, cuBLAS and C++ say that a batch is too large. A search for a convolution's
+# algorithm fails when none has room to work, and MXNet cannot index a tensor past 2^31 elements.
 EXHAUSTED = re.compile(
-    r"out of memory|Failed to allocate|bad_alloc|Cannot allocate memory|STATUS_ALLOC_FAILED"
-    r"|Failed to find any \w+ convolution algorithm",
+    r"out of memory|Failed to allocate|bad_alloc|(Cannot|can't) allocate memory|ALLOC(ATION)?_FAILED"
+    r"|Failed to find any \w+ convolution algorithm|unable to find (an engine|a valid cuDNN algorithm)"
+    r"|larger than 2\^31 elements",
     re.IGNORECASE,
 )
 # For each version of cgroups: its mount, the controller's name in /proc, and the file of the limit
@@ -32,6 +36,17 @@ def free_memory() -> int:
 
 def free_swap() -> int:
     return _field("meminfo", "SwapFree")
+
+
+def lack_of_shared_memory() -> str | None:
+    """Say so if /dev/shm is too small for NCCL, as it is by default in a container."""
+    size = shutil.disk_usage(_SHARED_MEMORY).total if _SHARED_MEMORY.is_dir() else 0
+    if size >= _ENOUGH_FOR_NCCL:
+        return None
+    return (
+        f"/dev/shm holds {size >> 20} MB, and NCCL needs more to join GPUs. Start the container with "
+        "--shm-size=1g, or in Kubernetes mount an emptyDir with medium: Memory there."
+    )
 
 
 def resident_memory(pid: int | str = "self") -> int:

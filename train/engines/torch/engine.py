@@ -14,7 +14,6 @@ from torch import Tensor
 from train.engines import Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, QueuedNorms
 from train.engines.recipe import Update
-from train.engines.torch.devices import Device, explained
 from train.engines.torch.network import Network, summed_loss
 from train.engines.torch.updating import Updater
 from train.memory import advice_on_memory
@@ -25,6 +24,7 @@ from zoo.cluster.team import Team
 from zoo.data import Batch
 from zoo.formats.params import Arrays
 from zoo.runtime.devices import threads_for
+from zoo.runtime.pytorch import Device, explained
 from zoo.runtime.threads import dismiss_idle_threads
 
 

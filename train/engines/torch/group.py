@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from torch import distributed
 from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
 
-from train.engines.torch.devices import explained
 from zoo import ZooError
 from zoo.cluster import network
 from zoo.cluster.processes import Child, exit_code_of
 from zoo.cluster.roles import Role
 from zoo.cluster.team import LinkedTeam
 from zoo.cluster.watchdog import Timeouts, Watchdog
+from zoo.runtime.pytorch import explained
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Group(LinkedTeam):
             store = PrefixStore(f"symbol-zoo/{attempt}/{self._place.job}", store)
             _check_size(store, self.size)
             backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+            # PyTorch names a group by a count, which an earlier failure to join leaves ahead of the others'.
+            distributed.distributed_c10d._world.group_count = 0
             distributed.init_process_group(
                 backend, store=store, rank=self.rank, world_size=self.size, timeout=limit
             )

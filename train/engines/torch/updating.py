@@ -7,11 +7,11 @@ from torch import Tensor
 
 from train.engines.base import QueuedNorms
 from train.engines.recipe import Update, average_share, needs_norms
-from train.engines.torch.devices import Device
 from train.engines.torch.guard import Guard, Rollback, Verdict
 from train.engines.torch.optimizers import Optimizer
 from train.settings import Settings
 from zoo.graph import Node
+from zoo.runtime.pytorch import Device
 
 
 class Updater:

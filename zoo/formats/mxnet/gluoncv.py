@@ -7,7 +7,7 @@ from PIL import ImageFile
 
 from zoo.card import ImageShape, Preprocess
 from zoo.errors import ZooError, suggest
-from zoo.extras import hidden
+from zoo.extras import hidden, how_to_install
 from zoo.pretrained.catalog import GLUONCV
 from zoo.runtime import Symbol, mx
 
@@ -88,7 +88,7 @@ def _model_zoo() -> Any:
         with hidden("torch"):
             import gluoncv.model_zoo
     except ImportError as error:
-        remedy = "Run `apt-get install libgl1`." if "libGL" in str(error) else "Run: pip install '.[gluoncv]'"
+        remedy = "Run `apt-get install libgl1`." if "libGL" in str(error) else how_to_install("gluoncv")
         raise ZooError(f"GluonCV cannot be imported: {error}. {remedy}") from error
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = accepted

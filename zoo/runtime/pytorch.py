@@ -1,5 +1,6 @@
-"""Copies to and from a device. On a GPU, none waits for the work that is queued there."""
+"""PyTorch's devices and errors. Importing this loads PyTorch."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zoo.errors import ClusterLostError, OutOfMemoryError, ZooError
-from zoo.runtime.memory import EXHAUSTED
+from zoo.runtime.memory import EXHAUSTED, lack_of_shared_memory
+
+_START_OF_TRACE = "Exception raised from"
+_LOST_PEER = re.compile(
+    r"ncclRemoteError|remote process exited|Connection (closed|reset|refused)|communicator was aborted"
+    r"|time(d )?out",
+    re.IGNORECASE,
+)
 
 
 def torch_device(gpu: int | None) -> torch.device:
@@ -17,6 +25,8 @@ def torch_device(gpu: int | None) -> torch.device:
 
 
 class Device:
+    """Copies to and from a device. On a GPU, none waits for the work that is queued there."""
+
     def __init__(self, gpu: int | None) -> None:
         self.torch = torch_device(gpu)
         self._copies = None
@@ -67,13 +77,20 @@ def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:
 
 @contextmanager
 def explained(what: str, to_save_memory: str) -> Iterator[None]:
+    """Turn a PyTorch error into a ZooError of the right kind. Only a lost peer is worth a restart."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        message = str(error).strip().partition("\n")[0].rstrip(".")
-        if isinstance(error, MemoryError) or EXHAUSTED.search(message) or "can't allocate memory" in message:
+        whole = str(error).partition(_START_OF_TRACE)[0].strip()
+        if isinstance(error, MemoryError) or EXHAUSTED.search(whole):
             raise OutOfMemoryError(f"{what}: out of memory. {to_save_memory}") from error
-        if isinstance(error, torch.distributed.DistError) or "gloo" in message:
+        is_nccl = "nccl" in whole.lower()
+        # NCCL puts the cause on its last lines.
+        message = (" ".join(whole.split()) if is_nccl else whole.partition("\n")[0]).rstrip(".")
+        if is_nccl and not _LOST_PEER.search(whole):
+            remedy = lack_of_shared_memory() or "NCCL_DEBUG=INFO tells more."
+            raise ZooError(f"{what}: {message}. {remedy}") from error
+        if is_nccl or isinstance(error, torch.distributed.DistError) or "gloo" in message:
             raise ClusterLostError(
                 f"{what}: another process of the job is gone, or cannot be reached ({message}). "
                 "Once started again, a run continues with resume=true."

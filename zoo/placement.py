@@ -1,0 +1,29 @@
+"""Where a model runs: from a name such as "gpu:1" to a card and the framework that drives it."""
+
+import re
+from typing import NamedTuple
+
+from zoo.errors import ZooError
+from zoo.runtime import frameworks
+
+
+class Placement(NamedTuple):
+    framework: str
+    gpu: int | None
+
+
+ON_CPU = Placement(frameworks.MXNET, None)
+
+
+def placement_for(device: str) -> Placement:
+    """Read a device's name, and check that it can be used."""
+    if device == "cpu":
+        return ON_CPU
+    named = re.fullmatch(r"gpu(?::([0-9]{1,4}))?", device) if isinstance(device, str) else None
+    if not named:
+        raise ZooError(f"The device must be 'cpu', 'gpu', or a card's number as in 'gpu:1', not {device!r}.")
+    gpu = int(named[1] or 0)
+    problem = frameworks.why_no_framework([gpu])
+    if problem:
+        raise ZooError(f"{problem}\nThe device 'cpu' needs nothing more.")
+    return Placement(frameworks.framework_for([gpu]).name, gpu)

@@ -1,0 +1,69 @@
+"""Which builds of MXNet and PyTorch are installed, and which cards each has code for."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from importlib import import_module, metadata
+from pathlib import Path
+
+from zoo import extras
+from zoo.runtime import cuda, mx
+from zoo.runtime.cuda import Version
+from zoo.runtime.finding import users_mxnet
+
+
+class MXNetBuild(Enum):
+    CPU = auto()
+    CUDA_WHEEL = auto()
+    # The wheels mxnet and mxnet-cu112 install the same files, and the last one wins.
+    OVERWRITTEN_WHEEL = auto()
+    # Compiled by the user, or by NVIDIA for its containers
+    OWN_CUDA = auto()
+
+
+@dataclass(frozen=True)
+class PyTorchBuild:
+    version: str
+    # None for a build without CUDA
+    cuda: Version | None
+    # As PyTorch lists them: sm_80 is machine code, and compute_90 is code that a driver can translate.
+    architectures: tuple[str, ...] = ()
+
+    def has_code_for(self, capability: Version) -> bool:
+        for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(self.architectures)):
+            made_for = int(major), int(minor)
+            if made_for <= capability and (kind == "compute" or made_for[0] == capability[0]):
+                return True
+        return False
+
+
+def mxnet_build() -> MXNetBuild:
+    """Find it out. Only an MXNet of unknown origin is loaded for that."""
+    wheels = cuda.mxnet_wheels()
+    if wheels:
+        return MXNetBuild.OVERWRITTEN_WHEEL if all(map(_was_overwritten, wheels)) else MXNetBuild.CUDA_WHEEL
+    if users_mxnet() and mx.runtime.Features().is_enabled("CUDA"):
+        return MXNetBuild.OWN_CUDA
+    return MXNetBuild.CPU
+
+
+def pytorch_build() -> PyTorchBuild | None:
+    """Load PyTorch to ask it, if it is installed."""
+    if not extras.is_installed("torch"):
+        return None
+    extras.require("torch", "A GPU that MXNet cannot drive")
+    torch = import_module("torch")
+    if not torch.version.cuda:
+        return PyTorchBuild(torch.__version__, None)
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    # torch.cuda.get_arch_list() is empty exactly when it matters: under a driver that is too old.
+    return PyTorchBuild(torch.__version__, (major, minor), tuple(torch._C._cuda_getArchFlags().split()))
+
+
+def _was_overwritten(wheel: metadata.Distribution) -> bool:
+    """Whether libmxnet.so is no longer the file that this distribution installed."""
+    for file in wheel.files or []:
+        if file.name == "libmxnet.so":
+            path = Path(file.locate())
+            return not path.is_file() or path.stat().st_size != file.size
+    return True
