@@ -8,12 +8,13 @@ PIP ?= $(BIN)/python -m pip --disable-pip-version-check
 PINS ?= -c constraints.txt
 INSTALL = VIRTUAL_ENV=$(VENV) $(PIP) install --quiet $(PINS)
 ZOO_REFERENCE_DATA ?= ../shared/data
-REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist --photos $(ZOO_REFERENCE_DATA)/imagenet/images
+PHOTOS = --photos $(ZOO_REFERENCE_DATA)/imagenet/images
+REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist $(PHOTOS)
 # Idle OpenMP threads would otherwise spin on the core that the other process needs, and each of
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models lint bench bench-gpu prototxt docs
+.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models lint bench bench-gpu gpu-kit prototxt docs
 
 quickstart: $(VENV)/.runtime
 	$(BIN)/python -m train
@@ -54,8 +55,11 @@ lint: setup
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(ARGS)
 
-bench-gpu: $(VENV)/.peers
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+bench-gpu: setup
+	$(BIN)/python -m benchmarks.gpu $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(PHOTOS)) $(ARGS)
+
+gpu-kit: $(VENV)/.runtime
+	$(BIN)/python -m benchmarks.gpu_kit make $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(PHOTOS)) $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/python -m zoo.pretrained.docs_table > docs/weights.md
@@ -79,8 +83,9 @@ $(VENV)/.dev: $(VENV)/.tools
 	$(INSTALL) -e '.[onnx,torch,bench]'
 	touch $@
 
+# DALI sets upper bounds that the pins need not keep.
 $(VENV)/.peers: $(VENV)/.dev
-	$(INSTALL) nvidia-dali-cuda120
+	VIRTUAL_ENV=$(VENV) $(PIP) install --quiet nvidia-dali-cuda120==2.4.0
 	touch $@
 
 $(VENV)/.gpu: $(VENV)/.tools

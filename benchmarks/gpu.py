@@ -1,80 +1,145 @@
-"""``make bench-gpu``: checks the PyTorch engine on a GPU, and times it beside timm."""
+"""``make bench-gpu``: runs the GPU tests, times the PyTorch engine beside timm, and writes one JSON."""
 
+import os
+import signal
+import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 import click
-import numpy as np
-import torch
 
-import zoo
-from benchmarks.harness import Case, report, torch_peer
+from benchmarks.harness import Case, SideFailedError, report, torch_peer
 from benchmarks.inputs import Inputs
+from benchmarks.machine import describe_machine
 from benchmarks.training import logged_steps, speed_after
-from zoo.conversion import TOLERANCE, relative_error
+from train.precision import with_precision
+from train.settings import Settings
+from zoo.cluster.team import ALONE
+from zoo.runtime import cuda, frameworks
+from zoo.storage import write_json
 
-# Both sides leave out these steps, in which cuDNN tunes itself and the loaders' queues run dry.
+_REPOSITORY = Path(__file__).resolve().parents[1]
+# Both sides leave out this share of the steps, in which cuDNN tunes itself and the loaders' queues run dry.
 _WARM_UP = 0.25
-_BFLOAT16_TOLERANCE = 0.05
+_SECONDS_TO_REPORT = 10
 
 
 @click.command()
 @click.option(
-    "--photos", type=click.Path(exists=True, file_okay=False, path_type=Path), required=True, help="JPEGs."
+    "--photos", type=click.Path(exists=True, file_okay=False, path_type=Path), help="JPEGs.  [default: noise]"
 )
 @click.option("--peer-python", default=sys.executable, help="A Python that has timm.  [default: this one]")
-@click.option(
-    "--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu rehearses the script."
-)
-@click.option("--batch-size", default=256, show_default=True)
-@click.option("--steps", default=60, show_default=True, type=click.IntRange(4))
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu rehearses it all.")
+@click.option("--batch-size", type=click.IntRange(1), help="[default: 256, and 4 on the CPU]")
+@click.option("--steps", type=click.IntRange(4), help="[default: 80, and 4 on the CPU]")
 @click.option("--rounds", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--compile", "compiled", is_flag=True, help="On both sides.")
-def main(
-    photos: Path, peer_python: str, device: str, batch_size: int, steps: int, rounds: int, compiled: bool
-) -> None:
-    if device == "cuda" and not torch.cuda.is_available():
-        sys.exit(f"Error: PyTorch {torch.__version__} sees no GPU. `python -m zoo doctor` says why.")
-    print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, PyTorch {torch.__version__}")
-    _check_logits(device)
-    with tempfile.TemporaryDirectory() as name:
-        inputs, warm_up = Inputs(Path(name), photos), int(steps * _WARM_UP)
-        keys = [
-            f"gpus={int(device == 'cuda')}",
-            f"batch_size={batch_size}",
-            f"max_steps={steps}",
-            f"compile={compiled}",
+@click.option("--only", type=click.Choice(["tests", "speed"]))
+@click.option("--minutes", type=click.FloatRange(1), help="Start nothing that would end later than this.")
+@click.option("--json", "target", type=click.Path(dir_okay=False, path_type=Path), default="runs/gpu.json")
+def main(device: str, only: str | None, minutes: float | None, target: Path, **options: Any) -> None:
+    """Exits with 1 if a test or a side of the benchmark fails."""
+    deadline = time.monotonic() + minutes * 60 if minutes else None
+    result: dict[str, Any] = {"format_version": 1, "device": device, **_describe_gpus(device)}
+    result["machine"] = describe_machine(options["peer_python"])
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if only != "speed":
+        result["tests"] = _run_tests(device, seconds=minutes * 60 / 2 if minutes else None)
+        write_json(target, result)
+    if only != "tests":
+        try:
+            result["speed"] = _compare_with_timm(device, deadline, **options)
+        except SideFailedError as error:
+            result["speed"] = {"error": str(error)}
+            print(error, file=sys.stderr)
+    has_passed = result.get("tests", {}).get("exit_status", 0) == 0
+    result["ok"] = has_passed and "error" not in result.get("speed", {})
+    write_json(target, result)
+    print(f"\nWrote {target}")
+    sys.exit(0 if result["ok"] else "Error: not all went well. The file says what.")
+
+
+def _describe_gpus(device: str) -> dict[str, Any]:
+    if device == "cpu":
+        return {}
+    problem = cuda.absence([0]) or frameworks.obstacle_for_pytorch([0])
+    if problem:
+        sys.exit(f"Error: {problem}\n--device cpu rehearses it without a GPU.")
+    gpus = [asdict(gpu) for gpu in cuda.visible_gpus() or []]
+    return {"gpus": gpus, "driver_cuda": cuda.dotted(cuda.driver_version())}
+
+
+def _run_tests(device: str, seconds: float | None) -> dict[str, Any]:
+    environment = os.environ | {"ZOO_REHEARSE_GPU": "1"} if device == "cpu" else None
+    with tempfile.NamedTemporaryFile() as file:
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--tb=short",
+            f"--junitxml={file.name}",
+            "tests/test_gpu.py",
         ]
-        theirs = [inputs.folder(), batch_size, steps, warm_up, device, "compiled" if compiled else "eager"]
+        with subprocess.Popen(command, cwd=_REPOSITORY, env=environment) as pytest:
+            _wait_or_interrupt(pytest, seconds)
+        return {"exit_status": pytest.returncode, "cases": list(_test_cases(file.read()))}
+
+
+def _wait_or_interrupt(pytest: subprocess.Popen[bytes], seconds: float | None) -> None:
+    """After Ctrl-C, pytest still reports the tests so far."""
+    for stop, patience in ((signal.SIGINT, seconds), (signal.SIGKILL, _SECONDS_TO_REPORT)):
+        try:
+            pytest.wait(patience)
+        except subprocess.TimeoutExpired:
+            pytest.send_signal(stop)
+
+
+def _test_cases(junit: bytes) -> Iterator[dict[str, Any]]:
+    for case in ElementTree.fromstring(junit or b"<none/>").iter("testcase"):
+        described = {"name": case.get("name"), "seconds": float(case.get("time", 0)), "outcome": "passed"}
+        for remark in case:
+            described |= {"outcome": remark.tag, "message": remark.get("message"), "details": remark.text}
+        if described["name"]:  # An interrupted test has none.
+            yield described
+
+
+def _compare_with_timm(
+    device: str,
+    deadline: float | None,
+    photos: Path | None,
+    peer_python: str,
+    batch_size: int | None,
+    steps: int | None,
+    rounds: int,
+    compiled: bool,
+) -> dict[str, Any]:
+    gpus = int(device == "cuda")
+    batch_size, steps = batch_size or (256 if gpus else 4), steps or (80 if gpus else 4)
+    precision = with_precision(Settings(engine="torch", gpus=gpus, precision="auto"), ALONE).precision
+    warm_up, mode = int(steps * _WARM_UP), "compiled" if compiled else "eager"
+    keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"precision={precision}", f"compile={compiled}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs, count = Inputs(Path(scratch), photos), batch_size * steps
+        theirs = [inputs.folder(count), batch_size, warm_up, device, precision, mode]
         case = Case(
-            f"resnet50_v2 in bfloat16 from JPEGs, batch {batch_size}, steps {warm_up + 1} to {steps}",
-            partial(_ours, inputs.records(count=batch_size * steps), keys, warm_up),
-            {"timm and a DataLoader": torch_peer(peer_python, "timm_from_jpegs", *theirs)},
+            f"resnet50_v2, {mode} in {precision}, from {inputs.kind}, batch {batch_size}, "
+            f"steps {warm_up + 1} to {steps}",
+            partial(_ours, inputs.records(count=count), keys, warm_up),
+            {"timm, with its own loader": torch_peer(peer_python, "timm_from_jpegs", *theirs)},
         )
-        report(case, rounds)
-
-
-def _check_logits(device: str) -> None:
-    model = zoo.get_model("resnet50_v2", seed=0)
-    batch = np.random.default_rng(0).standard_normal((4, *model.input_shape), np.float32)
-    expected, module = model(batch), model.to_torch().to(device, memory_format=torch.channels_last)
-    for name, half, bound in (("float32", False, TOLERANCE), ("bfloat16", True, _BFLOAT16_TOLERANCE)):
-        with (
-            torch.no_grad(),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-            torch.autocast(device, torch.bfloat16, half),
-        ):
-            error = relative_error(module(torch.tensor(batch, device=device)).float().cpu().numpy(), expected)
-        print(f"Logits in {name} against MXNet on the CPU: {error:.1e}")
-        if not error <= bound:
-            sys.exit(f"Error: that is above {bound:g}.")
+        return report(case, rounds, deadline)
 
 
 def _ours(data: Path, keys: list[str], warm_up: int) -> float:
-    recipe = ["model=resnet50_v2", "precision=bfloat16", "lr=0.01", "data.num_classes=1000", "log_interval=1"]
-    return speed_after(warm_up, logged_steps(*recipe, *keys, f"data.train={data}"))
+    recipe = ["model=resnet50_v2", "engine=torch", "lr=0.01", "epochs=1", "data.num_classes=1000"]
+    return speed_after(warm_up, logged_steps(*recipe, *keys, f"log_interval={warm_up}", f"data.train={data}"))
 
 
 main()

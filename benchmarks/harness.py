@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,10 @@ _ENVIRONMENT = dict(os.environ)
 Side = Callable[[], float | dict[str, float]]
 
 
+class SideFailedError(SystemExit):
+    """Ends the benchmark with its message, unless it is caught."""
+
+
 @dataclass(frozen=True)
 class Case:
     title: str
@@ -27,11 +32,18 @@ class Case:
     flops_per_sample: float | None = None
 
 
-def report(case: Case, rounds: int) -> dict[str, Any]:
-    """Ratios are taken within each round, since the machine's own speed drifts from one to the next."""
+def report(case: Case, rounds: int, deadline: float | None = None) -> dict[str, Any]:
+    """Run the sides in turn, and compare them. After the first, no round starts that would miss the deadline.
+
+    Ratios are taken within each round, since the machine's own speed drifts from one to the next.
+    """
+    start = time.monotonic()
     speeds: dict[str, list[float]] = {}
     rates, sides = [], [(OURS, case.ours), *case.peers.items()]
     for number in range(rounds):
+        now = time.monotonic()
+        if deadline and number and now + (now - start) / number > deadline:
+            break
         if case.flops_per_sample:
             rates.append(number_from(["-m", "benchmarks.matmul"]))
         for name, measure in sides[:: -1 if number % 2 else 1]:
@@ -77,7 +89,7 @@ def python(arguments: Sequence[object], interpreter: str = sys.executable, /, **
     command = [interpreter, *map(str, arguments)]
     result = subprocess.run(command, env=_ENVIRONMENT | environment, capture_output=True, text=True)
     if result.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+        raise SideFailedError(f"{' '.join(command)} failed:\n{result.stderr}")
     return result.stdout
 
 

@@ -26,9 +26,8 @@ def _case(inputs: Inputs, name: str, size: int) -> Case:
         "GluonCV, all cores": mxnet_peer("gluoncv_inference", name, size, "hybridize", OMP_NUM_THREADS=cores),
         "The same, optimize_for": mxnet_peer("gluoncv_inference", name, size, "fuse", OMP_NUM_THREADS=cores),
     }
-    if inputs.peer_python:
-        side = torch_peer(inputs.peer_python, "inference", name, size, **TUNED_MALLOC)
-        peers[f"{_LIBRARIES[name]}, malloc tuned"] = side
+    side = torch_peer(inputs.peer_python, "inference", name, size, **TUNED_MALLOC)
+    peers[f"{_LIBRARIES[name]}, malloc tuned"] = side
     peers["onnxruntime, on our export"] = partial(
         number_from, [*in_child, inputs.scratch / f"{name}.onnx", size]
     )

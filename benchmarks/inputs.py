@@ -1,6 +1,7 @@
 """The files that the cases read."""
 
 import io
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ class Inputs:
     photos: Path | None
     mnist: Path | None = None
     # A Python that has timm and torchvision
-    peer_python: str | None = None
+    peer_python: str = sys.executable
 
     @property
     def kind(self) -> str:
@@ -40,11 +41,12 @@ class Inputs:
             write_records(path, ((index % 1000, jpegs[index % len(jpegs)]) for index in range(count)))
         return path
 
-    def folder(self) -> Path:
-        """The images as a folder of one class."""
-        (folder := self.scratch / "folder/class").mkdir(parents=True, exist_ok=True)
-        for number, jpeg in enumerate(self.jpegs):
-            (folder / f"{number}.jpg").write_bytes(jpeg)
+    def folder(self, count: int = RECORDS) -> Path:
+        """Write the images of ``records`` as a folder of one class."""
+        folder = self.scratch / f"folder_of_{count}/class"
+        folder.mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            (folder / f"{index}.jpg").write_bytes(self.jpegs[index % len(self.jpegs)])
         return folder.parent
 
 

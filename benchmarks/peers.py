@@ -9,13 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import mxnet as mx
 import numpy as np
 
 from benchmarks.timing import calls_per_second
-
-vars(np).setdefault("bool", bool)  # MXNet cannot be imported without it.
-
-import mxnet as mx  # noqa: E402
 
 
 def module_fit(arrays: str, epochs: str) -> float:

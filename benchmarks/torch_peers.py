@@ -4,6 +4,7 @@ It imports nothing of the zoo's, so that it also runs in an environment of its o
 """
 
 import math
+import multiprocessing
 import os
 import sys
 import time
@@ -61,20 +62,22 @@ def _resnet50_v2() -> nn.Module:
 
 
 def _speed(
-    net: Any, batches: Iterable[Any], device: str = "cpu", half: bool = False, warm_up: int = 1
+    net: Any, batches: Iterable[Any], device: str = "cpu", precision: str = "float32", warm_up: int = 1
 ) -> float:
     """It keeps the loss and the accuracy, as any training script does."""
     net = net.to(device, memory_format=torch.channels_last).train()
     optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=1e-4, fused=True)
+    scaler = torch.GradScaler(device, enabled=precision == "float16")
     totals, samples, start = torch.zeros(2, device=device), 0, 0.0
     for step, (images, labels) in enumerate(batches, 1):
         images, labels = images.to(device, non_blocking=True), labels.to(device, non_blocking=True)
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=half):
+        with torch.autocast(device, getattr(torch, precision), enabled=precision != "float32"):
             logits = net(images.contiguous(memory_format=torch.channels_last) if images.ndim == 4 else images)
             loss = nn.functional.cross_entropy(logits, labels)
-        loss.backward()
-        optimizer.step()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
         totals[0] += loss.detach()
         totals[1] += (logits.argmax(1) == labels).sum()
         samples += len(labels)
@@ -122,36 +125,42 @@ def inference(name: str, batch_size: str) -> float:
         )
 
 
-def _jpeg_loader(folder: str, batch_size: int, steps: int, as_floats: bool, pinned: bool) -> Any:
+def loader(folder: str, batch_size: str) -> float:
+    """Time a DataLoader that gives uint8 crops. Its workers' start is not timed."""
     from torchvision import datasets, transforms
 
-    augment = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
-    ending = (
-        [transforms.ToTensor(), transforms.Normalize(0.45, 0.225)]
-        if as_floats
-        else [transforms.PILToTensor()]
-    )
-    images = datasets.ImageFolder(Path(folder), transforms.Compose(augment + ending))
-    sampler = torch.utils.data.RandomSampler(images, num_samples=batch_size * steps)
-    workers = min(len(os.sched_getaffinity(0)), 32)
-    return torch.utils.data.DataLoader(
-        images, batch_size, sampler=sampler, num_workers=workers, pin_memory=pinned
-    )
-
-
-def loader(folder: str, batch_size: str, steps: str) -> float:
-    """Its workers' start is not timed."""
-    batches = iter(_jpeg_loader(folder, int(batch_size), int(steps), as_floats=False, pinned=False))
+    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.PILToTensor()]
+    images = datasets.ImageFolder(Path(folder), transforms.Compose(steps))
+    batches = iter(torch.utils.data.DataLoader(images, int(batch_size), shuffle=True, num_workers=_workers()))
     start = time.perf_counter()
     return sum(len(labels) for _, labels in batches) / (time.perf_counter() - start)
 
 
-def timm_from_jpegs(folder: str, batch_size: str, steps: str, warm_up: str, device: str, mode: str) -> float:
+def timm_from_jpegs(
+    folder: str, batch_size: str, warm_up: str, device: str, precision: str, mode: str
+) -> float:
+    """Train as timm's script does with --amp --channels-last --pin-mem, on crops and mirrors alone."""
+    from timm.data import create_dataset, create_loader  # type: ignore[attr-defined]
+
     torch.backends.cudnn.benchmark = True
-    batches = _jpeg_loader(folder, int(batch_size), int(steps), as_floats=True, pinned=device == "cuda")
+    batches = create_loader(
+        create_dataset("", folder, is_training=True),
+        (3, 224, 224),
+        int(batch_size),
+        is_training=True,
+        color_jitter=0,
+        num_workers=_workers(),
+        pin_memory=device == "cuda",
+        device=torch.device(device),
+    )
     net = _network("resnet50_v2")
-    return _speed(torch.compile(net) if mode == "compiled" else net, batches, device, True, int(warm_up))
+    return _speed(torch.compile(net) if mode == "compiled" else net, batches, device, precision, int(warm_up))
+
+
+def _workers() -> int:
+    return min(len(os.sched_getaffinity(0)), 32)
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")  # It starts fastest, and is the default before Python 3.14.
     print(globals()[sys.argv[1]](*sys.argv[2:]))

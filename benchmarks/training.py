@@ -95,7 +95,7 @@ def _network_case(inputs: Inputs, name: str, *overrides: str) -> Case:
     gluoncv = partial(mxnet_peer, "gluoncv_loop", name, BATCH, steps)
     peers = {"GluonCV as installed": gluoncv()} if name == "resnet50_v2" else {}
     peers["GluonCV, all cores, malloc tuned"] = gluoncv(OMP_NUM_THREADS=str(usable_cores()), **TUNED_MALLOC)
-    if library and inputs.peer_python:
+    if library:
         side = partial(torch_peer, inputs.peer_python, "train", name, BATCH, steps)
         peers |= {f"{library}, channels-last": side(), "The same, malloc tuned": side(**TUNED_MALLOC)}
     return Case(

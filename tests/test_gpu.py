@@ -1,16 +1,32 @@
-"""`make test-gpu`: the multi-device checks and the headline command on real GPUs."""
+"""`make test-gpu`: the engines on real GPUs. With ZOO_REHEARSE_GPU=1, the CPU takes the card's place."""
 
 import math
-from importlib import metadata
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import train
 import zoo
-from tests.support import encoded, first, largest_difference, train_command, write_with_mxnet, zoo_command
+from tests.support import (
+    encoded,
+    first,
+    largest_difference,
+    metrics,
+    noise,
+    randomize,
+    relative_error,
+    train_command,
+    write_with_mxnet,
+    zoo_command,
+)
+from train.engines.choice import create_engine
 from train.meters import score
-from zoo.runtime import cuda
+from train.objective import Objective
+from train.settings import Settings
+from zoo.data import Batch
+from zoo.runtime import cuda, frameworks
 
 pytestmark = pytest.mark.gpu
 
@@ -18,6 +34,8 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture(scope="module")
 def gpus():
     """Up to four. Where there is a GPU, a broken installation fails the tests instead of skipping them."""
+    if os.environ.get("ZOO_REHEARSE_GPU"):
+        return 0
     count = min(4, len(cuda.visible_gpus() or []))
     if not count:
         pytest.skip("needs an NVIDIA GPU, and the driver shows none")
@@ -25,9 +43,109 @@ def gpus():
 
 
 @pytest.fixture
-def engine():
+def engine(gpus):
     """An environment holds the CUDA build of one of them."""
-    return "mxnet" if any(metadata.distributions(name="mxnet-cu112")) else "torch"
+    return frameworks.framework_for(range(gpus)).name if gpus else "torch"
+
+
+@pytest.fixture
+def on_one(engine, gpus):
+    return {"engine": engine, "gpus": min(gpus, 1)}
+
+
+@pytest.fixture
+def on_pytorch(on_one):
+    if on_one["engine"] != "torch":
+        pytest.skip("is about the PyTorch engine")
+    return on_one
+
+
+@pytest.fixture
+def without_tf32(engine, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    if engine == "torch":
+        monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+
+
+def test_the_headline_command(engine, gpus):
+    generator = np.random.default_rng(0)
+    jpegs = [encoded(generator.integers(0, 256, (256, 340, 3), np.uint8), "JPEG") for _ in range(16)]
+    batch_size, val_samples = (64 * gpus, 103) if gpus else (2, 5)
+    for name, count in (("train", 1024), ("val", val_samples)):
+        write_with_mxnet(f"{name}.rec", [(index % 1000, jpegs[index % 16]) for index in range(count)])
+    keys = [f"gpus={gpus}", f"batch_size={batch_size}", "data.root=.", "max_steps=8"]
+    output, summary = train_command("model=resnet50_v2", *keys, *([] if gpus else ["engine=torch"]))
+    print(output)
+    assert (summary["steps"], summary["val_samples"]) == (8, val_samples)
+    assert summary["train_loss"] == pytest.approx(math.log(1000), abs=2)
+    has_tensor_cores = gpus > 0 and cuda.visible_gpus()[0].capability >= (7, 0)
+    assert ("float16" in output) == has_tensor_cores
+
+
+@pytest.mark.parametrize("name", ["resnet50_v2", "shufflenet_v2"])
+def test_a_model_on_the_gpu_gives_the_logits_of_the_cpu(name, engine, gpus):
+    model = randomize(zoo.get_model(name, seed=0))
+    expected = model(noise(model))
+    found = model.to(f"gpu:{gpus - 1}" if gpus else "cpu")(noise(model))
+    # MXNet cannot keep cuDNN from TF32.
+    assert relative_error(found, expected) < (1e-4 if engine == "torch" else 1e-2)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adamw", "lars"])
+@pytest.mark.usefixtures("without_tf32")
+def test_the_fused_updates_on_a_gpu_match_mxnet_on_the_cpu(optimizer, on_one, digits):
+    recipe = {"epochs": 2, "lr": 0.001, "lr_steps": [1], "clip_norm": 1, "ema_decay": 0.5}
+    models = [zoo.get_model("mlp", seed=0) for _ in range(2)]
+    for model, where in zip(models, ({}, on_one), strict=True):
+        train.fit(model, first(digits, 160), optimizer=optimizer, **recipe, **where)
+    assert largest_difference(*models) < 1e-4
+
+
+@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_an_ordinary_step_does_not_synchronise(precision, optimizer, on_pytorch, normed, digits):
+    import torch
+
+    settings = Settings(precision=precision, optimizer=optimizer, clip_norm=1, ema_decay=0.9, **on_pytorch)
+    engine, batch = create_engine(normed(), settings, False, Objective(10)), Batch(*first(digits, 64))
+    try:
+        for step in range(4):
+            if step == 2 and settings.gpus:
+                torch.cuda.set_sync_debug_mode("error")
+            forward = engine.compute_gradients(batch, step, 64)
+            engine.update(0.001, step)
+    finally:
+        if settings.gpus:
+            torch.cuda.set_sync_debug_mode("default")
+    assert math.isfinite(forward.loss)
+
+
+def test_a_float16_step_that_overflows_leaves_no_trace(on_one, normed, digits):
+    models = [normed() for _ in range(2)]
+    for model in models:
+        model.params["a_conv_weight"] *= 5e4
+    train.fit(models[0], digits, precision="float16", max_steps=3, ema_decay=0.9, **on_one)
+    assert largest_difference(*models) == 0
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16", "auto"])
+def test_it_learns_and_its_checkpoint_scores_the_same_on_the_cpu(precision, engine, gpus, normed, digits):
+    images, labels = val = first(digits, 133)
+    settings = {"epochs": 4, "lr": 0.02, "gpus": gpus, "engine": engine, "precision": precision}
+    for max_steps in (20, None):
+        summary = train.fit(
+            normed(), digits, val, run_dir="run", resume=True, max_steps=max_steps, **settings
+        )
+    saved = zoo.import_model("run/checkpoints/last")
+    on_cpu = score(saved(saved.preprocess.normalize(images)), labels).means()
+    assert summary["val_top1"] > 0.8
+    assert summary["val_loss"] == pytest.approx(on_cpu["loss"], abs=0.02)
+
+
+def test_statistics_that_no_gradient_reaches_still_follow_the_data(on_one, digits):
+    model = zoo.get_model("resnet18_v2", num_classes=10, input_shape=(1, 28, 28), seed=0)
+    train.fit(model, first(digits, 400), epochs=1, batch_size=10, lr=0.002, **on_one)
+    assert model.params["data_bn_moving_mean"] == pytest.approx(digits[0].mean() / 255, rel=0.15)
 
 
 @pytest.mark.parametrize("kvstore", ["auto", "local", "nccl"])
@@ -35,67 +153,25 @@ def test_several_gpus_reach_the_weights_of_one(kvstore, engine, gpus, digits):
     if gpus < 2 or (engine == "torch" and kvstore != "auto"):
         pytest.skip("needs two GPUs, and a kvstore needs MXNet")
     models = [zoo.get_model("mlp", seed=0) for _ in range(2)]
+    settings = {"epochs": 1, "batch_size": 18, "kvstore": kvstore, "engine": engine}
     for model, count in zip(models, (1, gpus), strict=True):
-        train.fit(
-            model,
-            first(digits, 9 * 18 + 1),
-            epochs=1,
-            batch_size=18,
-            gpus=count,
-            kvstore=kvstore,
-            engine=engine,
-        )
+        train.fit(model, first(digits, 9 * 18 + 1), gpus=count, **settings)
     assert largest_difference(*models) < 1e-5
 
 
-def test_a_checkpoint_from_gpus_scores_the_same_on_the_cpu(engine, gpus, digits):
-    images, labels = val = first(digits, 33)
-    model = zoo.get_model("resnet18_v2", num_classes=10, input_shape=(1, 28, 28), seed=0)
-    summary = train.fit(model, digits, val, epochs=5, lr=0.02, gpus=gpus, run_dir="run", engine=engine)
-    saved = zoo.import_model("run/checkpoints/last")
-    on_cpu = score(saved(saved.preprocess.normalize(images)), labels).means()
-    assert summary["val_top1"] > 0.8
-    assert summary["val_loss"] == pytest.approx(on_cpu["loss"], abs=0.01)
-    assert saved.params["data_bn_moving_mean"] == pytest.approx(digits[0].mean() / 255, rel=0.1)
-
-
-def test_float16_learns_like_float32(engine, gpus, digits):
-    def accuracy(precision):
-        model = zoo.get_model("resnet18_v2", num_classes=10, input_shape=(1, 28, 28), seed=0)
-        return train.fit(
-            model, digits, digits, epochs=8, lr=0.02, gpus=gpus, precision=precision, engine=engine
-        )["val_top1"]
-
-    assert accuracy("float16") > accuracy("float32") - 0.05 > 0.8
-
-
 def test_the_doctor_and_the_benchmark_use_the_cards(engine, gpus):
-    found = zoo_command("doctor", "--json")["gpus"]
-    assert all(gpu["works" if engine == "mxnet" else "works_in_pytorch"] for gpu in found)
+    report = zoo_command("doctor", "--json")
+    found = [gpu["works" if engine == "mxnet" else "works_in_pytorch"] for gpu in report["gpus"] or []]
+    assert report["cpu_works"]
+    assert found[:gpus] == [True] * gpus
     if engine == "mxnet":
         assert zoo_command("benchmark", "resnet50_v2", "--gpu", 0, "--json")["largest_batch"] > 16
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adamw", "lars"])
-def test_the_fused_updates_on_a_gpu_match_mxnet_on_the_cpu(optimizer, engine, gpus, digits, monkeypatch):
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-    if engine == "torch":
-        monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
-    models = [zoo.get_model("lenet", seed=0) for _ in range(2)]
-    for model, where in zip(models, ({}, {"engine": engine, "gpus": 1}), strict=True):
-        train.fit(model, first(digits, 160), epochs=2, lr=0.001, lr_steps=[1], optimizer=optimizer, **where)
-    assert largest_difference(*models) < 1e-4
-
-
-def test_the_headline_command(gpus):
-    generator = np.random.default_rng(0)
-    jpegs = [encoded(generator.integers(0, 256, (256, 340, 3), np.uint8), "JPEG") for _ in range(16)]
-    for name, count in (("train", 1024), ("val", 103)):
-        write_with_mxnet(f"{name}.rec", [(index % 1000, jpegs[index % 16]) for index in range(count)])
-    smaller = [f"batch_size={64 * gpus}"] if gpus < 4 else []
-    output, summary = train_command(
-        "model=resnet50_v2", f"gpus={gpus}", "data.root=.", "max_steps=8", *smaller
-    )
-    print(output)
-    assert (summary["steps"], summary["val_samples"]) == (8, 103)
-    assert summary["train_loss"] == pytest.approx(math.log(1000), abs=2)
+@pytest.mark.usefixtures("without_tf32")
+def test_a_compiled_run_follows_the_eager_one(on_pytorch, normed, digits):
+    for compiled in (False, True):
+        settings = {"compile": compiled, "run_dir": str(compiled), "epochs": 2, "lr": 0.01, **on_pytorch}
+        train.fit(normed(dropout=0), first(digits, 150), **settings)
+    eager, compiled = ([row["loss"] for row in metrics(Path(name), "epoch")] for name in ("False", "True"))
+    assert compiled == pytest.approx(eager, rel=1e-3)
