@@ -27,6 +27,7 @@ def while_stepping(launcher, after=0):
     return {label: int(pid) for label, pid in re.findall(r"(\w+(?: \d)?) \((\d+)\)", started[0])}, position
 
 
+@pytest.mark.slow
 def test_a_killed_worker_and_a_killed_server_cost_no_bit(machine):
     recipe = "epochs=4", "log_interval=5", "checkpoint_interval=10", "data.pad=2"
     launcher, position = machine.start(*TRAIN, *recipe, "run_dir=run", "dist=local"), 0
@@ -93,6 +94,7 @@ def test_an_error_that_would_recur_is_told_once_and_not_retried(machine):
 
 
 @pytest.mark.parametrize("victim", sample(["server", "worker"], "server"))
+@pytest.mark.slow
 def test_in_a_cluster_a_death_ends_every_other_process(machine, victim):
     roles = [env | {"DMLC_WORKER_ID": str(max(0, place - 2))} for place, env in enumerate(machine.dmlc())]
     processes = [

@@ -116,6 +116,7 @@ def test_the_bare_command_trains_without_a_network():
     assert summary["val_top1"] > 0.92
 
 
+@pytest.mark.slow
 def test_the_mlp_reaches_the_published_accuracy_on_mnist(reference_data):
     _, summary = train_command("model=mlp", "data=mnist", f"data.root={reference_data / 'mnist'}")
     assert summary["val_samples"] == 10_000

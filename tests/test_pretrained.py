@@ -150,6 +150,7 @@ def test_darknet19_matches_libdarknet_in_the_usual_class_order(publish, referenc
 
 
 @pytest.mark.parametrize("depth", [18, 50])
+@pytest.mark.slow
 def test_timms_real_weights_give_timms_results(depth, reference_data, downloaded):
     downloaded(f"resnet{depth}_v1b")
     model, folder = zoo.get_model(f"resnet{depth}_v1b", pretrained=True), reference_data / "imagenet"

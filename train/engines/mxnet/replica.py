@@ -100,7 +100,8 @@ class Replica:
         loss.backward(None if factor is None else factor.as_in_context(self.context))
         for statistic, value in zip(self._statistics, of_batch, strict=True):
             running = self.arrays[statistic.name]
-            running[:] = running * statistic.momentum + value * (1 - statistic.momentum)
+            # running += (1 - momentum) * (value - running), in one operator
+            mx.nd.sgd_update(running, value, lr=statistic.momentum - 1, wd=-1, out=running)
         return loss, logits
 
 
