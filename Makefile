@@ -42,17 +42,18 @@ test-gpu: setup
 		$(MAKE) VENV=$(VENV)-cu112 setup-gpu && $(VENV)-cu112/bin/python -m pytest tests/test_gpu.py; fi
 
 test-weights: setup
-	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/test_pretrained.py
+	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/zoo/pretrained/test_pretrained.py
 
 test-kills: setup
-	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/test_resume.py -k sigkill
+	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/train/run/test_resume.py -k sigkill
 
 test-models: setup
-	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/test_conversion.py tests/test_onnx_backend.py
+	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/zoo/diagnostics/test_conversion.py tests/zoo/formats/test_onnx_backend.py
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: $(VENV)/.peers

@@ -14,7 +14,7 @@ from benchmarks.harness import report
 from benchmarks.inputs import Inputs
 from benchmarks.machine import describe_machine
 from zoo import ZooError
-from zoo.storage import write_json
+from zoo.system.storage import write_json
 
 _Folder = click.Path(exists=True, file_okay=False, path_type=Path)
 _CASES = {

@@ -10,7 +10,7 @@ import zoo
 from zoo import mx
 from zoo.data import Augment, mnist
 from zoo.runtime import Symbol
-from zoo.runtime.memory import resident_memory
+from zoo.system.memory import resident_memory
 
 _STEPS, _EVERY = 50_000, 5_000
 

@@ -19,11 +19,11 @@ from benchmarks.harness import Case, SideFailedError, report, torch_peer
 from benchmarks.inputs import Inputs
 from benchmarks.machine import describe_machine
 from benchmarks.training import logged_steps, speed_after
-from train.precision import with_precision
-from train.settings import Settings
+from train.config.settings import Settings
+from train.run.precision import with_precision
 from zoo.cluster.team import ALONE
 from zoo.runtime import cuda, frameworks
-from zoo.storage import write_json
+from zoo.system.storage import write_json
 
 _REPOSITORY = Path(__file__).resolve().parents[1]
 # Both sides leave out this share of the steps, in which cuDNN tunes itself and the loaders' queues run dry.

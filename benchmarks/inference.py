@@ -9,7 +9,7 @@ import zoo
 from benchmarks.harness import TUNED_MALLOC, Case, Side, mxnet_peer, number_from, torch_peer
 from benchmarks.inputs import Inputs
 from benchmarks.timing import calls_per_second
-from zoo.runtime.cores import usable_cores
+from zoo.system.cores import usable_cores
 
 _LIBRARIES = {"resnet50_v2": "timm", "shufflenet_v2": "torchvision"}
 

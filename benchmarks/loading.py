@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Case, Side, mxnet_peer, number_from, python, torch_peer
 from benchmarks.inputs import RECORDS, Inputs
 from zoo.data import Augment, Loader
-from zoo.parallel import default_workers
+from zoo.system.parallel import default_workers
 
 BATCH = 64
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import python
-from zoo.runtime.cores import usable_cores
-from zoo.runtime.memory import free_memory
+from zoo.system.cores import usable_cores
+from zoo.system.memory import free_memory
 
 _PACKAGES = ("symbol-zoo", "gluoncv", "torch", "onnxruntime", "numpy", "simplejpeg", "nvidia-dali-cuda120")
 _PEER_VERSIONS = (

@@ -14,7 +14,7 @@ import zoo
 from benchmarks.harness import Case, number_from
 from benchmarks.inputs import Inputs
 from zoo.data import Records, pack
-from zoo.runtime.cores import usable_cores
+from zoo.system.cores import usable_cores
 
 _QUALITY = 95
 _CAMERA_SIZE = (2048, 1536)

@@ -15,7 +15,7 @@ import zoo
 from benchmarks.harness import TUNED_MALLOC, Case, Side, mxnet_peer, python, torch_peer
 from benchmarks.inputs import Inputs
 from zoo.data import Loader, mnist
-from zoo.runtime.cores import usable_cores
+from zoo.system.cores import usable_cores
 
 MLP_EPOCHS, BATCH = 4, 16
 # For each network: its steps, and the library that has it in PyTorch

@@ -12,8 +12,9 @@ import zoo
 from tests.clusters import clean_machine
 from tests.server import serving
 from tests.support import REPOSITORY, normed_net, unavailable, zoo_command
-from zoo import download, registry
+from zoo.builders import registry
 from zoo.data import Loader, mnist
+from zoo.system import download
 
 settings.register_profile(
     "seeded",

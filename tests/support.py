@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import zoo
 from zoo import mx
 from zoo.cli import commands
-from zoo.extras import hidden
+from zoo.system.extras import hidden
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -113,6 +113,12 @@ def relative_error(ours, theirs):
     assert ours.shape == theirs.shape
     assert np.ptp(theirs) > 0
     return np.abs(ours - theirs).max() / np.abs(theirs).max()
+
+
+def cross_entropy(logits, labels):
+    """The mean, in float64."""
+    logits = logits.astype(np.float64)
+    return float(np.mean(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]))
 
 
 def largest_difference(one, other):

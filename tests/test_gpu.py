@@ -10,6 +10,7 @@ import pytest
 import train
 import zoo
 from tests.support import (
+    cross_entropy,
     encoded,
     first,
     largest_difference,
@@ -21,10 +22,9 @@ from tests.support import (
     write_with_mxnet,
     zoo_command,
 )
+from train.config.settings import Settings
 from train.engines.choice import create_engine
-from train.meters import score
-from train.objective import Objective
-from train.settings import Settings
+from train.objective.classification import Classification
 from zoo.data import Batch
 from zoo.runtime import cuda, frameworks
 
@@ -107,13 +107,13 @@ def test_an_ordinary_step_does_not_synchronise(precision, optimizer, on_pytorch,
     import torch
 
     settings = Settings(precision=precision, optimizer=optimizer, clip_norm=1, ema_decay=0.9, **on_pytorch)
-    engine, batch = create_engine(normed(), settings, False, Objective(10)), Batch(*first(digits, 64))
+    engine, batch = create_engine(normed(), settings, False, Classification(10)), Batch(*first(digits, 64))
     try:
         for step in range(4):
             if step == 2 and settings.gpus:
                 torch.cuda.set_sync_debug_mode("error")
             forward = engine.compute_gradients(batch, step, 64)
-            engine.update(0.001, step)
+            engine.update(forward, 0.001)
     finally:
         if settings.gpus:
             torch.cuda.set_sync_debug_mode("default")
@@ -137,9 +137,9 @@ def test_it_learns_and_its_checkpoint_scores_the_same_on_the_cpu(precision, engi
             normed(), digits, val, run_dir="run", resume=True, max_steps=max_steps, **settings
         )
     saved = zoo.import_model("run/checkpoints/last")
-    on_cpu = score(saved(saved.preprocess.normalize(images)), labels).means()
+    on_cpu = cross_entropy(saved(saved.preprocess.normalize(images)), labels)
     assert summary["val_top1"] > 0.8
-    assert summary["val_loss"] == pytest.approx(on_cpu["loss"], abs=0.02)
+    assert summary["val_loss"] == pytest.approx(on_cpu, abs=0.02)
 
 
 def test_statistics_that_no_gradient_reaches_still_follow_the_data(on_one, digits):

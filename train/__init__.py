@@ -1,6 +1,6 @@
 """The trainer: ``python -m train``, or ``train.fit`` from a script."""
 
 from train.api import fit
-from train.hooks import Event
+from train.reporting.hooks import Event
 
 __all__ = ["Event", "fit"]

@@ -4,17 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from train.cluster.membership import joined
-from train.datasets import numbered_like
+from train.command.datasets import numbered_like
+from train.command.models import adopt_classes
+from train.config.checks import setting_problems
+from train.config.settings import Settings, typed
 from train.engines.choice import device_problems
-from train.hooks import Event, Hooks, Metric
-from train.models import adopt_classes
+from train.launch import start
+from train.launch.membership import joined
 from train.objective import Loss
 from train.reporting.console import logging_to_console
+from train.reporting.hooks import Event, Hooks, Metric
 from train.run import Data, Run
-from train.setting_checks import setting_problems
-from train.settings import Settings, typed
-from zoo import Model, ZooError, imagenet
+from zoo import Model, ZooError
+from zoo.card import imagenet
 from zoo.data import Augment
 from zoo.data.augment import UNCHANGED
 from zoo.data.loader import open_source, small_shape
@@ -46,7 +48,7 @@ def fit(
         raise ZooError(f"augment must be a zoo.data.Augment, not {augment!r}.")
     hooks = Hooks(metrics or {}, callbacks or ())
     checked = _settings_of_fit(settings)
-    with logging_to_console(), joined(checked) as (team, own):
+    with logging_to_console(), joined(checked) as (place, own):
         raise_together(device_problems(own))
         source = open_source(train_data)
         data = Data(
@@ -60,7 +62,7 @@ def fit(
         if shape and shape[1:] == model.input_shape[1:] and not (augment and augment.random_crop):
             model.preprocess = replace(model.preprocess, crop_fraction=1)  # It trains on whole images.
         config = {"model": {"name": model.name}, "augment": augment and asdict(augment), **asdict(checked)}
-        return Run(model, data, own, config, loss, hooks, from_python=True).start(team)
+        return start(Run(model, data, own, config, loss, hooks, from_python=True), place)
 
 
 def _settings_of_fit(given: dict[str, Any]) -> Settings:

@@ -18,14 +18,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from train.command.job import run_job
 from train.config import Config
-from train.job import run_job
+from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
-from train.settings import explain_config_error, typed
 from zoo.cluster.processes import exit_code_of
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ZooError, suggest
-from zoo.storage import shipped_folder
+from zoo.system.storage import shipped_folder
 
 CONFIG_FOLDER = shipped_folder(Path(__file__).resolve().parent, "configs")
 _PATH_OVERRIDE = re.compile(

@@ -8,15 +8,16 @@ from zoo.builders import darknet as _darknet  # noqa: F401
 from zoo.builders import resnet as _resnet  # noqa: F401
 from zoo.builders import shufflenet as _shufflenet  # noqa: F401
 from zoo.builders import small as _small  # noqa: F401
+from zoo.builders.registry import register_model
 from zoo.card import Preprocess
 from zoo.errors import ZooError
-from zoo.evaluation import Evaluation
 from zoo.formats.custom import register_layer
 from zoo.importing import get_model, import_model
+from zoo.importing.names import list_models
 from zoo.model import Model
-from zoo.prediction import Prediction
-from zoo.registry import list_models, register_model
 from zoo.runtime import mx
+from zoo.scoring.evaluation import Evaluation
+from zoo.scoring.prediction import Prediction
 
 __all__ = [
     "Evaluation",

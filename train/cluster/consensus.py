@@ -1,51 +1,28 @@
-"""What the loop acts on. A worker that stopped or saved on its own would leave the others waiting."""
+"""What the workers agree on in each step. One that paused on its own would leave the others waiting."""
 
-import time
-from dataclasses import astuple
+from typing import NamedTuple
 
-from train.interrupts import DeferredSignals
-from train.meters import Totals
+from train.objective.totals import Totals
 from zoo.cluster.team import Team
 
 
-class Consensus:
-    """In a team, the answers change only in ``reach``, and then on every worker."""
+class Wishes(NamedTuple):
+    """Reasons to pause that one worker may have and another not."""
 
-    def __init__(self, team: Team, signals: DeferredSignals, checkpoint_minutes: float | None) -> None:
-        self._team, self._signals, self._minutes = team, signals, checkpoint_minutes
-        self._signal: int | None = None
-        self._saved_at = time.monotonic()
-        self.is_time_to_save = False
-        # "patience" or "callback", once either has ended the run
-        self.stopped_by: str | None = None
+    signal: int | None = None
+    is_time_to_save: bool = False
 
-    @property
-    def signal(self) -> int | None:
-        return self._signals.received if self._team.size == 1 else self._signal
 
-    def reach(self, scores: Totals | None = None) -> Totals:
-        """Returns the sum of all workers' scores, with the longest of their waits for data."""
-        scores = scores or Totals()
-        self.is_time_to_save = (
-            self._minutes is not None and time.monotonic() - self._saved_at > self._minutes * 60
-        )
-        if self._team.size == 1:
-            return scores
-        found = self._team.gather(
-            [astuple(scores), self._signals.received, self.stopped_by, self.is_time_to_save]
-        )
-        of_each, signals, reasons, times = zip(*found, strict=True)
-        self._signal, self.stopped_by, self.is_time_to_save = (
-            next(filter(None, signals), None),
-            reasons[0],
-            times[0],
-        )
-        # Every worker then exits as if it had got the signal, so that none counts as finished.
-        self._signals.received = self._signals.received or self._signal
-        total = Totals.sum_of(of_each)
-        total.waiting = max(Totals(*one).waiting for one in of_each)
-        return total
+def agree(team: Team, totals: Totals, wishes: Wishes) -> tuple[Totals, Wishes]:
+    """Sum the workers' totals, and give the wishes that all are to follow.
 
-    def note_save(self) -> None:
-        self._saved_at, self.is_time_to_save = time.monotonic(), False
-        self._team.note_progress()
+    The wait for data is the longest, a signal to any worker counts, and the clock is the chief's.
+    """
+    if team.size == 1:
+        return totals, wishes
+    of_each = team.gather([totals.to_json(), *wishes])
+    parts = [Totals.from_json(content) for content, _, _ in of_each]
+    total = Totals.sum_of(parts)
+    total.waiting = max(part.waiting for part in parts)
+    signal = next((number for _, number, _ in of_each if number), None)
+    return total, Wishes(signal, is_time_to_save=of_each[0][2])

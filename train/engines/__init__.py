@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from zoo import ZooError
 from zoo.data import Batch
 from zoo.data.order import shares
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 
-# Waits until queued inference has finished, and returns its logits.
-Queued = Callable[[], NDArray[np.float32]]
+# Waits until queued inference has finished, and returns its logits and its summed loss.
+Queued = Callable[[], tuple[NDArray[np.float32], float]]
+Evaluator = Callable[[Batch], Queued]
 # Gives a step's figures for the curves. It may wait for the device, so an ordinary step does not call it.
 Figures = Callable[[], dict[str, float]]
 
@@ -26,9 +27,15 @@ class DivergedError(ZooError):
 
 
 class Forward(NamedTuple):
+    """A step whose gradients are queued."""
+
+    # From 0
+    step: int
     logits: NDArray[np.float32]
-    # Summed over the batch. It may be None for plain cross-entropy, which follows from the logits.
-    loss: float | None
+    # Summed over this worker's part of the batch
+    loss: float
+    # Turns the gradients, as they lie on the device, into those of the mean loss.
+    rescale: float
 
 
 class OperatorTime(NamedTuple):
@@ -39,22 +46,22 @@ class OperatorTime(NamedTuple):
 
 class Engine(Protocol):
     def describe(self) -> str:
-        """The framework and the devices, for the log."""
+        """Name the framework and the devices, for the log."""
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
-        """Those of the mean loss over the ``total`` samples that all workers have in this step.
+        """Queue the gradients of the mean loss over the ``total`` samples that all workers have in this step.
 
         Returns while the backward pass still runs.
         """
 
-    def update(self, rate: float, step: int) -> Figures:
+    def update(self, forward: Forward, rate: float) -> Figures:
         """Queue the update, without waiting for the gradients.
 
         If they turn out not to be finite, the next ``compute_gradients``, ``wait`` or ``state`` says so.
         """
 
     def wait(self) -> None:
-        """Until all that is queued has run."""
+        """Wait until all that is queued has run."""
 
     def survives_overflow(self) -> bool:
         """Whether ``update`` would skip a step that is not finite."""
@@ -62,20 +69,20 @@ class Engine(Protocol):
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         """Repeats the forward pass, and says in which layer it goes wrong."""
 
-    def evaluator(self, weights: Arrays) -> Callable[[Batch], Queued]:
-        """A function that queues inference with exactly these weights."""
+    def evaluator(self, weights: Arrays) -> Evaluator:
+        """Give a function that queues inference with exactly these weights."""
 
     def weights(self) -> Arrays:
-        """The arrays to validate and save: the averaged ones if any, with one set of statistics.
+        """Fetch the arrays to validate and save: the averaged ones if any, with one set of statistics.
 
         Those cover this worker's devices. ``statistics.pooled`` adds the other workers'.
         """
 
-    def gradients(self) -> Arrays:
-        """Those of the latest step."""
+    def gradients(self, forward: Forward) -> Arrays:
+        """Fetch the gradients of the mean loss in the latest step, before any clipping."""
 
     def state(self) -> Arrays:
-        """All else that a resumed run needs, as arrays named ``{slot}:{parameter}``."""
+        """Fetch all else that a resumed run needs, as arrays named ``{slot}:{parameter}``."""
 
     def load_state(self, state: Arrays) -> None: ...
 
@@ -85,7 +92,7 @@ class Engine(Protocol):
 
 
 def split(batch: Batch, count: int) -> list[Batch]:
-    """Into that many parts, or as many as are not empty."""
+    """Cut a batch into that many parts, or as many as are not empty."""
     if count == 1 and len(batch.labels):
         return [batch]
     bounds = accumulate(filter(None, shares(len(batch.labels), count)), initial=0)

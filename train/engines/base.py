@@ -15,16 +15,15 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from train.engines import DivergedError, Figures
+from train.config.settings import Settings
+from train.engines import DivergedError, Figures, Forward
 from train.engines.loss_scale import LossScale
 from train.engines.recipe import Update
 from train.engines.statistics import mean_of, of_each_replica
 from train.objective import Objective
-from train.settings import Settings
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
-from zoo.formats.params import Arrays
-from zoo.graph import Graph
+from zoo.graph import Arrays, Graph
 
 # Waits for the norm of each gradient, and gives them by the name of the array.
 QueuedNorms = Callable[[], dict[str, float]]
@@ -77,21 +76,19 @@ class EngineBase(ABC):
         self._samples_of_a_pass = math.ceil(settings.batch_size / passes)
         self._work_of_a_pass = model.summary().macs * settings.batch_size // passes
         self._scale = LossScale()
-        self._latest: _Outcome | None = None
-        self._is_settled = True
-        # Turns the latest gradients into those of the mean loss.
-        self._rescale = 1.0
+        # The latest step, until the host has taken note of how it went
+        self._unsettled: _Outcome | None = None
         self._average: dict[str, Any] = {}
 
-    def update(self, rate: float, step: int) -> Figures:
+    def update(self, forward: Forward, rate: float) -> Figures:
+        step = forward.step
         known: dict[str, float] = {"loss_scale": self._scale.value} if self._float16 else {}
         number = step + 1 - self._scale.skipped_steps
         with self._explained(f"Step {step + 1}"):
-            norms = self._queue_update(Update(rate, self._rescale, number))
+            norms = self._queue_update(Update(rate, forward.rescale, number))
         if norms is None:
             return lambda: known
-        outcome = self._latest = _Outcome(step, self._rescale, norms)
-        self._is_settled = False
+        outcome = self._unsettled = _Outcome(step, forward.rescale, norms)
 
         def figures() -> dict[str, float]:
             with self._explained(f"Step {step + 1}"):
@@ -159,23 +156,23 @@ class EngineBase(ABC):
 
     def _possible_scales(self) -> tuple[int, int]:
         """Give the loss scale if the latest step passed, and if it overflowed. The device knows which."""
-        if self._is_settled:
+        if not self._unsettled:
             return self._scale.value, self._scale.value
         return self._scale.value_after(overflowed=False), self._scale.value_after(overflowed=True)
 
     def _settle(self) -> None:
         """Take note of what the device found in the latest step, if that is still to do."""
-        if self._is_settled or not self._latest:
+        if not self._unsettled:
             return
-        step = self._latest.step + 1
+        step = self._unsettled.step + 1
         with self._explained(f"Step {step}"):
-            norms = self._latest.norms
+            norms = self._unsettled.norms
         broken = [one.name for one in self._trainable if not math.isfinite(norms[one.name])]
         if broken and not self.survives_overflow():
             raise DivergedError(f"The gradient of {broken[0]} is not finite at step {step}")
         if self._float16:
             self._scale.note(overflowed=bool(broken))
-        self._is_settled = True
+        self._unsettled = None
 
     def _seed_for(self, step: int) -> int:
         return int(

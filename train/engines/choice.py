@@ -4,18 +4,19 @@ import os
 import shutil
 from contextlib import AbstractContextManager, nullcontext
 
+from train.config.checks import has_valid_gpus, pytorch_only
+from train.config.settings import AUTO, Settings
 from train.engines import Engine
 from train.engines.mxnet.engine import MXNetEngine
+from train.engines.precisions import BFLOAT16_FROM, cpu_has_bfloat16
 from train.objective import Objective
-from train.precision import BFLOAT16_FROM, cpu_has_bfloat16
-from train.setting_checks import has_valid_gpus, pytorch_only
-from train.settings import AUTO, Settings
-from zoo import Model, extras
+from zoo import Model
 from zoo.cluster.roles import TORCHRUN
 from zoo.cluster.team import ALONE, Team
 from zoo.runtime import cuda, frameworks
 from zoo.runtime.frameworks import MXNET, PYTORCH, Choice
-from zoo.runtime.memory import keeping_freed_memory
+from zoo.system import extras
+from zoo.system.memory import keeping_freed_memory
 
 _ON_CPU_INSTEAD = "To train on the CPU, use gpus=0; cpu_replicas=N runs the multi-device path there."
 

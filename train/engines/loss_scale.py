@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 
 _SMALLEST, _LARGEST = 1, 1 << 24
 _STEPS_TO_GROW = 2000

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from train.settings import Recipe, Settings
+from train.config.settings import Recipe, Settings
 from zoo.graph import Node
 
 ADAM_EPSILON = 1e-8

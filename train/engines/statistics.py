@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.cluster.team import Team
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 
 
 def of_each_replica(state: Arrays, name: str) -> list[NDArray[np.float32]]:

@@ -15,9 +15,8 @@ from PIL import Image
 
 from train.reporting.pictures import as_pixels
 from zoo import Model
-from zoo.extras import hidden
-from zoo.formats.params import Arrays
-from zoo.graph import Graph, Node
+from zoo.graph import Arrays, Graph, Node
+from zoo.system.extras import hidden
 
 # It would spend two seconds on importing PyTorch, which a run on MXNet does not need.
 with nullcontext() if "torch" in sys.modules else hidden("torch"):
@@ -33,10 +32,7 @@ _BINS = 40
 class Board:
     """Writes each event at once. SummaryWriter's queue needs /dev/shm, and loses its tail in a crash."""
 
-    def __init__(self, folder: Path | None, resumed_step: int) -> None:
-        self._writer: Any = None
-        if not folder:
-            return
+    def __init__(self, folder: Path, resumed_step: int) -> None:
         folder.mkdir(exist_ok=True)
         self._writer = EventsWriter(str(folder.resolve() / "events"), f".{time.time_ns()}.{os.getpid()}")
         # Makes TensorBoard drop what an earlier process logged after its last checkpoint.
@@ -46,9 +42,11 @@ class Board:
         for name, value in values.items():
             self._write(step, summary=summary.scalar(f"{group}/{name}", value))
 
-    def hyperparameters(self, values: dict[str, Any]) -> None:
+    def hyperparameters(self, values: dict[str, Any], score: str) -> None:
         flat = {key: value if isinstance(value, int | float) else str(value) for key, value in _flat(values)}
-        experiment, start, _ = summary.hparams(flat, dict.fromkeys(("val/top1", "val/loss", "train/loss")))
+        experiment, start, _ = summary.hparams(
+            flat, dict.fromkeys((f"val/{score}", "val/loss", "train/loss"))
+        )
         self._write(0, summary=experiment)
         self._write(0, summary=start)
 
@@ -85,13 +83,11 @@ class Board:
                 self._write(step, summary=summary.histogram(tag, values, _BINS))
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        self._writer.close()
 
     def _write(self, step: int, **content: Any) -> None:
-        if self._writer:
-            self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
-            self._writer.flush()
+        self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._writer.flush()
 
 
 def _scoped_names(nodes: list[Node]) -> dict[Node, str]:

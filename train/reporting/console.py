@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.progress import Bar
-from zoo.storage import atomic_file
+from zoo.system.progress import Bar
+from zoo.system.storage import atomic_file
 
 # Marks a line that the progress bar replaces on a terminal.
 PROGRESS = {"is_progress": True}

@@ -6,16 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.storage import atomic_file
+from zoo.system.storage import atomic_file
 
 
 class History:
-    def __init__(self, path: Path | None, resumed_step: int) -> None:
+    def __init__(self, path: Path, resumed_step: int) -> None:
         """Keeps the lines up to ``resumed_step``. Later ones are about to be written again."""
         self._path = path
         self.latest: dict[str, dict[str, Any]] = {}
-        if not path:
-            return
         lines = path.read_bytes().splitlines() if path.exists() else []
         with atomic_file(path) as file:
             for line in lines:
@@ -27,6 +25,5 @@ class History:
     def append(self, split: str, values: dict[str, float]) -> None:
         record = {"split": split, **{key: one if math.isfinite(one) else None for key, one in values.items()}}
         self.latest[split] = record
-        if self._path:
-            with self._path.open("a") as file:
-                file.write(json.dumps(record) + "\n")
+        with self._path.open("a") as file:
+            file.write(json.dumps(record) + "\n")

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from train.validation import Mistake
+from train.objective.findings import Mistake
 from zoo.data.pictures import Pixels, RawPicture
-from zoo.sheet import caption_font, draw_sheet, fitted, tile
+from zoo.scoring.sheet import caption_font, draw_sheet, fitted, tile
 
 _CELL, _GAP = 40, 8
 # With more classes the matrix has no text, and with more than _SIDE they share pixels.

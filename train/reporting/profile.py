@@ -3,36 +3,47 @@
 import logging
 
 from train.engines import Engine
+from train.reporting.observers import Observer, Position, Step
 
 log = logging.getLogger(__name__)
 
 _STEPS = 10
 
 
-class Profile:
+class Profile(Observer):
+    """It leaves out the first step, which compiles, and stops before a validation."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._steps = -1
-        self._is_done = self._is_running = False
+        self._steps = 0
+        self._is_warm = self._is_running = self._is_done = False
 
-    def step_done(self, ends_epoch: bool) -> None:
-        """It leaves out the first step, which compiles, and stops before a validation."""
-        if self._is_done:
-            return
-        self._steps += 1
-        if self._steps == _STEPS or (ends_epoch and self._steps):
+    def epoch_started(self, first: Position) -> None:
+        self._start_if_warm()
+
+    def step_done(self, step: Step) -> None:
+        if self._is_running:
+            self._steps += 1
+        if self._is_running and self._steps == _STEPS:
             self._report(self._steps)
+        self._is_warm = True
+        self._start_if_warm()
 
-    def before_step(self) -> None:
-        if self._steps == 0:
+    def epoch_ended(self) -> None:
+        if self._is_running and self._steps:
+            self._report(self._steps)
+        elif self._is_running:
+            self._engine.end_profile()
+            self._is_running = False
+
+    def _start_if_warm(self) -> None:
+        if self._is_warm and not self._is_running and not self._is_done:
             self._engine.start_profile()
             self._is_running = True
 
     def close(self) -> None:
         if not self._is_done:
             log.warning("There is no profile: the run ended too soon.")
-        if self._is_running:
-            self._engine.end_profile()
 
     def _report(self, steps: int) -> None:
         self._is_done, self._is_running = True, False

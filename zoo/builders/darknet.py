@@ -1,15 +1,8 @@
 """Redmon's Darknet classifiers."""
 
-from zoo.builders.layers import (
-    activation,
-    conv_act_layer,
-    global_average,
-    halve,
-    head_weight,
-    is_imgclsmob,
-    pooled_classifier,
-)
-from zoo.registry import register_model
+from zoo.builders.layers import conv_act_layer, halve, head_weight, is_imgclsmob, pooled_classifier
+from zoo.builders.registry import register_model
+from zoo.graph.blocks import activation, global_average
 from zoo.runtime import Symbol, mx
 
 # A stage is a run of (filters, kernel size); a max pool separates the stages.

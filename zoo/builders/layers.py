@@ -1,11 +1,11 @@
 """The layers that builders share."""
 
-from zoo.errors import ZooError, suggest
+from zoo.errors import ZooError
 from zoo.graph import shape_of
+from zoo.graph.blocks import activation, global_average
 from zoo.runtime import Symbol, mx
 
 Pair = tuple[int, int]
-_ACTIVATIONS = ("relu", "leaky", "prelu", "mish", "sigmoid", "tanh", "softrelu", "linear")
 
 
 def conv_act_layer(
@@ -43,30 +43,6 @@ def batch_norm(x: Symbol, name: str) -> Symbol:
     return mx.sym.BatchNorm(x, name=name, fix_gamma=False, eps=1e-5, momentum=0.9)
 
 
-def activation(x: Symbol, name: str, act_type: str) -> Symbol:
-    if act_type not in _ACTIVATIONS:
-        raise ZooError(f"There is no activation {act_type!r}. {suggest(str(act_type), _ACTIVATIONS)}")
-    if act_type == "linear":
-        return x
-    if act_type == "leaky":
-        return mx.sym.LeakyReLU(x, name=name, act_type="leaky", slope=0.1)
-    if act_type == "prelu":
-        # Weight decay would pull the slope to 0, which is a plain ReLU.
-        slope = mx.sym.var(f"{name}_gamma", init=mx.init.Constant(0.25), wd_mult=0)
-        return mx.sym.LeakyReLU(x, slope, name=name, act_type="prelu")
-    if act_type == "mish":
-        softplus = mx.sym.Activation(x, name=f"{name}_softplus", act_type="softrelu")
-        return mx.sym.elemwise_mul(x, mx.sym.tanh(softplus, name=f"{name}_tanh"), name=name)
-    return mx.sym.Activation(x, name=name, act_type=act_type)
-
-
-def channel_shuffle(x: Symbol, name: str, groups: int) -> Symbol:
-    """Deal the channels of ``groups`` equal blocks out in turn."""
-    x = mx.sym.reshape(x, name=f"{name}_split", shape=(0, -4, groups, -1, -2))
-    x = mx.sym.transpose(x, name=f"{name}_swap", axes=(0, 2, 1, 3, 4))
-    return mx.sym.reshape(x, name=name, shape=(0, -3, -2))
-
-
 def is_imgclsmob(variant: str | None) -> bool:
     """Some of that project's networks differ from the originals in details, and its weights need those."""
     if variant not in (None, "imgclsmob"):
@@ -86,10 +62,6 @@ def halve(x: Symbol, name: str, keep_odd_row: bool = True) -> Symbol:
         stride=(2, 2),
         pooling_convention="full" if keep_odd_row else "valid",
     )
-
-
-def global_average(x: Symbol, name: str = "pool") -> Symbol:
-    return mx.sym.Pooling(x, name=name, pool_type="avg", global_pool=True, kernel=(1, 1))
 
 
 def head_weight(name: str) -> Symbol:

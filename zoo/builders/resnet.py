@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from zoo.builders.layers import activation, batch_norm, conv_act_layer, pooled_classifier
-from zoo.registry import register_model
+from zoo.builders.layers import batch_norm, conv_act_layer, pooled_classifier
+from zoo.builders.registry import register_model
+from zoo.graph.blocks import activation
 from zoo.runtime import Symbol, mx
 
 # (filters, kernel size, stride) of each convolution in a unit's residual branch

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from zoo.builders.registry import register_with_defaults
 from zoo.builders.shufflenet_prototxt import shufflenet_v1_text, shufflenet_v2_text
 from zoo.errors import ZooError
 from zoo.formats.caffe.convert import convert, refuse_unsupported
@@ -12,9 +13,8 @@ from zoo.formats.caffe.prototxt import Definition, parse_prototxt, read_prototxt
 from zoo.formats.caffe.wiring import wire
 from zoo.formats.layer import Tensor
 from zoo.graph import Shape, shape_of
-from zoo.registry import register_with_defaults
 from zoo.runtime import Symbol, mx
-from zoo.storage import PathLike, shipped_folder
+from zoo.system.storage import PathLike, shipped_folder
 
 GENERATORS: dict[str, Any] = {"v1": shufflenet_v1_text, "v2": shufflenet_v2_text}
 

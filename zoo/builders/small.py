@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from zoo.builders.layers import activation, conv_act_layer, halve, head_weight, pooled_classifier
+from zoo.builders.layers import conv_act_layer, halve, head_weight, pooled_classifier
+from zoo.builders.registry import Builder, register_model
 from zoo.errors import ZooError
 from zoo.graph import shape_of
-from zoo.registry import Builder, register_model
+from zoo.graph.blocks import activation
 from zoo.runtime import Symbol, mx
 
 _register_for_mnist: Callable[[Builder], Builder] = register_model(input_shape=(1, 28, 28), num_classes=10)

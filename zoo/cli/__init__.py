@@ -20,7 +20,7 @@ from zoo.cli import (
 from zoo.cluster.processes import exit_code_of
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ZooError
-from zoo.progress import Bar
+from zoo.system.progress import Bar
 
 
 @click.group(

@@ -7,10 +7,10 @@ import click
 import yaml
 
 import zoo
-from zoo import benchmark as measuring
 from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json, echo_table, readable_size
-from zoo.runtime.memory import GB
+from zoo.diagnostics import benchmark as measuring
+from zoo.system.memory import GB
 
 
 def _builder_options(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, Any]:

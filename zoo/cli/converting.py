@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import zoo
-from zoo import conversion
 from zoo.card import image_shape
 from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json
-from zoo.formats.detect import is_onnx
+from zoo.diagnostics import conversion
 from zoo.formats.imported import Request
+from zoo.importing.resolver import is_onnx
 from zoo.model import CARD_FILE, PARAMS_FILE, SYMBOL_FILE
 
 

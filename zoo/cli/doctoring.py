@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from zoo.cli.options import json_option
-from zoo.cli.output import counted, echo_json, echo_table, readable_size
+from zoo.cli.output import echo_json, echo_table, readable_size
 from zoo.cluster.roles import Layout, role_from
 from zoo.cluster.watchdog import Timeouts
 from zoo.cluster.worker import in_cluster
-from zoo.doctor import Report, examine
+from zoo.diagnostics.doctor import Report, examine
+from zoo.system.text import counted
 
 
 @click.command()

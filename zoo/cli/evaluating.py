@@ -12,9 +12,9 @@ import numpy as np
 from zoo.cli.options import device_option, json_option, model_options, open_trained
 from zoo.cli.output import echo_table
 from zoo.errors import ZooError
-from zoo.evaluation import Evaluation
-from zoo.storage import atomic_file, writing_to
-from zoo.text import read_text
+from zoo.scoring.evaluation import Evaluation
+from zoo.system.storage import atomic_file, writing_to
+from zoo.system.text import read_text
 
 _ROWS_SHOWN = 20
 _CORNER = "true \\ predicted"

@@ -8,12 +8,14 @@ from typing import Any
 import click
 import numpy as np
 
-from zoo import imagenet, sheet
+from zoo.card import imagenet
 from zoo.cli.options import json_option, numbers, sheet_option, workers_option
-from zoo.cli.output import counted, echo_json, echo_table, readable_size
+from zoo.cli.output import echo_json, echo_table, readable_size
 from zoo.data.inspection import Inspection
 from zoo.data.salvage import Salvage
 from zoo.data.unpacking import Unpacker
+from zoo.scoring import sheet
+from zoo.system.text import counted
 
 _CLASSES_SHOWN, _BAR = 20, 30
 

@@ -12,7 +12,7 @@ from zoo.builders.shufflenet import GENERATORS
 from zoo.cli.catalog import echo_weights, weights_json
 from zoo.cli.options import json_option, model_options
 from zoo.pretrained.catalog import published_for
-from zoo.storage import atomic_file, writing_to
+from zoo.system.storage import atomic_file, writing_to
 
 
 @click.command()

@@ -8,10 +8,10 @@ import click
 
 import zoo
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS
-from zoo.formats.detect import names_a_model
+from zoo.importing.resolver import names_a_model
 from zoo.pretrained import catalog
 from zoo.pretrained.timm import HUB_PREFIXES
-from zoo.sheet import check_sheet_path
+from zoo.scoring.sheet import check_sheet_path
 
 
 def _sheet_path(_context: Any, _option: Any, path: Path | None) -> Path | None:

@@ -38,9 +38,5 @@ def readable_size(size: float) -> str:
     return f"{size / factor:,.1f} {unit}"
 
 
-def counted(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number:,} {noun}{plural * (number != 1)}"
-
-
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from zoo import data
-from zoo.class_names import listed
+from zoo.card.class_names import listed
 from zoo.cli.options import json_option, workers_option
-from zoo.cli.output import counted, echo_json, readable_size
+from zoo.cli.output import echo_json, readable_size
 from zoo.data.pack_files import find_records
+from zoo.system.text import counted
 
 
 @click.command()

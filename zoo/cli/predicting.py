@@ -9,15 +9,16 @@ from typing import Any
 
 import click
 
-from zoo import sheet
 from zoo.cli.options import device_option, json_option, model_options, open_trained, sheet_option
-from zoo.cli.output import counted, echo_json_items, echo_table
+from zoo.cli.output import echo_json_items, echo_table
 from zoo.data.pictures import open_picture
 from zoo.data.walk import Walker
 from zoo.errors import ZooError
 from zoo.model import forward_of
-from zoo.prediction import Prediction, classify
-from zoo.storage import read_file
+from zoo.scoring import sheet
+from zoo.scoring.prediction import Prediction, classify
+from zoo.system.storage import read_file
+from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any, NoReturn, TextIO
 
-from zoo.child import die_with_parent
 from zoo.cluster.roles import SCHEDULER, SERVER
 from zoo.errors import ClusterLostError, ZooError
+from zoo.system.child import die_with_parent
 
 # EX_TEMPFAIL. Any other error exits with 1, which tells an orchestrator not to try again.
 EXIT_LOST = 75

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 
 # Room for a step's figures, so that most exchanges take one round trip
 _SLOT = np.dtype([("failed", "?"), ("length", "<i8"), ("start", "u1", 247)])

@@ -11,8 +11,8 @@ import numpy as np
 from zoo.data.pictures import Picture, UndecodableError, open_picture
 from zoo.data.salvage import BadRecord, Record, Salvage
 from zoo.data.sources import LABEL_LIMIT
-from zoo.parallel import map_in_order
-from zoo.progress import progress
+from zoo.system.parallel import map_in_order
+from zoo.system.progress import progress
 
 _SIGNATURES = {
     b"\xff\xd8": "jpg",

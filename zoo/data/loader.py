@@ -26,7 +26,7 @@ from zoo.data.records import Records
 from zoo.data.sources import ArraySource, Source
 from zoo.data.transforms import DRAWS
 from zoo.errors import ZooError, suggest
-from zoo.parallel import default_workers
+from zoo.system.parallel import default_workers
 
 PHOTO_SIZE = 224
 MAX_BAD_SHARE = 0.01

@@ -13,7 +13,7 @@ from zoo.data import plain_png
 from zoo.data.idx import parse_pair, unzipped
 from zoo.data.recordio import write_records
 from zoo.errors import ZooError
-from zoo.storage import cache_home, read_file, writing_to
+from zoo.system.storage import cache_home, read_file, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +136,7 @@ def _downloaded(published: Published, folder: Path, mirrors: Sequence[str]) -> l
 
 
 def _download_unless_present(path: Path, digest: str, mirrors: Sequence[str]) -> None:
-    from zoo.download import RejectedError, download  # Imported late: most runs need no HTTP stack.
+    from zoo.system.download import RejectedError, download
 
     def is_intact(file: Path) -> bool:
         return file.is_file() and _sha256(unzipped(read_file(file))) == digest

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from zoo.class_names import listed, read_class_names
+from zoo.card.class_names import listed, read_class_names
 from zoo.errors import ZooError
-from zoo.storage import PathLike, read_versioned_json
+from zoo.system.storage import PathLike, read_versioned_json
 
 FORMAT_VERSION = 1
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.(?:rec|idx)", re.DOTALL)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from zoo.data.record_scan import HEADER, Damage, scan
 from zoo.errors import ZooError
-from zoo.progress import progress
-from zoo.storage import atomic_file, cache_home
-from zoo.text import open_text
+from zoo.system.progress import progress
+from zoo.system.storage import atomic_file, cache_home
+from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
 

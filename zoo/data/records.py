@@ -17,7 +17,7 @@ from zoo.data.pictures import Picture, UndecodableError, open_picture
 from zoo.data.record_index import RecordIndex, index_records
 from zoo.data.sources import Source
 from zoo.errors import ZooError
-from zoo.storage import PathLike, reading
+from zoo.system.storage import PathLike, reading
 
 _FILES_WITHIN_USUAL_LIMIT = 256
 

@@ -11,7 +11,7 @@ from zoo.data.record_index import KeyList, RecordIndex, images_among, read_key_l
 from zoo.data.record_scan import HEADER, Damage
 from zoo.data.records import RecordFile, open_files
 from zoo.errors import ZooError
-from zoo.storage import PathLike, reading
+from zoo.system.storage import PathLike, reading
 
 
 class Record(NamedTuple):

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import ImageShape, image_shape
-from zoo.class_names import listed, positions
+from zoo.card.class_names import listed, positions
+from zoo.card.pixels import as_nhwc_pixels
 from zoo.data.pictures import Picture, RawPicture
 from zoo.errors import ZooError
-from zoo.pixels import as_nhwc_pixels
 
 log = logging.getLogger(__name__)
 

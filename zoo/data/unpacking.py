@@ -7,7 +7,7 @@ from pathlib import Path
 from zoo.data.inspection import Checked
 from zoo.data.salvage import Salvage
 from zoo.errors import ZooError
-from zoo.storage import writing_to
+from zoo.system.storage import writing_to
 
 _UNSAFE = re.compile(r'^\.|[/\\:*?"<>|\x00-\x1f]')
 _MAX_NAME_BYTES = 200

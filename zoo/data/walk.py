@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from zoo.errors import ZooError
-from zoo.storage import reading
+from zoo.system.storage import reading
 
 IMAGE_ENDINGS = (
     ".jpg",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.formats import limits
-from zoo.storage import PathLike
+from zoo.system.storage import PathLike
 
 _IMPOSTORS = {
     rb"\Z": "is empty. Download or copy it again",

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from zoo.card import Card, ImageShape, Preprocess
 from zoo.errors import ZooError
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 from zoo.runtime import Symbol
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from zoo.errors import ZooError
 from zoo.formats import limits
-from zoo.formats.params import Arrays
-from zoo.graph import Shape, shape_of
+from zoo.graph import Arrays, Shape, shape_of
 from zoo.runtime import Symbol, explained, mx
 
 

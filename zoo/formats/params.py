@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError
-from zoo.storage import read_file
-
-Arrays = dict[str, NDArray[Any]]
+from zoo.graph import Arrays
+from zoo.system.storage import read_file
 
 _FILE_MAGIC = 0x112
 _ARRAY_MAGIC = 0xF993FAC9

@@ -6,8 +6,8 @@ import numpy as np
 import safetensors
 
 from zoo.errors import ZooError
-from zoo.formats.params import Arrays
-from zoo.storage import read_file
+from zoo.graph import Arrays
+from zoo.system.storage import read_file
 
 _DTYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
 

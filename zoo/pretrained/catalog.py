@@ -7,12 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from zoo import imagenet
-from zoo.card import ImageShape, Preprocess
-from zoo.class_names import listed
+from zoo.card import ImageShape, Preprocess, imagenet
+from zoo.card.class_names import listed
 from zoo.errors import ZooError, suggest
-
-GLUONCV = "gluoncv:"
+from zoo.formats.mxnet.gluoncv import PREFIX as GLUONCV
 
 
 @dataclass(frozen=True, kw_only=True)

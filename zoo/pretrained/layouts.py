@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from zoo.builders import darknet, shufflenet_prototxt
 from zoo.builders.resnet import resnet_units
-from zoo.formats.params import Arrays
-from zoo.graph import Graph
+from zoo.graph import Arrays, Graph
 from zoo.runtime import Symbol
 
 # For each operator: Gluon's word for it, and its arrays in the order of its inputs

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from zoo.builders.darknet import DARKNET19
+from zoo.builders.registry import build_symbol
 from zoo.card import Card, ImageShape
 from zoo.errors import ZooError
 from zoo.formats.darknet.importer import imagenet_order, import_darknet
@@ -11,13 +12,12 @@ from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
 from zoo.formats.mxnet.gluon import by_variable_name, import_block
 from zoo.formats.mxnet.importer import import_symbol
-from zoo.formats.params import Arrays, read_named_arrays
+from zoo.formats.params import read_named_arrays
 from zoo.formats.safetensors_file import read_safetensors
-from zoo.graph import INPUT, array_shapes
+from zoo.graph import INPUT, Arrays, array_shapes
+from zoo.graph.resizing import for_any_size
 from zoo.pretrained.catalog import Weights
 from zoo.pretrained.layouts import renamed
-from zoo.registry import build_symbol
-from zoo.resizing import for_any_size
 from zoo.runtime import Symbol
 
 

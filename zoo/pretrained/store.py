@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from zoo.download import RejectedError, download, is_switched_on
 from zoo.errors import ZooError
 from zoo.pretrained.catalog import Weights
-from zoo.storage import atomic_file, cache_home, reading, writing_to
+from zoo.system.download import RejectedError, download, is_switched_on
+from zoo.system.storage import atomic_file, cache_home, reading, writing_to
 
 log = logging.getLogger(__name__)
 

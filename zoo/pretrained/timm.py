@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from zoo import imagenet
+from zoo.builders.registry import build_symbol
 from zoo.builders.resnet import DEPTHS, resnet_units
-from zoo.card import Card, ImageShape, Preprocess, image_shape
+from zoo.card import Card, ImageShape, Preprocess, image_shape, imagenet
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
-from zoo.formats.params import Arrays
 from zoo.formats.safetensors_file import read_safetensors
+from zoo.graph import Arrays
 from zoo.pretrained.loading import checked_shape, import_renamed
-from zoo.registry import build_symbol
-from zoo.storage import read_file
-from zoo.text import read_text
+from zoo.system.storage import read_file
+from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def from_hub(name: str) -> Path:
 def _hub_file(repository: str, file: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download  # Imported late: both are slow.
 
-    from zoo.download import is_switched_on
+    from zoo.system.download import is_switched_on
 
     offline = is_switched_on("ZOO_OFFLINE")
     try:

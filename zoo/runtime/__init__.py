@@ -5,6 +5,7 @@ Loading takes a second and fails where a system library is missing, so ``mx`` lo
 """
 
 import ctypes
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.runtime.finding import prepare_on_import
 from zoo.runtime.loading import load_mxnet
-from zoo.runtime.memory import EXHAUSTED
+from zoo.system.memory import EXHAUSTED
 
 # MXNet has no type annotations; these names say what a signature means.
 Symbol: TypeAlias = Any
@@ -60,6 +61,17 @@ def json_of(symbol: Symbol) -> str:
     handle = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXSymbolRemoveAmpCast(symbol.handle, ctypes.byref(handle)))
     return str(mx.sym.Symbol(handle).tojson(remove_amp_cast=False))
+
+
+def operator_named(namespace: Any, op: str) -> Any:
+    """The function in ``mx.nd`` or ``mx.sym`` for an operator's name in a graph, or None."""
+    for prefix in ("contrib", "image", "linalg", "random"):
+        if op.startswith(f"_{prefix}_") and (
+            found := getattr(getattr(namespace, prefix), op[len(prefix) + 2 :], None)
+        ):
+            return found
+    found = getattr(namespace._internal if op.startswith("_") else namespace.op, op, None)
+    return found if inspect.isfunction(found) else None
 
 
 def _without_trace(message: str) -> str:

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from importlib import import_module, metadata
 from pathlib import Path
 
-from zoo import extras
 from zoo.runtime import cuda, mx
 from zoo.runtime.cuda import Version
 from zoo.runtime.finding import users_mxnet
+from zoo.system import extras
 
 
 class MXNetBuild(Enum):

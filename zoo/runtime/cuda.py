@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from zoo.extras import how_to_install
+from zoo.system.extras import how_to_install
 
 # (major, minor), of CUDA or of a card's compute capability
 Version = tuple[int, int]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.runtime import Context, explained, mx
-from zoo.runtime.cores import usable_cores
-from zoo.runtime.memory import peak_memory
+from zoo.system.cores import usable_cores
+from zoo.system.memory import peak_memory
 
 # A framework's gpu_memory
 Gauge = Callable[[Sequence[int]], list[tuple[int, int]]]

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from zoo.runtime import cuda
 from zoo.runtime.compatibility import as_in_2022, mend_imported_mxnet
-from zoo.runtime.cores import usable_cores
+from zoo.system.cores import usable_cores
 
 # The build puts it beside this package: see bundling/.
 _BUNDLE = "_zoo_mxnet"

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from zoo.extras import how_to_install
 from zoo.runtime import builds, cuda
 from zoo.runtime.builds import MXNetBuild
 from zoo.runtime.cuda import Gpu, Version, dotted
+from zoo.system.extras import how_to_install
 
 MXNET, PYTORCH = "mxnet", "torch"
 # The first driver of each generation of CUDA

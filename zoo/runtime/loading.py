@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from zoo.errors import ZooError
-from zoo.extras import hidden
 from zoo.runtime import cuda
 from zoo.runtime.finding import find_mxnet, load_what_mxnet_needs, users_mxnet
+from zoo.system.extras import hidden
 
 # Libraries that the wheels of MXNet and OpenCV link but do not hold: (Debian package, Fedora package).
 _SYSTEM_PACKAGES = {

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zoo.errors import ClusterLostError, OutOfMemoryError, ZooError
-from zoo.runtime.memory import EXHAUSTED, lack_of_shared_memory
+from zoo.system.memory import EXHAUSTED, lack_of_shared_memory
 
 _START_OF_TRACE = "Exception raised from"
 _LOST_PEER = re.compile(

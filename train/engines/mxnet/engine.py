@@ -1,35 +1,35 @@
 """Data-parallel training on MXNet: the same steps for one CPU, several CPU contexts, or GPUs."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from train.engines import Forward, OperatorTime, Queued, split
+from train.config.settings import Settings
+from train.engines import Evaluator, Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, QueuedNorms
+from train.engines.memory import advice_on_memory
 from train.engines.mxnet import graphs, profiling
 from train.engines.mxnet.replica import Plan, Replica, on_device
 from train.engines.mxnet.summing import GradientSum
 from train.engines.mxnet.updating import Updater
 from train.engines.recipe import Update
-from train.memory import advice_on_memory
 from train.objective import Objective
-from train.settings import Settings
 from zoo import Model
 from zoo.cluster.team import ALONE, Team
 from zoo.data import Batch
 from zoo.execution import hybridized, imperative
-from zoo.formats.params import Arrays
-from zoo.graph import Graph
-from zoo.inference import for_inference
-from zoo.rewrites import for_training
+from zoo.execution.inference import for_inference
+from zoo.execution.repairs import for_training
+from zoo.execution.tuning.fused_relu import with_fused_relu
+from zoo.execution.tuning.widening import widened
+from zoo.graph import Arrays, Graph
 from zoo.runtime import NDArray, explained, mx
 from zoo.runtime.devices import gpu_contexts, onednn_block, threads_for
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
-from zoo.tuning.fused_relu import with_fused_relu
-from zoo.tuning.widening import widened
+from zoo.system.text import counted
 
 
 class MXNetEngine(EngineBase):
@@ -66,10 +66,12 @@ class MXNetEngine(EngineBase):
         count = len(self._replicas)
         if self._on_cpu:
             devices = f"{count} CPU replicas of" if count > 1 else "the CPU with"
-            devices += f" {self._threads} thread{'s' * (self._threads > 1)}"
+            devices += f" {counted(self._threads, 'thread')}"
         else:
             devices = f"GPU {', '.join(map(str, self._settings.gpu_ids))}"
-        mode = ("hybridized" if self._settings.hybridize else "imperative") + ", float16" * self._float16
+        mode = "hybridized" if self._settings.hybridize else "imperative"
+        if self._float16:
+            mode += ", float16"
         store = f", kvstore {' and '.join(self._sum.stores)}" if self._sum.stores else ""
         return f"MXNet {mx.__version__}, {mode}, on {devices}{store}"
 
@@ -85,13 +87,9 @@ class MXNetEngine(EngineBase):
             work = zip(self._replicas, self._passes(batch), strict=True)
             outputs = [one for replica, passes in work for one in replica.compute_gradients(passes, factor)]
             self._sum.queue()
-            loss = None if self._objective.is_plain else sum(float(one.asscalar()) for one, _ in outputs)
-            logits = np.empty((0, self._objective.classes), np.float32)
-            if outputs:
-                logits = _joined([one for _, one in outputs])
+            logits, loss = self._fetch_outputs(outputs)
         self._settle()
-        self._rescale = 1 / (self._scale.value if self._float16 else total)
-        return Forward(logits, loss)
+        return Forward(step, logits, loss, rescale=1 / (self._scale.value if self._float16 else total))
 
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
@@ -102,32 +100,31 @@ class MXNetEngine(EngineBase):
             )
             return next(filter(None, found), None)
 
-    def evaluator(self, weights: Arrays) -> Callable[[Batch], Queued]:
+    def evaluator(self, weights: Arrays) -> Evaluator:
         self._dismiss_idle_threads()
         model, contexts = self._model, [replica.context for replica in self._replicas]
         symbol, arrays = for_inference(
             model.symbol, weights, model.input_shape, self._is_tuned, self._float16
         )
-        symbol, arrays = self._from_images(symbol), arrays | graphs.constants(model, self._objective)
+        symbol = graphs.with_loss(self._from_images(symbol), self._objective.validation_loss)
+        arrays |= graphs.constants(model, self._objective)
         runners = [self._compile(symbol, on_device(arrays, context)) for context in contexts]
 
-        def fetch(logits: list[NDArray]) -> Array[np.float32]:
+        def fetch(outputs: list[Any]) -> tuple[Array[np.float32], float]:
             with self._explained("Validation"):
-                return _joined(logits)
+                return self._fetch_outputs(outputs)
 
         def evaluate(batch: Batch) -> Queued:
             with self._explained("Validation"):
-                logits = [
-                    run({graphs.IMAGES: replica.upload(one.images)})[0]
-                    for run, replica, passes in zip(runners, self._replicas, self._passes(batch), strict=True)
-                    for one in passes
-                ]
-            return partial(fetch, logits)
+                work = zip(runners, self._replicas, self._passes(batch), strict=True)
+                return partial(
+                    fetch, [run(replica.inputs(one)) for run, replica, passes in work for one in passes]
+                )
 
         return evaluate
 
-    def gradients(self) -> Arrays:
-        factor = self._rescale / self._updater.latest_clip()
+    def gradients(self, forward: Forward) -> Arrays:
+        factor = forward.rescale / self._updater.latest_clip()
         gradients = self._replicas[0].gradients.named
         return {name: self._wide.narrow(name, self._fetch(one)) * factor for name, one in gradients.items()}
 
@@ -145,6 +142,11 @@ class MXNetEngine(EngineBase):
 
     def end_profile(self) -> list[OperatorTime]:
         return profiling.end()
+
+    def _fetch_outputs(self, outputs: list[tuple[NDArray, NDArray]]) -> tuple[Array[np.float32], float]:
+        """Wait for each pass's loss and logits, and join them."""
+        logits = [one.asnumpy() for _, one in outputs] or [np.empty((0, self._objective.classes), np.float32)]
+        return np.concatenate(logits), sum(loss.asnumpy().item() for loss, _ in outputs)
 
     def _fetch(self, array: NDArray) -> Array[np.float32]:
         self._has_idle_threads = self._on_cpu
@@ -176,9 +178,7 @@ class MXNetEngine(EngineBase):
         )
         logits = self._from_images(symbol)
         statistics = graphs.statistics_that_backward_skips(logits, names) if self._on_cpu else []
-        compiled = partial(
-            self._compile, graphs.training_graph(logits, statistics, self._objective, self._float16)
-        )
+        compiled = partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
         plan = Plan(settings, arrays, self._wide, self._trainable, self._statistics, statistics, compiled)
         return [Replica(context, plan) for context in contexts]
 
@@ -206,7 +206,3 @@ class MXNetEngine(EngineBase):
 
 def _parameter(key: str) -> str:
     return key.partition(":")[2]
-
-
-def _joined(parts: list[NDArray]) -> Array[np.float32]:
-    return np.concatenate([part.asnumpy() for part in parts])

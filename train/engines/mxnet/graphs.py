@@ -1,18 +1,17 @@
 """The graphs that the engine runs: a model's symbol, with preprocessing before it and the loss after."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from train.objective import Objective
+from train.objective import Loss, Objective
 from zoo import Model
-from zoo.formats.params import Arrays
-from zoo.graph import INPUT, Graph, Node
+from zoo.graph import INPUT, Arrays, Graph, Node
 from zoo.runtime import Symbol, mx
 
 # The slash keeps these apart from a model's own names.
 IMAGES, LABELS, _MEAN, _SCALE = "batch/images", "batch/labels", "batch/mean", "batch/scale"
-_CLASS_WEIGHTS = "batch/class_weights"
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,7 @@ class RunningStatistic:
 
 def constants(model: Model, objective: Objective) -> Arrays:
     mean, std = model.preprocess.mean_and_std()
-    weights = {_CLASS_WEIGHTS: np.array([objective.class_weights])} if objective.class_weights else {}
-    return {_MEAN: mean, _SCALE: 1 / std, **weights}
+    return {_MEAN: mean, _SCALE: 1 / std, **objective.constants()}
 
 
 def from_images(symbol: Symbol, model: Model, preprocessed: bool) -> Symbol:
@@ -36,19 +34,10 @@ def from_images(symbol: Symbol, model: Model, preprocessed: bool) -> Symbol:
     return symbol(**{INPUT: images if preprocessed else _normalized(images, model)})
 
 
-def training_graph(
-    logits: Symbol, statistics: list[RunningStatistic], objective: Objective, scaled: bool
-) -> Symbol:
-    """Outputs what has the summed loss's gradient, the logits, and each statistic of the batch.
-
-    The first is the loss itself, unless that follows from the logits and is not to be ``scaled``.
-    """
-    if objective.is_plain and not objective.mixed and not scaled:
-        loss = mx.sym.SoftmaxOutput(logits, mx.sym.var(LABELS))  # One operator in place of four
-    else:
-        loss = _summed_loss(logits, objective)
+def with_loss(logits: Symbol, loss: Loss, statistics: Sequence[RunningStatistic] = ()) -> Symbol:
+    """Give the graph whose outputs are the summed loss, the logits, and each statistic of the batch."""
     reported = [logits, *(statistic.of_batch for statistic in statistics)]
-    return mx.sym.Group([loss, *map(mx.sym.BlockGrad, reported)])
+    return mx.sym.Group([mx.sym.sum(loss(logits, mx.sym.var(LABELS))), *map(mx.sym.BlockGrad, reported)])
 
 
 def statistics_that_backward_skips(logits: Symbol, trainable: set[str]) -> list[RunningStatistic]:
@@ -75,21 +64,6 @@ def draws_random_numbers(graph: Graph) -> bool:
         or node.attrs.get("act_type") == "rrelu"
         for node in graph.operators
     )
-
-
-def _summed_loss(logits: Symbol, objective: Objective) -> Symbol:
-    labels = mx.sym.var(LABELS)
-    if objective.own_loss:
-        return mx.sym.sum(objective.own_loss(logits, labels))
-    of_classes = mx.sym.log_softmax(logits)
-    if objective.is_plain and not objective.mixed:
-        return -mx.sym.sum(mx.sym.pick(of_classes, labels))
-    targets = labels if objective.mixed else mx.sym.one_hot(labels, objective.classes)
-    if objective.smoothing:
-        targets = targets * (1 - objective.smoothing) + objective.smoothing / objective.classes
-    if objective.class_weights:
-        targets = mx.sym.broadcast_mul(targets, mx.sym.var(_CLASS_WEIGHTS))
-    return -mx.sym.sum(of_classes * mx.sym.BlockGrad(targets))
 
 
 def _running_statistics(batch_norm: Node, inputs: list[Symbol]) -> list[RunningStatistic]:

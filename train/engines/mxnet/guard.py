@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from train.config.settings import Recipe
 from train.engines.mxnet.optimizers import Parameters
-from train.settings import Recipe
 from zoo.execution import InPlace
 from zoo.runtime import Context, NDArray, mx
 

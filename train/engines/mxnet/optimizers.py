@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+from train.config.settings import Recipe
 from train.engines.mxnet.buckets import Buckets, Layout
 from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, state_slots
-from train.settings import Recipe
 from zoo.execution import InPlace
 from zoo.runtime import Context, NDArray, mx
 

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from train.config.settings import Recipe
 from train.engines.mxnet import graphs
 from train.engines.mxnet.buckets import Buckets, Layout, in_groups, laid_out
 from train.engines.mxnet.optimizers import Optimizer, Parameters
 from train.engines.recipe import Rule, rule_for
-from train.settings import Recipe
 from zoo.data import Batch
 from zoo.execution import Runner, node_by_node, upload, uploader_to
-from zoo.formats.params import Arrays
-from zoo.graph import Graph, Node
+from zoo.execution.tuning.wide_arrays import Widened
+from zoo.graph import Arrays, Graph, Node
 from zoo.runtime import Context, NDArray, Symbol, mx
-from zoo.tuning.wide_arrays import Widened
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Plan:
 class Replica:
     def __init__(self, context: Context, plan: Plan) -> None:
         self.context, self._statistics = context, plan.skipped_statistics
-        self.upload = uploader_to(context)
+        self._upload = uploader_to(context)
         layout, statistics_layout = plan.layouts()
         weights, self.gradients = Buckets(layout, context), Buckets(layout, context)
         statistics = Buckets(statistics_layout, context)
@@ -64,6 +63,9 @@ class Replica:
         self.optimizer = Optimizer(plan.recipe, self.parameters)
         self.arrays |= plan.wide.views(self.arrays)
         self._run = plan.compile_graph(self.arrays)
+
+    def inputs(self, batch: Batch) -> dict[str, NDArray]:
+        return {graphs.IMAGES: self._upload(batch.images), graphs.LABELS: self._upload(batch.labels)}
 
     def compute_gradients(self, passes: list[Batch], factor: NDArray | None) -> list[tuple[NDArray, NDArray]]:
         """Queue the gradients of ``factor`` times the summed loss. Returns each pass's loss and logits."""
@@ -94,9 +96,9 @@ class Replica:
         return None
 
     def _pass(self, batch: Batch, factor: NDArray | None) -> tuple[NDArray, NDArray]:
-        images, labels = self.upload(batch.images), self.upload(batch.labels)
+        inputs = self.inputs(batch)
         with mx.autograd.record():
-            loss, logits, *of_batch = self._run({graphs.IMAGES: images, graphs.LABELS: labels})
+            loss, logits, *of_batch = self._run(inputs)
         loss.backward(None if factor is None else factor.as_in_context(self.context))
         for statistic, value in zip(self._statistics, of_batch, strict=True):
             running = self.arrays[statistic.name]

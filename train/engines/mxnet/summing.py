@@ -1,6 +1,6 @@
 """Sums the gradients over a worker's devices, then over the workers."""
 
-from train.settings import Settings
+from train.config.settings import Settings
 from zoo.cluster.team import Team
 from zoo.cluster.worker import Worker
 from zoo.runtime import NDArray, mx
@@ -21,7 +21,8 @@ class GradientSum:
 
     @property
     def stores(self) -> list[str]:
-        return ([self._store.type] if self._store else []) + ["dist_sync"] * bool(self._link)
+        own = [self._store.type] if self._store else []
+        return [*own, "dist_sync"] if self._link else own
 
     def queue(self) -> None:
         if self._store:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from train.config.settings import Settings
 from train.engines.base import QueuedNorms
 from train.engines.mxnet.buckets import Buckets
 from train.engines.mxnet.guard import Guard, Rollback, Verdict
 from train.engines.mxnet.replica import Replica
 from train.engines.recipe import Update, average_share, needs_norms
-from train.settings import Settings
 from zoo.execution import InPlace
 from zoo.runtime import NDArray, mx
 

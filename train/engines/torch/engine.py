@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,25 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from train.engines import Forward, OperatorTime, Queued, split
+from train.config.settings import Settings
+from train.engines import Evaluator, Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, QueuedNorms
+from train.engines.memory import advice_on_memory
 from train.engines.recipe import Update
-from train.engines.torch.network import Network, summed_loss
+from train.engines.torch.network import Network, summed
 from train.engines.torch.updating import Updater
-from train.memory import advice_on_memory
 from train.objective import Objective
-from train.settings import Settings
 from zoo import Model
 from zoo.cluster.team import Team
 from zoo.data import Batch
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
 from zoo.runtime.devices import threads_for
 from zoo.runtime.pytorch import Device, explained
 from zoo.runtime.threads import dismiss_idle_threads
+from zoo.system.text import counted
+
+# Each waits for its copy: of a pass's logits, and of its loss
+_Outputs = tuple[Callable[[], NDArray[Any]], Callable[[], NDArray[Any]]]
 
 
 class TorchEngine(EngineBase):
@@ -47,7 +52,7 @@ class TorchEngine(EngineBase):
         with self._explained("Setting up the device"):
             self._device = Device(None if self._on_cpu else settings.gpu_ids[0])
             self._network = Network(model, preprocessed, settings.precision).to(self._device.torch).train()
-            self._loss = summed_loss(objective, self._device.torch)
+            self._loss = summed(objective.loss, objective.label_shape, objective, self._device.torch)
             arrays = self._network.model.state_dict(keep_vars=True)
             self._updater = Updater(arrays, self._trainable, self._statistics, settings, self._device)
             self._replicas, self._average = [self._updater], self._updater.average
@@ -62,15 +67,18 @@ class TorchEngine(EngineBase):
 
     def describe(self) -> str:
         settings = self._settings
-        mode = ("compiled" if settings.compile else "eager") + f", {settings.precision}" * (
-            settings.precision != "float32"
-        )
+        mode = "compiled" if settings.compile else "eager"
+        if settings.precision != "float32":
+            mode += f", {settings.precision}"
         if self._on_cpu:
-            device = f"the CPU with {self._threads} thread{'s' * (self._threads > 1)}"
+            device = f"the CPU with {counted(self._threads, 'thread')}"
         else:
             device = f"GPU {settings.gpu_ids[0]} ({torch.cuda.get_device_name()})"
-        others = f", as one of {self._team.size} processes joined by {'gloo' if self._on_cpu else 'NCCL'}"
-        return f"PyTorch {torch.__version__}, {mode}, on {device}{others * (self._team.size > 1)}"
+        if self._team.size > 1:
+            device += (
+                f", as one of {self._team.size} processes joined by {'gloo' if self._on_cpu else 'NCCL'}"
+            )
+        return f"PyTorch {torch.__version__}, {mode}, on {device}"
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
         self._seed(step)
@@ -87,21 +95,21 @@ class TorchEngine(EngineBase):
             for weight in self._updater.weights:
                 if weight.grad is None:  # It is behind a BlockGrad, and still decays.
                     weight.grad = torch.zeros_like(weight)
-            logits = [one() for one, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-            loss = sum(float(one()) for _, one in outputs)
+            logits, loss = self._fetch_outputs(outputs)
         self._settle()
-        self._rescale = 1 / self._scale.value if self._float16 else 1
-        return Forward(logits[0] if len(logits) == 1 else np.concatenate(logits), loss)
+        return Forward(step, logits, loss, rescale=1 / self._scale.value if self._float16 else 1)
 
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
         broken: list[int] = []
+
+        def watch(place: int, output: Tensor) -> None:
+            if not output.isfinite().all():
+                broken.append(place)
+
         with self._explained("The search for the layer that diverged"), torch.no_grad():
             for one in split(batch, self._settings.accumulate):
-                images = self._device.upload(one.images)
-                self._network(
-                    images, lambda place, output: broken.extend([place] * (not output.isfinite().all()))
-                )
+                self._network(self._device.upload(one.images), watch)
         if not broken:
             return None
         layer, arrays = self._network.model.operators[broken[0]], self._updater.arrays
@@ -111,25 +119,29 @@ class TorchEngine(EngineBase):
         )
         return f"{layer.name} ({layer.op}{culprit})"
 
-    def evaluator(self, weights: Arrays) -> Callable[[Batch], Queued]:
+    def evaluator(self, weights: Arrays) -> Evaluator:
         with self._explained("Validation"):
             network = copy.deepcopy(self._network).eval()
             network.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
-        @torch.no_grad()
+        objective, device = self._objective, self._device
+        loss_of = summed(objective.validation_loss, objective.validation_label_shape, objective, device.torch)
+
+        def queue(batch: Batch) -> _Outputs:
+            logits = network(device.upload(batch.images))
+            return device.download(logits), device.download(loss_of(logits, device.upload(batch.labels)))
+
         def evaluate(batch: Batch) -> Queued:
-            with self._explained("Validation"):
-                passes = split(batch, self._settings.accumulate)
-                return self._device.download(
-                    torch.cat([network(self._device.upload(one.images)) for one in passes])
-                )
+            with self._explained("Validation"), torch.no_grad():
+                outputs = [queue(one) for one in split(batch, self._settings.accumulate)]
+            return partial(self._fetch_outputs, outputs)
 
         return evaluate
 
-    def gradients(self) -> Arrays:
+    def gradients(self, forward: Forward) -> Arrays:
         gradients: list[Any] = [weight.grad for weight in self._updater.weights]
         return {
-            self._trainable[place].name: self._fetch(gradients[place]) * (factor * self._rescale)
+            self._trainable[place].name: self._fetch(gradients[place]) * (factor * forward.rescale)
             for place, factor in self._updater.optimizer.undoing_factors().items()
         }
 
@@ -147,15 +159,17 @@ class TorchEngine(EngineBase):
         )
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
 
+    def _fetch_outputs(self, outputs: list[_Outputs]) -> tuple[NDArray[np.float32], float]:
+        logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
+        return np.concatenate(logits), sum(float(fetch()) for _, fetch in outputs)
+
     def _loss_factor(self, total: int) -> Tensor:
         """Give what turns this process's summed loss into its part of the scaled mean."""
         share = self._team.size / total  # DistributedDataParallel divides by the number of processes.
         if_passed, if_overflowed = self._possible_scales() if self._float16 else (1, 1)
         return self._updater.choose(if_passed * share, if_overflowed * share)
 
-    def _pass(
-        self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool
-    ) -> tuple[Queued, Queued]:
+    def _pass(self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool) -> _Outputs:
         with self._parallel.no_sync() if self._parallel and not is_last else nullcontext():
             logits = run(self._device.upload(batch.images))
             loss = self._loss(logits, self._device.upload(batch.labels))

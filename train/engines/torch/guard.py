@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from train.config.settings import Recipe
 from train.engines.recipe import Rule
-from train.settings import Recipe
 
 
 class Verdict(NamedTuple):

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from train.objective import Objective, traced
+from train.objective import Loss, Objective
 from zoo import Model
 from zoo.formats.torch.module import SymbolModule
+from zoo.graph import Shape
+from zoo.runtime import mx
 
+SummedLoss = Callable[[Tensor, Tensor], Tensor]
 _TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -44,19 +46,9 @@ class Network(nn.Module):
             return self.model.run((x,), watch).float()
 
 
-def summed_loss(objective: Objective, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
-    if objective.own_loss:
-        shapes = {
-            "logits": (2, objective.classes),
-            "labels": (2, objective.classes) if objective.mixed else (2,),
-        }
-        own = SymbolModule(traced(objective.own_loss), {}, shapes)
-        return lambda logits, labels: own(logits, labels.float()).sum()
-    weights = torch.tensor(objective.class_weights, device=device) if objective.class_weights else None
-    return lambda logits, labels: functional.cross_entropy(
-        logits,
-        labels if objective.mixed else labels.long(),
-        weights,
-        reduction="sum",
-        label_smoothing=objective.smoothing,
-    )
+def summed(loss: Loss, label_shape: Shape, objective: Objective, device: torch.device) -> SummedLoss:
+    """Translate one of the objective's losses."""
+    symbol = loss(mx.sym.var("logits"), mx.sym.var("labels"))
+    shapes = {"logits": (2, objective.classes), "labels": (2, *label_shape)}
+    module = SymbolModule(symbol, objective.constants(), shapes).to(device)
+    return lambda logits, labels: module.run((logits, labels.float()), None).sum()

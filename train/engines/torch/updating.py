@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from train.config.settings import Settings
 from train.engines.base import QueuedNorms
 from train.engines.recipe import Update, average_share, needs_norms
 from train.engines.torch.guard import Guard, Rollback, Verdict
 from train.engines.torch.optimizers import Optimizer
-from train.settings import Settings
 from zoo.graph import Node
 from zoo.runtime.pytorch import Device
 

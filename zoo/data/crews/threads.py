@@ -6,7 +6,7 @@ from functools import partial
 from zoo.data.bad_records import Failure
 from zoo.data.batcher import Batcher, Request, Rows
 from zoo.data.crews import Pending
-from zoo.parallel import keep_freed_image_buffers
+from zoo.system.parallel import keep_freed_image_buffers
 
 
 class Threads:

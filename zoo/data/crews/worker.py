@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from zoo.data.bad_records import Failure
 from zoo.data.crews.sharing import Slots
 from zoo.data.pictures import silence_pillows_size_warning
-from zoo.parallel import keep_freed_image_buffers
+from zoo.system.parallel import keep_freed_image_buffers
 
 # The slot, its number of rows, and which of how many parts of them to fill. All workers read tasks from
 # one pipe, which keeps them whole because they have one size.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo import imagenet
-from zoo.class_names import are_just_numbers, listed
+from zoo.card import imagenet
+from zoo.card.class_names import are_just_numbers, listed
 from zoo.data.pack_files import PackFiles
 from zoo.data.packing.folders import list_folders
 from zoo.data.packing.idx_files import find_idx_images, list_idx
@@ -25,7 +25,7 @@ from zoo.data.packing.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.packing.writer import Writer
 from zoo.data.walk import is_tar
 from zoo.errors import ZooError, suggest
-from zoo.storage import PathLike
+from zoo.system.storage import PathLike
 
 log = logging.getLogger(__name__)
 

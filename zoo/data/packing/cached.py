@@ -14,8 +14,8 @@ from zoo.data.packing.api import pack_with
 from zoo.data.packing.options import Options
 from zoo.data.records import Records
 from zoo.data.walk import Walker
-from zoo.progress import progress
-from zoo.storage import cache_home, read_versioned_json, write_json, writing_to
+from zoo.system.progress import progress
+from zoo.system.storage import cache_home, read_versioned_json, write_json, writing_to
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from zoo import imagenet
-from zoo.class_names import listed
+from zoo.card import imagenet
+from zoo.card.class_names import listed
 from zoo.data.packing.naming import whole_number
 from zoo.data.packing.table import Table
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
-from zoo.text import read_text
+from zoo.system.text import read_text
 
 _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 _VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_(\d{8})")

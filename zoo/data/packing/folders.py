@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.class_names import tidy
+from zoo.card.class_names import tidy
 from zoo.data.packing.flat_labels import read_flat_labels
 from zoo.data.packing.layout import UNUSED, Layout, Place, find_layout, has_role
 from zoo.data.packing.listing import Found, Item, Listing, all_of
@@ -15,7 +15,7 @@ from zoo.data.packing.naming import ClassList, can_be_label, number_labels, sort
 from zoo.data.packing.options import Options, PackReport
 from zoo.data.walk import IMAGE_ENDINGS, Folder, Walker, is_clutter
 from zoo.errors import ZooError
-from zoo.progress import progress
+from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from zoo.data.packing.listing import Found, Item, Listing
 from zoo.data.packing.naming import ClassList, check_highest
 from zoo.data.packing.options import Options
 from zoo.errors import ZooError
-from zoo.storage import read_file
+from zoo.system.storage import read_file
 
 _IMAGES = re.compile(r"images([-.])idx3")
 _IMAGES_MAGIC = b"\0\0\x08\x03"

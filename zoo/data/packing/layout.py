@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from zoo.class_names import listed, tidy
+from zoo.card.class_names import listed, tidy
 from zoo.data.walk import Folder
 from zoo.errors import ZooError
 

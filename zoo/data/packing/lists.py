@@ -18,7 +18,7 @@ from zoo.data.packing.table import SAMPLE_ROWS, Row, Table, is_number
 from zoo.data.sources import LABEL_LIMIT
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
-from zoo.progress import progress
+from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 

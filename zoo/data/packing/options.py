@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zoo.data.pack_files import MAX_SHARDS
 from zoo.errors import raise_together
-from zoo.storage import PathLike
+from zoo.system.storage import PathLike
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from zoo.class_names import read_class_names
+from zoo.card.class_names import read_class_names
 from zoo.data.pack_files import PackFiles
 from zoo.errors import ZooError
-from zoo.storage import sync_folder, writing_to
+from zoo.system.storage import sync_folder, writing_to
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from zoo.class_names import listed, tidy
+from zoo.card.class_names import listed, tidy
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
-from zoo.storage import reading
-from zoo.text import open_text
+from zoo.system.storage import reading
+from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from zoo.data.packing.options import Options, PackReport
 from zoo.data.pictures import UndecodableError
 from zoo.data.recordio import image_record
 from zoo.errors import ZooError
-from zoo.parallel import map_in_order
-from zoo.progress import progress
-from zoo.storage import atomic_file, write_json
+from zoo.system.parallel import map_in_order
+from zoo.system.progress import progress
+from zoo.system.storage import atomic_file, write_json
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 from zoo.errors import ZooError, raise_together
 from zoo.formats.caffe.convert import Converted
-from zoo.formats.params import Arrays
 from zoo.formats.protobuf_schema import message_classes
-from zoo.graph import Shape
-from zoo.storage import read_file
+from zoo.graph import Arrays, Shape
+from zoo.system.storage import read_file
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from zoo.builders.layers import channel_shuffle
 from zoo.errors import ZooError
 from zoo.formats.caffe import weighted
 from zoo.formats.caffe.layer import CaffeLayer, decimal
 from zoo.formats.caffe.pooling import pooling
 from zoo.formats.protobuf_schema import enum_name
 from zoo.graph import Shape
+from zoo.graph.blocks import channel_shuffle
 from zoo.runtime import Symbol, mx
 
 

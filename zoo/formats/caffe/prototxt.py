@@ -14,7 +14,7 @@ from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.formats.caffe.schema import V1_TYPES, new_message
 from zoo.formats.protobuf_schema import enum_name
-from zoo.text import read_text
+from zoo.system.text import read_text
 
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[{<]|[}>]\s*[,;]?|\blayers?\b""")
 _ADVICE = "Correct it; docs/importing.md lists what is supported."

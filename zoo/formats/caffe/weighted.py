@@ -6,8 +6,7 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.formats.caffe.layer import CaffeLayer, decimal, pair
 from zoo.formats.layer import Stored
-from zoo.formats.params import Arrays
-from zoo.graph import Shape
+from zoo.graph import Arrays, Shape
 from zoo.runtime import Symbol, mx
 
 

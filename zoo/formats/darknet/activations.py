@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from zoo.builders.layers import activation
+from zoo.graph.blocks import activation
 from zoo.runtime import Symbol, mx
 
 

@@ -3,8 +3,7 @@
 import logging
 from pathlib import Path
 
-from zoo import imagenet
-from zoo.card import ImageShape, Preprocess
+from zoo.card import ImageShape, Preprocess, imagenet
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
 from zoo.formats.darknet.cfg import Section, leading_integer, parse_cfg

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from zoo.builders.layers import global_average
 from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.shortcut import shortcut
-from zoo.formats.params import Arrays
+from zoo.graph import Arrays
+from zoo.graph.blocks import global_average
 from zoo.runtime import Symbol, mx
 
 BATCH_NORM_EPSILON = 1e-5

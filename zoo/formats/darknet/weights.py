@@ -10,8 +10,8 @@ from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON, untranspose
 from zoo.formats.layer import Stored
-from zoo.formats.params import Arrays
-from zoo.storage import read_file
+from zoo.graph import Arrays
+from zoo.system.storage import read_file
 
 _VERSION = struct.Struct("<iii")
 # The revision from which AlexeyAB's fork, which stores a [batchnorm] section's beta, writes its files

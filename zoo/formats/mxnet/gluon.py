@@ -8,8 +8,7 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet.importer import import_symbol
-from zoo.formats.params import Arrays
-from zoo.graph import INPUT, Graph, Node
+from zoo.graph import INPUT, Arrays, Graph, Node
 from zoo.runtime import Symbol, explained, mx
 
 

@@ -7,11 +7,10 @@ from PIL import ImageFile
 
 from zoo.card import ImageShape, Preprocess
 from zoo.errors import ZooError, suggest
-from zoo.extras import hidden, how_to_install
-from zoo.pretrained.catalog import GLUONCV
 from zoo.runtime import Symbol, mx
+from zoo.system.extras import hidden, how_to_install
 
-PREFIX = GLUONCV
+PREFIX = "gluoncv:"
 # The modules of gluoncv.model_zoo that hold image classifiers
 _FAMILIES = {
     *("alexnet", "cifarresnet", "cifarresnext", "cifarwideresnet", "darknet", "densenet", "dla", "googlenet"),

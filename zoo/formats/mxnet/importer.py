@@ -12,8 +12,8 @@ from zoo.formats import limits
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.mxnet.symbol_file import read_symbol
-from zoo.formats.params import Arrays, read_named_arrays
-from zoo.graph import INPUT, Graph, Node, array_shapes
+from zoo.formats.params import read_named_arrays
+from zoo.graph import INPUT, Arrays, Graph, Node, array_shapes
 from zoo.runtime import Symbol
 
 _LOSS_SOFTMAXES = ("SoftmaxOutput", "Softmax")

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import ZooError, raise_together
-from zoo.execution import operator_named
 from zoo.formats import limits
 from zoo.graph import Graph, Node
-from zoo.runtime import Symbol, explained, mx
-from zoo.text import read_text
+from zoo.runtime import Symbol, explained, mx, operator_named
+from zoo.system.text import read_text
 
 _REMEDY = "Export or copy it again."
 # Shape inference divides by these.

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from zoo.graph import Shape
-from zoo.program import Operator, Program, UnsupportedError
+from zoo.graph.program import Operator, Program, UnsupportedError
 
 
 class Builder:

@@ -12,9 +12,8 @@ from onnx import helper
 
 from zoo.formats import limits
 from zoo.formats.onnx.values import Known, Tensor, Value, differing_axes
-from zoo.formats.params import Arrays
-from zoo.graph import INPUT, Shape
-from zoo.program import UnsupportedError
+from zoo.graph import INPUT, Arrays, Shape
+from zoo.graph.program import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 

@@ -11,9 +11,8 @@ from zoo.errors import ZooError
 from zoo.formats.onnx.builder import Builder
 from zoo.formats.onnx.write_layers import LAYERS
 from zoo.formats.onnx.write_tensors import TENSORS
-from zoo.formats.params import Arrays
-from zoo.graph import INPUT, Graph
-from zoo.program import Operator, from_table, program_of, translate_each
+from zoo.graph import INPUT, Arrays, Graph
+from zoo.graph.program import Operator, from_table, program_of, translate_each
 from zoo.runtime import Symbol
 
 OPSET, _IR_VERSION = 21, 10

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import inliner
 
 from zoo.card import Card, ImageShape
-from zoo.class_names import listed
+from zoo.card.class_names import listed
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
@@ -23,7 +23,7 @@ from zoo.formats.onnx.reader import Reader, needed_nodes, opset_of
 from zoo.formats.onnx.values import Tensor
 from zoo.graph import INPUT, Shape
 from zoo.runtime import mx
-from zoo.storage import reading
+from zoo.system.storage import reading
 
 OLDEST_OPSET = 7
 _PASS_ON = ("Identity", "Reshape", "Flatten", "Squeeze")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from zoo.builders.layers import activation, global_average
 from zoo.formats.onnx.call import Call
 from zoo.formats.onnx.values import Known, Tensor
-from zoo.program import UnsupportedError
+from zoo.graph.blocks import activation, global_average
+from zoo.graph.program import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)

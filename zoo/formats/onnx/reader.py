@@ -7,13 +7,13 @@ from typing import Any
 
 from onnx import numpy_helper
 
-from zoo.class_names import listed
+from zoo.card.class_names import listed
 from zoo.errors import ZooError
 from zoo.formats.onnx.call import Call, Variables
 from zoo.formats.onnx.folding import can_fold, fold, is_standard, reads_numbers
 from zoo.formats.onnx.read_layers import READERS
 from zoo.formats.onnx.values import Known, Tensor, Value
-from zoo.program import UnsupportedError
+from zoo.graph.program import UnsupportedError
 from zoo.runtime import explained
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.onnx.builder import Builder
-from zoo.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
-from zoo.program import Operator, UnsupportedError
+from zoo.graph.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
+from zoo.graph.program import Operator, UnsupportedError
 
 Writer = Callable[..., Any]
 _LOWEST = float(np.finfo(np.float32).min)

@@ -7,8 +7,8 @@ from onnx import numpy_helper
 
 from zoo.formats.onnx.builder import Builder
 from zoo.formats.onnx.write_layers import Writer
-from zoo.geometry import matched_axes, permutation, reduced_axes, slices
-from zoo.program import Operator, UnsupportedError
+from zoo.graph.geometry import matched_axes, permutation, reduced_axes, slices
+from zoo.graph.program import Operator, UnsupportedError
 
 _TO_THE_END = (1 << 63) - 1
 _UNARY = (

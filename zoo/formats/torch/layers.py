@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from zoo.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
-from zoo.program import Operator, UnsupportedError
+from zoo.graph.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
+from zoo.graph.program import Operator, UnsupportedError
 
 Function = Callable[..., Any]
 # Their functions take the module's mode as a last argument.

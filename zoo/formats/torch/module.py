@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
-from zoo.formats.params import Arrays
 from zoo.formats.torch.layers import LAYERS, TAKE_MODE, Function
 from zoo.formats.torch.tensors import TENSORS
-from zoo.graph import Graph, Shape
-from zoo.program import Operator, Program, from_table, program_of, translate_each
+from zoo.graph import Arrays, Graph, Shape
+from zoo.graph.program import Operator, Program, from_table, program_of, translate_each
 from zoo.runtime import Symbol
 
 TRANSLATORS = LAYERS | TENSORS

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo.formats.torch.layers import Function
-from zoo.geometry import matched_axes, permutation, reduced_axes, reshaped, slices
-from zoo.program import Operator, UnsupportedError
+from zoo.graph.geometry import matched_axes, permutation, reduced_axes, reshaped, slices
+from zoo.graph.program import Operator, UnsupportedError
 
 _Entry = Callable[[Operator], Function]
 

@@ -1,0 +1,64 @@
+"""The paths that the MXNet engine takes on GPUs, run on the CPU."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import train
+import zoo
+from tests.support import first, largest_difference
+from train.config.settings import Settings
+from train.engines.choice import create_engine
+from train.engines.mxnet import buckets, guard, optimizers
+from train.objective.classification import Classification
+from zoo import mx
+from zoo.data import Batch
+from zoo.execution import InPlace, PinnedUploads
+
+
+@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, normed, digits, optimizer):
+    def trained():
+        model = normed()
+        recipe = {"lr": 0.003, "clip_norm": 0.5, "no_bias_decay": True, "ema_decay": 0.9, "head_lr": 0.01}
+        train.fit(model, first(digits, 200), epochs=2, optimizer=optimizer, cpu_replicas=2, **recipe)
+        return model
+
+    usual = trained()
+    monkeypatch.setattr(buckets, "_BUCKET_SIZE", 20)
+    monkeypatch.setitem(optimizers._LARS_ARRAYS_A_CALL, "cpu", 3)
+    monkeypatch.setitem(guard._HAS_MULTI_SUM, "cpu", True)
+    monkeypatch.setattr("train.engines.mxnet.replica.uploader_to", PinnedUploads)
+    assert largest_difference(usual, trained()) < 1e-5 < largest_difference(usual, normed())
+
+
+def test_a_pinned_buffer_is_not_refilled_before_its_copy_has_left():
+    upload, slow = PinnedUploads(mx.cpu()), mx.nd.ones((700, 700))
+    for _ in range(10):  # The copies wait behind these.
+        mx.nd.dot(slow, slow)
+    uploaded = [upload(np.full((4, 5), value, np.uint8)) for value in range(7)]
+    assert [array.asnumpy().mean() for array in uploaded] == list(range(7))
+
+
+@pytest.mark.parametrize("settings", [{}, {"clip_norm": 1, "optimizer": "adam"}], ids=["plain", "guarded"])
+def test_an_update_takes_a_few_calls_and_waits_for_nothing(monkeypatch, settings):
+    monkeypatch.setitem(guard._HAS_MULTI_SUM, "cpu", True)
+    model = zoo.get_model("resnet18_v2", input_shape=(3, 32, 32), num_classes=4)
+    settings = Settings(cpu_replicas=2, batch_size=4, no_bias_decay=True, **settings)
+    engine = create_engine(model, settings, False, Classification(4))
+    calls = Counter()
+
+    def counted(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: calls.update([name]) or real(*given))
+
+    counted(mx.kv.KVStore, "pushpull")
+    forward = engine.compute_gradients(Batch(np.zeros((4, 32, 32, 3), np.uint8), np.zeros(4, np.int32)), 0, 4)
+    for owner, name in ((InPlace, "__call__"), (mx.nd.NDArray, "asnumpy"), (mx.nd, "waitall")):
+        counted(owner, name)
+    engine.update(forward, 0.1)
+    assert set(calls) == {"pushpull", "__call__"}
+    assert calls["pushpull"] == 3  # 11 million numbers, each bucket summed as soon as it is full
+    assert calls["__call__"] <= 13
+    engine.wait()

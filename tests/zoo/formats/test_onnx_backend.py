@@ -1,0 +1,96 @@
+"""The ONNX package's own cases for each operator, and its light classifiers."""
+
+import importlib
+import os
+import pkgutil
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case import node as node_cases
+
+import zoo
+from tests.support import REPOSITORY
+from zoo import mx
+from zoo.diagnostics.conversion import check_onnx_source
+from zoo.execution import hybridized, upload
+from zoo.formats.imported import Request
+from zoo.formats.onnx.call import Variables
+from zoo.formats.onnx.read_layers import READERS
+from zoo.formats.onnx.reader import Reader
+from zoo.formats.onnx.values import Tensor
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+# Every other input is a constant, as it is in a model.
+TENSOR_SLOTS = {"GridSample": (0, 1), "Concat": (0, 1)}
+
+
+@cache
+def cases_of(op):
+    """Importing a module of cases makes them. To import all would take a minute."""
+    for module in pkgutil.iter_modules(node_cases.__path__):
+        if module.name.replace("_", "") in (op.lower(), op.lower().replace("alization", "")):
+            importlib.import_module(f"{node_cases.__name__}.{module.name}")
+    return [
+        case
+        for case in node_cases._NodeTestCases
+        if [one.op_type for one in case.model.graph.node] == [op]
+        and getattr(case.data_sets[0][0][0], "dtype", None) == np.float32
+        and all(np.size(one) and np.ndim(one) for one in (case.data_sets[0][0][0], case.data_sets[0][1][0]))
+    ]
+
+
+def run(case, slots):
+    model, (inputs, _) = onnx.ModelProto.FromString(case.model.SerializeToString()), case.data_sets[0]
+    given = dict(zip((one.name for one in model.graph.input), inputs, strict=True))
+    fed = {name: given.pop(name) for slot, name in enumerate(list(given)) if slot in slots}
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(one), name) for name, one in given.items()
+    )
+    tensors = {name: Tensor(mx.sym.var(f"fed/{name}"), (one.shape, one.shape)) for name, one in fed.items()}
+    variables = Variables()
+    outputs = model.graph.output[
+        : None if model.graph.node[0].op_type == "Split" else 1
+    ]  # No masks or indices
+    outputs = Reader(model, "it", variables, None).read(tensors, [one.name for one in outputs])
+    arrays = variables.arrays | {f"fed/{name}": one for name, one in fed.items()}
+    arrays = {name: upload(one, mx.cpu()) for name, one in arrays.items()}
+    return [hybridized(one.symbol, arrays)({})[0].asnumpy() for one in outputs]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("op", sorted(set(READERS) - {"Cast", "ConstantOfShape"}))
+def test_each_case_passes_or_is_beyond_a_stated_limit(op):
+    passed, refusals = 0, []
+    for case in cases_of(op):
+        is_stack = op == "MatMul" and case.data_sets[0][0][1].ndim > 2
+        try:
+            results = run(case, (0, 1) if is_stack else TENSOR_SLOTS.get(op, (0,)))
+        except zoo.ZooError as error:
+            refusals.append(str(error))
+            continue
+        for ours, expected in zip(results, case.data_sets[0][1], strict=False):
+            assert ours.shape == expected.shape, case.name
+            np.testing.assert_allclose(ours, expected, case.rtol, max(case.atol, 1e-5), err_msg=case.name)
+        passed += 1
+    print(f"{op}: {passed} pass, {len(refusals)} refused")
+    manual = (REPOSITORY / "docs/onnx.md").read_text()
+    with_limits = re.findall(
+        r"\w+", " ".join(re.findall(r"^\| (.*?) \|", manual.partition("### Limits")[2], re.M))
+    )
+    assert passed
+    assert re.search(rf"\b{op}\b", manual)
+    assert all("cannot be imported exactly" in one and op in with_limits for one in refusals), refusals
+
+
+@pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
+def test_the_light_classifiers_import(path):
+    """Their weights are all alike, so each class gets the same logit, which onnxruntime must agree on."""
+    model = zoo.import_model(path)
+    assert (model.input_shape, len(model.classes)) == ((3, 224, 224), 1000)
+    if model.num_parameters < 30e6 or os.environ.get("ZOO_ALL_MODELS"):
+        assert check_onnx_source(path, Request()) < 1e-4

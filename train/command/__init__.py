@@ -1,0 +1,1 @@
+"""From the command's config to a model and data."""

@@ -1,0 +1,50 @@
+"""``data_only=true``: how fast the loader is with no model waiting for it."""
+
+import logging
+import math
+import time
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from train.config.settings import Settings
+from train.run.folder import FORMAT_VERSION, claim_run_folder
+from zoo.data import Loader
+from zoo.system.progress import progress
+from zoo.system.storage import write_json, writing_to
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 30
+
+
+def measure_loader(loader: Loader, settings: Settings) -> dict[str, Any]:
+    """Reads the run's own batches: all, up to ``max_steps``, or without that for half a minute at most."""
+    shape = "x".join(map(str, loader.shape))
+    log.info(f"Reading batches of {settings.batch_size} images of {shape}, with workers={loader.workers}.")
+    steps, samples, seconds = _read(loader, settings)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "steps": steps,
+        "samples": samples,
+        "samples_per_second": samples / seconds,
+    }
+    log.info(
+        f"The loader alone: {samples / seconds:,.0f} samples/s ({samples:,} samples in {seconds:.1f} s)."
+    )
+    if settings.run_dir:
+        with claim_run_folder(replace(settings, resume=False), "loader") as folder, writing_to(folder):
+            write_json(folder / "summary.json", summary)
+    return summary
+
+
+def _read(loader: Loader, settings: Settings) -> tuple[int, int, float]:
+    steps, samples, start = 0, 0, time.perf_counter()
+    deadline = math.inf if settings.max_steps else start + _SECONDS
+    with progress("Reading", None, "samples") as advance:
+        for batch in chain.from_iterable(map(loader.epoch, range(settings.epochs))):
+            steps, samples = steps + 1, samples + len(batch.labels)
+            advance(len(batch.labels))
+            if (now := time.perf_counter()) > deadline or steps == settings.max_steps:
+                break
+    return steps, samples, now - start

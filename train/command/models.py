@@ -1,0 +1,172 @@
+"""From the ``model`` group of the config to a Model that fits the data."""
+
+import inspect
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import zoo
+from zoo import Model, ZooError
+from zoo.builders.registry import check_options
+from zoo.card import ImageShape
+from zoo.card.class_names import are_just_numbers, listed, positions
+from zoo.errors import suggest
+from zoo.formats.mxnet import gluoncv
+from zoo.graph import Graph
+from zoo.importing import pretrained_source
+from zoo.importing.heads import head_layers, reorder_classes, with_new_head
+from zoo.importing.resolver import is_model_name
+
+log = logging.getLogger(__name__)
+
+_FROM_THE_DATA = (
+    "The data sets the model's classes and input. Use data.num_classes, data.size or data.channels."
+)
+
+
+def is_imported(config: dict[str, Any]) -> bool:
+    return config.get("name") == "import" or config.get("library") == "gluoncv"
+
+
+def model_problems(config: dict[str, Any]) -> list[str]:
+    options = dict(config)
+    if "name" not in options:
+        return ["The model config has no name. Give it one, as in `model: {name: mlp}`."]
+    if "num_classes" in options or ("input_shape" in options and not is_imported(config)):
+        return [_FROM_THE_DATA]
+    if "seed" in options:
+        return ["The model starts from the run's seed. Use seed= in place of model.seed."]
+    if is_imported(config):
+        return _import_problems(config)
+    try:
+        check_options(options.pop("name"), options)
+    except ZooError as error:
+        return [str(error)]
+    return []
+
+
+def pretrained_problems(config: dict[str, Any], pretrained: Any) -> list[str]:
+    if not pretrained or model_problems(config):
+        return []
+    if config["name"] == "import" or config.get("weights"):
+        return ["model.path and model.weights name the weights already. Leave pretrained out."]
+    try:
+        name, options = _pretrained_arguments(config)
+        pretrained_source(name, pretrained, options)
+    except ZooError as error:
+        return [str(error)]
+    return []
+
+
+def build_pretrained(
+    config: dict[str, Any],
+    pretrained: Any,
+    size: tuple[int, ...] | None,
+    count: int,
+    names: Sequence[str] | None,
+    seed: int,
+) -> Model:
+    """At the weights' own size without ``size``. The head stays only if the classes are the model's own."""
+    name, options = _pretrained_arguments(config)
+    model = zoo.get_model(name, pretrained=pretrained, input_shape=size and (3, *size), **options)
+    is_same = count == len(model.classes) and (not names or _order_among(model, names))
+    return model if is_same else with_new_head(model, count, seed)
+
+
+def for_classes(model: Model, names: Sequence[str] | None, seed: int) -> Model:
+    """Gives the model the data's class names, and a new head if its own would stand for the wrong ones."""
+    if not names:
+        if not are_just_numbers(model.classes):
+            log.warning(f"The data has no class names. Its labels are taken to mean {listed(model.classes)}.")
+        return model
+    is_displaced = any(place not in (None, own) for own, place in enumerate(positions(names, model.classes)))
+    if is_displaced and not are_just_numbers(model.classes) and not _order_among(model, names):
+        model = with_new_head(model, len(names), seed)
+    adopt_classes(model, names)
+    return model
+
+
+def adopt_classes(model: Model, names: Sequence[str]) -> None:
+    """If the model knows these classes in another order, its head is rearranged to match."""
+    order = _order_among(model, names)
+    if not order and not are_just_numbers(model.classes):
+        log.warning(f"The outputs for {listed(model.classes, 3)} now stand for {listed(names, 3)}.")
+    if order and order != sorted(order) and head_layers(Graph(model.symbol)):
+        reorder_classes(model, order)
+    model.classes = names
+
+
+def _order_among(model: Model, names: Sequence[str]) -> list[int] | None:
+    order = [place for place in positions(names, model.classes) if place is not None]
+    return order if len(set(order)) == len(model.classes) else None
+
+
+def _pretrained_arguments(config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if is_imported(config):
+        return _import_arguments(config)
+    return config["name"], {key: value for key, value in config.items() if key != "name"}
+
+
+def build_model(config: dict[str, Any], shape: ImageShape, classes: int, seed: int) -> Model:
+    if not is_imported(config):
+        options = dict(config)
+        return zoo.get_model(
+            options.pop("name"), num_classes=classes, input_shape=shape, seed=seed, **options
+        )
+    definition, options = _import_arguments(config)
+    options["seed"] = seed
+    if "input_shape" not in options:
+        options["input_shape"] = _input_shape_for(shape, definition, options)
+    return zoo.import_model(definition, num_classes=classes, **options)
+
+
+def _import_arguments(config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    options = {key: value for key, value in config.items() if value is not None}
+    name, path = options.pop("name"), options.pop("path", None)
+    return f"{gluoncv.PREFIX}{name}" if options.pop("library", None) else path, options
+
+
+def _import_problems(config: dict[str, Any]) -> list[str]:
+    definition, options = _import_arguments(config)
+    known = list(inspect.signature(zoo.import_model).parameters)[1:]
+    problems = [
+        f"There is no setting model.{key}. {suggest(key, known)}" for key in options if key not in known
+    ]
+    if definition is None:
+        problems.append("model=import needs model.path=, and model.weights= unless it is to start afresh.")
+    for key in ("path", "weights"):
+        given = config.get(key)
+        is_name = key == "path" and given is not None and is_model_name(str(given))
+        if given is not None and not is_name and not Path(str(given)).expanduser().exists():
+            problems.append(f"model.{key} is {given}, which does not exist. Check the path.")
+    return problems
+
+
+def _input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
+    """The data's input where the model allows it, or the data's size. None leaves the model its own."""
+
+    def attempt(input_shape: ImageShape | None) -> Model | None:
+        with suppress(ZooError), _quietly():
+            return zoo.import_model(definition, **{**options, "input_shape": input_shape, "classes": None})
+        return None
+
+    own = attempt(None)
+    if own is None:
+        return shape if attempt(shape) else None
+    for candidate in dict.fromkeys([shape, (own.input_shape[0], shape[1], shape[2])]):
+        trial = own if candidate == own.input_shape else attempt(candidate)
+        if trial and trial.classes == own.classes:
+            return candidate
+    return None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,51 @@
+"""The schema of the command's config: the settings, plus which model and data to use."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from train.config.settings import Settings
+from zoo.data import Augment
+
+
+@dataclass
+class DataConfig:
+    """None means that the data set decides."""
+
+    name: str = "records"
+    root: str | None = None
+    # A path, a wildcard or a list of them
+    train: Any = None
+    val: Any = None
+    val_fraction: float | None = None
+    urls: list[str] | None = None
+    samples: int | None = None
+    num_classes: int | None = None
+    size: int | None = None
+    channels: int | None = None
+    crop_fraction: float | None = None
+    # The fields of zoo.data.Augment
+    random_crop: bool | None = None
+    min_area: float = Augment.min_area
+    pad: int = 0
+    rand_augment: int = 0
+    rand_magnitude: float = Augment.rand_magnitude
+    color_jitter: float = 0
+    pca_noise: float = 0
+    erase: float = 0
+    mirror: bool | None = None
+    mixup: float = 0
+    cutmix: float = 0
+    mix_probability: float = Augment.mix_probability
+
+
+@dataclass
+class Config(Settings):
+    # "name", and the options of that builder
+    model: dict[str, Any] = field(default_factory=dict)
+    # true, a tag, a Hugging Face repository or a safetensors file
+    pretrained: Any = False
+    data: DataConfig = field(default_factory=DataConfig)
+    # Measure the loader instead of training
+    data_only: bool = False
+    # Python files or modules that register builders
+    imports: list[str] = field(default_factory=list)

@@ -1,0 +1,175 @@
+"""What values the settings may take."""
+
+import math
+import os
+from typing import Any
+
+from train.config.settings import AUTO, Dist, Settings
+from zoo.cluster.roles import TORCHRUN
+from zoo.data.order import LAST_BATCH
+from zoo.errors import suggest
+from zoo.runtime.devices import NO_FLOAT16_ON_CPU
+
+_CHOICES = {
+    "optimizer": ("sgd", "nesterov", "adam", "adamw", "lars"),
+    "schedule": ("step", "cosine", "poly", "constant"),
+    "last_batch": LAST_BATCH,
+    "engine": ("auto", "mxnet", "torch"),
+    "precision": (AUTO, "float32", "float16", "bfloat16"),
+    "kvstore": ("auto", "local", "device", "nccl"),
+}
+_AT_LEAST = {
+    **dict.fromkeys(("epochs", "lr_batch_size", "accumulate", "cpu_replicas", "threads", "workers"), 1),
+    **dict.fromkeys(("log_interval", "checkpoint_interval", "keep_checkpoints", "max_steps", "patience"), 1),
+    **dict.fromkeys(("lr", "head_lr", "momentum", "weight_decay", "lr_factor", "warmup_epochs", "seed"), 0),
+    **dict.fromkeys(("label_smoothing", "ema_decay"), 0),
+}
+_BELOW = {"momentum": 1, "label_smoothing": 1, "ema_decay": 1, "seed": 1 << 31}
+_POSITIVE = ("lars_trust", "clip_norm", "lr_power", "memory_limit", "checkpoint_minutes")
+_MAX_DEVICES = 64
+_TIMEOUTS = ("start_timeout", "timeout", "heartbeat_timeout")
+# The keys that each kind of dist reads
+_DIST_KEYS = {
+    "none": (),
+    "local": ("workers", "servers", "max_restarts", "min_workers", *_TIMEOUTS),
+    "cluster": ("workers", "servers", "address", *_TIMEOUTS),
+}
+_DIST_AT_LEAST = {
+    **dict.fromkeys(("workers", "servers", "min_workers", "start_timeout", "timeout"), 1),
+    "max_restarts": 0,
+    "heartbeat_timeout": 3,
+}
+
+
+def setting_problems(settings: Settings) -> list[str]:
+    problems = [
+        f"{key} cannot be {value!r}. {suggest(value, choices)}"
+        for key, choices in _CHOICES.items()
+        if (value := getattr(settings, key)) not in choices
+    ]
+    if settings.head_lr and not settings.lr:
+        problems.append("head_lr needs an lr above 0. To train only the head, use freeze=backbone.")
+    if settings.scale_lr and not settings.lr_batch_size:
+        problems.append("scale_lr=true needs lr_batch_size=, the batch that lr is meant for.")
+    if settings.resume and not settings.run_dir:
+        problems.append("resume=true needs run_dir=, the folder of the run to continue.")
+    if settings.kvstore.startswith("dist"):
+        problems.append("The distributed kvstore comes with dist=local or dist=cluster.")
+    checks = (_number_problems, _list_problems, _device_problems, _dist_problems)
+    return problems + [problem for check in checks for problem in check(settings)]
+
+
+def _number_problems(settings: Settings) -> list[str]:
+    problems = [
+        f"{key} must be a number above 0, not {value}."
+        for key in _POSITIVE
+        if (value := getattr(settings, key)) is not None and not 0 < value < math.inf
+    ]
+    if settings.batch_size != AUTO and not (type(settings.batch_size) is int and settings.batch_size > 0):
+        problems.append(f"batch_size must be a whole number above 0, or auto, not {settings.batch_size!r}.")
+    for key, least in _AT_LEAST.items():
+        value, limit = getattr(settings, key), _BELOW.get(key, math.inf)
+        if value is not None and not least <= value < limit:
+            below = f" and below {limit}" if key in _BELOW else ""
+            problems.append(f"{key} must be a number of at least {least}{below}, not {value}.")
+    if not 0 <= settings.max_bad_share <= 1:
+        problems.append(f"max_bad_share must be a number from 0 to 1, not {settings.max_bad_share}.")
+    return problems
+
+
+def _list_problems(settings: Settings) -> list[str]:
+    problems, steps, betas, weights = [], settings.lr_steps, settings.betas, settings.class_weights
+    if len(betas) != 2 or not all(isinstance(beta, float) and 0 <= beta < 1 for beta in betas):
+        problems.append(f"betas must be two numbers from 0 to below 1, such as [0.9,0.999], not {betas}.")
+    if weights not in (None, "balanced") and not _are_weights(weights):
+        problems.append(
+            f"class_weights must be balanced, or numbers from 0 up as [1,4] or {{cat:4}}, not {weights!r}."
+        )
+    elif isinstance(weights, list) and not any(weights):
+        problems.append("class_weights are all 0, so nothing would be learnt. Raise at least one.")
+    if not all(isinstance(step, float) and 0 < step < math.inf for step in steps) or steps != sorted(
+        set(steps)
+    ):
+        problems.append(f"lr_steps must be rising epochs above 0, such as [30,60,90], not {steps}.")
+    return problems
+
+
+def _are_weights(weights: Any) -> bool:
+    values = list(weights.values()) if isinstance(weights, dict) else weights
+    return isinstance(values, list) and all(
+        type(one) in (int, float) and 0 <= one < math.inf for one in values
+    )
+
+
+def pytorch_only(settings: Settings) -> str:
+    """The first setting that needs that engine, if any."""
+    return "precision=bfloat16" if settings.precision == "bfloat16" else "compile=true" * settings.compile
+
+
+def has_valid_gpus(settings: Settings) -> bool:
+    ids = settings.gpus if isinstance(settings.gpus, list) else [settings.gpus]
+    return all(type(one) is int and 0 <= one <= _MAX_DEVICES for one in ids) and len(set(ids)) == len(ids)
+
+
+def _device_problems(settings: Settings) -> list[str]:
+    if not has_valid_gpus(settings):
+        return [f"gpus must be a count, or different ids as [0,1], not {settings.gpus!r}."]
+    problems = []
+    if settings.gpu_ids and settings.cpu_replicas != 1:
+        problems.append("gpus and cpu_replicas exclude each other. Leave one out.")
+    if settings.cpu_replicas > _MAX_DEVICES:
+        problems.append(f"cpu_replicas must be at most {_MAX_DEVICES}, not {settings.cpu_replicas}.")
+    if settings.kvstore == "nccl" and not settings.gpu_ids:
+        problems.append("kvstore=nccl needs GPUs. Use kvstore=auto.")
+    if settings.engine == "mxnet" and (needs := pytorch_only(settings)):
+        problems.append(f"MXNet has no {needs}. Use engine=torch, or leave that out.")
+    if settings.engine == "torch" and settings.kvstore != "auto":
+        problems.append("kvstore belongs to MXNet. With engine=torch, leave it out.")
+    if (
+        settings.precision == "float16"
+        and not settings.gpu_ids
+        and settings.engine != "torch"
+        and not settings.compile
+    ):
+        problems.append(f"{NO_FLOAT16_ON_CPU} Use precision=float32, or gpus=.")
+    return problems + split_problems(settings, settings.dist.workers or 1)
+
+
+def split_problems(settings: Settings, workers: int) -> list[str]:
+    devices = settings.devices * workers
+    if type(settings.batch_size) is not int or not 0 < settings.batch_size < devices * settings.accumulate:
+        return []
+    passes = f" in {settings.accumulate} passes" * (settings.accumulate > 1)
+    return [
+        f"batch_size is the global batch, and {settings.batch_size} cannot be split over "
+        f"{devices} device{'s' * (devices > 1)}{passes}. Raise it."
+    ]
+
+
+def _dist_problems(settings: Settings) -> list[str]:
+    dist = settings.dist
+    if dist.name not in _DIST_KEYS:
+        return [f"dist cannot be {dist.name!r}. {suggest(dist.name, _DIST_KEYS)}"]
+    problems = []
+    for key, value in vars(dist).items():
+        if key != "name" and value != getattr(Dist, key) and key not in _DIST_KEYS[dist.name]:
+            readers = " or ".join(f"dist={name}" for name, keys in _DIST_KEYS.items() if key in keys)
+            problems.append(f"dist={dist.name} does not read dist.{key}. Use {readers}.")
+        elif key in _DIST_AT_LEAST and value is not None and not _DIST_AT_LEAST[key] <= value < math.inf:
+            problems.append(f"dist.{key} must be a number of at least {_DIST_AT_LEAST[key]}, not {value}.")
+    if (dist.name != "none" or TORCHRUN in os.environ) and settings.batch_size == AUTO:
+        problems.append("batch_size=auto measures one process. Run it by itself, and multiply the result.")
+    return problems + (_local_problems(settings) if dist.name == "local" else [])
+
+
+def _local_problems(settings: Settings) -> list[str]:
+    dist, problems = settings.dist, []
+    if not dist.workers or max(dist.workers, dist.servers or 1) > _MAX_DEVICES:
+        problems.append(f"dist=local needs dist.workers, and starts at most {_MAX_DEVICES} of each kind.")
+    elif (dist.min_workers or 0) > dist.workers:
+        problems.append(f"dist.min_workers must be at most dist.workers, which is {dist.workers}.")
+    if isinstance(settings.gpus, list) and settings.gpus:
+        problems.append(
+            "With dist=local, gpus is a count for each worker. Choose cards with CUDA_VISIBLE_DEVICES."
+        )
+    return problems

@@ -1,0 +1,121 @@
+"""PyTorch wants a process for each device. The caller's drives the first, and starts one for each other."""
+
+import os
+import pickle
+import tempfile
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from train.cluster.group import Group, Place
+from train.config.checks import split_problems
+from train.config.settings import Settings
+from train.reporting.console import EarlyLines, logging_to_console, warnings_only
+from train.run import Run
+from zoo import ZooError
+from zoo.cluster.network import reserved_port
+from zoo.cluster.processes import Child
+from zoo.cluster.roles import LOOPBACK, WORKER, Role
+from zoo.cluster.watchdog import Timeouts
+from zoo.cluster.worker import interruptible
+from zoo.data.pictures import silence_pillows_size_warning
+from zoo.errors import ClusterLostError, raise_together
+from zoo.runtime.cuda import visible_gpus
+
+_SECONDS_TO_EXPLAIN = 2
+# The devices of one run get as long as one process would. PyTorch needs a number.
+_NO_LIMITS = Timeouts(start=1e6, step=1e6)
+_jobs = count()
+
+
+def on_each_device(run: Run, role: Role | None, early: EarlyLines) -> dict[str, Any]:
+    """Without a role, this machine is the whole job."""
+    with ExitStack() as stack:
+        if role and role.by_torchrun:
+            _check_cards(run.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        own = role or Role(WORKER, 0, 1, 0, LOOPBACK, stack.enter_context(reserved_port()))
+        devices = 1 if own.by_torchrun else run.settings.devices  # torchrun has started one for each.
+        place = Place(own, 0, devices, next(_jobs))
+        helpers = _start_helpers(stack, run, place) if devices > 1 else []
+        # A script gets its KeyboardInterrupt, unless this process may have to wait for other machines.
+        stack.enter_context(interruptible() if role else nullcontext())
+        return _train(run, place, helpers, early)
+
+
+def _check_cards(settings: Settings, processes: int) -> None:
+    stated, visible = len(settings.gpu_ids), len(visible_gpus() or ())
+    if stated and (processes > visible or (stated != processes and settings.gpus != 1)):
+        raise ZooError(
+            f"torchrun has started {processes} processes here, for gpus={settings.gpus} of {visible} cards. "
+            "Give --nproc-per-node and gpus= the same count."
+        )
+
+
+def _start_helpers(stack: ExitStack, run: Run, place: Place) -> list[Child]:
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    try:
+        cloudpickle.dump((replace(run, hooks=replace(run.hooks, callbacks=())), place), file)
+    except (pickle.PicklingError, TypeError, ValueError) as error:
+        raise ZooError(
+            f"The loss and the metrics must be copied to a process for each device, and cannot be: {error}. "
+            "Write them as functions that hold no file, lock or connection."
+        ) from error
+    file.flush()
+    path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+    return [
+        stack.enter_context(closing(Child(f"device {device}", help_with, path, device, environment={})))
+        for device in range(1, place.devices)
+    ]
+
+
+def help_with(path: str, device: int) -> None:
+    silence_pillows_size_warning()
+    with Path(path).open("rb") as file:
+        run, place = pickle.load(file)  # Its parent has just written it, to a file without a name.
+    with logging_to_console():
+        _train(run, replace(place, device=device), [], EarlyLines())
+
+
+def _train(run: Run, place: Place, helpers: list[Child], early: EarlyLines) -> dict[str, Any]:
+    is_limited = run.settings.dist.name != "none" or place.role.by_torchrun
+    group = Group(place, run.settings.dist.timeouts if is_limited else _NO_LIMITS, helpers)
+    try:
+        group.join(bool(run.settings.gpu_ids))
+        settings = _for_one_device(run.settings, group)
+        raise_together(split_problems(settings, group.size))
+        group.prove(next(iter(settings.gpu_ids), None))
+        with nullcontext() if group.is_chief else warnings_only():
+            summary = replace(run, settings=settings).train(group, early)
+    except BaseException as error:
+        cause = _cause_among(helpers) if isinstance(error, ClusterLostError) else None
+        group.abandon(cause or error)
+        if cause:
+            raise cause from error
+        raise
+    group.leave()
+    return summary
+
+
+def _for_one_device(settings: Settings, group: Group) -> Settings:
+    """A machine's processes take its cards in turn. A launcher may have shown a worker only its own."""
+    ids = settings.gpu_ids
+    if ids and isinstance(settings.gpus, int) and len(visible_gpus() or ()) > max(len(ids), group.local_rank):
+        ids = list(range(group.local_rank + 1))
+    return replace(settings, gpus=[ids[group.local_rank % len(ids)]] if ids else 0, cpu_replicas=1)
+
+
+def _cause_among(helpers: list[Child]) -> ZooError | None:
+    for helper in helpers:
+        helper.wait(_SECONDS_TO_EXPLAIN / len(helpers))
+    failed = min(
+        (one for one in helpers if one.has_failed), key=lambda one: one.process.returncode, default=None
+    )
+    if not failed:
+        return None
+    if failed.process.returncode == 1:
+        return ZooError(f"On {failed.label}: {failed.how_it_ended()}")
+    return ClusterLostError(f"{failed.how_it_ended()} Once started again, a run continues with resume=true.")

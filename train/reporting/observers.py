@@ -1,0 +1,64 @@
+"""What the loop tells of a run. Logs, curves, checkpoints, the profile and callbacks all listen to this."""
+
+from typing import NamedTuple
+
+from train.engines import Figures, Forward
+from train.objective.findings import Findings
+from train.objective.totals import Totals
+from zoo.data import Batch
+from zoo.graph import Arrays
+
+
+class Position(NamedTuple):
+    """A step's place in the run. All count from 1."""
+
+    step: int
+    epoch: int
+    batch: int
+    batches: int
+
+
+class Step(NamedTuple):
+    position: Position
+    # This worker's part of the step
+    batch: Batch
+    forward: Forward
+    # Of all workers
+    totals: Totals
+    rate: float
+    engine_figures: Figures
+
+    def figures(self) -> dict[str, float]:
+        """Give the rate and the engine's figures, for which the device must finish the step."""
+        return {"lr": self.rate, **self.engine_figures()}
+
+
+class Snapshot(NamedTuple):
+    """The arrays after a step, which are the same on every worker."""
+
+    step: int
+    epoch: int
+    weights: Arrays
+    state: Arrays
+
+
+class Observer:
+    """Listens to the loop. One that exchanges values with other workers must be there on all of them."""
+
+    def epoch_started(self, first: Position) -> None:
+        """A resumed epoch starts in its middle."""
+
+    def step_done(self, step: Step) -> None:
+        """The update is queued."""
+
+    def epoch_ended(self) -> None:
+        """Also when it is cut short, by an error too."""
+
+    def time_to_save(self, snapshot: Snapshot) -> None:
+        """At the end of an epoch, at a checkpoint's interval, and when the run stops."""
+
+    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+        """The findings are those of all workers."""
+
+    def pause_ended(self, snapshot: Snapshot, is_last: bool) -> None:
+        """After the validation, or where that would be if there were data for one."""

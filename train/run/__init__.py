@@ -1,0 +1,177 @@
+"""Sets a run up from a model, its data and the settings, and sums it up afterwards."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from train.cluster.agreement import check_agreement
+from train.cluster.interrupts import DeferredSignals
+from train.config.settings import Settings
+from train.engines import DivergedError
+from train.engines.choice import allocating_for, choose_engine
+from train.engines.memory import check_room
+from train.loop import Loop
+from train.loop.progress import Progress
+from train.loop.validation import Validator
+from train.objective import Loss
+from train.objective.classification import classification_for
+from train.reporting.console import EarlyLines, logging_to
+from train.reporting.hooks import Callbacks, Hooks, Metrics, raising_hooks_own_errors
+from train.run.batch_size import with_batch_size, with_scaled_rate
+from train.run.chief import Chief
+from train.run.finetuning import graph_to_train
+from train.run.identity import run_identity
+from train.run.overview import log_plan, sum_up
+from train.run.precision import with_precision
+from train.run.starting import engine_at, starting_point
+from zoo import Model, ZooError
+from zoo.cluster.team import Team
+from zoo.data import Augment, Loader
+from zoo.data.sources import Source
+from zoo.errors import OutOfMemoryError
+from zoo.system.parallel import default_workers
+
+log = logging.getLogger(__name__)
+
+_DECIDED_LATE = ("batch_size", "lr", "head_lr", "lr_batch_size")
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Source
+    val: Source | None
+    augment: Augment
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Model
+    data: Data
+    settings: Settings
+    # What config.yaml is to say
+    config: dict[str, Any]
+    loss: Loss | None = None
+    hooks: Hooks = field(default_factory=Hooks)
+    sweep_dir: str | None = None
+    from_python: bool = False
+
+    def with_late_settings(self) -> tuple["Run", EarlyLines]:
+        """Decide the engine, the batch and the rate. The lines that say so are for the run's log."""
+        _check_data(self.model, self.data, self.settings)
+        engine = choose_engine(self.settings)
+        early = EarlyLines()
+        with logging_to(early):
+            if engine.reason:
+                log.info(f"engine=auto takes {engine.title}, since {engine.reason}.")
+            settings = replace(self.settings, engine=engine.name)
+            settings = with_scaled_rate(with_batch_size(self.model, self.data.train, settings))
+        decided = {key: getattr(settings, key) for key in _DECIDED_LATE}
+        return replace(self, settings=settings, config=self.config | decided), early
+
+    def train(self, team: Team, early: EarlyLines) -> dict[str, Any]:
+        """Train as one of a team, and return the summary."""
+        with ExitStack() as stack:
+            loop, chief = self._set_up(stack, team, early)
+            _run_with_advice(loop, chief)
+            self.model.params.update(loop.snapshot().weights)
+            summary = sum_up(loop, chief, list(self.hooks.metrics), self.sweep_dir, self.from_python)
+            if loop.signals.received:
+                team.leave()
+            return summary
+
+    def _set_up(self, stack: ExitStack, team: Team, early: EarlyLines) -> tuple[Loop, Chief | None]:
+        """Build the loop. Only the chief has a folder, and hands the other workers what they need of it."""
+        model, data, settings, hooks = self.model, self.data, self.settings, self.hooks
+        objective = classification_for(model, data.train, settings, data.augment.mixes, self.loss)
+        to_train = Model(graph_to_train(model, settings), model.params, model.card)
+        with logging_to(early):
+            check_room(to_train, settings, len(data.train), team.size)
+        train_data, val_data = loaders(model, data, settings, team)
+        identity = run_identity(model, data.train, data.augment, settings, objective)
+        val_identity = data.val.fingerprint() if data.val else None
+        check_agreement(team, identity.facts(), val_identity, settings, list(hooks.metrics))
+        settings = with_precision(settings, team)
+
+        for loader in filter(None, (train_data, val_data)):
+            stack.callback(loader.close)
+        # The local launcher passes on a signal that its workers may have got as well.
+        signals = stack.enter_context(DeferredSignals(patient=settings.dist.name == "local"))
+        stack.enter_context(raising_hooks_own_errors())
+        stack.enter_context(allocating_for(settings))
+        chief = Chief(stack, model, settings, identity, val_identity) if team.is_chief else None
+        with logging_to(early):
+            start, best = starting_point(chief.checkpoints if chief else None, to_train, settings, team)
+            engine = engine_at(start, to_train, settings, data.train, objective, team)
+            _check_epochs(start.step, train_data, settings)
+            start.epoch.keep_metrics(hooks.metrics)
+            config = self.config | {"precision": settings.precision}
+            of_chief = chief.begin(start, config, early, engine, objective) if chief else []
+
+        validated_step = team.from_chief(chief and chief.history.latest.get("val", {}).get("step"))
+        progress = Progress(settings, train_data, bool(data.val), start.step, best, validated_step)
+        callbacks = Callbacks(hooks, team, model, engine, progress.stop_for_callback)
+        validator = Validator(val_data, objective, hooks, team, signals) if val_data else None
+        loop = Loop(
+            engine,
+            objective,
+            progress,
+            validator,
+            team,
+            signals,
+            [Metrics(hooks, team), *of_chief, callbacks],
+        )
+        if chief:
+            log_plan(loop, model, len(data.train), len(data.val or ()), to_train.num_parameters, chief.folder)
+        return loop, chief
+
+
+def _run_with_advice(loop: Loop, chief: Chief | None) -> None:
+    try:
+        loop.run()
+    except DivergedError as symptom:
+        if chief:
+            raise chief.advice_on(symptom, loop.progress.best) from None
+        raise ZooError(f"{symptom}. Training has diverged. The chief's log says what to do.") from None
+    except MemoryError as error:
+        raise OutOfMemoryError("The machine is out of memory. Lower batch_size or workers.") from error
+
+
+def _check_epochs(step: int, data: Loader, settings: Settings) -> None:
+    if step > (last_step := data.steps_before(settings.epochs)):
+        raise ZooError(
+            f"The run is at step {step:,}, and epochs={settings.epochs} ends at step {last_step:,}. "
+            "Raise epochs: the run's config.yaml has what it was given before."
+        )
+
+
+def _check_data(model: Model, data: Data, settings: Settings) -> None:
+    for source in filter(None, (data.train, data.val)):
+        source.check_labels(len(model.classes))
+        if source.preprocessed != data.train.preprocessed:
+            raise ZooError("One data set holds pixels and the other preprocessed floats. Pass both alike.")
+    if settings.patience and not data.val:
+        raise ZooError("patience needs validation data to judge by. Give some, or leave patience out.")
+
+
+def loaders(model: Model, data: Data, settings: Settings, team: Team) -> tuple[Loader, Loader | None]:
+    shared: dict[str, Any] = {
+        "batch_size": settings.batch_size,
+        "shape": model.input_shape,
+        "preprocess": model.preprocess,
+        "workers": settings.workers or default_workers(team.sharing_cores, len(settings.gpu_ids)),
+        "part": (team.rank, team.size),
+    }
+    train_data = Loader(
+        data.train,
+        shuffle=True,
+        augment=data.augment,
+        last_batch=settings.last_batch,
+        balanced=settings.balanced,
+        bad_records="replace",
+        max_bad_share=settings.max_bad_share,
+        num_classes=len(model.classes),
+        seed=settings.seed,
+        **shared,
+    )
+    return train_data, Loader(data.val, bad_records="omit", max_bad_share=1, **shared) if data.val else None

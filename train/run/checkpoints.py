@@ -1,0 +1,168 @@
+"""A checkpoint is a saved model, plus the training state and where the run stands."""
+
+import itertools
+import json
+import logging
+import re
+import shutil
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from train.objective.totals import Totals
+from train.run.identity import Identity
+from zoo import Model, ZooError
+from zoo.card import Card
+from zoo.errors import NewerFormatError
+from zoo.formats.params import read_params, write_params
+from zoo.graph import Arrays
+from zoo.model import PARAMS_FILE, SYMBOL_FILE, read_model, write_model
+from zoo.runtime import mx
+from zoo.system.storage import (
+    atomic_file,
+    atomic_folder,
+    read_versioned_json,
+    reading,
+    recover_folder,
+    write_json,
+    writing_to,
+)
+from zoo.system.text import read_text
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+LAST, BEST = "last", "best"
+_PROGRESS_FILE, _STATE_FILE = "training.json", "training.params"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: Arrays
+    state: Arrays
+    step: int
+    # The sums of the epoch so far
+    epoch: Totals = field(default_factory=Totals)
+    # In its validation, by the objective's measure of the best
+    score: float | None = None
+
+
+class _DamagedError(Exception):
+    pass
+
+
+class Checkpoints:
+    """One run's ``last``, the ``step-N`` before it, and ``best``."""
+
+    def __init__(
+        self, folder: Path, model: Model, identity: Identity, val_data: str | None, keep: int
+    ) -> None:
+        self.folder, self._model, self._identity, self._val_data = folder, model, identity, val_data
+        self._keep = keep
+        self._last_step: int | None = None
+
+    def save_last(self, checkpoint: Checkpoint) -> None:
+        older = None if self._last_step is None else self.folder / f"step-{self._last_step:08d}"
+        self._save(LAST, checkpoint, keep_old_as=older)
+        self._last_step = checkpoint.step
+        for path in self._older()[self._keep - 1 :]:
+            shutil.rmtree(path, ignore_errors=True)
+
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        self._save(BEST, checkpoint)
+
+    def load(self) -> tuple[Checkpoint | None, Checkpoint | None]:
+        """The newest whole checkpoint, and the best. One of another model, data set or recipe is refused."""
+        damaged: dict[Path, str] = {}
+        last = self._try(self.folder / LAST, damaged)
+        older = last or next(filter(None, (self._try(path, damaged) for path in self._older())), None)
+        best = self._try(self.folder / BEST, damaged)
+        newest = last or max(filter(None, (older, best)), key=lambda one: one.step, default=None)
+        if damaged and not newest:
+            reasons = "".join(f"\n  {path}: {reason}" for path, reason in damaged.items())
+            raise ZooError(
+                f"Every checkpoint is damaged:{reasons}\nRestore one, or start in another run_dir."
+            )
+        for path, reason in damaged.items():
+            log.warning(f"{path} is damaged: {reason} It is set aside as {_set_aside(path).name}.")
+        if newest and not last:
+            log.warning(f"The run goes on from its checkpoint of step {newest.step}.")
+            self.save_last(newest)
+        self._last_step = newest.step if newest else None
+        return newest, best
+
+    def _older(self) -> list[Path]:
+        """The newest first."""
+        paths = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(paths, key=lambda path: -int(path.name.removeprefix("step-")))
+
+    def _save(self, name: str, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:
+        progress = {
+            "format_version": FORMAT_VERSION,
+            "step": checkpoint.step,
+            "epoch": checkpoint.epoch.to_json(),
+            "val_top1": checkpoint.score,
+            "val_data": self._val_data,
+            "identity": self._identity.of_training,
+        }
+        remedy = "The previous checkpoint is whole. Free some space and continue with resume=true."
+        with (
+            writing_to(self.folder / name, remedy),
+            atomic_folder(self.folder / name, keep_old_as) as partial,
+        ):
+            write_model(Model(self._model.symbol, checkpoint.weights, self._model.card), partial)
+            with atomic_file(partial / _STATE_FILE) as file:
+                write_params(file, checkpoint.state)
+            write_json(partial / _PROGRESS_FILE, progress | {"crc32": _checksums(partial, progress)})
+
+    def _try(self, path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
+        recover_folder(path)
+        if not path.exists():
+            return None
+        try:
+            progress, model, state = _read(path)
+        except NewerFormatError:
+            raise
+        except (ZooError, _DamagedError) as error:
+            damaged[path] = str(error).partition(". ")[0].rstrip(".") + "."  # Without its remedy
+            return None
+        self._refuse_changes(path, model.card, progress["identity"])
+        # A score on another validation set is not one to beat.
+        score = progress["val_top1"] if progress["val_data"] == self._val_data else None
+        return Checkpoint(model.params, state, progress["step"], Totals.from_json(progress["epoch"]), score)
+
+    def _refuse_changes(self, path: Path, card: Card, of_training: dict[str, Any]) -> None:
+        symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
+        changes = self._identity.changes_since(symbol, card, of_training)
+        if changes:
+            lines = "".join(f"\n  {change}" for change in changes)
+            raise ZooError(
+                f"The run in {self.folder.parent} cannot continue with other settings:{lines}\n"
+                "Restore them (see its config.yaml), or start a new run in another run_dir."
+            )
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
+    progress = read_versioned_json(path / _PROGRESS_FILE, FORMAT_VERSION)
+    stated = progress.pop("crc32", None)
+    for name, checksum in _checksums(path, progress).items():
+        if not isinstance(stated, dict) or stated.get(name) != checksum:
+            raise _DamagedError(f"{name} has changed since it was saved")
+    return progress, read_model(path), read_params(path / _STATE_FILE)
+
+
+def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
+    """The card has none, so that class names may be edited."""
+    checksums = {_PROGRESS_FILE: zlib.crc32(json.dumps(progress).encode())}
+    for name in (SYMBOL_FILE, PARAMS_FILE, _STATE_FILE):
+        checksums[name] = 0
+        with reading(folder / name), (folder / name).open("rb") as file:
+            while block := file.read(1 << 20):
+                checksums[name] = zlib.crc32(block, checksums[name])
+    return checksums
+
+
+def _set_aside(path: Path) -> Path:
+    names = (path.with_name(f"damaged-{number}-{path.name}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))

@@ -1,0 +1,95 @@
+"""What only the chief of a run does: it holds the folder, and writes the checkpoints, logs and curves."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from train.config.settings import Settings
+from train.engines import DivergedError, Engine
+from train.loop.progress import Best
+from train.objective import Objective
+from train.objective.findings import Findings
+from train.reporting.board import Board
+from train.reporting.console import EarlyLines, logging_to_file
+from train.reporting.history import History
+from train.reporting.illustrator import Illustrator
+from train.reporting.observers import Observer, Snapshot
+from train.reporting.profile import Profile
+from train.reporting.reporter import Reporter
+from train.run.checkpoints import BEST, LAST, Checkpoint, Checkpoints
+from train.run.folder import begin_run, claim_run_folder
+from train.run.identity import Identity
+from zoo import Model, ZooError
+from zoo.system.storage import writing_to
+
+
+class Chief:
+    """``stack`` closes what it opens."""
+
+    def __init__(
+        self, stack: ExitStack, model: Model, settings: Settings, identity: Identity, val_data: str | None
+    ) -> None:
+        self._stack, self._model, self._settings = stack, model, settings
+        self.folder: Path = stack.enter_context(claim_run_folder(settings, model.name))
+        stack.enter_context(writing_to(self.folder, "Free some space and continue with resume=true."))
+        self.checkpoints = Checkpoints(
+            self.folder / "checkpoints", model, identity, val_data, settings.keep_checkpoints
+        )
+
+    def begin(
+        self,
+        start: Checkpoint,
+        config: dict[str, Any],
+        early: EarlyLines,
+        engine: Engine,
+        objective: Objective,
+    ) -> list[Observer]:
+        """Start to write into the folder, dropping what was logged after ``start``. Returns the observers."""
+        stack, folder = self._stack, self.folder
+        begin_run(folder, config, start.step)
+        stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
+        self.history = History(folder / "metrics.jsonl", start.step)
+        board = stack.enter_context(closing(Board(folder / "tensorboard", start.step)))
+        if not start.step:
+            board.hyperparameters(config, objective.best_by)
+            board.graph(self._model)
+        self.reporter = Reporter(self.history, board, self._settings, objective.titles, start.epoch)
+        observers = [
+            _Saver(self.checkpoints, self.reporter, objective.best_by),
+            self.reporter,
+            Illustrator(board, engine, self._model.classes),
+        ]
+        if self._settings.profile:
+            observers.append(stack.enter_context(closing(Profile(engine))))
+        return observers
+
+    def advice_on(self, symptom: DivergedError, best: Best | None) -> ZooError:
+        last = self.checkpoints.folder / LAST
+        advice = "Start a new run with a lower lr, or with warmup_epochs or clip_norm."
+        if last.exists():
+            advice += f"\nThe last finite checkpoint is {last}, which may already have lost its accuracy."
+        if best:
+            advice += (
+                f"\nThe best had {best.score:.2%} at step {best.step:,}. To start from it, "
+                f"use model=import model.path={self.checkpoints.folder / BEST} and name the data=."
+            )
+        return ZooError(f"{symptom}. Training has diverged. {advice}")
+
+
+class _Saver(Observer):
+    """It comes before the reporter, whose record of a validation says that its checkpoint is there."""
+
+    def __init__(self, checkpoints: Checkpoints, reporter: Reporter, best_by: str) -> None:
+        self._checkpoints, self._reporter, self._best_by = checkpoints, reporter, best_by
+
+    def time_to_save(self, snapshot: Snapshot) -> None:
+        self._reporter.report_window()  # The logs must reach as far as the checkpoint does.
+        self._checkpoints.save_last(self._checkpoint(snapshot, score=None))
+        self._reporter.restart_clock()
+
+    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+        if is_best:
+            self._checkpoints.save_best(self._checkpoint(snapshot, findings.figures()[self._best_by]))
+
+    def _checkpoint(self, snapshot: Snapshot, score: float | None) -> Checkpoint:
+        return Checkpoint(snapshot.weights, snapshot.state, snapshot.step, self._reporter.epoch, score)

@@ -1,0 +1,56 @@
+"""Freezes layers and gives the head its own rate. Only the engine sees this graph; checkpoints do not."""
+
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from train.config.settings import Recipe
+from zoo import Model, ZooError
+from zoo.card.class_names import listed
+from zoo.graph import INPUT, Graph, Node
+from zoo.importing.heads import head_layers
+from zoo.runtime import Symbol
+
+BACKBONE = "backbone"
+
+
+def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
+    if not recipe.frozen_patterns and recipe.head_lr is None:
+        return model.symbol
+    graph = Graph(model.symbol)
+    head = head_layers(graph)
+    frozen = {node for pattern in recipe.frozen_patterns for node in _matching(graph, head, pattern)}
+    frozen |= _arrays_of(frozen)
+    faster = _arrays_of(set(head)) if recipe.head_lr is not None and recipe.lr else set()
+
+    def adjust(original: Node, node: Node) -> Node:
+        if node.op == "BatchNorm" and original.input(3) in frozen:
+            return replace(node, attrs={**node.attrs, "use_global_stats": "True"})
+        if node.is_variable and (original in frozen or original in faster):
+            factor = (
+                0
+                if original in frozen
+                else (recipe.head_lr or 0) / recipe.lr * bool(node.multiplier("lr_mult"))
+            )
+            return replace(node, attrs={**node.attrs, "__lr_mult__": str(factor)})
+        return node
+
+    return graph.rewritten(adjust)
+
+
+def _matching(graph: Graph, head: list[Node], pattern: str) -> list[Node]:
+    if pattern == BACKBONE and head:
+        return [node for node in graph.operators if node not in head]
+    nodes = [node for node in graph.nodes if fnmatchcase(node.name, pattern) and node.name != INPUT]
+    if not any(node.is_variable or _arrays_of({node}) for node in nodes):
+        layers = [node.name for node in graph.operators if _arrays_of({node})]
+        raise ZooError(
+            f"freeze has {pattern!r}, which matches no layer with weights. They are {listed(layers, 8)}; "
+            "`python -m zoo info MODEL` lists all. Wildcards work, as in freeze=[stem*,stage1*]."
+        )
+    return nodes
+
+
+def _arrays_of(layers: set[Node]) -> set[Node]:
+    return {
+        source for node in layers for source, _ in node.inputs if source.is_variable and source.name != INPUT
+    }

@@ -1,0 +1,112 @@
+"""What the log says before a run and after it, and ``summary.json``."""
+
+import logging
+import math
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from train.config.settings import Settings
+from train.loop import Loop
+from train.run.chief import Chief
+from train.run.folder import FORMAT_VERSION, SUMMARY_FILE
+from zoo import Model
+from zoo.cluster.team import LinkedTeam
+from zoo.data.order import shares
+from zoo.graph import Graph
+from zoo.system.storage import write_json
+from zoo.system.text import counted
+
+log = logging.getLogger(__name__)
+
+_PARTS_LISTED = 8
+_FINISHED = ("epochs", "patience")
+
+
+def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning: int, folder: Path) -> None:
+    """Say what is about to be trained. ``learning`` is the number of parameters that are not frozen."""
+    settings, step = loop.progress.settings, loop.progress.step
+    shape, size = "x".join(map(str, model.input_shape)), f"{model.num_parameters:,}"
+    validation = f"{val_samples:,} for validation" if val_samples else "no validation, so no best checkpoint"
+    log.info(f"model   {model.name}: {shape} -> {len(model.classes)} classes, {size} parameters")
+    if settings.frozen_patterns:
+        log.info(f"frozen  all but {learning:,} parameters")
+    if frozen := _frozen_weights(model):
+        log.warning(f"The model sets lr_mult to 0, so these do not train: {', '.join(frozen)}.")
+    log.info(f"data    {samples:,} samples for training, {validation}")
+    log.info(f"engine  {loop.engine.describe()}")
+    if isinstance(loop.team, LinkedTeam):
+        log.info(
+            f"cluster {loop.team.describe()}; each worker sends and gets {learning * 4 / 1e6:.3g} MB a step"
+        )
+    log.info(f"recipe  {_recipe(settings, loop.progress.train_data.part_sizes())}")
+    log.info(f"run     {folder}" + (f", resumed after step {step}" if step else ""))
+
+
+def sum_up(
+    loop: Loop, chief: Chief | None, metrics: list[str], sweep_dir: str | None, from_python: bool
+) -> dict[str, Any]:
+    """Write the summary, and give it to every worker. None returns before it is written."""
+    progress, summary = loop.progress, None
+    unreadable = set().union(*loop.team.gather(list(progress.train_data.skipped)))
+    if chief:
+        reason = progress.reason_to_stop()
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "run_dir": str(chief.folder),
+            "steps": progress.step,
+            "finished": reason in _FINISHED,
+            "stopped_by": reason,
+            "batch_size": progress.settings.batch_size,
+            **chief.reporter.figures(metrics, validates=progress.has_validation),
+            f"best_val_{loop.objective.best_by}": progress.best.score if progress.best else None,
+            "train_unreadable": len(unreadable),
+        }
+        write_json(chief.folder / SUMMARY_FILE, summary)
+        _log_ending(loop, chief.folder, _how_to_continue(sweep_dir or str(chief.folder), reason, from_python))
+    return loop.team.from_chief(summary)
+
+
+def _log_ending(loop: Loop, folder: Path, how_to_continue: str) -> None:
+    progress, reason = loop.progress, loop.progress.reason_to_stop()
+    if reason == "patience":
+        log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
+    if reason in _FINISHED:
+        title = loop.objective.titles[loop.objective.best_by]
+        best = f", best validation {title} {progress.best.score:.2%}" if progress.best else ""
+        log.info(
+            f"Finished after {progress.step:,} steps{best}. Checkpoints are in {folder / 'checkpoints'}."
+        )
+    else:
+        log.info(f"Stopped after step {progress.step:,}.")
+        log.info(how_to_continue)
+    log.info(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
+
+
+def _how_to_continue(resume_dir: str, reason: str | None, from_python: bool) -> str:
+    change = "without max_steps and with" if reason == "max_steps" else "with"
+    if from_python:
+        return f"To continue, call fit again {change} run_dir={resume_dir!r}, resume=True"
+    return f"To continue, repeat the command {change} run_dir={shlex.quote(resume_dir)} resume=true"
+
+
+def _recipe(settings: Settings, of_workers: list[int]) -> str:
+    head = "" if settings.head_lr is None else f", head at {settings.head_lr:g}"
+    parts = [part for size in of_workers for part in shares(size, settings.devices)]
+    batch = f"batch {settings.batch_size}"
+    if len(parts) > _PARTS_LISTED:
+        terms = (f"{count} x {size}" for size, count in Counter(parts).items())
+        batch += f" = {' + '.join(terms)} over the devices"
+    elif len(parts) > 1:
+        batch += f" = {' + '.join(map(str, parts))} over the devices"
+    if settings.accumulate > 1:
+        batch += f", in {settings.accumulate} passes of {math.ceil(parts[0] / settings.accumulate)}"
+    rate = f"{settings.optimizer} at lr {settings.lr:g}{head} ({settings.schedule})"
+    recipe = f"{counted(settings.epochs, 'epoch')}, {rate}, {batch}"
+    return f"{recipe}; validation and checkpoints use averaged weights" if settings.ema_decay else recipe
+
+
+def _frozen_weights(model: Model) -> list[str]:
+    trainable = {node.name for node in Graph(model.symbol).trainable()}
+    return [name for name, array in model.params.items() if array.ndim > 1 and name not in trainable]

@@ -1,0 +1,32 @@
+"""Runs a model on a GPU that only PyTorch can drive."""
+
+import threading
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from zoo.formats.torch.module import SymbolModule
+from zoo.graph import INPUT, Arrays, Shape
+from zoo.runtime import Symbol, pytorch
+
+
+class OnPyTorch:
+    """Runs a symbol, and sets it up again only for another size of image. Safe from any thread."""
+
+    def __init__(self, symbol: Symbol, gpu: int | None) -> None:
+        self._symbol, self._device = symbol, pytorch.torch_device(gpu)
+        self._lock = threading.Lock()
+        self._module: tuple[Shape, SymbolModule] | None = None
+
+    def __call__(self, batch: NDArray[np.float32], params: Arrays) -> NDArray[np.float32]:
+        """``params`` must hold the same values in every call."""
+        failed = f"The model cannot run on a batch of shape {batch.shape}"
+        with self._lock, pytorch.explained(failed, "Use a smaller batch."):
+            if not self._module or self._module[0] != batch.shape[1:]:
+                module = SymbolModule(self._symbol, params, {INPUT: (2, *batch.shape[1:])})
+                self._module = batch.shape[1:], module.to(self._device).eval()
+            images = torch.from_numpy(batch.copy()).to(self._device)
+            # By default, cuDNN would round each convolution's inputs to ten bits.
+            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                return self._module[1](images).cpu().numpy()

@@ -1,0 +1,158 @@
+"""Builders by name, and the call that turns one into a Model."""
+
+import inspect
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zoo.builders.initialize import initial_arrays
+from zoo.card import Card, ImageShape, Preprocess, image_shape
+from zoo.errors import ZooError, suggest
+from zoo.graph import INPUT, Graph, array_shapes, without_input_shape
+from zoo.model import Model
+from zoo.runtime import Symbol, explained, mx
+
+Builder = Callable[..., Symbol]
+# A builder's options -> its usual input shape and class count
+Defaults = Callable[[dict[str, Any]], tuple[Sequence[int], int]]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    builder: Builder
+    defaults: Defaults
+
+
+_entries: dict[str, _Entry] = {}
+
+
+def register_model(
+    builder: Builder | None = None,
+    /,
+    *,
+    name: str | None = None,
+    input_shape: Sequence[int] = (3, 224, 224),
+    num_classes: int = 1000,
+) -> Any:
+    """Add ``builder(data, num_classes, **options) -> logits`` to the zoo. Works as a decorator.
+
+    ``name`` defaults to the function's; ``input_shape`` and ``num_classes`` are the model's defaults.
+    """
+
+    if builder is not None and not callable(builder):
+        raise ZooError(f"register_model takes a builder function. To name it, pass name={builder!r}.")
+    defaults = image_shape(input_shape), num_classes
+
+    def register(function: Builder) -> Builder:
+        register_with_defaults(name or function.__name__, function, lambda _options: defaults)
+        return function
+
+    return register(builder) if builder else register
+
+
+def register_with_defaults(name: str, builder: Builder, defaults: Defaults) -> None:
+    # A notebook cell that runs again may replace its own builder, but no one else's.
+    if name in _entries and _module_of(_entries[name].builder) != _module_of(builder):
+        raise ZooError(f"A model named {name} is already registered. Pass another name=.")
+    _entries[name] = _Entry(builder, defaults)
+
+
+def registered_names() -> list[str]:
+    return list(_entries)
+
+
+def build_model(
+    name: str,
+    *,
+    num_classes: int | None = None,
+    input_shape: Sequence[int] | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Model:
+    """Build a model with fresh weights. ``options`` go to its builder; ``seed`` seeds MXNet first."""
+    entry = _find(name)
+    check_options(name, options)
+    usual_shape, usual_count = entry.defaults(options)
+    count = class_count(usual_count if num_classes is None else num_classes)
+    shape = image_shape(usual_shape if input_shape is None else input_shape)
+    symbol = build_symbol(name, shape, count, options)
+    card = Card(
+        name=name,
+        input_shape=shape,
+        classes=tuple(map(str, range(count))),
+        preprocess=Preprocess.usual(shape),
+        origin={"builder": name, "options": json.loads(json.dumps(options, default=str))},
+    )
+    return Model(symbol, initial_arrays(symbol, shape, seed), card)
+
+
+def class_count(value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ZooError(f"num_classes must be a whole number above 0, not {value!r}.")
+    return int(value)
+
+
+def _find(name: str) -> _Entry:
+    if name not in _entries:
+        raise ZooError(f"There is no model named {name!r}. {suggest(str(name), _entries)}")
+    return _entries[name]
+
+
+def check_options(name: str, options: dict[str, Any]) -> None:
+    parameters = list(inspect.signature(_find(name).builder).parameters.values())[2:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    known = [parameter.name for parameter in parameters]
+    for option in options:
+        if option not in known:
+            raise ZooError(f"{name} has no option {option!r}. {suggest(option, known)}")
+    for parameter in parameters:
+        if parameter.name not in options and parameter.default is parameter.empty:
+            raise ZooError(f"{name} needs a value for its option {parameter.name!r}.")
+        value = options.get(parameter.name, parameter.default)
+        if isinstance(parameter.default, bool) and not isinstance(value, bool):
+            raise ZooError(f"{name}'s option {parameter.name} is true or false, not {value!r}.")
+
+
+def changed_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that differ from the builder's defaults."""
+    check_options(name, options)
+    parameters = inspect.signature(_find(name).builder).parameters
+    return {
+        key: value
+        for key, value in options.items()
+        if key not in parameters or value != parameters[key].default
+    }
+
+
+def _module_of(builder: Builder) -> str | None:
+    return getattr(builder, "__module__", None)
+
+
+def build_symbol(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> Symbol:
+    remedy = "Use a larger input, or correct that layer."
+    # A fresh NameManager numbers unnamed operators from 0, so the same call gives the same graph.
+    with explained(f"{name} cannot be built for an input of {shape}", remedy), mx.name.NameManager():
+        symbol = _find(name).builder(mx.sym.var(INPUT, shape=(1, *shape)), classes, **options)
+    if not isinstance(symbol, mx.sym.Symbol) or INPUT not in symbol.list_inputs():
+        raise ZooError(f"The builder of {name} must return a symbol computed from its first argument.")
+    symbol = without_input_shape(symbol)
+    _check_classifier(name, symbol, shape, classes)
+    return symbol
+
+
+def _check_classifier(name: str, symbol: Symbol, shape: ImageShape, classes: int) -> None:
+    repeated = [variable for variable, uses in Counter(symbol.list_inputs()).items() if uses > 1]
+    if repeated:
+        raise ZooError(f"{name} has several variables named {repeated[0]}. Give each layer its own name.")
+    last = Graph(symbol).heads[0][0]
+    if last.op.lower().startswith("softmax"):
+        raise ZooError(f"{name} ends in {last.op}. Return the logits; the trainer adds softmax and loss.")
+    outputs = array_shapes(symbol, (2, *shape))[1]
+    if outputs != [(2, classes)]:
+        raise ZooError(
+            f"For 2 images {name} gives {', '.join(map(str, outputs))}. "
+            f"It must end in one output of logits, (2, {classes})."
+        )

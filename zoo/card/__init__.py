@@ -1,0 +1,149 @@
+"""A model's card: everything about it that is neither the graph nor an array."""
+
+import base64
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card.pixels import as_nhwc_pixels
+from zoo.errors import ZooError
+from zoo.system.storage import parse_versioned_json, read_file
+
+FORMAT_VERSION = 1
+PHOTO_CROP_FRACTION = 0.875
+_INTERPOLATIONS = ("bilinear", "bicubic", "darknet")
+ImageShape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class MeanImage:
+    """A mean for every pixel, as Caffe has. ``np.asarray`` gives it as (channels, height, width)."""
+
+    shape: tuple[int, ...]
+    # Little-endian float32 in base64, which is also how the card stores it
+    values: str = field(repr=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.frombuffer(base64.b64decode(self.values), "<f4").reshape(self.shape).astype(dtype or "<f4")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """How an image becomes the network's input.
+
+    The image is resized until the input covers ``crop_fraction`` of it, and cropped at the centre;
+    ``resize="stretch"`` does so for each side by itself. Its pixels, 0 to 255 and in ``channel_order``,
+    then become ``(pixel - mean) / std``.
+    """
+
+    mean: tuple[float, ...] | MeanImage = (0.0,)
+    std: tuple[float, ...] = (255.0,)
+    channel_order: str = "rgb"
+    crop_fraction: float = 1.0
+    resize: str = "cover"
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mean", _as_mean(self.mean))
+        object.__setattr__(self, "std", tuple(map(float, np.ravel(self.std))))
+        rules = {
+            "mean must be finite": np.isfinite(self.mean).all(),
+            "std must be positive": all(0 < value < np.inf for value in self.std),
+            "channel_order must be rgb or bgr": self.channel_order in ("rgb", "bgr"),
+            "crop_fraction must be above 0 and at most 1": 0 < self.crop_fraction <= 1,
+            "resize must be cover or stretch": self.resize in ("cover", "stretch"),
+            f"interpolation must be one of {_INTERPOLATIONS}": self.interpolation in _INTERPOLATIONS,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ZooError(f"{rule}, in {self}.")
+
+    @classmethod
+    def usual(cls, shape: ImageShape) -> "Preprocess":
+        """ImageNet's statistics for colour, else pixels / 255; and no border cut from a small input."""
+        crop_fraction = PHOTO_CROP_FRACTION if min(shape[1:]) >= 64 else 1.0
+        if shape[0] != 3:
+            return cls(crop_fraction=crop_fraction)
+        return cls(mean=(123.68, 116.779, 103.939), std=(58.393, 57.12, 57.375), crop_fraction=crop_fraction)
+
+    def mean_and_std(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Both shaped to broadcast over an NCHW batch."""
+        mean, std = np.asarray(self.mean, np.float32), np.asarray(self.std, np.float32)
+        return mean[None] if mean.ndim == 3 else mean.reshape(1, -1, 1, 1), std.reshape(1, -1, 1, 1)
+
+    def normalize(self, images: Any) -> NDArray[np.float32]:
+        """Turn RGB pixels of the input's size, such as a loader's batch, into what ``model(batch)`` takes."""
+        pixels = as_nhwc_pixels(np.asarray(images))
+        planes = (pixels[..., ::-1] if self.channel_order == "bgr" else pixels).transpose(0, 3, 1, 2)
+        mean, std = self.mean_and_std()
+        both = np.broadcast_shapes(mean.shape, std.shape)
+        if any(size not in (1, given) for size, given in zip(both, planes.shape, strict=True)):
+            raise ZooError(f"Images of {planes.shape[1:]} do not fit a mean of {both[1:]}. Convert them.")
+        values = planes.astype(np.float32, order="C")
+        if mean.any():
+            values -= mean
+        values /= std
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    name: str
+    input_shape: ImageShape
+    classes: tuple[str, ...]
+    preprocess: Preprocess
+    origin: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "input_shape", image_shape(self.input_shape))
+        object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        channels = self.input_shape[0]
+        fitting = ((1, 1, 1), (channels, 1, 1), self.input_shape)
+        if any(array.shape[1:] not in fitting for array in self.preprocess.mean_and_std()):
+            raise ZooError(f"The mean and std need one value, or one for each of {channels} channels.")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def read(cls, path: Path) -> "Card":
+        return cls.parse(read_file(path), path)
+
+    @classmethod
+    def parse(cls, text: str | bytes, path: object) -> "Card":
+        content = parse_versioned_json(text, FORMAT_VERSION, path)
+        del content["format_version"]
+        try:
+            return cls(**{**content, "preprocess": Preprocess(**content["preprocess"])})
+        except (KeyError, TypeError, ValueError, ZooError) as error:
+            raise ZooError(f"{path} is not a valid model card ({error}). Correct or restore it.") from error
+
+
+def fitted_mean(mean: NDArray[Any], shape: ImageShape) -> Any:
+    """A mean image is cropped like the images; one that is too small gives its channels' averages."""
+    mean = mean[0] if mean.ndim == 4 else mean
+    if mean.ndim != 3:
+        return mean
+    top, left = (mean.shape[1] - shape[1]) // 2, (mean.shape[2] - shape[2]) // 2
+    return (
+        mean.mean(axis=(1, 2))
+        if min(top, left) < 0
+        else mean[:, top : top + shape[1], left : left + shape[2]]
+    )
+
+
+def _as_mean(mean: Any) -> tuple[float, ...] | MeanImage:
+    values = np.asarray(MeanImage(tuple(mean["shape"]), mean["values"]) if isinstance(mean, dict) else mean)
+    if values.ndim == 3 and values.shape[1:] != (1, 1):
+        return MeanImage(values.shape, base64.b64encode(values.astype("<f4").tobytes()).decode())
+    return tuple(map(float, values.ravel()))
+
+
+def image_shape(shape: Any) -> ImageShape:
+    sizes = tuple(shape) if isinstance(shape, list | tuple) else ()
+    if len(sizes) != 3 or not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ZooError(f"An input shape is (channels, height, width), such as (3, 224, 224), not {shape!r}.")
+    return int(sizes[0]), int(sizes[1]), int(sizes[2])

@@ -1,0 +1,47 @@
+"""Lists of class names: reading one, and finding the classes of one list in another."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from zoo.card import imagenet
+from zoo.system.text import read_text
+
+
+def read_class_names(path: Path) -> tuple[str, ...]:
+    return tuple(name for line in read_text(path).split("\n") if (name := line.strip()))
+
+
+def tidy(name: str) -> str:
+    """A name that survives a line of a UTF-8 file, and is spelt alike on macOS and Linux."""
+    printable = name.encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", " ".join(printable.split()))
+
+
+def positions(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
+    """Where each name stands in ``among``; None if nowhere, or in more than one place."""
+    if tuple(names) == tuple(among):
+        return list(range(len(names)))
+    exact, loose = _unique_positions(among, tidy), _unique_positions(among, _loose)
+    return [exact.get(tidy(name), loose.get(_loose(name))) for name in names]
+
+
+def are_just_numbers(names: Sequence[str]) -> bool:
+    """Whether these are the names of classes that have none."""
+    return all(name == str(number) for number, name in enumerate(names))
+
+
+def listed(names: Sequence[object], shown: int = 5) -> str:
+    return ", ".join(map(str, names[:shown])) + ", ..." * (len(names) > shown)
+
+
+def _unique_positions(names: Sequence[str], spelling: Callable[[str], str]) -> dict[str, int | None]:
+    found: dict[str, int | None] = {}
+    for position, name in enumerate(map(spelling, names)):
+        found[name] = None if name in found else position
+    return found
+
+
+def _loose(name: str) -> str:
+    """Equal for sea_lion, Sea Lion and n02077923."""
+    return imagenet.readable(tidy(name)).replace("_", " ").casefold()

@@ -1,0 +1,1 @@
+"""The doctor, the benchmark, the largest batch, and checking a conversion."""

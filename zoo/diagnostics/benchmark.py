@@ -1,0 +1,147 @@
+"""A model's speed and memory on one device, with a batch of noise that is already there."""
+
+import math
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.diagnostics.capacity import largest_batch, usual_limit
+from zoo.errors import OutOfMemoryError, ZooError
+from zoo.execution import hybridized, upload
+from zoo.execution.inference import for_inference
+from zoo.execution.repairs import for_training
+from zoo.execution.tuning.fused_relu import with_fused_relu
+from zoo.execution.tuning.widening import widened
+from zoo.graph import INPUT, Graph
+from zoo.model import Model
+from zoo.runtime import NDArray, cuda, explained, mx
+from zoo.runtime.devices import NO_FLOAT16_ON_CPU, gpu_contexts, memory_used, onednn_block, threads_for
+from zoo.runtime.frameworks import obstacle_for_mxnet
+from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
+from zoo.system.child import call_in_child, handed_over, taken_over
+from zoo.system.cores import usable_cores
+from zoo.system.memory import GB, free_memory
+
+MOST_SAMPLES = 65_536
+# Filling a large host would take many minutes.
+_USUAL_CPU_LIMIT = 2 * GB
+_WARM_UP_STEPS, _FEWEST_STEPS = 2, 3
+_LESS_MEMORY = "Lower --batch-size or --input-shape."
+
+
+def benchmark(
+    model: Model, batch_size: int, gpu: int | None, precision: str, limit: float | None, seconds: float
+) -> dict[str, Any]:
+    """Each figure comes from a new process. ``limit`` is in bytes, and 0 skips the largest batch."""
+    gpus = [] if gpu is None else [gpu]
+    problem = gpus and (cuda.absence(gpus) or obstacle_for_mxnet(gpus))
+    if problem:
+        raise ZooError(f"This benchmark runs on MXNet. {problem}")
+    if precision == "float16" and not gpus:
+        raise ZooError(f"{NO_FLOAT16_ON_CPU} Pass --gpu, or leave --precision out.")
+    if limit is None:
+        limit = min(usual_limit(gpus), math.inf if gpus else _USUAL_CPU_LIMIT)
+    report = {
+        "model": model.name,
+        "options": model.card.origin.get("options", {}),
+        "input_shape": model.input_shape,
+        "parameters": model.num_parameters,
+        "device": _device(gpu),
+        "precision": precision,
+        "batch_size": batch_size,
+    }
+    with handed_over(model) as model_file:
+
+        def trial(size: int, training: bool, seconds: float, memory: float) -> dict[str, float]:
+            room = min(math.inf if gpus else memory, free_memory())
+            return call_in_child(measure, model_file, gpus, precision, size, training, seconds, memory=room)
+
+        try:
+            for mode in ("training", "inference"):
+                report[mode] = trial(batch_size, mode == "training", seconds, math.inf)
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"A batch of {batch_size:,} does not fit. {_LESS_MEMORY}") from error
+        most = limit and largest_batch(
+            lambda size: trial(size, True, 0, limit)["peak_bytes"], limit, MOST_SAMPLES
+        )
+    return report | {"memory_limit_bytes": int(limit) or None, "largest_batch": most if limit else None}
+
+
+def measure(
+    model_file: str, gpus: list[int], precision: str, size: int, training: bool, seconds: float
+) -> dict[str, float]:
+    """Runs in the child. With no ``seconds`` it measures only memory."""
+    model = taken_over(model_file)
+    context = (gpu_contexts(gpus) if gpus else cpu_contexts(1, threads_for(model.summary().macs * size)))[0]
+    with explained(f"{model.name} cannot run", "Check it with `python -m zoo info`.", _LESS_MEMORY):
+        noise = np.random.default_rng(0).standard_normal((size, *model.input_shape), np.float32)
+        make_step = _training_step if training else _inference_step
+        step = make_step(model, upload(noise, context), precision == "float16")
+        dismiss_idle_threads()
+        for _ in range(_WARM_UP_STEPS):
+            _timed(step)
+        times, deadline = list[float](), time.perf_counter() + seconds
+        while seconds and (len(times) < _FEWEST_STEPS or time.perf_counter() < deadline):
+            times.append(_timed(step))
+    speed = {"samples_per_second": size / statistics.median(times), "steps": len(times)} if times else {}
+    return {**speed, "peak_bytes": memory_used(gpus)}
+
+
+def _inference_step(model: Model, images: NDArray, float16: bool) -> Callable[[], Any]:
+    on_cpu = images.context.device_type == "cpu"
+    symbol, params = for_inference(model.symbol, model.params, model.input_shape, on_cpu, float16)
+    forward = hybridized(symbol, {name: upload(array, images.context) for name, array in params.items()})
+    return lambda: forward({INPUT: images})
+
+
+def _training_step(model: Model, images: NDArray, float16: bool) -> Callable[[], Any]:
+    """Both passes, and an update by SGD with momentum."""
+    on_cpu, shape = images.context.device_type == "cpu", model.input_shape
+    wide = widened(model.symbol, shape, onednn_block() if on_cpu else 0)
+    symbol, params = for_training(wide.symbol, shape, on_cpu, float16), wide.arrays(model.params)
+    symbol = (
+        with_fused_relu(symbol, wide.with_pieces(params), images.shape, images.context) if on_cpu else symbol
+    )
+    arrays = {name: upload(array, images.context) for name, array in params.items()}
+    weights = [(arrays[one.name], arrays[one.name].zeros_like()) for one in Graph(model.symbol).trainable()]
+    for weight, _ in weights:
+        weight.attach_grad()
+    loss_of = hybridized(
+        -mx.sym.mean(mx.sym.log_softmax(mx.sym.flatten(symbol))), arrays | wide.views(arrays)
+    )
+
+    def train() -> None:
+        with mx.autograd.record():
+            (loss,) = loss_of({INPUT: images})
+        loss.backward()
+        for weight, momentum in weights:
+            mx.nd.sgd_mom_update(weight, weight.grad, momentum, lr=0, momentum=0.9, out=weight)
+
+    return train
+
+
+def _timed(step: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    step()
+    mx.nd.waitall()
+    return time.perf_counter() - start
+
+
+def _device(gpu: int | None) -> dict[str, Any]:
+    software = {"mxnet": mx.__version__, "python": platform.python_version()}
+    if gpu is not None:
+        card = (cuda.visible_gpus() or [])[gpu]
+        return {"kind": "gpu", "name": card.name, "capability": card.capability, **software}
+    names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return {
+        "kind": "cpu",
+        "name": names[0] if names else platform.machine(),
+        "cores": usable_cores(),
+        **software,
+    }

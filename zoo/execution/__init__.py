@@ -1,0 +1,163 @@
+"""Runs a symbol over named arrays: hybridized, or one operator at a time."""
+
+import ctypes
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zoo.graph import Graph, Node
+from zoo.runtime import Context, NDArray, Symbol, mx, operator_named
+
+Runner = Callable[[Mapping[str, NDArray]], list[NDArray]]
+_SMALLEST_FLOAT = 2e-38
+
+
+def hybridized(symbol: Symbol, arrays: Mapping[str, NDArray], bulk: bool = True) -> Runner:
+    """Compile as ``hybridize(static_alloc=True, static_shape=True)`` does.
+
+    The result takes the inputs that ``arrays`` lacks. It calls the CachedOp itself, since a
+    SymbolBlock looks up every parameter in Python on every call. Without ``bulk``, each operator is
+    a task of its own, which the profiler can time.
+    """
+    names = symbol.list_inputs()
+    fed = [(index, name) for index, name in enumerate(names) if name not in arrays]
+    flags = {
+        "static_alloc": True,
+        "static_shape": True,
+        "data_indices": [index for index, _ in fed],
+        "param_indices": [index for index, name in enumerate(names) if name in arrays],
+    }
+    if not bulk:
+        flags |= {"forward_bulk_size": 0, "backward_bulk_size": 0}
+    compiled = mx.nd.CachedOp(symbol, list(flags.items()))
+    bound = [arrays.get(name) for name in names]
+
+    def run(inputs: Mapping[str, NDArray]) -> list[NDArray]:
+        arguments = bound.copy()
+        for index, name in fed:
+            arguments[index] = inputs[name]
+        return _as_list(compiled(*arguments))
+
+    return run
+
+
+def imperative(symbol: Symbol, arrays: Mapping[str, NDArray]) -> Runner:
+    """Call each operator from Python: slower, but an error points at its layer."""
+    graph = Graph(symbol)
+
+    def run(inputs: Mapping[str, NDArray]) -> list[NDArray]:
+        values = dict(node_by_node(graph, {**arrays, **inputs}))
+        return [values[node][output] for node, output in graph.heads]
+
+    return run
+
+
+def node_by_node(graph: Graph, variables: Mapping[str, NDArray]) -> Iterator[tuple[Node, list[NDArray]]]:
+    """Each node with its outputs, which are held only until their last reader has run."""
+    last_reader = {source: node for node in graph.nodes for source, _ in node.inputs}
+    values: dict[Node, list[NDArray]] = {}
+    for node in graph.nodes:
+        operands = [values[source][output] for source, output in node.inputs]
+        values[node] = [variables[node.name]] if node.is_variable else _call(node, operands)
+        yield node, values[node]
+        for source in {source for source, _ in node.inputs if last_reader[source] is node}:
+            del values[source]
+
+
+class InPlace:
+    """An operator that is run again and again on the same arrays. By default it writes to the first.
+
+    ``mx.nd`` spends longer on packing the arguments for each call than a small layer's update takes.
+    """
+
+    def __init__(
+        self, op: str, arrays: Sequence[NDArray], options: Sequence[str], outputs: Sequence[NDArray] = ()
+    ) -> None:
+        outputs = outputs or arrays[:1]
+        self._arrays = [*arrays, *outputs]  # The arrays must outlive their handles.
+        operator = ctypes.c_void_p()
+        mx.base.check_call(mx.base._LIB.NNGetOpHandle(op.encode(), ctypes.byref(operator)))
+        inputs, self._output = mx.base.c_handle_array(arrays), mx.base.c_handle_array(outputs)
+        output = ctypes.cast(self._output, ctypes.POINTER(ctypes.c_void_p))
+        self._values = ctypes.c_char_p * len(options)
+        keys = self._values(*map(str.encode, options))
+        written = ctypes.byref(ctypes.c_int(len(outputs))), ctypes.byref(output)
+        self._invoke = partial(
+            mx.base._LIB.MXImperativeInvoke, operator, len(arrays), inputs, *written, len(options), keys
+        )
+
+    def __call__(self, *values: float) -> None:
+        """One value for each option."""
+        # MXNet refuses to parse a number below float32's normal range.
+        texts = (b"%.17g" % value if abs(value) > _SMALLEST_FLOAT else b"0" for value in values)
+        mx.base.check_call(self._invoke(self._values(*texts)))
+
+
+def upload(values: np.ndarray[Any, Any], context: Context) -> NDArray:
+    """Copy uint8 values, or others as float32, to a device without waiting for its queue.
+
+    ``mx.nd.array`` waits its turn in the engine even for a new array, which nothing else can be using.
+    """
+    values = _as_mxnet_takes(values)
+    on_cpu = context.device_type == "cpu"
+    array = mx.nd.empty(values.shape, context if on_cpu else mx.cpu(), values.dtype.type)
+    _fill(array, values)
+    return array if on_cpu else array.as_in_context(context)
+
+
+class PinnedUploads:
+    """Uploads batches through page-locked memory, from which a GPU copies while it computes.
+
+    The buffers are kept, since freeing such memory stops the GPU.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._buffers: dict[tuple[object, ...], deque[NDArray]] = {}
+
+    def __call__(self, values: np.ndarray[Any, Any]) -> NDArray:
+        values = _as_mxnet_takes(values)
+        buffer = self._next_buffer(values)
+        mx.base.check_call(
+            mx.base._LIB.MXNDArrayWaitToWrite(buffer.handle)
+        )  # Its last copy may be under way.
+        _fill(buffer, values)
+        return buffer.copyto(self._context)
+
+    def _next_buffer(self, values: np.ndarray[Any, Any]) -> NDArray:
+        kind = values.shape, values.dtype
+        if kind not in self._buffers:
+            pinned = mx.cpu_pinned(self._context.device_id)
+            self._buffers[kind] = deque(
+                mx.nd.empty(values.shape, pinned, values.dtype.type) for _ in range(2)
+            )
+        self._buffers[kind].rotate()
+        return self._buffers[kind][0]
+
+
+def uploader_to(context: Context) -> Callable[[np.ndarray[Any, Any]], NDArray]:
+    """Give the function that takes batch after batch to a device."""
+    return partial(upload, context=context) if context.device_type == "cpu" else PinnedUploads(context)
+
+
+def _as_mxnet_takes(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
+
+
+def _fill(array: NDArray, values: np.ndarray[Any, Any]) -> None:
+    address = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    ctypes.memmove(address, values.ctypes.data, values.nbytes)
+
+
+def _call(node: Node, operands: list[NDArray]) -> list[NDArray]:
+    operator = operator_named(mx.nd, node.op)
+    settings = {key: value for key, value in node.attrs.items() if not key.startswith("__")}
+    return _as_list(operator(*operands, **settings))
+
+
+def _as_list(outputs: Any) -> list[NDArray]:
+    return outputs if isinstance(outputs, list) else [outputs]

@@ -1,0 +1,173 @@
+"""Follows a layer's channels through the maps that hold them, and copies only when a layer needs one map."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, count, cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo.graph import Arrays, Node
+
+Port = tuple[Node, int]
+# Padding fewer channels than this would multiply the work.
+_FEWEST_TO_PAD = 9
+_serial_numbers = count()
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """An NCHW value of the rewritten graph. The channels in ``padding`` are always zero."""
+
+    port: Port
+    width: int
+    padding: tuple[int, ...] = ()
+    age: int = field(default_factory=_serial_numbers.__next__)
+
+
+class Slot(NamedTuple):
+    map: Map
+    channel: int
+
+
+# Where each of a layer's channels is, in the model's order
+Channels = tuple[Slot, ...]
+
+
+def in_blocks(channels: int, block: int) -> int:
+    return channels if channels < _FEWEST_TO_PAD else -(-channels // block) * block
+
+
+def is_on_channels(node: Node) -> bool:
+    """Whether it is the usual kind of BatchNorm."""
+    is_usual = node.attrs.get("axis", "1") == "1" and not node.flag("output_mean_var", default=False)
+    return node.op == "BatchNorm" and is_usual
+
+
+def laid_out(ports: Sequence[Port], widths: Sequence[int], places: Sequence[int]) -> Channels:
+    """``places`` count through all the maps, one after another."""
+    slots: list[Slot] = []
+    taken = set(places)
+    for port, width in zip(ports, widths, strict=True):
+        whole = Map(port, width, tuple(one for one in range(width) if len(slots) + one not in taken))
+        slots += [Slot(whole, one) for one in range(width)]
+    return tuple(slots[place] for place in places)
+
+
+def maps_of(channels: Sequence[Slot]) -> list[Map]:
+    return list(dict.fromkeys(slot.map for slot in channels))
+
+
+def places_of(channels: Sequence[Slot]) -> list[int]:
+    maps = maps_of(channels)
+    first = dict(zip(maps, accumulate((one.width for one in maps), initial=0), strict=False))
+    return [first[slot.map] + slot.channel for slot in channels]
+
+
+def fill_their_maps(channels: Channels) -> bool:
+    """Whether the maps hold each of them once, and nothing else but padding."""
+    return (
+        len(channels) == len(set(channels)) == sum(one.width - len(one.padding) for one in maps_of(channels))
+    )
+
+
+class Gatherer:
+    """Adds the operators that bring channels together. ``constants`` are the arrays that those read."""
+
+    def __init__(self, batch: Node, block: int) -> None:
+        self.nodes: list[Node] = []
+        self.constants: Arrays = {}
+        self._batch, self._block = batch, block
+        self._gathered: dict[tuple[Slot | None, ...], Port] = {}
+        self._plain: dict[Port, Port] = {}
+
+    def in_order(self, channels: Channels) -> Port:
+        """Exactly the value that the model defines."""
+        return self._gather(channels)
+
+    def in_groups(self, channels: Channels, groups: int) -> Channels:
+        """One map, in which each group fills whole blocks of its own, in any order."""
+        size = len(channels) // groups
+        room, whole = in_blocks(size, self._block), channels[0].map
+        if len(maps_of(channels)) == 1 and fill_their_maps(channels):
+            stays = all(slot.channel // room == index // size for index, slot in enumerate(channels))
+            is_in_blocks = whole.width == in_blocks(whole.width, self._block)
+            if is_in_blocks if groups == 1 else stays and whole.width == groups * room:
+                return channels
+        slots: list[Slot | None] = [None] * (groups * room)
+        places = [0] * len(channels)
+        order = sorted(
+            range(len(channels)), key=lambda at: (at // size, channels[at].map.age, channels[at].channel)
+        )
+        for rank, index in enumerate(order):
+            places[index] = rank // size * room + rank % size
+            slots[places[index]] = channels[index]
+        return laid_out([self._gather(tuple(slots))], [len(slots)], places)
+
+    def like(self, channels: Channels, model: Channels) -> list[Port]:
+        """One map for each of ``model``'s, with the same channels in the same places."""
+        ours = dict(zip(model, channels, strict=True))
+        return [
+            self._gather(tuple(ours.get(Slot(one, channel)) for channel in range(one.width)))
+            for one in maps_of(model)
+        ]
+
+    def _gather(self, wanted: tuple[Slot | None, ...]) -> Port:
+        """None stands for a channel of zeros."""
+        if wanted not in self._gathered:
+            slots = self._with_zeros(wanted)
+            maps, runs = maps_of(slots), _runs(slots)
+            self._gathered[wanted] = (
+                self._joined([self._slice(*run) for run in runs])
+                if len(runs) <= len(maps) + 1
+                else self._picked(maps, slots)
+            )
+        return self._gathered[wanted]
+
+    def _with_zeros(self, wanted: tuple[Slot | None, ...]) -> list[Slot]:
+        """The newest map's padding comes first, since it often continues that map's last run."""
+        maps = sorted({slot.map for slot in wanted if slot}, key=lambda one: (bool(one.padding), one.age))
+        source = maps[-1]
+        if None in wanted and not source.padding:
+            source = Map(self._add("zeros_like", self._slice(source, 0, 1)), 1, (0,))
+        zeros = cycle(source.padding)
+        return [slot or Slot(source, next(zeros)) for slot in wanted]
+
+    def _slice(self, source: Map, begin: int, end: int) -> Port:
+        if end - begin == source.width:
+            return source.port
+        if source.port not in self._plain:  # Each slice would otherwise leave oneDNN's layout by itself.
+            self._plain[source.port] = self._add("Reshape", source.port, shape=(-2,))
+        return self._add("slice_axis", self._plain[source.port], axis=1, begin=begin, end=end)
+
+    def _joined(self, parts: list[Port]) -> Port:
+        return parts[0] if len(parts) == 1 else self._add("Concat", *parts, dim=1, num_args=len(parts))
+
+    def _picked(self, maps: list[Map], slots: list[Slot]) -> Port:
+        """``take`` is four times as fast on the first axis as on the second, and so is its gradient."""
+        width = sum(one.width for one in maps)
+        name = f"widened/channels{len(self.constants)}"
+        self.constants[name] = np.array([places_of(slots)], np.float32)
+        # Counting the input's samples, and not the map's, spares the map a gradient of zeros.
+        samples = self._add(
+            "Reshape", self._add("_contrib_arange_like", (self._batch, 0), axis=0), shape=(-1, 1)
+        )
+        variable = Node(name, "null", {"__shape__": str((1, len(slots))), "__lr_mult__": "0"}, ())
+        starts, channels = (self._add("Cast", one, dtype="int32") for one in (samples, (variable, 0)))
+        rows = self._add("broadcast_add", self._add("_mul_scalar", starts, scalar=width), channels)
+        planes = self._add("Reshape", self._joined([one.port for one in maps]), shape=(-3, -2))
+        return self._add("take", planes, rows)
+
+    def _add(self, op: str, *inputs: Port, **attrs: object) -> Port:
+        settings = {key: str(value) for key, value in attrs.items()}
+        self.nodes.append(Node(f"widened/{op}{len(self.nodes)}", op, settings, inputs))
+        return self.nodes[-1], 0
+
+
+def _runs(slots: list[Slot]) -> list[tuple[Map, int, int]]:
+    """Neighbouring channels of a map, as (map, begin, end)."""
+    runs: list[tuple[Map, int, int]] = []
+    for source, channel in slots:
+        begin = runs.pop()[1] if runs and runs[-1][0] is source and runs[-1][2] == channel else channel
+        runs.append((source, begin, channel + 1))
+    return runs

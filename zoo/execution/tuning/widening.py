@@ -1,0 +1,266 @@
+"""Pads each convolution's channels to whole blocks, and moves channel shuffles into the weights.
+
+MXNet refuses oneDNN's fast kernels for a width such as 58. The added channels are zero, and so are their
+weights and their gradients, which keeps them zero under every optimizer.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.errors import ZooError
+from zoo.execution.tuning.channels import (
+    Channels,
+    Gatherer,
+    Map,
+    Port,
+    fill_their_maps,
+    in_blocks,
+    is_on_channels,
+    laid_out,
+    maps_of,
+    places_of,
+)
+from zoo.execution.tuning.wide_arrays import Placement, Widened
+from zoo.graph import INPUT, Graph, Node, Shape, symbol_of
+from zoo.runtime import Symbol
+
+# An unusual size, by which the batch's axis is known
+_BATCH = 11
+_MOST_PIECES = 8
+_ONE_EACH = "a group for each channel"
+# The width of a weight's second axis, and the places on it of each filter's inputs
+_Columns = tuple[int, NDArray[np.int64]] | None
+_KEEP_ZERO = {
+    "Activation": ("relu", "tanh", "softsign"),
+    "LeakyReLU": ("leaky", "elu", "prelu"),
+    "Pooling": ("max", "avg", "sum"),
+}
+
+
+def widened(symbol: Symbol, input_shape: Shape, block: int) -> Widened:
+    """With a ``block`` of 0, nothing changes."""
+    graph = Graph(symbol)
+    if block and any(_is_narrow(node, block) or _groups_of_shuffle(node) for node in graph.operators):
+        with suppress(ZooError):  # A graph for one batch size stays as it is.
+            return _Rewriter(graph, graph.output_shapes((_BATCH, *input_shape)), block).result()
+    return Widened(symbol)
+
+
+class _Rewriter:
+    """Each rule takes a node of the model and returns its channels, or None to run it as it is."""
+
+    def __init__(self, graph: Graph, shapes: dict[Node, Shape], block: int) -> None:
+        self._graph, self._shapes, self._block = graph, shapes, block
+        # Two variables of one name share an array.
+        self._readers = Counter(node.name for node in graph.readers().elements() if node.is_variable)
+        self._from_images: set[Node] = set()
+        self._gatherer = Gatherer(
+            next(node for node in graph.nodes if node.is_variable and node.name == INPUT), block
+        )
+        self._placements: dict[str, Placement] = {}
+        self._pieces: dict[str, tuple[str, slice]] = {}
+        self._channels: dict[Node, Channels] = {}
+        self._copies: dict[Node, Node] = {}
+
+    def result(self) -> Widened:
+        rules: dict[str, Callable[[Node], Channels | None]] = {
+            "Convolution": self._convolution,
+            "BatchNorm": self._batch_norm,
+            "Concat": self._concat,
+            "slice_axis": self._slice,
+            "Reshape": self._shuffle,
+            "elemwise_add": self._sum,
+            **dict.fromkeys(_KEEP_ZERO, self._each_channel_alone),
+        }
+        for node in self._graph.nodes:
+            if node.name == INPUT or any(source in self._from_images for source, _ in node.inputs):
+                self._from_images.add(node)
+            channels = rules[node.op](node) if node.op in rules and self._is_map(node) else None
+            if channels:
+                self._channels[node] = channels
+            else:
+                self._copy(node)
+        heads = [self._exact(port) for port in self._graph.heads]
+        symbol = symbol_of(heads, self._gatherer.nodes)  # It leaves out what nothing reads.
+        constants = self._gatherer.constants
+        used = {name: constants[name] for name in symbol.list_inputs() if name in constants}
+        return Widened(symbol, used, self._placements, self._pieces)
+
+    def _convolution(self, node: Node) -> Channels | None:
+        if not (source := self._input(node)) or not self._owns_its_arrays(node):
+            return None
+        filters, groups = self._shapes[node][1], int(node.attrs.get("num_group", 1))
+        if 1 < groups == filters == len(source):
+            return self._channelwise(node)
+        parts = self._input_of_each_group(node, source, groups)
+        maps = [part[0].map for part in parts]
+        group, member = np.divmod(np.arange(filters), filters // groups)
+        room, input_room = in_blocks(filters // groups, self._block), len(maps) * maps[0].width // groups
+        columns = np.reshape([places_of(part) for part in parts], (groups, -1))[group] % input_room
+        widths = [groups * room // len(maps)] * len(maps)
+        node = replace(node, attrs=node.attrs | {"num_group": str(groups // len(maps))})
+        return self._layer(node, maps, widths, (group * room + member).tolist(), (input_room, columns))
+
+    def _input_of_each_group(self, node: Node, source: Channels, groups: int) -> list[Channels]:
+        """Or one for all. oneDNN's fast kernel for 1x1 takes no groups, so each of a few is a layer."""
+        size = len(source) // groups
+        if 1 < groups <= _MOST_PIECES and node.numbers("kernel") == [1, 1] and size >= self._block:
+            parts = [
+                self._gatherer.in_groups(source[at : at + size], 1) for at in range(0, len(source), size)
+            ]
+            if len({part[0].map.width for part in parts}) == 1:
+                return parts
+        return [self._gatherer.in_groups(source, groups)]
+
+    def _batch_norm(self, node: Node) -> Channels | None:
+        divides_by_zero = float(node.attrs.get("eps", 1e-3)) < 1e-20
+        return self._channelwise(node) if is_on_channels(node) and not divides_by_zero else None
+
+    def _each_channel_alone(self, node: Node) -> Channels | None:
+        kind = node.attrs.get("act_type", node.attrs.get("pool_type", _KEEP_ZERO[node.op][0]))
+        return self._channelwise(node) if kind in _KEEP_ZERO[node.op] else None
+
+    def _channelwise(self, node: Node) -> Channels | None:
+        if not (source := self._input(node)) or not self._owns_its_arrays(node):
+            return None
+        if any(self._shapes[array][0] != len(source) for array, _ in node.inputs[1:]):
+            return None
+        maps = maps_of(source)
+        is_ragged = node.op == "Convolution" and any(
+            in_blocks(one.width, self._block) != one.width for one in maps
+        )
+        if is_ragged or len(maps) > _MOST_PIECES + 1 or not fill_their_maps(source):
+            source = self._gatherer.in_groups(source, 1)
+            maps = maps_of(source)
+        if node.op == "Convolution":
+            node = replace(node, attrs=node.attrs | {"num_group": _ONE_EACH})
+        return self._layer(node, maps, [one.width for one in maps], places_of(source))
+
+    def _sum(self, node: Node) -> Channels | None:
+        one, other = self._input(node, 0), self._input(node, 1)
+        if not one or not other:
+            return None
+        # The newer is a branch's last layer, whose layout the next branch's is likely to share.
+        older, newer = sorted((one, other), key=lambda channels: maps_of(channels)[0].age)
+        if not fill_their_maps(newer):
+            return None
+        maps = maps_of(newer)
+        ports = [
+            self._emit(replace(node, name=_piece(node.name, number, len(maps)), inputs=(port, whole.port)))
+            for number, (port, whole) in enumerate(zip(self._gatherer.like(older, newer), maps, strict=True))
+        ]
+        return laid_out(ports, [whole.width for whole in maps], places_of(newer))
+
+    def _concat(self, node: Node) -> Channels | None:
+        parts = [self._input(node, slot) for slot in range(len(node.inputs))]
+        return sum(filter(None, parts), ()) if node.attrs.get("dim", "1") == "1" and all(parts) else None
+
+    def _slice(self, node: Node) -> Channels | None:
+        if node.attrs["axis"] != "1" or not (source := self._input(node)):
+            return None
+        return source[int(node.attrs["begin"]) :][: self._shapes[node][1]]
+
+    def _shuffle(self, node: Node) -> Channels | None:
+        if not (groups := _groups_of_shuffle(node)) or not (source := self._input(node.input(0).input(0))):
+            return None
+        order = np.arange(len(source)).reshape(groups, -1).T
+        return tuple(source[index] for index in order.flat)
+
+    def _layer(
+        self, node: Node, sources: list[Map], widths: list[int], places: list[int], columns: _Columns = None
+    ) -> Channels:
+        """The node once for each source, with the rows of its arrays at ``places``."""
+        arrays = [self._placed(array, widths, places, columns) for array, _ in node.inputs[1:]]
+        ports = []
+        for number, (source, width) in enumerate(zip(sources, widths, strict=True)):
+            attrs = node.attrs | ({"num_filter": str(width)} if node.op == "Convolution" else {})
+            attrs = {key: str(width) if value == _ONE_EACH else value for key, value in attrs.items()}
+            inputs = source.port, *((pieces[number], 0) for pieces in arrays)
+            ports.append(self._emit(Node(_piece(node.name, number, len(widths)), node.op, attrs, inputs)))
+        return laid_out(ports, widths, places)
+
+    def _placed(self, array: Node, widths: list[int], places: list[int], columns: _Columns) -> list[Node]:
+        """A variable for each piece of the layer."""
+        shape, rows = self._shapes[array], np.array(places)
+        row_shape, index = shape[1:], [rows]
+        if columns and len(shape) > 1:
+            row_shape, index = (columns[0], *shape[2:]), [rows[:, None], columns[1]]
+        wide_shape = sum(widths), *row_shape
+        if (
+            wide_shape != shape
+            or not all((np.diff(one) == 1).all() for one in index)
+            or (np.diff(rows) != 1).any()
+        ):
+            self._placements[array.name] = Placement(shape, wide_shape, tuple(index))
+        names = [_piece(array.name, number, len(widths)) for number in range(len(widths))]
+        if len(names) > 1:
+            for name, bounds in zip(names, pairwise(accumulate(widths, initial=0)), strict=True):
+                self._pieces[name] = array.name, slice(*bounds)
+        return [
+            Node(name, "null", array.attrs | {"__shape__": str((width, *row_shape))}, ())
+            for name, width in zip(names, widths, strict=True)
+        ]
+
+    def _copy(self, node: Node) -> None:
+        copy = node if node.is_variable else replace(node, inputs=tuple(map(self._exact, node.inputs)))
+        self._copies[node] = self._emit(copy)[0]
+        if self._is_map(node):
+            self._channels[node] = laid_out([(copy, 0)], [width := self._shapes[node][1]], range(width))
+
+    def _emit(self, node: Node) -> Port:
+        self._gatherer.nodes.append(node)
+        return node, 0
+
+    def _exact(self, port: Port) -> Port:
+        node, output = port
+        return (
+            (self._copies[node], output)
+            if node in self._copies
+            else self._gatherer.in_order(self._channels[node])
+        )
+
+    def _input(self, node: Node, slot: int = 0) -> Channels | None:
+        source, output = node.inputs[slot]
+        return None if output else self._channels.get(source)
+
+    def _is_map(self, node: Node) -> bool:
+        shape = self._shapes[node]
+        is_nchw = len(shape) == 4 and node.attrs.get("layout", "None") in ("None", "NCHW")
+        return is_nchw and shape[0] == _BATCH and node in self._from_images
+
+    def _owns_its_arrays(self, node: Node) -> bool:
+        return all(array.is_variable and self._readers[array.name] == 1 for array, _ in node.inputs[1:])
+
+
+def _piece(name: str, number: int, count: int) -> str:
+    return name if count == 1 else f"{name}[{number}]"
+
+
+def _is_narrow(node: Node, block: int) -> bool:
+    if node.op != "Convolution":
+        return False
+    filters, groups = int(node.attrs["num_filter"]), int(node.attrs.get("num_group", 1))
+    width = filters if filters == groups else filters // groups
+    return in_blocks(width, block) != width
+
+
+def _groups_of_shuffle(node: Node) -> int:
+    """0 unless the node ends a ``channel_shuffle``."""
+    if _numbers(node, "Reshape", "shape") != [0, -3, -2]:
+        return 0
+    if _numbers(node.input(0), "transpose", "axes") != [0, 2, 1, 3, 4]:
+        return 0
+    match _numbers(node.input(0).input(0), "Reshape", "shape"):
+        case [0, -4, groups, -1, -2]:
+            return groups
+    return 0
+
+
+def _numbers(node: Node, op: str, key: str) -> list[int]:
+    return node.numbers(key) if node.op == op and not node.flag("reverse", default=False) else []

@@ -1,0 +1,34 @@
+"""The small pieces of graph that builders and importers both emit."""
+
+from zoo.errors import ZooError, suggest
+from zoo.runtime import Symbol, mx
+
+_ACTIVATIONS = ("relu", "leaky", "prelu", "mish", "sigmoid", "tanh", "softrelu", "linear")
+
+
+def activation(x: Symbol, name: str, act_type: str) -> Symbol:
+    if act_type not in _ACTIVATIONS:
+        raise ZooError(f"There is no activation {act_type!r}. {suggest(str(act_type), _ACTIVATIONS)}")
+    if act_type == "linear":
+        return x
+    if act_type == "leaky":
+        return mx.sym.LeakyReLU(x, name=name, act_type="leaky", slope=0.1)
+    if act_type == "prelu":
+        # Weight decay would pull the slope to 0, which is a plain ReLU.
+        slope = mx.sym.var(f"{name}_gamma", init=mx.init.Constant(0.25), wd_mult=0)
+        return mx.sym.LeakyReLU(x, slope, name=name, act_type="prelu")
+    if act_type == "mish":
+        softplus = mx.sym.Activation(x, name=f"{name}_softplus", act_type="softrelu")
+        return mx.sym.elemwise_mul(x, mx.sym.tanh(softplus, name=f"{name}_tanh"), name=name)
+    return mx.sym.Activation(x, name=name, act_type=act_type)
+
+
+def channel_shuffle(x: Symbol, name: str, groups: int) -> Symbol:
+    """Deal the channels of ``groups`` equal blocks out in turn."""
+    x = mx.sym.reshape(x, name=f"{name}_split", shape=(0, -4, groups, -1, -2))
+    x = mx.sym.transpose(x, name=f"{name}_swap", axes=(0, 2, 1, 3, 4))
+    return mx.sym.reshape(x, name=name, shape=(0, -3, -2))
+
+
+def global_average(x: Symbol, name: str = "pool") -> Symbol:
+    return mx.sym.Pooling(x, name=name, pool_type="avg", global_pool=True, kernel=(1, 1))

@@ -1,0 +1,233 @@
+"""The two ways to a Model: by name, or from any supported source, exactly or not at all."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.builders.initialize import initial_arrays
+from zoo.builders.registry import build_model, changed_options, class_count
+from zoo.card import Card, Preprocess, fitted_mean, image_shape
+from zoo.errors import ZooError, suggest
+from zoo.formats import limits
+from zoo.formats.caffe.caffemodel import read_mean
+from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
+from zoo.formats.files import model_file
+from zoo.formats.imported import Imported, Request
+from zoo.formats.mxnet import gluoncv
+from zoo.graph import Arrays, Graph, array_shapes
+from zoo.importing.heads import reorder_classes, with_new_head
+from zoo.importing.names import list_models
+from zoo.importing.resolver import require_same_model, run_importer
+from zoo.model import Model, as_sole_owner
+from zoo.pretrained import catalog
+from zoo.pretrained.timm import HUB_PREFIXES
+from zoo.runtime import Symbol, mx
+from zoo.system.storage import PathLike
+
+log = logging.getLogger(__name__)
+
+
+def get_model(
+    name: str,
+    *,
+    pretrained: bool | PathLike = False,
+    num_classes: int | None = None,
+    input_shape: Sequence[int] | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Model:
+    """Build a zoo model, or GluonCV's as "gluoncv:NAME".
+
+    ``pretrained`` is True for the default weights, a tag, a Hugging Face repository or a safetensors file.
+    "NAME.TAG" also selects weights. With them, another ``num_classes`` gives the model a new head.
+    ``options`` go to the model's builder. A ``seed`` seeds MXNet's generator first.
+    """
+    if source := pretrained_source(str(name), pretrained, options):
+        model = import_model(source, num_classes=num_classes, input_shape=input_shape, seed=seed)
+        if source != name and not isinstance(source, catalog.Weights):
+            require_same_model(name, source, model.name)
+        return model
+    if not str(name).startswith(gluoncv.PREFIX):
+        model = build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
+        return as_sole_owner(model)
+    if options:
+        raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
+    return import_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed)
+
+
+def pretrained_source(name: str, pretrained: Any, options: dict[str, Any]) -> str | catalog.Weights | None:
+    """What to import for ``get_model``'s arguments, or None for fresh weights. Downloads nothing."""
+    if name.startswith(HUB_PREFIXES) and isinstance(pretrained, bool) and not options:
+        return name
+    model, tag = (name, None) if name in list_models() else catalog.split_tag(name)
+    if not isinstance(pretrained, bool | str | os.PathLike | None):
+        raise ZooError(f"pretrained takes true, false, a tag, a repository or a file, not {pretrained!r}.")
+    if not pretrained and not tag:
+        return None
+    wanted = os.fspath(pretrained) if pretrained and pretrained is not True else tag
+    if tag and wanted != tag:
+        raise ZooError(f"{name} names its weights already. Leave pretrained out.")
+    changed = options if model.startswith(gluoncv.PREFIX) else changed_options(model, options)
+    source = (wanted and _file_or_repository(model, wanted)) or catalog.find(model, wanted)
+    variant = source.variant if isinstance(source, catalog.Weights) else {}
+    if others := [key for key, value in changed.items() if variant.get(key) != value]:
+        raise ZooError(f"These weights were trained without your {' and '.join(others)}. Leave that out.")
+    return source
+
+
+def _file_or_repository(model: str, text: str) -> str | None:
+    if f"{model}.{text}" in catalog.catalog():
+        return None
+    if text.startswith(HUB_PREFIXES):
+        return text
+    if (path := Path(text).expanduser()).exists():
+        return str(path.absolute())  # So that it is never taken for a model's name
+    if re.fullmatch(r"[\w-]+/[\w.@-]+(?<!\.safetensors)", text):
+        return HUB_PREFIXES[0] + text
+    if "/" in text or text.endswith(".safetensors"):
+        raise ZooError(f"There is no {text}. Pass a tag, a safetensors file, or a repository as OWNER/NAME.")
+    return None
+
+
+def import_model(
+    definition: Any,
+    weights: PathLike | None = None,
+    *,
+    input_shape: Sequence[int] | None = None,
+    output: str | int | None = None,
+    num_classes: int | None = None,
+    classes: Sequence[str] | PathLike | None = None,
+    mean: Any = None,
+    scale: float | Sequence[float] | None = None,
+    channel_order: str | None = None,
+    backbone_only: bool = False,
+    batchnorm: str = "standard",
+    class_order: str | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Open a saved model, a Caffe, Darknet, MXNet, ONNX or timm file, a Gluon block, or a model by name.
+
+    The model ends in logits, or in the layer that ``output`` names. Without ``weights`` it starts afresh.
+    ``mean``, ``scale`` and ``channel_order`` replace the files' preprocessing, ``(pixel - mean) * scale``.
+    A ``num_classes`` other than the model's gives it a new head. docs/importing.md has the rest.
+    """
+    if batchnorm not in BATCHNORM_FORMULAS:
+        raise ZooError(f"batchnorm cannot be {batchnorm!r}. {suggest(str(batchnorm), BATCHNORM_FORMULAS)}")
+    if class_order not in (None, "imagenet"):
+        raise ZooError(f"class_order can only be 'imagenet', not {class_order!r}.")
+    count = None if num_classes is None else class_count(num_classes)
+    request = Request(
+        weights=None if weights is None else model_file(weights, limits.WEIGHTS_BYTES),
+        input_shape=None if input_shape is None else image_shape(input_shape),
+        output=output,
+        backbone_only=backbone_only,
+        batchnorm=batchnorm,
+        has_mean=mean is not None,
+    )
+    with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
+        imported = run_importer(definition, request, count)
+    if imported.format != "darknet" and (class_order or batchnorm != "standard"):
+        raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
+    preprocess = _preprocess(imported, mean, scale, channel_order)
+    model = _assemble(imported, request, _name_of(definition), preprocess, seed)
+    keeps_head = count in (None, len(model.classes))
+    if not keeps_head and count:
+        model = with_new_head(model, count, seed)
+    if classes is not None:
+        model.classes = classes
+    if class_order and keeps_head:
+        reorder_classes(model, imagenet_order())
+    return as_sole_owner(model)
+
+
+def _name_of(definition: Any) -> str:
+    if isinstance(definition, catalog.Weights):
+        return definition.model
+    if not isinstance(definition, str | os.PathLike):
+        return type(definition).__name__
+    return Path(definition).stem if Path(definition).expanduser().is_file() else os.fspath(definition)
+
+
+def _assemble(
+    imported: Imported, request: Request, name: str, preprocess: Preprocess, seed: int | None
+) -> Model:
+    is_cut = request.output is not None or bool(imported.card and not imported.card.classes)
+    symbol, count = _with_logits(imported, is_cut)
+    card = Card(
+        name=name,
+        input_shape=imported.input_shape,
+        classes=tuple(map(str, range(count))),
+        preprocess=preprocess,
+        origin={"format": imported.format, "weights": imported.arrays is not None},
+    )
+    if saved := imported.card:
+        classes = saved.classes if request.output is None else ()
+        card = replace(saved, input_shape=card.input_shape, classes=classes, preprocess=preprocess)
+    return Model(symbol, _all_arrays(symbol, imported, request, seed), card)
+
+
+def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
+    """The symbol and its class count, which is 0 unless it is a classifier."""
+    symbol = imported.symbol
+    shapes = Graph(symbol).output_shapes((1, *imported.input_shape))
+    for node, shape in shapes.items():
+        limits.check_tensor(node.name, shape)
+    limits.check_total(shape for node, shape in shapes.items() if node.is_variable)
+    ((batch, *sizes),) = array_shapes(symbol, (2, *imported.input_shape))[1]
+    if batch != 2:
+        raise ZooError(
+            f"For 2 images the model gives {(batch, *sizes)}. Cut it before its reshape with output=."
+        )
+    if is_cut or not sizes or any(size != 1 for size in sizes[1:]):
+        return symbol, 0
+    return mx.sym.flatten(symbol, name="logits") if len(sizes) > 1 else symbol, sizes[0]
+
+
+def _all_arrays(symbol: Symbol, imported: Imported, request: Request, seed: int | None) -> Arrays:
+    loaded = imported.arrays or {}
+    for name, array in loaded.items():
+        if not np.isfinite(array).all():
+            raise ZooError(
+                f"{name} holds NaN or infinity. The weights are damaged, or their training diverged."
+            )
+    unfilled = [node.name for node in Graph(symbol).trainable() if node.name not in loaded]
+    if imported.arrays is not None and unfilled:
+        if not request.backbone_only:
+            raise ZooError(
+                f"The weights leave {', '.join(unfilled)} unset. A converter must use layer.weight."
+            )
+        log.warning(f"The weights hold only a backbone. These start afresh: {', '.join(unfilled)}.")
+    return loaded | initial_arrays(symbol, imported.input_shape, seed, skip=loaded)
+
+
+def _preprocess(imported: Imported, mean: Any, scale: Any, channel_order: str | None) -> Preprocess:
+    shape, has_weights = imported.input_shape, imported.arrays is not None
+    base = imported.preprocess or (imported.unstated if has_weights else Preprocess.usual(shape))
+    if has_weights and not imported.preprocess and mean is None and scale is None:
+        log.warning(
+            "The files do not say how images were prepared, so predict and training feed "
+            f"{base.channel_order.upper()} pixels from 0 to 255. If that is wrong, pass mean= and scale=."
+        )
+    try:
+        std = base.std if scale is None else [1 / max(0, float(factor)) for factor in np.ravel(scale)]
+        centre = fitted_mean(np.asarray(base.mean) if mean is None else _mean_values(mean), shape)
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise ZooError(
+            f"mean and scale take numbers, and scale above 0, not {mean!r} and {scale!r}."
+        ) from error
+    return replace(
+        base, mean=centre, std=tuple(std), channel_order=str(channel_order or base.channel_order).lower()
+    )
+
+
+def _mean_values(mean: Any) -> Any:
+    if not isinstance(mean, str | os.PathLike):
+        return np.asarray(mean, float)
+    path = model_file(mean, limits.WEIGHTS_BYTES)
+    return np.load(path) if path.suffix.lower() == ".npy" else read_mean(path)
