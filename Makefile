@@ -1,6 +1,8 @@
 # The first Python from 3.10 on; choose another with `make PYTHON=...`.
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$p && break; done)
+CU112_PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
+	$$p -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
 # `make PIP="uv pip"` installs several times faster.
@@ -23,6 +25,7 @@ setup: $(VENV)/.dev
 
 # MXNet's CUDA build needs NumPy 1, which is not the pinned one.
 setup-gpu: PINS =
+setup-gpu: PYTHON = $(CU112_PYTHON)
 setup-gpu: $(VENV)/.gpu
 
 test: setup
@@ -35,11 +38,14 @@ test-all: setup
 	$(PYTEST) -m "not gpu"
 
 # PyTorch first. MXNet's CUDA wheels would overwrite its NCCL, so they get an environment of their own,
-# and only where there is a card for them.
+# and only where there is a card and a Python for them.
 test-gpu: setup
-	$(BIN)/python -m pytest tests/test_gpu.py
-	if nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -q '^[5-8]\.'; then \
-		$(MAKE) VENV=$(VENV)-cu112 setup-gpu && $(VENV)-cu112/bin/python -m pytest tests/test_gpu.py; fi
+	status=0; $(BIN)/python -m pytest tests/test_gpu.py || status=1; \
+	if ! nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -q '^[5-8]\.'; then :; \
+	elif [ -z "$(CU112_PYTHON)" ]; then echo "MXNet's CUDA build is not tested: it needs Python 3.10 to 3.12."; \
+	else $(MAKE) VENV=$(VENV)-cu112 PYTHON=$(CU112_PYTHON) setup-gpu \
+		&& $(VENV)-cu112/bin/python -m pytest tests/test_gpu.py || status=1; fi; \
+	exit $$status
 
 test-weights: setup
 	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/zoo/pretrained/test_pretrained.py
@@ -93,5 +99,6 @@ $(VENV)/.peers: $(VENV)/.dev
 	touch $@
 
 $(VENV)/.gpu: $(VENV)/.tools
+	@$(BIN)/python -c 'import sys; sys.version_info < (3, 13) or sys.exit("$(VENV) needs Python 3.12 or earlier.")'
 	$(INSTALL) -e '.[cu112]'
 	touch $@

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,8 @@ from zoo.system.storage import write_json
 
 _REPOSITORY = Path(__file__).resolve().parents[1]
 # Both sides leave out this share of the steps, in which cuDNN tunes itself and the loaders' queues run dry.
-_WARM_UP = 0.25
+# timm's holds two batches for each core.
+_WARM_UP = 0.5
 _SECONDS_TO_REPORT = 10
 
 
@@ -38,7 +39,7 @@ _SECONDS_TO_REPORT = 10
 @click.option("--peer-python", default=sys.executable, help="A Python that has timm.  [default: this one]")
 @click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu rehearses it all.")
 @click.option("--batch-size", type=click.IntRange(1), help="[default: 256, and 4 on the CPU]")
-@click.option("--steps", type=click.IntRange(4), help="[default: 80, and 4 on the CPU]")
+@click.option("--steps", type=click.IntRange(4), help="[default: 300, and 4 on the CPU]")
 @click.option("--rounds", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--compile", "compiled", is_flag=True, help="On both sides.")
 @click.option("--only", type=click.Choice(["tests", "speed"]))
@@ -54,8 +55,14 @@ def main(device: str, only: str | None, minutes: float | None, target: Path, **o
         result["tests"] = _run_tests(device, seconds=minutes * 60 / 2 if minutes else None)
         write_json(target, result)
     if only != "tests":
+
+        def keep(side: str, speed: float) -> None:
+            """Write each figure at once, since a later side may fail or hang."""
+            result.setdefault("measured", []).append({"side": side, "samples_per_second": speed})
+            write_json(target, result)
+
         try:
-            result["speed"] = _compare_with_timm(device, deadline, **options)
+            result["speed"] = _compare_with_timm(device, deadline, keep, **options)
         except SideFailedError as error:
             result["speed"] = {"error": str(error)}
             print(error, file=sys.stderr)
@@ -113,6 +120,7 @@ def _test_cases(junit: bytes) -> Iterator[dict[str, Any]]:
 def _compare_with_timm(
     device: str,
     deadline: float | None,
+    keep: Callable[[str, float], None],
     photos: Path | None,
     peer_python: str,
     batch_size: int | None,
@@ -121,7 +129,7 @@ def _compare_with_timm(
     compiled: bool,
 ) -> dict[str, Any]:
     gpus = int(device == "cuda")
-    batch_size, steps = batch_size or (256 if gpus else 4), steps or (80 if gpus else 4)
+    batch_size, steps = batch_size or (256 if gpus else 4), steps or (300 if gpus else 4)
     precision = with_precision(Settings(engine="torch", gpus=gpus, precision="auto"), ALONE).precision
     warm_up, mode = int(steps * _WARM_UP), "compiled" if compiled else "eager"
     keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"precision={precision}", f"compile={compiled}"]
@@ -134,7 +142,7 @@ def _compare_with_timm(
             partial(_ours, inputs.records(count=count), keys, warm_up),
             {"timm, with its own loader": torch_peer(peer_python, "timm_from_jpegs", *theirs)},
         )
-        return report(case, rounds, deadline)
+        return report(case, rounds, deadline, keep)
 
 
 def _ours(data: Path, keys: list[str], warm_up: int) -> float:

@@ -32,7 +32,9 @@ class Case:
     flops_per_sample: float | None = None
 
 
-def report(case: Case, rounds: int, deadline: float | None = None) -> dict[str, Any]:
+def report(
+    case: Case, rounds: int, deadline: float | None = None, keep: Callable[[str, float], None] | None = None
+) -> dict[str, Any]:
     """Run the sides in turn, and compare them. After the first, no round starts that would miss the deadline.
 
     Ratios are taken within each round, since the machine's own speed drifts from one to the next.
@@ -50,6 +52,8 @@ def report(case: Case, rounds: int, deadline: float | None = None) -> dict[str, 
             found = measure()
             for suffix, speed in found.items() if isinstance(found, dict) else [("", found)]:
                 speeds.setdefault(name + suffix, []).append(speed)
+                if keep:
+                    keep(name + suffix, speed)
     result: dict[str, Any] = {"title": case.title, "sides": {}}
     for name, values in speeds.items():
         side: dict[str, Any] = result["sides"].setdefault(name, {"samples_per_second": spread(values)})

@@ -45,8 +45,10 @@ class Inputs:
         """Write the images of ``records`` as a folder of one class."""
         folder = self.scratch / f"folder_of_{count}/class"
         folder.mkdir(parents=True, exist_ok=True)
-        for index in range(count):
-            (folder / f"{index}.jpg").write_bytes(self.jpegs[index % len(self.jpegs)])
+        for index, jpeg in enumerate(self.jpegs[:count]):
+            (folder / f"{index}.jpg").write_bytes(jpeg)
+        for index in range(len(self.jpegs), count):
+            (folder / f"{index}.jpg").symlink_to(f"{index % len(self.jpegs)}.jpg")
         return folder.parent
 
 

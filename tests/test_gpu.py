@@ -60,11 +60,12 @@ def on_pytorch(on_one):
     return on_one
 
 
-@pytest.fixture
-def without_tf32(engine, monkeypatch):
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-    if engine == "torch":
-        monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+@pytest.fixture(scope="module", autouse=True)
+def _without_tf32():
+    """NVIDIA's libraries read it as they start, so it must be set before the first test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+        yield
 
 
 def test_the_headline_command(engine, gpus):
@@ -83,16 +84,14 @@ def test_the_headline_command(engine, gpus):
 
 
 @pytest.mark.parametrize("name", ["resnet50_v2", "shufflenet_v2"])
-def test_a_model_on_the_gpu_gives_the_logits_of_the_cpu(name, engine, gpus):
+def test_a_model_on_the_gpu_gives_the_logits_of_the_cpu(name, gpus):
     model = randomize(zoo.get_model(name, seed=0))
     expected = model(noise(model))
     found = model.to(f"gpu:{gpus - 1}" if gpus else "cpu")(noise(model))
-    # MXNet cannot keep cuDNN from TF32.
-    assert relative_error(found, expected) < (1e-4 if engine == "torch" else 1e-2)
+    assert relative_error(found, expected) < 1e-4
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adamw", "lars"])
-@pytest.mark.usefixtures("without_tf32")
 def test_the_fused_updates_on_a_gpu_match_mxnet_on_the_cpu(optimizer, on_one, digits):
     recipe = {"epochs": 2, "lr": 0.001, "lr_steps": [1], "clip_norm": 1, "ema_decay": 0.5}
     models = [zoo.get_model("mlp", seed=0) for _ in range(2)]
@@ -168,7 +167,6 @@ def test_the_doctor_and_the_benchmark_use_the_cards(engine, gpus):
         assert zoo_command("benchmark", "resnet50_v2", "--gpu", 0, "--json")["largest_batch"] > 16
 
 
-@pytest.mark.usefixtures("without_tf32")
 def test_a_compiled_run_follows_the_eager_one(on_pytorch, normed, digits):
     for compiled in (False, True):
         settings = {"compile": compiled, "run_dir": str(compiled), "epochs": 2, "lr": 0.01, **on_pytorch}

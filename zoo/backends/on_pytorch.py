@@ -1,6 +1,9 @@
 """Runs a model on a GPU that only PyTorch can drive."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -27,6 +30,20 @@ class OnPyTorch:
                 module = SymbolModule(self._symbol, params, {INPUT: (2, *batch.shape[1:])})
                 self._module = batch.shape[1:], module.to(self._device).eval()
             images = torch.from_numpy(batch.copy()).to(self._device)
-            # By default, cuDNN would round each convolution's inputs to ten bits.
-            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with torch.no_grad(), _without_tf32():
                 return self._module[1](images).cpu().numpy()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Keep cuDNN from rounding each convolution's inputs to ten bits, as it does by default."""
+    owner: Any = torch.backends.cudnn
+    name, exact = "allow_tf32", cast(Any, False)
+    if hasattr(owner, "conv"):  # From PyTorch 2.9 on. It refuses the old switch once the new has been used.
+        owner, name, exact = owner.conv, "fp32_precision", "ieee"
+    before = getattr(owner, name)
+    setattr(owner, name, exact)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

@@ -5,7 +5,16 @@ import pytest
 
 import train
 import zoo
-from tests.support import copy_into_gluon, cross_entropy, first, gluoncv_zoo, largest_difference, metrics, randomize, sample
+from tests.support import (
+    copy_into_gluon,
+    cross_entropy,
+    first,
+    gluoncv_zoo,
+    largest_difference,
+    metrics,
+    randomize,
+    sample,
+)
 from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Augment, Loader
