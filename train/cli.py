@@ -22,9 +22,9 @@ from train.command.job import run_job
 from train.config import Config
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
-from zoo.cluster.processes import exit_code_of
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ZooError, suggest
+from zoo.system.child import exit_code_of
 from zoo.system.storage import shipped_folder
 
 CONFIG_FOLDER = shipped_folder(Path(__file__).resolve().parent, "configs")
@@ -88,7 +88,7 @@ def _allow_lazy_help() -> None:
 
 
 def _run(composed: DictConfig) -> float | None:
-    """Returns the best accuracy, for Hydra's sweepers to maximise."""
+    """Run one job, and return its best score for Hydra's sweepers to maximise."""
     # Checked again, because a `+key=` override gets past the schema.
     try:
         config = typed(Config, cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True)))
@@ -103,20 +103,19 @@ def _run(composed: DictConfig) -> float | None:
     if "lr_steps" in given and "schedule" not in given:
         config.schedule = "step"
     folders = [Path(one.path) for one in state.runtime.config_sources if one.schema == "file"]
-    return run_job(config, folders, str(state.sweep.dir) if state.mode == RunMode.MULTIRUN else None).get(
-        "best_val_top1"
-    )
+    summary = run_job(config, folders, str(state.sweep.dir) if state.mode == RunMode.MULTIRUN else None)
+    return next((score for key, score in summary.items() if key.startswith("best_val_")), None)
 
 
 def _implied_recipe(arguments: list[str]) -> list[str]:
-    """Hydra cannot choose a group by a key's value."""
+    """Add the fine-tuning recipe for ``pretrained=``. Hydra cannot choose a group by a key's value."""
     values = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
     is_pretrained = values.get("pretrained", "").lower() not in ("", "false", "null")
-    return ["recipe=finetune"] * (is_pretrained and "recipe" not in values)
+    return ["recipe=finetune"] if is_pretrained and "recipe" not in values else []
 
 
 def _quote_path(argument: str, sweeping: bool) -> str:
-    """Hydra's grammar rejects a bare path with =, parentheses or non-ASCII letters."""
+    """Quote a path, since Hydra's grammar rejects a bare one with =, parentheses or non-ASCII letters."""
     override = _PATH_OVERRIDE.fullmatch(argument)
     if (
         not override

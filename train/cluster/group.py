@@ -15,11 +15,11 @@ from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined
 
 from zoo import ZooError
 from zoo.cluster import network
-from zoo.cluster.processes import Child, exit_code_of
 from zoo.cluster.roles import Role
 from zoo.cluster.team import LinkedTeam
 from zoo.cluster.watchdog import Timeouts, Watchdog
 from zoo.runtime.pytorch import explained
+from zoo.system.child import Child, exit_code_of
 
 
 @dataclass(frozen=True)

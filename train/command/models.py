@@ -2,8 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ from zoo.errors import suggest
 from zoo.formats.mxnet import gluoncv
 from zoo.graph import Graph
 from zoo.importing import pretrained_source
+from zoo.importing.fitting import input_shape_for
 from zoo.importing.heads import head_layers, reorder_classes, with_new_head
-from zoo.importing.resolver import is_model_name
+from zoo.importing.names import is_model_name
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def build_model(config: dict[str, Any], shape: ImageShape, classes: int, seed: i
     definition, options = _import_arguments(config)
     options["seed"] = seed
     if "input_shape" not in options:
-        options["input_shape"] = _input_shape_for(shape, definition, options)
+        options["input_shape"] = input_shape_for(shape, definition, options)
     return zoo.import_model(definition, num_classes=classes, **options)
 
 
@@ -142,31 +142,3 @@ def _import_problems(config: dict[str, Any]) -> list[str]:
         if given is not None and not is_name and not Path(str(given)).expanduser().exists():
             problems.append(f"model.{key} is {given}, which does not exist. Check the path.")
     return problems
-
-
-def _input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
-    """The data's input where the model allows it, or the data's size. None leaves the model its own."""
-
-    def attempt(input_shape: ImageShape | None) -> Model | None:
-        with suppress(ZooError), _quietly():
-            return zoo.import_model(definition, **{**options, "input_shape": input_shape, "classes": None})
-        return None
-
-    own = attempt(None)
-    if own is None:
-        return shape if attempt(shape) else None
-    for candidate in dict.fromkeys([shape, (own.input_shape[0], shape[1], shape[2])]):
-        trial = own if candidate == own.input_shape else attempt(candidate)
-        if trial and trial.classes == own.classes:
-            return candidate
-    return None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)

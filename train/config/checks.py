@@ -9,6 +9,7 @@ from zoo.cluster.roles import TORCHRUN
 from zoo.data.order import LAST_BATCH
 from zoo.errors import suggest
 from zoo.runtime.devices import NO_FLOAT16_ON_CPU
+from zoo.system.text import counted
 
 _CHOICES = {
     "optimizer": ("sgd", "nesterov", "adam", "adamw", "lars"),
@@ -102,8 +103,10 @@ def _are_weights(weights: Any) -> bool:
 
 
 def pytorch_only(settings: Settings) -> str:
-    """The first setting that needs that engine, if any."""
-    return "precision=bfloat16" if settings.precision == "bfloat16" else "compile=true" * settings.compile
+    """Name the first setting that needs the PyTorch engine, if any."""
+    if settings.precision == "bfloat16":
+        return "precision=bfloat16"
+    return "compile=true" if settings.compile else ""
 
 
 def has_valid_gpus(settings: Settings) -> bool:
@@ -139,10 +142,10 @@ def split_problems(settings: Settings, workers: int) -> list[str]:
     devices = settings.devices * workers
     if type(settings.batch_size) is not int or not 0 < settings.batch_size < devices * settings.accumulate:
         return []
-    passes = f" in {settings.accumulate} passes" * (settings.accumulate > 1)
+    passes = f" in {settings.accumulate} passes" if settings.accumulate > 1 else ""
     return [
         f"batch_size is the global batch, and {settings.batch_size} cannot be split over "
-        f"{devices} device{'s' * (devices > 1)}{passes}. Raise it."
+        f"{counted(devices, 'device')}{passes}. Raise it."
     ]
 
 

@@ -6,16 +6,15 @@ import math
 from train.config.settings import Settings
 from zoo import Model
 from zoo.errors import OutOfMemoryError
-from zoo.graph import Graph, Node
+from zoo.graph import Graph
 from zoo.system.memory import GB, free_memory, free_swap
 
 log = logging.getLogger(__name__)
 
 # The zoo's models peak at 0.7 to 1.6 times their layers' outputs, and at 2.2 with mish.
 _PEAK_OVER_OUTPUTS = 1.6
-# PReLU trains as several operators: see ``zoo.rewrites``.
+# PReLU trains as several operators: see ``zoo.execution.repairs``.
 _OUTPUTS_OF_PRELU = 6
-_KEEP_THEIR_INPUT = ("Convolution", "FullyConnected", "BatchNorm")
 
 
 def advice_on_memory(settings: Settings) -> str:
@@ -47,16 +46,12 @@ def check_room(model: Model, settings: Settings, samples: int, workers: int) -> 
 
 
 def _bytes_per_image(model: Model) -> tuple[float, float]:
-    """What the backward pass cannot do without, and a high estimate of what a step takes."""
-    graph = Graph(model.symbol)
-    trainable, shapes = set(graph.trainable()), graph.output_shapes((1, *model.input_shape))
-    kept: set[Node] = {
-        node.input(0)
-        for node in graph.operators
-        if node.op in _KEEP_THEIR_INPUT and node.input(1) in trainable
-    }
+    """Estimate what the backward pass cannot do without, and the most that a step is likely to take."""
+    graph = Graph(model.symbol, (1, *model.input_shape))
+    trainable = set(graph.trainable())
+    kept = {node.input(0) for node in graph.operators if node.kind.is_layer and node.input(1) in trainable}
     outputs = sum(
-        math.prod(shapes[node]) * (_OUTPUTS_OF_PRELU if node.attrs.get("act_type") == "prelu" else 1)
+        math.prod(node.shape) * (_OUTPUTS_OF_PRELU if node.activation == "prelu" else 1)
         for node in graph.operators
     )
-    return 4 * sum(math.prod(shapes[node]) for node in kept), 4 * outputs * _PEAK_OVER_OUTPUTS
+    return 4 * sum(math.prod(node.shape) for node in kept), 4 * outputs * _PEAK_OVER_OUTPUTS

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from train.config.settings import Recipe, Settings
-from zoo.graph import Node
+from zoo.graph.node import Node
 
 ADAM_EPSILON = 1e-8
 

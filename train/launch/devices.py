@@ -2,14 +2,10 @@
 
 import os
 import pickle
-import tempfile
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import Any
-
-import cloudpickle
 
 from train.cluster.group import Group, Place
 from train.config.checks import split_problems
@@ -18,13 +14,13 @@ from train.reporting.console import EarlyLines, logging_to_console, warnings_onl
 from train.run import Run
 from zoo import ZooError
 from zoo.cluster.network import reserved_port
-from zoo.cluster.processes import Child
 from zoo.cluster.roles import LOOPBACK, WORKER, Role
 from zoo.cluster.watchdog import Timeouts
 from zoo.cluster.worker import interruptible
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ClusterLostError, raise_together
 from zoo.runtime.cuda import visible_gpus
+from zoo.system.child import Child, handed_over, taken_over
 
 _SECONDS_TO_EXPLAIN = 2
 # The devices of one run get as long as one process would. PyTorch needs a number.
@@ -56,26 +52,23 @@ def _check_cards(settings: Settings, processes: int) -> None:
 
 
 def _start_helpers(stack: ExitStack, run: Run, place: Place) -> list[Child]:
-    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    without_callbacks = replace(run, hooks=replace(run.hooks, callbacks=()))
     try:
-        cloudpickle.dump((replace(run, hooks=replace(run.hooks, callbacks=())), place), file)
+        path = stack.enter_context(handed_over((without_callbacks, place)))
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise ZooError(
             f"The loss and the metrics must be copied to a process for each device, and cannot be: {error}. "
             "Write them as functions that hold no file, lock or connection."
         ) from error
-    file.flush()
-    path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
     return [
-        stack.enter_context(closing(Child(f"device {device}", help_with, path, device, environment={})))
+        stack.enter_context(closing(Child(f"device {device}", help_with, path, device)))
         for device in range(1, place.devices)
     ]
 
 
 def help_with(path: str, device: int) -> None:
     silence_pillows_size_warning()
-    with Path(path).open("rb") as file:
-        run, place = pickle.load(file)  # Its parent has just written it, to a file without a name.
+    run, place = taken_over(path)
     with logging_to_console():
         _train(run, replace(place, device=device), [], EarlyLines())
 

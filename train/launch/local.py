@@ -15,11 +15,12 @@ from train.engines.choice import choose_engine
 from train.run.folder import claim_run_folder, drop_if_unused
 from zoo import ZooError
 from zoo.cluster.network import reserved_port
-from zoo.cluster.processes import Child
 from zoo.cluster.roles import LOOPBACK, SCHEDULER, SERVER, WORKER, Role
 from zoo.cluster.services import STOP_SIGNALS, start_service
 from zoo.errors import ClusterLostError
+from zoo.system.child import Child
 from zoo.system.cores import usable_cores
+from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def _with_restarts(
         was_killed = failed in job.workers and code < 0 and -code not in STOP_SIGNALS
         if was_killed and len(slots) > (dist.min_workers or len(slots)):
             del slots[job.workers.index(failed)]
-        workers = f"{len(slots)} worker{'s' * (len(slots) > 1)}"
+        workers = counted(len(slots), "worker")
         log.warning(
             f"{cause} Restart {restarts + 1} of {dist.max_restarts}: {workers}, from the last checkpoint."
         )

@@ -15,7 +15,8 @@ from PIL import Image
 
 from train.reporting.pictures import as_pixels
 from zoo import Model
-from zoo.graph import Arrays, Graph, Node
+from zoo.graph import Arrays, Graph
+from zoo.graph.node import Node
 from zoo.system.extras import hidden
 
 # It would spend two seconds on importing PyTorch, which a run on MXNet does not need.
@@ -51,8 +52,7 @@ class Board:
         self._write(0, summary=start)
 
     def graph(self, model: Model) -> None:
-        graph, definition = Graph(model.symbol), GraphDef()
-        shapes = graph.output_shapes((1, *model.input_shape))
+        graph, definition = Graph(model.symbol, (1, *model.input_shape)), GraphDef()
         names = _scoped_names(graph.nodes)
         for node in graph.nodes:
             kind = "Variable" if node.name in model.params else "Placeholder"
@@ -60,7 +60,7 @@ class Board:
             entry = definition.node.add(
                 name=names[node], op=kind if node.is_variable else node.op, input=inputs
             )
-            entry.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in shapes[node]])
+            entry.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in node.shape])
             for key, value in ({} if node.is_variable else node.attrs).items():
                 entry.attr[key].s = value.encode()
         self._write(0, graph_def=definition.SerializeToString())

@@ -20,8 +20,9 @@ from zoo.data.sources import Source
 from zoo.diagnostics.capacity import largest_batch, usual_limit
 from zoo.errors import OutOfMemoryError
 from zoo.runtime.devices import Gauge, gpu_memory, memory_used
-from zoo.system.child import call_in_child, handed_over, taken_over
+from zoo.system.child import handed_over, taken_over
 from zoo.system.memory import GB, free_memory
+from zoo.system.trial import call_in_child
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +72,8 @@ def _largest(model: Model, data: Source, settings: Settings) -> int:
     room = min(math.inf if settings.gpu_ids else limit, free_memory())
     unit = settings.devices * settings.accumulate
     values = {one.name: getattr(settings, one.name) for one in fields(Settings) if one.name != "dist"}
-    log.info(
-        f"Looking for the largest batch within {limit / GB:.3g} GB{' on each GPU' * bool(settings.gpu_ids)}."
-    )
+    where = " on each GPU" if settings.gpu_ids else ""
+    log.info(f"Looking for the largest batch within {limit / GB:.3g} GB{where}.")
     with handed_over(Model(graph_to_train(model, settings), model.params, model.card)) as model_file:
 
         def peak_at(size: int) -> float:

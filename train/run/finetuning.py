@@ -1,12 +1,12 @@
 """Freezes layers and gives the head its own rate. Only the engine sees this graph; checkpoints do not."""
 
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from train.config.settings import Recipe
 from zoo import Model, ZooError
 from zoo.card.class_names import listed
-from zoo.graph import INPUT, Graph, Node
+from zoo.graph import INPUT, Graph
+from zoo.graph.node import Node
 from zoo.importing.heads import head_layers
 from zoo.runtime import Symbol
 
@@ -24,17 +24,14 @@ def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
 
     def adjust(original: Node, node: Node) -> Node:
         if node.op == "BatchNorm" and original.input(3) in frozen:
-            return replace(node, attrs={**node.attrs, "use_global_stats": "True"})
-        if node.is_variable and (original in frozen or original in faster):
-            factor = (
-                0
-                if original in frozen
-                else (recipe.head_lr or 0) / recipe.lr * bool(node.multiplier("lr_mult"))
-            )
-            return replace(node, attrs={**node.attrs, "__lr_mult__": str(factor)})
+            return node.changed(use_global_stats=True)
+        if node.is_variable and original in frozen:
+            return node.changed(__lr_mult__=0)
+        if original in faster and node.multiplier("lr_mult"):
+            return node.changed(__lr_mult__=(recipe.head_lr or 0) / recipe.lr)
         return node
 
-    return graph.rewritten(adjust)
+    return graph.rewritten(adjust).symbol
 
 
 def _matching(graph: Graph, head: list[Node], pattern: str) -> list[Node]:

@@ -16,7 +16,8 @@ from zoo import Model
 from zoo.card import Card, MeanImage
 from zoo.data import Augment
 from zoo.data.sources import Source
-from zoo.graph import Graph, Node
+from zoo.graph import Graph
+from zoo.graph.node import Node
 from zoo.runtime import Symbol
 
 Facts = dict[str, Any]
@@ -76,7 +77,7 @@ def _graph_digest(symbol: Symbol) -> str:
 def _meaning(node: Node) -> list[Any]:
     if node.is_variable:
         return [node.name, node.multiplier("lr_mult"), node.multiplier("wd_mult")]
-    return [node.op, {key: _value(text) for key, text in node.attrs.items() if not key.startswith("__")}]
+    return [node.op, {key: _value(text) for key, text in node.settings().items()}]
 
 
 def _value(text: str) -> Any:

@@ -5,7 +5,8 @@ import logging
 import numpy as np
 
 from zoo import Model
-from zoo.graph import Arrays, Graph, Node
+from zoo.graph import Arrays, Graph
+from zoo.graph.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +33,12 @@ def _branch_ends(graph: Graph) -> list[Node]:
     for node in graph.nodes:
         sources = [source for source, _ in node.inputs]
         depths[node] = max((depths[source] for source in sources), default=0) + (node.op == "Convolution")
-        if node.op in ("elemwise_add", "broadcast_add") and depths[sources[0]] != depths[sources[1]]:
+        if node.kind.is_sum and depths[sources[0]] != depths[sources[1]]:
             ends.append(max(sources, key=depths.__getitem__))
     return ends
 
 
 def _scale_of(node: Node) -> Node | None:
-    if node.op == "LeakyReLU" and node.attrs.get("act_type", "leaky") in ("leaky", "prelu"):
+    if node.activation in ("leaky", "prelu"):
         node = node.input(0)
     return node.input(1) if node.op in ("BatchNorm", "Convolution") else None

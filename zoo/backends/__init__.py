@@ -1,57 +1,56 @@
-"""Runs a graph on a device, for inference. A model holds one backend, and knows no framework."""
+"""Runs a graph on a device, for inference. A model holds one backend, and knows no framework.
 
+A backend is one module with a function ``prepare(graph, arrays, gpu)``, which gives a ``Runner``.
+"""
+
+import importlib
+import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from zoo.backends.on_mxnet import Compiled
 from zoo.backends.placement import Placement
-from zoo.graph import Arrays
+from zoo.graph import Arrays, Graph, Shape
 from zoo.runtime import Symbol
-from zoo.runtime.frameworks import PYTORCH
 
-# From a batch and the model's arrays to the output
-Backend = Callable[[NDArray[np.float32], Arrays], NDArray[np.float32]]
+# From a batch to the graph's output. It takes any number of images of one size, and has its own arrays.
+Runner = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
-def backend_for(symbol: Symbol, placement: Placement) -> Backend:
-    if placement.framework != PYTORCH:
-        return Compiled(symbol, placement.gpu)
-    from zoo.backends.on_pytorch import OnPyTorch
+class Backend:
+    """Runs a symbol, and sets it up again only for another size of image. Safe from any thread."""
 
-    return OnPyTorch(symbol, placement.gpu)
+    def __init__(self, symbol: Symbol, placement: Placement) -> None:
+        self._symbol, self._gpu, self._lock = symbol, placement.gpu, threading.Lock()
+        self._prepare = importlib.import_module(f"{__name__}.on_{placement.framework}").prepare
+        self._ready: tuple[Shape, Runner] | None = None
+
+    def __call__(self, batch: NDArray[np.float32], arrays: Arrays) -> NDArray[np.float32]:
+        """``arrays`` must hold the same values in every call."""
+        size = batch.shape[1:]
+        with self._lock:
+            if not self._ready or self._ready[0] != size:
+                self._ready = size, self._prepare(Graph(self._symbol, (1, *size)), arrays, self._gpu)
+            try:
+                return self._ready[1](batch)
+            except BaseException:
+                self._ready = None  # MXNet keeps an error with the arrays that it touched.
+                raise
 
 
 class Remembered:
-    """The last backend of a model. If its arrays may be edited in place, each use reads them all."""
+    """The last backend of a model. A copy starts without one."""
 
     def __init__(self) -> None:
-        # Here, and not in the model, so that a shallow copy of the model shares it as it does the arrays
-        self.may_be_edited = True
-        self._last: tuple[Symbol, object, Backend] | None = None
+        self._last: tuple[object, Backend] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Remembered, ()
 
-    def forget(self) -> None:
-        """Free the backend, and its memory on the device."""
-        self._last = None
-
-    def get(self, symbol: Symbol, params: Arrays, purpose: object, make: Callable[[], Backend]) -> Backend:
-        key, last = (purpose, _checksums(params) if self.may_be_edited else None), self._last
-        if not last or last[0] is not symbol or last[1] != key:
+    def get(self, key: tuple[object, ...], make: Callable[[], Backend]) -> Backend:
+        last = self._last
+        if not last or last[0] != key:
             last = self._last = None  # Frees the old one first.
-            last = self._last = symbol, key, make()
-        return last[2]
-
-
-def _checksums(params: dict[str, Any]) -> list[object]:
-    return [
-        (name, array.shape, array.dtype, xxhash.xxh3_64_intdigest(np.ascontiguousarray(array).data))
-        if isinstance(array, np.ndarray)
-        else object()
-        for name, array in params.items()
-    ]
+            last = self._last = key, make()
+        return last[1]

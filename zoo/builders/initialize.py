@@ -14,9 +14,6 @@ from zoo.formats.caffe import fillers
 from zoo.graph import Arrays, Graph, Shape, array_shapes
 from zoo.runtime import Symbol, mx
 
-# Operator -> the input slots that start at one. Other vectors start at zero.
-_STARTS_AT_ONE = {"BatchNorm": (1, 4), "InstanceNorm": (1,), "LayerNorm": (1,), "GroupNorm": (1,)}
-
 
 def he_normal() -> Any:
     return mx.init.Xavier(rnd_type="gaussian", factor_type="in", magnitude=2)
@@ -49,7 +46,7 @@ def _start(name: str, shape: Shape, rule: Any, filler: str | None) -> Any:
 def _rules(graph: Graph, shapes: dict[str, Shape]) -> dict[str, Any]:
     rules = {name: he_normal() if len(shape) > 1 else mx.init.Zero() for name, shape in shapes.items()}
     for node in graph.operators:
-        for slot in _STARTS_AT_ONE.get(node.op, ()):
+        for slot in node.kind.ones:
             rules[node.input(slot).name] = mx.init.One()
     for node in graph.nodes:
         if node.is_variable and node.name in shapes and "__init__" in node.attrs:

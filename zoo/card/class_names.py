@@ -32,7 +32,7 @@ def are_just_numbers(names: Sequence[str]) -> bool:
 
 
 def listed(names: Sequence[object], shown: int = 5) -> str:
-    return ", ".join(map(str, names[:shown])) + ", ..." * (len(names) > shown)
+    return ", ".join(map(str, names[:shown])) + (", ..." if len(names) > shown else "")
 
 
 def _unique_positions(names: Sequence[str], spelling: Callable[[str], str]) -> dict[str, int | None]:

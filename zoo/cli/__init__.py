@@ -17,9 +17,9 @@ from zoo.cli import (
     packing,
     predicting,
 )
-from zoo.cluster.processes import exit_code_of
 from zoo.data.pictures import silence_pillows_size_warning
 from zoo.errors import ZooError
+from zoo.system.child import exit_code_of
 from zoo.system.progress import Bar
 
 

@@ -42,7 +42,9 @@ def download(models: tuple[str, ...], as_json: bool) -> None:
     """
     from zoo.pretrained.store import fetch  # Imported late: most commands need no HTTP stack.
 
-    models = tuple(timm.HUB_PREFIXES[0] * ("/" in name and ":" not in name) + name for name in models)
+    models = tuple(
+        timm.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models
+    )
     entries = {
         name: catalog.find(*catalog.split_tag(name))
         for name in models

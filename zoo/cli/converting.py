@@ -47,7 +47,7 @@ def convert(target: Path, preprocess: bool, force: bool, as_json: bool, **source
         click.echo(f"The import agrees with onnxruntime within {source_error:.1e}.")
     is_fresh = not model.card.origin.get("weights") and not path.is_dir()
     result = f"{runner} agrees with MXNet" if conversion.is_file_target(target) else "it reads back"
-    note = " No weights were given, so they are random." * is_fresh
+    note = " No weights were given, so they are random." if is_fresh else ""
     click.echo(f"Wrote {model} to {target}; {result} within {error:.1e}.{note}")
 
 

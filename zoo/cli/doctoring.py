@@ -80,7 +80,7 @@ def _rows(report: Report) -> list[tuple[str, str]]:
     rows = [
         ("MXNet", "does not load" if features is None else build),
         ("libraries", f"{', '.join(report.missing_libraries) or 'none'} missing"),
-        ("CPU", cpu + "; a convolution is right" * report.cpu_works),
+        ("CPU", f"{cpu}; a convolution is right" if report.cpu_works else cpu),
         *((f"GPU {gpu['id']}", _gpu(gpu)) for gpu in report.gpus or []),
     ]
     if report.driver_cuda:

@@ -65,7 +65,7 @@ def _echo_as_json(result: Evaluation) -> None:
 
 
 def _describe(result: Evaluation) -> None:
-    lacking = f", WITHOUT {len(result.unreadable):,} that cannot be read" * bool(result.unreadable)
+    lacking = f", WITHOUT {len(result.unreadable):,} that cannot be read" if result.unreadable else ""
     click.echo(f"top-1 {result.top1:.2%}  top-5 {result.top5:.2%}  on {result.samples:,} images{lacking}\n")
     rows = [row for row in _rows(result) if row["samples"]]
     if len(rows) > _ROWS_SHOWN:
@@ -97,7 +97,8 @@ def _describe_mistakes(result: Evaluation) -> None:
 
 
 def _write_csv(path: Path, result: Evaluation) -> None:
-    names, text = ["'" * name.startswith(_STARTS_A_FORMULA) + name for name in result.classes], io.StringIO()
+    names = [f"'{name}" if name.startswith(_STARTS_A_FORMULA) else name for name in result.classes]
+    text = io.StringIO()
     rows = ([name, *counts] for name, counts in zip(names, result.confusion.tolist(), strict=True))
     csv.writer(text).writerows([[_CORNER, *names], *rows])
     with writing_to(path), atomic_file(path) as file:

@@ -65,7 +65,7 @@ def inspect(
 
 def _describe(summary: dict[str, Any]) -> None:
     files, counts = summary["files"], [one["records"] for one in summary["classes"]]
-    others = f" and {len(files) - 1} more" * (len(files) > 1)
+    others = f" and {len(files) - 1} more" if len(files) > 1 else ""
     rows = [
         (
             "files",

@@ -8,9 +8,9 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from zoo.cluster import kvstore, network
-from zoo.cluster.processes import Child, exit_now
 from zoo.cluster.roles import SCHEDULER, Role
 from zoo.cluster.watchdog import Timeouts, Watchdog
+from zoo.system.child import Child, exit_now
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +42,19 @@ def prepare(role: Role, timeouts: Timeouts) -> Watchdog:
     return Watchdog(role, scheduler, timeouts, children)
 
 
+class _Service(Child):
+    def how_it_ended(self) -> str:
+        how = super().how_it_ended()
+        if self.process.returncode == -signal.SIGABRT:
+            how += " MXNet aborts if the processes disagree on the number of workers or servers."
+        return how
+
+
 def start_service(parent: Role, kind: str, timeouts: Timeouts, environment: dict[str, str]) -> Child:
     role = replace(parent, kind=kind, beside=(), own_port=None)
     # More threads would spin on the cores of the worker beside it.
     environment = environment | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return Child(role.label, serve_as_child, asdict(role), asdict(timeouts), environment=environment)
+    return _Service(role.label, serve_as_child, asdict(role), asdict(timeouts), environment=environment)
 
 
 def serve_as_child(role: dict[str, Any], timeouts: dict[str, Any]) -> NoReturn:

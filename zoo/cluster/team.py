@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from zoo.errors import ZooError
 from zoo.graph import Arrays
+from zoo.system.text import counted
 
 # Room for a step's figures, so that most exchanges take one round trip
 _SLOT = np.dtype([("failed", "?"), ("length", "<i8"), ("start", "u1", 247)])
@@ -67,8 +68,7 @@ class LinkedTeam(Team):
         self.local_rank = 0
 
     def describe(self) -> str:
-        machines = len(set(self.hosts))
-        return f"{self.size} worker{'s' * (self.size > 1)} on {machines} machine{'s' * (machines > 1)}"
+        return f"{counted(self.size, 'worker')} on {counted(len(set(self.hosts)), 'machine')}"
 
     def meet(self, index: int | None) -> None:
         """Ranks the workers as their launcher did, or else by host. MXNet's own ranks vary."""

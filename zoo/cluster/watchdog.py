@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from zoo.cluster.kvstore import SILENT_SECONDS, Silent
 from zoo.cluster.network import listens
-from zoo.cluster.processes import EXIT_LOST, Child, exit_now, tell_parent
 from zoo.cluster.roles import SCHEDULER, WORKER, Role
+from zoo.system.child import EXIT_LOST, Child, exit_now, tell_parent
+from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class Watchdog:
             return None
         if self._missed + SILENT_SECONDS > self.timeouts.heartbeat:
             who = " and ".join(
-                "the scheduler" if kind == SCHEDULER else f"{number} {kind}{'s' * (number > 1)}"
+                "the scheduler" if kind == SCHEDULER else counted(number, kind)
                 for kind, number in silent.items()
             )
             return f"No heartbeat has come from {who} for {self.timeouts.heartbeat:g} s."

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from zoo.cluster.kvstore import Link
-from zoo.cluster.processes import exit_code_of, exit_now
 from zoo.cluster.roles import WORKER, Role
 from zoo.cluster.services import prepare, serve
 from zoo.cluster.team import LinkedTeam, TeammateError
@@ -20,6 +19,8 @@ from zoo.cluster.watchdog import Timeouts
 from zoo.errors import ZooError
 from zoo.execution import upload
 from zoo.runtime import mx
+from zoo.system.child import exit_code_of, exit_now
+from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Worker(LinkedTeam):
         self.bytes_per_second = 0.0
 
     def describe(self) -> str:
-        return f"{super().describe()}, {self.role.servers} server{'s' * (self.role.servers > 1)}"
+        return f"{super().describe()}, {counted(self.role.servers, 'server')}"
 
     def note_progress(self) -> None:
         self._watchdog.allow_for_step()

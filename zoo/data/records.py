@@ -59,7 +59,7 @@ class Records(Source):
         self._keys, self._offsets, labels = zip(*map(_index_of, self._files), strict=True)
         self._starts = list(accumulate(map(len, labels), initial=0))
         check_against_manifests(self.paths)
-        others = f" and {len(self.paths) - 1} more" * (len(self.paths) > 1)
+        others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         super().__init__(f"{self.paths[0]}{others}", np.concatenate(labels), class_names_of(self.paths))
         self.encoded_size = sum(file.size for file in self._files)
 

@@ -14,19 +14,17 @@ import numpy as np
 from zoo.diagnostics.capacity import largest_batch, usual_limit
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.execution import hybridized, upload
-from zoo.execution.inference import for_inference
-from zoo.execution.repairs import for_training
-from zoo.execution.tuning.fused_relu import with_fused_relu
-from zoo.execution.tuning.widening import widened
+from zoo.execution.passes import Target, for_inference, for_training
 from zoo.graph import INPUT, Graph
 from zoo.model import Model
 from zoo.runtime import NDArray, cuda, explained, mx
 from zoo.runtime.devices import NO_FLOAT16_ON_CPU, gpu_contexts, memory_used, onednn_block, threads_for
 from zoo.runtime.frameworks import obstacle_for_mxnet
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
-from zoo.system.child import call_in_child, handed_over, taken_over
+from zoo.system.child import handed_over, taken_over
 from zoo.system.cores import usable_cores
 from zoo.system.memory import GB, free_memory
+from zoo.system.trial import call_in_child
 
 MOST_SAMPLES = 65_536
 # Filling a large host would take many minutes.
@@ -82,7 +80,8 @@ def measure(
     with explained(f"{model.name} cannot run", "Check it with `python -m zoo info`.", _LESS_MEMORY):
         noise = np.random.default_rng(0).standard_normal((size, *model.input_shape), np.float32)
         make_step = _training_step if training else _inference_step
-        step = make_step(model, upload(noise, context), precision == "float16")
+        target = Target(not gpus, precision == "float16", 0 if gpus else onednn_block())
+        step = make_step(model, upload(noise, context), target)
         dismiss_idle_threads()
         for _ in range(_WARM_UP_STEPS):
             _timed(step)
@@ -93,22 +92,16 @@ def measure(
     return {**speed, "peak_bytes": memory_used(gpus)}
 
 
-def _inference_step(model: Model, images: NDArray, float16: bool) -> Callable[[], Any]:
-    on_cpu = images.context.device_type == "cpu"
-    symbol, params = for_inference(model.symbol, model.params, model.input_shape, on_cpu, float16)
+def _inference_step(model: Model, images: NDArray, target: Target) -> Callable[[], Any]:
+    symbol, params = for_inference(Graph(model.symbol, (1, *model.input_shape)), model.params, target)
     forward = hybridized(symbol, {name: upload(array, images.context) for name, array in params.items()})
     return lambda: forward({INPUT: images})
 
 
-def _training_step(model: Model, images: NDArray, float16: bool) -> Callable[[], Any]:
-    """Both passes, and an update by SGD with momentum."""
-    on_cpu, shape = images.context.device_type == "cpu", model.input_shape
-    wide = widened(model.symbol, shape, onednn_block() if on_cpu else 0)
-    symbol, params = for_training(wide.symbol, shape, on_cpu, float16), wide.arrays(model.params)
-    symbol = (
-        with_fused_relu(symbol, wide.with_pieces(params), images.shape, images.context) if on_cpu else symbol
-    )
-    arrays = {name: upload(array, images.context) for name, array in params.items()}
+def _training_step(model: Model, images: NDArray, target: Target) -> Callable[[], Any]:
+    """Make a function that runs both passes, and an update by SGD with momentum."""
+    symbol, _, wide = for_training(model.symbol, model.params, images.shape, target, images.context)
+    arrays = {name: upload(array, images.context) for name, array in wide.arrays(model.params).items()}
     weights = [(arrays[one.name], arrays[one.name].zeros_like()) for one in Graph(model.symbol).trainable()]
     for weight, _ in weights:
         weight.attach_grad()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from zoo.errors import OutOfMemoryError
 from zoo.runtime.devices import Gauge, gpu_memory
-from zoo.system.child import call_in_child
 from zoo.system.memory import GB, free_memory
+from zoo.system.trial import call_in_child
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from zoo.errors import ZooError
 from zoo.execution import hybridized, node_by_node, upload
 from zoo.formats.imported import Request
 from zoo.graph import INPUT, Arrays, Graph
-from zoo.graph.program import program_of
+from zoo.graph.translation import value_names
 from zoo.importing import import_model
 from zoo.model import Model
 from zoo.model.exporting import ONNX, TORCH, check_target
@@ -94,14 +94,8 @@ def _pixels(model: Model, count: int) -> Array:
     return np.random.default_rng(count).integers(0, 256, (count, height, width, channels), np.uint8)
 
 
-def _normalized(model: Model, pixels: Array) -> Array:
-    planes = (pixels[..., ::-1] if model.preprocess.channel_order == "bgr" else pixels).transpose(0, 3, 1, 2)
-    mean, std = model.preprocess.mean_and_std()
-    return np.ascontiguousarray((planes - mean) / std, np.float32)
-
-
 def _compare(model: Model, side: _Side, pixels: Array) -> float:
-    batch = _normalized(model, pixels)
+    batch = model.preprocess.normalize(pixels)
     if not np.isfinite(expected := model(batch)).all():
         raise ZooError(
             f"{model.name} gives NaN or infinity, so nothing can be compared. Check its weights and scale."
@@ -145,8 +139,10 @@ def _side_of(model: Model, written: Path, preprocess: bool) -> _Side:
     saved = import_model(written)
     return _Side(
         "the saved model",
-        lambda pixels: saved(_normalized(saved, pixels)),
-        lambda pixels: [one for _, one in _layers(saved.symbol, saved.params, _normalized(saved, pixels))],
+        lambda pixels: saved(saved.preprocess.normalize(pixels)),
+        lambda pixels: [
+            one for _, one in _layers(saved.symbol, saved.params, saved.preprocess.normalize(pixels))
+        ],
     )
 
 
@@ -154,10 +150,10 @@ def _in_onnxruntime(model: Model, written: Path, preprocess: bool) -> _Side:
     from zoo.formats.onnx.running import Session
 
     session = Session(written)
-    names = [one.outputs[0] for one in program_of(model.symbol, {INPUT: (1, *model.input_shape)}).operators]
+    names = [own[0] for node, own in value_names(Graph(model.symbol)).items() if not node.is_variable]
 
     def fed(pixels: Array) -> Array:
-        return pixels if preprocess else _normalized(model, pixels)
+        return pixels if preprocess else model.preprocess.normalize(pixels)
 
     return _Side(
         "onnxruntime",
@@ -177,12 +173,13 @@ def _in_pytorch(model: Model, written: Path) -> _Side:
     def layers(pixels: Array) -> list[Array]:
         found: list[Array] = []
         model.to_torch().run(
-            (torch.tensor(_normalized(model, pixels)),), lambda _, one: found.append(one.numpy().copy())
+            (torch.tensor(model.preprocess.normalize(pixels)),),
+            lambda _, one: found.append(one.numpy().copy()),
         )
         return found
 
     return _Side(
         "PyTorch",
-        torch.no_grad()(lambda pixels: loaded(torch.tensor(_normalized(model, pixels))).numpy()),
+        torch.no_grad()(lambda pixels: loaded(torch.tensor(model.preprocess.normalize(pixels))).numpy()),
         layers,
     )

@@ -17,9 +17,9 @@ from zoo.runtime import cuda, explained, frameworks, mx
 from zoo.runtime.devices import gpu_contexts
 from zoo.runtime.finding import BUNDLED_VERSION, find_mxnet, users_mxnet
 from zoo.runtime.loading import how_to_repair, missing_library
-from zoo.system.child import call_in_child
 from zoo.system.cores import usable_cores
 from zoo.system.memory import free_memory, lack_of_shared_memory
+from zoo.system.trial import call_in_child
 
 _PACKAGES = ("symbol-zoo", "mxnet", "mxnet-cu112", "numpy", "hydra-core", "pillow", "protobuf", "gluoncv")
 _PACKAGES_OF_EXTRAS = ("torch", "onnx", "onnxruntime")

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.graph import Graph, Node
+from zoo.graph import Graph
+from zoo.graph.node import Node
 from zoo.runtime import Context, NDArray, Symbol, mx, operator_named
 
 Runner = Callable[[Mapping[str, NDArray]], list[NDArray]]
@@ -154,9 +155,7 @@ def _fill(array: NDArray, values: np.ndarray[Any, Any]) -> None:
 
 
 def _call(node: Node, operands: list[NDArray]) -> list[NDArray]:
-    operator = operator_named(mx.nd, node.op)
-    settings = {key: value for key, value in node.attrs.items() if not key.startswith("__")}
-    return _as_list(operator(*operands, **settings))
+    return _as_list(operator_named(mx.nd, node.op)(*operands, **node.settings()))
 
 
 def _as_list(outputs: Any) -> list[NDArray]:

@@ -21,6 +21,8 @@ class Request:
     weights: Path | None = None
     input_shape: ImageShape | None = None
     output: str | int | None = None
+    # For an architecture that is built by name. Any other source gets a new head afterwards.
+    num_classes: int | None = None
     backbone_only: bool = False
     batchnorm: str = "standard"
     # Whether the caller supplies the mean, so that the one the files name is not needed

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zoo.graph.program import Operator, UnsupportedError
+from zoo.graph.node import Node, UnsupportedError
 
 
 @dataclass(frozen=True)
 class Window:
-    """Of a convolution or a pool. ``pad`` is on both sides."""
+    """The window of a convolution or a pool. ``pad`` is on both sides."""
 
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
@@ -27,75 +27,72 @@ class Window:
         return [p + over >= k for k, p, over in zip(self.kernel, self.pad, self.overhang(sizes), strict=True)]
 
 
-def window_of(operator: Operator) -> Window:
-    operator.require("layout", "NCHW", "NCW", "NCDHW")
-    operator.require("pooling_convention", "valid", "full")
-    ones = (1,) * (operator.rank - 2)
-    window = Window(
-        operator.integers("kernel", ones),
-        operator.integers("stride", ones),
-        operator.integers("pad", (0,) * len(ones)),
-        operator.integers("dilate", ones),
-        operator.text("pooling_convention") == "full",
-    )
-    if operator.op == "Pooling" and any(p >= k for p, k in zip(window.pad, window.kernel, strict=True)):
+def window_of(node: Node) -> Window:
+    node.require("layout", "NCHW", "NCW", "NCDHW")
+    ones = (1,) * (node.rank - 2)
+    kernel, stride, pad = node["kernel"] or ones, node["stride"] or ones, node["pad"] or (0,) * len(ones)
+    if node.op != "Pooling":
+        return Window(kernel, stride, pad, node["dilate"] or ones)
+    node.require("pooling_convention", "valid", "full")
+    if any(p >= k for p, k in zip(pad, kernel, strict=True)):
         raise UnsupportedError("with a pad as large as its kernel")
-    return window
+    return Window(kernel, stride, pad, ones, rounds_up=node["pooling_convention"] == "full")
 
 
-def output_padding(operator: Operator) -> tuple[int, ...]:
-    """A deconvolution's."""
-    if any(operator.integers("target_shape")):
+def output_padding(node: Node) -> tuple[int, ...]:
+    """Give what a deconvolution adds at the end of each axis."""
+    if any(node["target_shape"]):
         raise UnsupportedError("with target_shape")
-    return operator.integers("adj", (0,) * (operator.rank - 2))
+    return node["adj"] or (0,) * (node.rank - 2)
 
 
-def reduced_axes(operator: Operator) -> list[int]:
-    named = {axis % operator.rank for axis in operator.integers("axis")}
-    return [axis for axis in range(operator.rank) if not named or (axis in named) != operator.flag("exclude")]
+def reduced_axes(node: Node) -> list[int]:
+    named = {axis % node.rank for axis in node["axis"]}
+    return [axis for axis in range(node.rank) if not named or (axis in named) != node["exclude"]]
 
 
-def normalized_axes(operator: Operator) -> list[int]:
-    """L2Normalization's."""
-    first = {"channel": 1, "instance": 1, "spatial": 2}[mode := operator.text("mode", "instance")]
-    return [1] if mode == "channel" else list(range(first, operator.rank))
+def normalized_axes(node: Node) -> list[int]:
+    """List the axes that L2Normalization sums over."""
+    if node["mode"] == "channel":
+        return [1]
+    return list(range(2 if node["mode"] == "spatial" else 1, node.rank))
 
 
-def softmax_axis(operator: Operator) -> int:
-    operator.require("use_length", "False", "0")
-    if operator.op != "SoftmaxActivation":
-        return operator.axis(default=-1)
-    if operator.rank > 2 and operator.text("mode") != "channel":  # MXNet's code and its manual disagree.
+def softmax_axis_and_temperature(node: Node) -> tuple[int, float]:
+    if node.op != "SoftmaxActivation":
+        node.require("use_length", False)
+        return node.axis(), node["temperature"]
+    if node.rank > 2 and node["mode"] != "channel":  # MXNet's code and its manual disagree.
         raise UnsupportedError("of a map, with mode=instance")
-    return 1
+    return 1, 1
 
 
-def permutation(operator: Operator) -> list[int]:
-    """Of transpose or SwapAxis."""
-    axes = list(range(operator.rank))
-    if operator.op == "transpose":
-        return [axis % len(axes) for axis in operator.integers("axes")] or axes[::-1]
-    first, second = operator.axis("dim1"), operator.axis("dim2")
+def permutation(node: Node) -> list[int]:
+    """Give the order of the axes after transpose or SwapAxis."""
+    axes = list(range(node.rank))
+    if node.op == "transpose":
+        return [axis % len(axes) for axis in node["axes"]] or axes[::-1]
+    first, second = node.axis("dim1"), node.axis("dim2")
     axes[first], axes[second] = second, first
     return axes
 
 
-def slices(operator: Operator) -> tuple[slice, ...]:
-    """Of slice or slice_axis, as Python writes them."""
-    begins, ends = operator.bounds("begin"), operator.bounds("end")
-    if operator.op == "slice_axis":
-        return (*[slice(None)] * operator.axis(), slice(begins[0], ends[0] if ends else None))
-    steps = operator.bounds("step") or [None] * len(begins)
+def slices(node: Node) -> tuple[slice, ...]:
+    """Give a slice or a slice_axis as Python writes it."""
+    if node.op == "slice_axis":
+        return (*[slice(None)] * node.axis(), slice(node["begin"], node["end"]))
+    steps = node["step"] or [None] * len(node["begin"])
     if any(step is not None and step < 1 for step in steps):
         raise UnsupportedError("with a step below 1")
-    return tuple(slice(*one) for one in zip(begins, ends, steps, strict=True))
+    return tuple(slice(*one) for one in zip(node["begin"], node["end"], steps, strict=True))
 
 
-def matched_axes(operator: Operator) -> dict[int, int]:
-    """For broadcast_like and slice_like: which axis of the second input sizes each of the first."""
-    own = operator.integers("lhs_axes") or operator.integers("axes", tuple(range(operator.rank)))
-    other = operator.integers("rhs_axes", own)
-    return {one % operator.rank: two % len(operator.shapes[1]) for one, two in zip(own, other, strict=True)}
+def matched_axes(node: Node) -> dict[int, int]:
+    """Say which axis of the second input sizes each of the first, in broadcast_like or slice_like."""
+    own, other = (node["axes"], ()) if node.op == "slice_like" else (node["lhs_axes"], node["rhs_axes"])
+    own = own or range(node.rank)
+    pairs = zip(own, other or own, strict=True)
+    return {one % node.rank: two % len(node.input_shapes[1]) for one, two in pairs}
 
 
 def reshaped(sizes: Sequence[Any], codes: Sequence[int]) -> list[Any]:

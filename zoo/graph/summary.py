@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from zoo.graph import Graph, Node, Shape
+from zoo.graph import Graph, Shape
 from zoo.runtime import Symbol
 
 
@@ -28,7 +28,7 @@ class Summary:
 
     @property
     def macs(self) -> int:
-        """Multiply-accumulates in convolutions and dense layers."""
+        """Multiply-accumulates in convolutions, dense layers and matrix products."""
         return sum(layer.macs for layer in self.layers)
 
     def __repr__(self) -> str:
@@ -44,20 +44,13 @@ class Summary:
 
 
 def summarize(symbol: Symbol, input_shape: Shape) -> Summary:
-    graph = Graph(symbol)
-    shapes = graph.output_shapes((1, *input_shape))
+    graph = Graph(symbol, (1, *input_shape))
     uncounted = set(graph.trainable())
     layers = []
     for node in graph.operators:
         own = uncounted.intersection(source for source, _ in node.inputs)
         uncounted -= own  # A shared weight counts for its first reader.
-        parameters = sum(math.prod(shapes[variable]) for variable in own)
-        layers.append(Layer(node.name, node.op, shapes[node][1:], parameters, _macs(node, shapes)))
+        parameters = sum(math.prod(variable.shape) for variable in own)
+        macs = node.kind.macs(node) if node.kind.macs else 0
+        layers.append(Layer(node.name, node.op, node.shape[1:], parameters, macs))
     return Summary(tuple(layers))
-
-
-def _macs(node: Node, shapes: dict[Node, Shape]) -> int:
-    if node.op not in ("Convolution", "FullyConnected", "Deconvolution"):
-        return 0
-    per_value = math.prod(shapes[node.input(1)][1:])
-    return per_value * math.prod(shapes[node.input(0) if node.op == "Deconvolution" else node])

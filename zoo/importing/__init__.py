@@ -22,9 +22,10 @@ from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
 from zoo.graph import Arrays, Graph, array_shapes
 from zoo.importing.heads import reorder_classes, with_new_head
+from zoo.importing.named import require_same_model
 from zoo.importing.names import list_models
-from zoo.importing.resolver import require_same_model, run_importer
-from zoo.model import Model, as_sole_owner
+from zoo.importing.resolver import resolve
+from zoo.model import Model
 from zoo.pretrained import catalog
 from zoo.pretrained.timm import HUB_PREFIXES
 from zoo.runtime import Symbol, mx
@@ -54,8 +55,7 @@ def get_model(
             require_same_model(name, source, model.name)
         return model
     if not str(name).startswith(gluoncv.PREFIX):
-        model = build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
-        return as_sole_owner(model)
+        return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
     if options:
         raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
     return import_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed)
@@ -126,12 +126,13 @@ def import_model(
         weights=None if weights is None else model_file(weights, limits.WEIGHTS_BYTES),
         input_shape=None if input_shape is None else image_shape(input_shape),
         output=output,
+        num_classes=count,
         backbone_only=backbone_only,
         batchnorm=batchnorm,
         has_mean=mean is not None,
     )
     with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
-        imported = run_importer(definition, request, count)
+        imported = resolve(definition, request)
     if imported.format != "darknet" and (class_order or batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
     preprocess = _preprocess(imported, mean, scale, channel_order)
@@ -143,7 +144,7 @@ def import_model(
         model.classes = classes
     if class_order and keeps_head:
         reorder_classes(model, imagenet_order())
-    return as_sole_owner(model)
+    return model
 
 
 def _name_of(definition: Any) -> str:
@@ -175,10 +176,10 @@ def _assemble(
 def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
     """The symbol and its class count, which is 0 unless it is a classifier."""
     symbol = imported.symbol
-    shapes = Graph(symbol).output_shapes((1, *imported.input_shape))
-    for node, shape in shapes.items():
-        limits.check_tensor(node.name, shape)
-    limits.check_total(shape for node, shape in shapes.items() if node.is_variable)
+    nodes = Graph(symbol, (1, *imported.input_shape)).nodes
+    for node in nodes:
+        limits.check_tensor(node.name, node.shape)
+    limits.check_total(node.shape for node in nodes if node.is_variable)
     ((batch, *sizes),) = array_shapes(symbol, (2, *imported.input_shape))[1]
     if batch != 2:
         raise ZooError(
@@ -203,7 +204,9 @@ def _all_arrays(symbol: Symbol, imported: Imported, request: Request, seed: int 
                 f"The weights leave {', '.join(unfilled)} unset. A converter must use layer.weight."
             )
         log.warning(f"The weights hold only a backbone. These start afresh: {', '.join(unfilled)}.")
-    return loaded | initial_arrays(symbol, imported.input_shape, seed, skip=loaded)
+    # A model must check a view of other memory for edits on every call.
+    owned = {name: array if array.base is None else array.copy() for name, array in loaded.items()}
+    return owned | initial_arrays(symbol, imported.input_shape, seed, skip=loaded)
 
 
 def _preprocess(imported: Imported, mean: Any, scale: Any, channel_order: str | None) -> Preprocess:

@@ -8,20 +8,19 @@ from dataclasses import replace
 from zoo.builders.initialize import initial_arrays
 from zoo.builders.layers import head_weight
 from zoo.errors import ZooError
-from zoo.graph import Graph, Node, array_shapes
+from zoo.graph import Graph, array_shapes
 from zoo.graph.blocks import global_average
+from zoo.graph.node import Node
 from zoo.model import Model
 from zoo.runtime import Symbol, mx
 
 log = logging.getLogger(__name__)
 
-# Operator -> the setting that holds its number of outputs
-_WIDTHS = {"Convolution": "num_filter", "FullyConnected": "num_hidden"}
 _NEW = "new_head"
 
 
 def with_new_head(model: Model, num_classes: int, seed: int | None = None) -> Model:
-    """A copy for other classes. Its last layer starts afresh; a backbone gets a pooled classifier."""
+    """Make a copy for other classes. Its last layer starts afresh; a backbone gets a pooled classifier."""
     graph = Graph(model.symbol)
     tail = head_layers(graph) if model.classes else []
     symbol = _widened(graph, tail, model, num_classes) if tail else None
@@ -55,14 +54,15 @@ def reorder_classes(model: Model, order: Sequence[int]) -> None:
 
 
 def head_layers(graph: Graph) -> list[Node]:
-    """The last convolution or dense layer and the plain chain after it, or nothing if they branch."""
+    """Find the last convolution or dense layer and the plain chain after it, or nothing if they branch."""
     chain = [graph.heads[0][0]]
-    while chain[0].op not in _WIDTHS:
+    while not chain[0].kind.width:
         computed = {source for source, _ in chain[0].inputs if not source.is_variable}
         if len(computed) != 1:
             return []
         chain.insert(0, computed.pop())
-    return chain if chain[0].attrs.get("num_group", "1") == "1" else []
+    is_grouped = chain[0].op == "Convolution" and chain[0]["num_group"] > 1
+    return [] if is_grouped else chain
 
 
 def _variables(tail: list[Node]) -> list[Node]:
@@ -70,13 +70,13 @@ def _variables(tail: list[Node]) -> list[Node]:
 
 
 def _widened(graph: Graph, tail: list[Node], model: Model, classes: int) -> Symbol | None:
-    """None if something after the last layer has the old class count built in."""
+    """Give the last layer another width. It gives None if a later layer has the old one built in."""
     variables, weight = _variables(tail), tail[0].input(1)
     old = str(len(model.classes))
 
     def widen(original: Node, node: Node) -> Node:
         if original is tail[0]:
-            return replace(node, attrs={**node.attrs, _WIDTHS[node.op]: str(classes)})
+            return node.changed(**{str(node.kind.width): classes})
         if original is weight:
             return replace(node, attrs={"__init__": mx.init.Normal(0.01).dumps()})
         if original in variables:  # Its shape, start and any freezing were for the old head.
@@ -86,7 +86,7 @@ def _widened(graph: Graph, tail: list[Node], model: Model, classes: int) -> Symb
         return node
 
     with suppress(ZooError):
-        symbol = graph.rewritten(widen)
+        symbol = graph.rewritten(widen).symbol
         if array_shapes(symbol, (2, *model.input_shape))[1] == [(2, classes)]:
             return symbol
     return None

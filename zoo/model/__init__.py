@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.backends import Backend, Remembered, backend_for
+from zoo.backends import Backend, Remembered
+from zoo.backends.edits import WatchedArrays
 from zoo.backends.placement import ON_CPU, placement_for
 from zoo.card import Card, ImageShape, Preprocess
 from zoo.card.class_names import read_class_names
@@ -42,7 +43,7 @@ class Model:
 
     def __init__(self, symbol: Symbol, params: Mapping[str, Any], card: Card) -> None:
         self.symbol = symbol
-        self._params: Arrays = {name: _as_float32(array) for name, array in params.items()}
+        self._watched = WatchedArrays({name: _as_float32(array) for name, array in params.items()})
         self.card = card
         self._remembered = Remembered()
         self._check_params()
@@ -54,13 +55,16 @@ class Model:
 
     @property
     def params(self) -> Arrays:
-        self._remembered.may_be_edited = True
-        return self._params
+        return self._watched.hand_out()
 
     @params.setter
     def params(self, params: Arrays) -> None:
-        self._remembered.may_be_edited = True
-        self._params = params
+        self._watched, self._remembered = WatchedArrays(params), Remembered()
+
+    @property
+    def _params(self) -> Arrays:
+        """The arrays, for code that does not edit them."""
+        return self._watched.arrays
 
     @property
     def name(self) -> str:
@@ -101,8 +105,7 @@ class Model:
 
         Returns the model. Arrays in and out stay NumPy, and so does ``params``.
         """
-        self._placement = placement_for(device)
-        self._remembered.forget()
+        self._placement, self._remembered = placement_for(device), Remembered()
         return self
 
     def __call__(self, batch: Any) -> NDArray[np.float32]:
@@ -128,7 +131,7 @@ class Model:
         """A hybridized ``gluon.SymbolBlock`` with a copy of the weights, ready to run or train."""
         contexts = ctx if isinstance(ctx, list | tuple) else [ctx or mx.cpu()]
         on_cpu = any(one.device_type != "gpu" for one in contexts)
-        symbol = with_right_gradients(self.symbol, self.input_shape, on_cpu)
+        symbol = with_right_gradients(Graph(self.symbol, (1, *self.input_shape)), on_cpu).symbol
         block = mx.gluon.SymbolBlock(symbol, mx.sym.var(INPUT))
         trainable = {node.name: node for node in Graph(self.symbol).trainable()}
         for name, parameter in block.collect_params().items():
@@ -169,13 +172,15 @@ class Model:
             write_model(self, path)
 
     def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
-        def compiled() -> Backend:
+        def new_backend() -> Backend:
             self._check_params()
             graph = Graph(self.symbol)
             symbol = self.symbol if layer is None else graph.output(graph.layer(layer))
-            return backend_for(symbol, self._placement)
+            return Backend(symbol, self._placement)
 
-        run = self._remembered.get(self.symbol, self._params, (layer, self._placement), compiled)
+        # The symbol comes as its handle, since comparing two symbols builds a third.
+        key = self.symbol.handle, layer, self._placement, self._watched.version()
+        run = self._remembered.get(key, new_backend)
 
         def forward(batch: Any) -> NDArray[np.float32]:
             values = self._checked_batch(batch)
@@ -212,14 +217,8 @@ class Model:
 
 
 def forward_of(model: Model) -> Callable[[Any], NDArray[np.float32]]:
-    """Like calling the model, but set up once for many batches."""
+    """Give a function that is like calling the model, but is set up once for many batches."""
     return model._runner()
-
-
-def as_sole_owner(model: Model) -> Model:
-    """For a new model whose arrays nothing else refers to: no edit can come before ``params`` is read."""
-    model._remembered.may_be_edited = False
-    return model
 
 
 def _class_names(classes: Sequence[str] | PathLike, count: int) -> list[str]:

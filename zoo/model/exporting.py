@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 from zoo.card import Card
 from zoo.errors import ZooError
-from zoo.graph import INPUT, Arrays
+from zoo.graph import Arrays, Graph
 from zoo.runtime import Symbol
 from zoo.system import extras
 
@@ -16,7 +16,7 @@ def torch_module(symbol: Symbol, arrays: Arrays, card: Card) -> Any:
     extras.require("torch", "A PyTorch module")
     from zoo.formats.torch.module import SymbolModule
 
-    return SymbolModule(symbol, arrays, {INPUT: (2, *card.input_shape)}).eval()
+    return SymbolModule(Graph(symbol, (2, *card.input_shape)), arrays).eval()
 
 
 def check_target(path: Path, preprocess: bool) -> None:

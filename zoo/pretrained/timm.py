@@ -96,9 +96,9 @@ def _read_config(path: Path) -> dict[str, Any]:
         architecture, arguments = str(config["architecture"]), set(config.get("model_args", ()))
     except (ValueError, KeyError, TypeError) as error:
         raise ZooError(f"{path} is not the config of a timm model. {_SUPPORTED}") from error
-    changes = sorted(arguments - _HARMLESS_ARGUMENTS) + ["global_pool"] * (
-        config.get("global_pool", "avg") != "avg"
-    )
+    changes = sorted(arguments - _HARMLESS_ARGUMENTS)
+    if config.get("global_pool", "avg") != "avg":
+        changes.append("global_pool")
     if changes or not _ARCHITECTURE.fullmatch(architecture):
         details = "".join(f", with its own {one}" for one in changes)
         raise ZooError(f"{path} describes {architecture}{details}. {_SUPPORTED}")

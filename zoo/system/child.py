@@ -1,56 +1,119 @@
-"""Calls a function in a new process, where running out of memory, a crash or a hang harms nothing else."""
+"""Calls a function in a new process, which never outlives this one and leaves no file behind."""
 
 import ctypes
 import importlib
 import json
-import math
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn, TextIO
 
-from zoo.errors import OutOfMemoryError, ZooError
-from zoo.system.memory import EXHAUSTED, resident_memory
+import cloudpickle
+
+from zoo.errors import ClusterLostError, OutOfMemoryError, ZooError
 from zoo.system.storage import writing_to
 
+# EX_TEMPFAIL. Any other error exits with 1, which tells an orchestrator not to try again.
+EXIT_LOST = 75
 # With the parent's path, the child imports the same code, whatever is in the working folder.
-_START = "import sys; sys.path[:] = sys.argv[3:]; from zoo.system.child import serve; serve(*sys.argv[1:3])"
-_POLL_SECONDS = 0.01
+_START = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); sys.path[:] = sys.argv[4:]; "
+    "from zoo.system.child import run_child; run_child()"
+)
+_SECONDS_TO_DIE = 5
 _PR_SET_PDEATHSIG = 1
+_printing = threading.Lock()
+# In a child, the file that takes its result
+_result_file: list[int] = []
 
 
-def call_in_child(
-    function: Callable[..., Any], *arguments: Any, memory: float = math.inf, seconds: float = math.inf
-) -> Any:
-    """The arguments and the result travel as JSON. ``memory`` limits the child's resident bytes."""
-    call = json.dumps([function.__module__, function.__name__, arguments])
-    with handed_over(call) as call_file, _nameless_file() as result, _nameless_file() as output:
-        command = [sys.executable, "-c", _START, call_file, _path_of(result), *map(str, sys.path)]
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        try:
-            _watch(child, memory, seconds)
-        finally:
-            child.kill()
-            with suppress(subprocess.TimeoutExpired):  # A process can be stuck in a driver.
-                child.wait(5)
-        output.seek(0)
-        return _result(result.read(), output.read().decode(errors="replace").strip(), child.returncode)
+class Child:
+    """The arguments and the result travel as JSON, and ``environment`` is added to this process's.
+
+    Its output is passed on with its label before each line, or else goes to the file ``output``.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        environment: Mapping[str, str] | None = None,
+        output: IO[bytes] | None = None,
+    ) -> None:
+        self.label = label
+        # A file without a name leaves nothing behind, and unlike a pipe it never blocks.
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        _replace_content(self._file.fileno(), [function.__module__, function.__name__, arguments])
+        own = [label, os.getpid(), self._file.fileno(), *sys.path]
+        self.process = subprocess.Popen(
+            [sys.executable, "-u", "-c", _START, *map(str, own)],
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=output or subprocess.PIPE,
+            stderr=output or subprocess.PIPE,
+            pass_fds=[self._file.fileno()],
+            start_new_session=True,  # Ctrl-C is for the parent, which knows in what order to stop.
+        )
+        self._relays = [
+            threading.Thread(target=_relay, args=(label, source, target), daemon=True)
+            for source, target in ((self.process.stdout, sys.stdout), (self.process.stderr, sys.stderr))
+            if source
+        ]
+        for relay in self._relays:
+            relay.start()
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.process.poll())
+
+    def how_it_ended(self) -> str:
+        code = self.process.returncode
+        how = (
+            f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+        )
+        return self.result().get("error") or f"{self.label.capitalize()} {how}."
+
+    def result(self) -> dict[str, Any]:
+        """Give its ``value``, or for a ZooError its ``error``. After a crash there is neither."""
+        with suppress(ValueError):
+            result = _content(self._file.fileno())
+            if isinstance(result, dict):
+                return result
+        return {}
+
+    def wait(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+
+    def end(self, seconds: float = 0) -> None:
+        """Give it that long to end by itself, and then kill it."""
+        self.wait(seconds)
+        self.process.kill()
+        self.wait(_SECONDS_TO_DIE)  # A process can be stuck in a driver.
+        for relay in self._relays:
+            relay.join(1)
+
+    def close(self) -> None:
+        self.end()
+        self._file.close()
 
 
 @contextmanager
 def handed_over(value: object) -> Iterator[str]:
-    """Give a path from which a child can get the value with ``taken_over``."""
-    with _nameless_file() as file:
-        pickle.dump(value, file)
-        file.flush()
-        yield _path_of(file)
+    """Give a path from which a child can get, with ``taken_over``, a value that JSON cannot hold."""
+    with tempfile.TemporaryFile() as file:
+        with writing_to(Path(tempfile.gettempdir())):
+            cloudpickle.dump(value, file)
+            file.flush()
+        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
 
 
 def taken_over(path: str) -> Any:
@@ -58,50 +121,53 @@ def taken_over(path: str) -> Any:
         return pickle.load(file)  # The parent has just written it.
 
 
-def die_with_parent() -> None:
+def run_child() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def serve(call_file: str, result_file: str) -> None:
-    die_with_parent()  # Only the parent watches the limits.
-    with suppress(OSError):  # If the machine runs out first, the kernel should choose this process.
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    module, name, arguments = json.loads(taken_over(call_file))
+    parent, file = map(int, sys.argv[2:4])
+    if os.getppid() != parent:  # It died before the request took effect.
+        exit_now(EXIT_LOST)
+    module, name, arguments = _content(file)
+    _result_file.append(file)
     try:
-        result = {"value": getattr(importlib.import_module(module), name)(*arguments)}
-    except (ZooError, MemoryError) as error:
-        result = {"error": str(error), "exhausted": isinstance(error, OutOfMemoryError | MemoryError)}
-    Path(result_file).write_text(json.dumps(result))
+        _replace_content(file, {"value": getattr(importlib.import_module(module), name)(*arguments)})
+    except ZooError as error:
+        _replace_content(file, {"error": str(error), "is_out_of_memory": isinstance(error, OutOfMemoryError)})
+        exit_now(exit_code_of(error))
 
 
-@contextmanager
-def _nameless_file() -> Iterator[IO[bytes]]:
-    """Open a file that no kill can leave behind."""
-    with writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
-        yield file
+def tell_parent(error: str) -> None:
+    """Say why this process is about to exit, if it is a child."""
+    for file in _result_file:
+        _replace_content(file, {"error": error})
 
 
-def _path_of(file: IO[bytes]) -> str:
-    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+def exit_code_of(error: BaseException) -> int:
+    return EXIT_LOST if isinstance(error, ClusterLostError) else 1
 
 
-def _watch(child: subprocess.Popen[bytes], memory: float, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while child.poll() is None:
-        if resident_memory(child.pid) > memory:
-            raise OutOfMemoryError("The trial needs more memory than it may take. Use a smaller batch.")
-        if time.monotonic() > deadline:
-            raise ZooError(f"It gave no answer within {seconds:g} s.")
-        time.sleep(_POLL_SECONDS)
+def exit_now(code: int) -> NoReturn:
+    """Exit at once. A normal exit would wait for MXNet, which may wait for a process that is gone."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    os._exit(code)
 
 
-def _result(written: bytes, output: str, code: int) -> Any:
-    with suppress(ValueError):
-        result = json.loads(written)
-        if "error" in result:
-            raise (OutOfMemoryError if result["exhausted"] else ZooError)(result["error"])
-        return result["value"]
-    if code == -signal.SIGKILL or EXHAUSTED.search(output):
-        raise OutOfMemoryError("The trial ran out of memory. Use a smaller batch.")
-    cause = signal.strsignal(-code) if code < 0 else output.rpartition("\n")[2] or f"exit status {code}"
-    raise ZooError(f"The trial process crashed: {cause}.")
+def _content(file: int) -> Any:
+    return json.loads(os.pread(file, os.fstat(file).st_size, 0))
+
+
+def _replace_content(file: int, value: Any) -> None:
+    os.ftruncate(file, 0)
+    os.pwrite(file, json.dumps(value).encode(), 0)
+
+
+def _relay(label: str, source: IO[bytes], target: TextIO) -> None:
+    with source:
+        for line in source:
+            # A closed pipe or terminal must not end the run.
+            with _printing, suppress(OSError, ValueError, AttributeError):
+                target.write(
+                    f"[{label}] {line.decode(target.encoding or 'utf-8', 'backslashreplace').rstrip()}\n"
+                )
+                target.flush()

@@ -10,8 +10,9 @@ import zoo
 from tests.support import first, largest_difference, metrics, sample
 from train.engines.loss_scale import LossScale
 from zoo.execution import precision
-from zoo.execution.repairs import for_training
-from zoo.graph import Graph, Node
+from zoo.execution.passes import Target, for_training
+from zoo.graph import Graph
+from zoo.graph.node import Node
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,9 @@ from zoo.graph import Graph, Node
 )
 def test_the_arithmetic_is_float16_and_the_arrays_float32(name, options):
     model = zoo.get_model(name, **options)
-    symbol = for_training(model.symbol, model.input_shape, on_cpu=False, float16=True)
+    symbol = for_training(
+        model.symbol, model.params, (1, *model.input_shape), Target(on_cpu=False, float16=True), None
+    ).symbol
     assert set(symbol.list_inputs()) == {"data", *model.params}
     graph = Graph(symbol)
     firsts = zoo.mx.sym.Group([outputs[0] for outputs in graph.outputs().values()])
@@ -68,10 +71,9 @@ def fit(normed, digits, monkeypatch):
         )
         return Node(f"{node.name}_narrow", "Cast", {"dtype": "float16"}, ((replace(node, inputs=inputs), 0),))
 
-    for module in ("zoo.execution.repairs", "zoo.execution.inference"):
-        monkeypatch.setattr(
-            f"{module}.in_float16", lambda one: Graph(precision.in_float16(one)).rewritten(widened)
-        )
+    monkeypatch.setattr(
+        "zoo.execution.passes.in_float16", lambda graph: precision.in_float16(graph).rewritten(widened)
+    )
     monkeypatch.setattr("train.api.setting_problems", lambda _: [])
 
     def run(model=None, **settings):

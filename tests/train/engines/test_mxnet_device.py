@@ -33,6 +33,28 @@ def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, nor
     assert largest_difference(usual, trained()) < 1e-5 < largest_difference(usual, normed())
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "lars"])
+def test_a_deconvolution_trains_beside_the_buckets_as_on_pytorch(register, digits, optimizer):
+    def enlarging(data, classes):
+        x = zoo.conv_act_layer(data, "a", 16, stride=4)
+        x = mx.sym.Deconvolution(x, name="up", num_filter=16, kernel=(3, 3), stride=(2, 2), num_group=2)
+        return mx.sym.FullyConnected(mx.sym.tanh(x), name="fc", num_hidden=classes)
+
+    register(enlarging, input_shape=(1, 28, 28), num_classes=10)
+    models = [zoo.get_model("enlarging", seed=0) for _ in range(2)]
+    recipe = {
+        "epochs": 1,
+        "lr": 0.001,
+        "clip_norm": 0.5,
+        "ema_decay": 0.5,
+        "accumulate": 2,
+        "optimizer": optimizer,
+    }
+    for model, engine in zip(models, ("mxnet", "torch"), strict=True):
+        train.fit(model, first(digits, 192), engine=engine, **recipe)
+    assert largest_difference(*models) < 1e-4
+
+
 def test_a_pinned_buffer_is_not_refilled_before_its_copy_has_left():
     upload, slow = PinnedUploads(mx.cpu()), mx.nd.ones((700, 700))
     for _ in range(10):  # The copies wait behind these.

@@ -18,7 +18,8 @@ from tests.support import (
 from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Augment, Loader
-from zoo.execution.repairs import tuned_for_cpu
+from zoo.execution.tuning.slow_paths import without_slow_paths
+from zoo.graph import Graph
 
 
 def trained(name, data, val=None, options=None, **settings):
@@ -95,7 +96,7 @@ def test_the_layout_rewrite_leaves_training_as_it_is(register):
         return mx.sym.FullyConnected(mx.sym.BatchNorm(x, name="b_bn", fix_gamma=False), num_hidden=classes)
 
     model = zoo.get_model("grouped", seed=0)
-    assert "b_out" in tuned_for_cpu(model.symbol, model.input_shape).tojson()
+    assert "b_out" in without_slow_paths(Graph(model.symbol, (1, *model.input_shape))).symbol.tojson()
     data = np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3), np.uint8), np.arange(8) % 4
     block = model.to_gluon()
     gluon_loop(block, [data], model.preprocess, "sgd", learning_rate=0.05, wd=1e-4)

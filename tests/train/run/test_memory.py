@@ -15,7 +15,7 @@ from tests.support import first, put, python, zoo_command
 from zoo.diagnostics.capacity import largest_batch
 from zoo.errors import OutOfMemoryError
 from zoo.system import memory
-from zoo.system.child import call_in_child
+from zoo.system.trial import call_in_child
 
 
 @given(
@@ -57,7 +57,7 @@ def test_a_child_does_not_outlive_a_killed_parent():
     )
     os.mkfifo("pipe")
     parent = subprocess.Popen(
-        [sys.executable, "-c", "import hold, zoo.system.child as c; c.call_in_child(hold.hold)"],
+        [sys.executable, "-c", "import hold, zoo.system.trial as c; c.call_in_child(hold.hold)"],
         env=os.environ | {"TMPDIR": "."},
     )
     with Path("pipe").open() as pipe:

@@ -43,11 +43,14 @@ def test_every_use_follows_the_device_and_gives_the_same(normed, digits, cards_u
 
 
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch has that switch from 2.9 on")
-def test_a_programs_own_choice_of_tf32_is_left_as_it_is(monkeypatch, normed, cards_used):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "none")
-    model = normed()
-    assert relative_error(model(noise(model)), model.to("gpu")(noise(model))) < 1e-5
-    assert torch.backends.cudnn.conv.fp32_precision == "none"
+def test_a_programs_own_choice_of_tf32_is_left_as_it_is(normed, cards_used):
+    switch, model = torch.backends.cudnn.conv, normed()
+    before, switch.fp32_precision = switch.fp32_precision, "none"
+    try:
+        assert relative_error(model(noise(model)), model.to("gpu")(noise(model))) < 1e-5
+        assert switch.fp32_precision == "none"
+    finally:
+        switch.fp32_precision = before
 
 
 def test_the_commands_take_a_device(normed, cards_used):

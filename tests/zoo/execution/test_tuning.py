@@ -2,7 +2,6 @@
 
 import copy
 import json
-import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,15 +17,14 @@ import train
 import zoo
 from tests.support import first, largest_difference, noise, randomize, relative_error
 from zoo import mx
-from zoo.backends import on_mxnet as inference
 from zoo.builders.layers import batch_norm, pooled_classifier
 from zoo.execution import hybridized, upload
-from zoo.execution.inference import for_inference
-from zoo.execution.repairs import for_training
+from zoo.execution.passes import Target, for_inference, for_training
 from zoo.execution.tuning import fused_relu
 from zoo.execution.tuning.widening import widened
 from zoo.graph import Graph, array_shapes, shape_of
 from zoo.graph.blocks import channel_shuffle
+from zoo.runtime.devices import onednn_block
 from zoo.runtime.threads import dismiss_idle_threads
 
 SHAPE = (3, 10, 10)
@@ -106,8 +104,7 @@ def built(register):
     return build
 
 
-def gradients(wide, params, names, batch):
-    symbol = for_training(wide.symbol, SHAPE, on_cpu=True, float16=False)
+def gradients(symbol, wide, params, names, batch):
     arrays = {name: upload(array, mx.cpu()) for name, array in wide.arrays(params).items()}
     for name in names:
         arrays[name].attach_grad()
@@ -129,9 +126,9 @@ def test_any_net_keeps_its_logits_and_gradients(built, layers, block):
 
     (module.train()(torch.tensor(batch)).square().sum() / 2).backward()
     expected = {name: one.grad.numpy() for name, one in module.named_parameters()}
-    wide = widened(model.symbol, SHAPE, block)
+    symbol, _, wide = for_training(model.symbol, model.params, batch.shape, Target(block=block), mx.cpu())
     assert wide.placements
-    found = gradients(wide, model.params, expected, batch)
+    found = gradients(symbol, wide, model.params, expected, batch)
     largest = max(np.abs(one).max() for one in expected.values())
     for name, gradient in found.items():
         assert np.abs(wide.narrow(name, gradient) - expected[name]).max() < 1e-4 * largest, name
@@ -142,9 +139,8 @@ def test_any_net_keeps_its_logits_and_gradients(built, layers, block):
 @pytest.mark.parametrize("block", [8, 16])
 def test_the_shufflenets_run_in_whole_blocks_and_without_a_shuffle(name, block):
     model = zoo.get_model(name, input_shape=(3, 64, 64))
-    graph = Graph(widened(model.symbol, model.input_shape, block).symbol)
-    shapes = graph.output_shapes((1, *model.input_shape))
-    assert {shapes[node][1] % block for node in graph.operators if node.op == "Convolution"} == {0}
+    graph, _ = widened(Graph(model.symbol, (1, *model.input_shape)), block)
+    assert {node.shape[1] % block for node in graph.operators if node.op == "Convolution"} == {0}
     assert "transpose" not in {node.op for node in graph.operators}
 
 
@@ -163,7 +159,7 @@ def test_a_widened_run_follows_the_graph_as_written_and_resumes_exactly(built, d
     ]
     plain, whole, resumed = (built(layers, (1, 28, 28)) for _ in range(3))
     start = copy.deepcopy(plain)
-    assert widened(plain.symbol, plain.input_shape, 8).pieces
+    assert widened(Graph(plain.symbol, (1, *plain.input_shape)), 8)[1].pieces
     options = {"val_data": first(digits, 50), "epochs": 1, "batch_size": 16, "lr": 0.003, **recipe}
     expected = train.fit(plain, first(digits, 72), hybridize=False, **options)
     found = train.fit(whole, first(digits, 72), **options)
@@ -189,21 +185,43 @@ def test_relu_is_fused_only_where_the_gradient_is_right(source, is_fused, monkey
     arguments, _, states = symbol.infer_shape(data=shape)
     names = symbol.list_arguments() + symbol.list_auxiliary_states()
     arrays = {name: np.zeros(size, np.float32) for name, size in zip(names, arguments + states, strict=True)}
-    assert ("WithReLU" in fused_relu.with_fused_relu(symbol, arrays, shape, mx.cpu()).tojson()) == is_fused
+    graph = Graph(symbol, (1, *shape[1:]))
+    assert "WithReLU" in fused_relu.with_fused_relu(graph).symbol.tojson()  # So only the trial decides.
+    assert (
+        "WithReLU" in fused_relu.with_proven_fused_relu(graph, arrays, 2, mx.cpu()).symbol.tojson()
+    ) == is_fused
 
 
-def test_fusing_changes_no_bit_of_a_run(digits, monkeypatch):
+@pytest.fixture
+def proofs(monkeypatch):
+    """For each run, whether it trained with the fused operator."""
+    found = []
+
+    def recording(graph, *arguments):
+        proven = fused_relu.with_proven_fused_relu(graph, *arguments)
+        found.append(proven is not graph)
+        return proven
+
+    monkeypatch.setattr("zoo.execution.passes.with_proven_fused_relu", recording)
+    return found
+
+
+def test_fusing_changes_no_bit_of_a_run(digits, monkeypatch, proofs):
     models = [zoo.get_model("resnet18_v2", num_classes=10, input_shape=(1, 28, 28), seed=0) for _ in range(2)]
     for model, fewest in zip(models, (0, 1e18), strict=True):
         monkeypatch.setattr(fused_relu, "FEWEST_VALUES", fewest)
         train.fit(model, first(digits, 9), epochs=1, batch_size=4)
+    assert proofs == [True, False]
     assert largest_difference(*models) == 0
 
 
 @pytest.mark.parametrize("name", ["resnet18_v1b", "resnet18_v2"])
 def test_inference_leaves_no_sum_or_relu_to_run_alone(name):
     model = zoo.get_model(name, input_shape=(3, 32, 32))
-    nodes = json.loads(for_inference(model.symbol, model.params, model.input_shape)[0].tojson())["nodes"]
+    symbol, _ = for_inference(
+        Graph(model.symbol, (1, *model.input_shape)), model.params, Target(block=onednn_block())
+    )
+    nodes = json.loads(symbol.tojson())["nodes"]
     assert not {node["op"] for node in nodes} & {"elemwise_add", "Activation"}
 
 
@@ -236,45 +254,6 @@ def test_branches_of_odd_widths_train_in_gluon(built):
     assert block.collect_params()["layer0_weight"].grad().asnumpy().any()
 
 
-def test_a_call_sees_every_edit_of_the_arrays(built):
-    model = built([("normed", 12)])
-    batch, weight = noise(model), model.params["stem_conv_weight"]
-    before = model(batch)
-    weight[:] = weight[:, ::-1].copy()
-    assert relative_error(model(batch[:, ::-1]), before) < 1e-5
-    assert np.array_equal(pickle.loads(pickle.dumps(model))(batch), model(batch))
-    model.params["fc_bias"] = model.params["fc_bias"][:3]
-    with pytest.raises(zoo.ZooError, match="fc_bias is"):
-        model(batch)
-
-
-@pytest.mark.parametrize("holder", [lambda model: model, copy.copy])
-def test_arrays_are_checksummed_from_the_first_look_at_them(holder, tmp_path, monkeypatch):
-    checksums = mock.Mock(wraps=inference._checksums)
-    monkeypatch.setattr(inference, "_checksums", checksums)
-    zoo.get_model("mlp").save(tmp_path)
-    for model in (zoo.get_model("mlp"), zoo.import_model(tmp_path)):
-        checksums.reset_mock()
-        other, batch = holder(model), noise(model)
-        before = model(batch)
-        assert not checksums.called
-        bias = list(other.params.values())[-1]
-        for step in (1, 2):
-            bias += 1
-            assert np.allclose(model(batch), before + step, atol=1e-5)
-
-
-def test_assigned_and_given_arrays_stay_editable():
-    assigned = zoo.get_model("mlp")
-    batch, arrays = noise(assigned), zoo.get_model("mlp").params
-    assigned(batch)
-    assigned.params = arrays
-    for model in (assigned, zoo.Model(assigned.symbol, arrays, assigned.card)):
-        before = model(batch)
-        list(arrays.values())[-1][:] += 1
-        assert np.allclose(model(batch), before + 1, atol=1e-5)
-
-
 def test_calls_of_any_size_from_any_thread(built):
     model = built([("normed", 12), ("split", 9)])
     batch = noise(model, 7)
@@ -287,23 +266,16 @@ def test_calls_of_any_size_from_any_thread(built):
             assert relative_error(logits, expected[:size]) < 1e-4
 
 
-def test_replaced_arrays_are_not_used_for_another_size():
-    model = zoo.get_model("darknet_tiny", input_shape=(3, 32, 32), seed=0)
-    larger, untouched = np.tile(noise(model), 2), copy.deepcopy(model)
-    model(noise(model))
-    replaced, model.params = model.params, copy.deepcopy(model.params)
-    for array in replaced.values():
-        array *= 2
-    assert np.array_equal(model(larger), untouched(larger))
-
-
-def test_a_graph_that_the_fused_operator_cannot_run_goes_without(register, digits, monkeypatch):
+def test_a_graph_that_the_fused_operator_cannot_run_goes_without(register, digits, monkeypatch, proofs):
     def pooled(data, classes):
         return pooled_classifier(zoo.conv_act_layer(data, "a", 32, stride=6), classes)
 
     monkeypatch.setattr(fused_relu, "FEWEST_VALUES", 0)
     register(pooled, input_shape=(1, 28, 28), num_classes=10)
+    failures = mock.Mock(wraps=fused_relu.forget_queued_errors)
+    monkeypatch.setattr(fused_relu, "forget_queued_errors", failures)
     assert train.fit(zoo.get_model("pooled"), first(digits, 8), epochs=1)["train_loss"] < 3
+    assert (proofs, failures.call_count) == ([False], 1)
 
 
 def test_two_variables_of_one_name_share_their_array(built):

@@ -27,6 +27,24 @@ from zoo.formats.onnx.values import Tensor
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 # Every other input is a constant, as it is in a model.
 TENSOR_SLOTS = {"GridSample": (0, 1), "Concat": (0, 1)}
+# For each operator with limits, the only reasons for which a case may be refused, as docs/onnx.md states them
+REFUSED = {
+    "AveragePool": "with dilations",
+    "BatchNormalization": "with training_mode=1",
+    "ConvTranspose": "that is not 2-D|with output_shape|with auto_pad=SAME",
+    "Dropout": "in training mode",
+    "Gather": "with indices other than",
+    "Gemm": "with transA=1|with another bias for each row",
+    "GridSample": "with padding_mode=(border|reflection)|with mode=(nearest|cubic)|other than on images",
+    "LayerNormalization": "over more than the last axis",
+    "MatMul": "other than by a constant matrix",
+    "MaxPool": "with dilations",
+    "Pad": "with a negative pad|with mode=wrap",
+    "Resize": "that is (nearest|linear),|with mode=cubic|with antialias=1|with keep_aspect_ratio_policy",
+}
+# So many passed with ONNX 1.17, the oldest that is supported. A limit that grew would take some away.
+FEWEST_PASSING = {"AveragePool": 13, "ConvTranspose": 5, "Gemm": 8, "GridSample": 6, "LayerNormalization": 7}
+FEWEST_PASSING |= {"BatchNormalization": 2, "Dropout": 6, "MatMul": 3, "MaxPool": 13, "Resize": 5}
 
 
 @cache
@@ -82,9 +100,11 @@ def test_each_case_passes_or_is_beyond_a_stated_limit(op):
     with_limits = re.findall(
         r"\w+", " ".join(re.findall(r"^\| (.*?) \|", manual.partition("### Limits")[2], re.M))
     )
-    assert passed
+    assert passed >= FEWEST_PASSING.get(op, 1)
     assert re.search(rf"\b{op}\b", manual)
-    assert all("cannot be imported exactly" in one and op in with_limits for one in refusals), refusals
+    assert op in with_limits or op not in REFUSED
+    for refusal in refusals:
+        assert re.search(rf"cannot be imported exactly.*\n +{op} ({REFUSED[op]})", refusal)
 
 
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)

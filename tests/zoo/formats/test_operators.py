@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import zoo
 from tests.support import relative_error
 from tests.translations import bare_model, in_onnxruntime
+from train.engines.mxnet.buckets import Buckets, in_groups, laid_out, needing_own_memory
 from zoo import mx
 from zoo.execution import hybridized, upload
-from zoo.execution.repairs import for_training
+from zoo.execution.passes import Target, for_training
 from zoo.formats.darknet.activations import ACTIVATIONS
 from zoo.formats.onnx.exporter import WRITERS
 from zoo.formats.torch.module import TRANSLATORS
@@ -179,12 +180,15 @@ def check_outputs(model):
 
 
 def check_gradients(model):
-    """Against the graph that the MXNet engine trains."""
+    """Against the graph that the MXNet engine trains, with its arrays in one buffer as they are there."""
     batch, names = batch_of(model), [node.name for node in Graph(model.symbol).trainable()]
     arrays = {name: upload(array, mx.cpu()) for name, array in model.params.items()}
-    for name in names:
-        arrays[name].attach_grad()
-    run = hybridized(for_training(model.symbol, model.input_shape, on_cpu=True, float16=False), arrays)
+    shapes = {name: array.shape for name, array in arrays.items()}
+    layout = laid_out(in_groups(names, shapes, needing_own_memory(Graph(model.symbol))), shapes)
+    weights, gradients = Buckets(layout, mx.cpu()), Buckets(layout, mx.cpu())
+    arrays |= {name: arrays[name].copyto(view) for name, view in weights.named.items()}
+    mx.autograd.mark_variables([*weights.named.values()], [*gradients.named.values()])
+    run = hybridized(for_training(model.symbol, model.params, batch.shape, Target(), mx.cpu()).symbol, arrays)
     with mx.autograd.record():
         output = run({"data": upload(batch, mx.cpu())})[0]
     direction = np.random.default_rng(9).standard_normal(output.shape, np.float32)

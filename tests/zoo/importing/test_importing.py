@@ -95,7 +95,7 @@ def mutate(definition, weights, count, seed=0):
 
 
 def test_random_damage_gives_a_model_or_a_zoo_error(files):
-    script = f"from tests.test_importing import mutate; mutate(*{list(map(str, files))}, 150)"
+    script = f"from tests.zoo.importing.test_importing import mutate; mutate(*{list(map(str, files))}, 150)"
     result = python("-c", script, env={"PYTHONPATH": str(REPOSITORY)}, timeout=300)
     assert result.returncode == 0, result.stderr[-2000:]
     assert set(result.stdout.splitlines()) == {"model 2", "refused"}

@@ -12,6 +12,7 @@ from train.engines import Evaluator, Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, QueuedNorms
 from train.engines.memory import advice_on_memory
 from train.engines.mxnet import graphs, profiling
+from train.engines.mxnet.buckets import needing_own_memory
 from train.engines.mxnet.replica import Plan, Replica, on_device
 from train.engines.mxnet.summing import GradientSum
 from train.engines.mxnet.updating import Updater
@@ -21,12 +22,10 @@ from zoo import Model
 from zoo.cluster.team import ALONE, Team
 from zoo.data import Batch
 from zoo.execution import hybridized, imperative
-from zoo.execution.inference import for_inference
-from zoo.execution.repairs import for_training
-from zoo.execution.tuning.fused_relu import with_fused_relu
-from zoo.execution.tuning.widening import widened
-from zoo.graph import Arrays, Graph
-from zoo.runtime import NDArray, explained, mx
+from zoo.execution.passes import Target, for_inference, for_training
+from zoo.graph import INPUT, Arrays, Graph
+from zoo.graph.normalization import normalization
+from zoo.runtime import NDArray, Symbol, explained, mx
 from zoo.runtime.devices import gpu_contexts, onednn_block, threads_for
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
 from zoo.system.text import counted
@@ -44,13 +43,12 @@ class MXNetEngine(EngineBase):
         # Without hybridize, the layers stay as they were written, so that an error points at one of them.
         self._is_tuned = self._on_cpu and settings.hybridize
         self._normalizes = self._is_tuned and not preprocessed  # NumPy is three times as fast as MXNet.
-        self._from_images = partial(
-            graphs.from_images, model=model, preprocessed=preprocessed or self._normalizes
-        )
+        self._input, self._constants = mx.sym.var(graphs.IMAGES), objective.constants()
+        if not preprocessed and not self._normalizes:
+            graph, arrays = normalization(model.card, graphs.IMAGES)
+            self._input, self._constants = graph.symbol, self._constants | arrays
         block = min(team.gather(onednn_block() if self._is_tuned else 0))  # All need arrays of one shape.
-        self._wide = widened(model.symbol, model.input_shape, block)
-        self._symbol = for_training(self._wide.symbol, model.input_shape, self._on_cpu, self._float16)
-        self._logits = self._from_images(self._symbol)
+        self._target = Target(self._on_cpu, self._float16, block)
         # Reseeding takes a millisecond on the CPU, and would stall a GPU's queue.
         self._reseed_each_step = self._on_cpu and graphs.draws_random_numbers(self._graph)
         self._seeded, self._advice = False, advice_on_memory(settings)
@@ -94,20 +92,19 @@ class MXNetEngine(EngineBase):
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
         with self._explained("The search for the layer that diverged"):
-            work = zip(self._replicas, self._passes(batch), strict=True)
-            found = (
-                replica.first_non_finite(self._logits, one) for replica, passes in work for one in passes
+            work, logits = (
+                zip(self._replicas, self._passes(batch), strict=True),
+                self._from_images(self._unfused),
             )
+            found = (replica.first_non_finite(logits, one) for replica, passes in work for one in passes)
             return next(filter(None, found), None)
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         self._dismiss_idle_threads()
         model, contexts = self._model, [replica.context for replica in self._replicas]
-        symbol, arrays = for_inference(
-            model.symbol, weights, model.input_shape, self._is_tuned, self._float16
-        )
+        symbol, arrays = for_inference(Graph(model.symbol, (1, *model.input_shape)), weights, self._target)
         symbol = graphs.with_loss(self._from_images(symbol), self._objective.validation_loss)
-        arrays |= graphs.constants(model, self._objective)
+        arrays |= self._constants
         runners = [self._compile(symbol, on_device(arrays, context)) for context in contexts]
 
         def fetch(outputs: list[Any]) -> tuple[Array[np.float32], float]:
@@ -162,24 +159,35 @@ class MXNetEngine(EngineBase):
         with self._explained("A step"):
             mx.nd.waitall()
 
+    def _from_images(self, symbol: Symbol) -> Symbol:
+        """Have a form of the model's symbol read what the loader gives."""
+        return symbol(**{INPUT: self._input})
+
     def _create_replicas(self) -> list[Replica]:
-        settings, names = self._settings, {variable.name for variable in Graph(self._wide.symbol).trainable()}
-        arrays = self._wide.arrays(self._model.params) | graphs.constants(self._model, self._objective)
+        model, settings = self._model, self._settings
         contexts = (
             cpu_contexts(settings.cpu_replicas, self._threads)
             if self._on_cpu
             else gpu_contexts(settings.gpu_ids)
         )
-        batch_shape = self._samples_of_a_pass, *self._model.input_shape
-        symbol = (
-            with_fused_relu(self._symbol, self._wide.with_pieces(arrays), batch_shape, contexts[0])
-            if self._is_tuned
-            else self._symbol
+        batch_shape = self._samples_of_a_pass, *model.input_shape
+        symbol, self._unfused, self._wide = for_training(
+            model.symbol, model.params, batch_shape, self._target, contexts[0]
         )
-        logits = self._from_images(symbol)
-        statistics = graphs.statistics_that_backward_skips(logits, names) if self._on_cpu else []
+        arrays = self._wide.arrays(model.params) | self._constants
+        logits, learning = self._from_images(symbol), {one.name for one in Graph(self._unfused).trainable()}
+        statistics = graphs.statistics_that_backward_skips(logits, learning) if self._on_cpu else []
         compiled = partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
-        plan = Plan(settings, arrays, self._wide, self._trainable, self._statistics, statistics, compiled)
+        plan = Plan(
+            settings,
+            arrays,
+            self._wide,
+            self._trainable,
+            needing_own_memory(self._graph),
+            self._statistics,
+            statistics,
+            compiled,
+        )
         return [Replica(context, plan) for context in contexts]
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:

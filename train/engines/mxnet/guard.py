@@ -88,7 +88,7 @@ class Rollback:
     def remember(self) -> None:
         for current, before in self._pairs:
             current.copyto(before)
-            # A compiled pass declares that it only reads the statistics. This write makes it wait for the copy.
+            # A compiled pass declares only that it reads the statistics. This write makes it wait.
             mx.nd.identity(current, out=current)
 
     def undo_unless(self, passed: NDArray) -> None:

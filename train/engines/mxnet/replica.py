@@ -13,7 +13,8 @@ from train.engines.recipe import Rule, rule_for
 from zoo.data import Batch
 from zoo.execution import Runner, node_by_node, upload, uploader_to
 from zoo.execution.tuning.wide_arrays import Widened
-from zoo.graph import Arrays, Graph, Node
+from zoo.graph import Arrays, Graph
+from zoo.graph.node import Node
 from zoo.runtime import Context, NDArray, Symbol, mx
 
 
@@ -26,6 +27,8 @@ class Plan:
     wide: Widened
     # The order in which their gradients become ready
     trainable: list[Node]
+    # Those of them that need a bucket to themselves
+    alone: set[str]
     statistics: list[str]
     # Those of the statistics that the engine must update itself
     skipped_statistics: list[graphs.RunningStatistic]
@@ -38,7 +41,7 @@ class Plan:
         """Place the trainable arrays and the statistics. In a bucket, arrays of one rule are neighbours."""
         shapes = {name: array.shape for name, array in self.arrays.items()}
         rules = self.rules()
-        groups = [sorted(names, key=rules.__getitem__) for names in in_groups(rules, shapes)]
+        groups = [sorted(names, key=rules.__getitem__) for names in in_groups(rules, shapes, self.alone)]
         return laid_out(groups, shapes), laid_out([self.statistics], shapes)
 
 

@@ -113,7 +113,7 @@ class TorchEngine(EngineBase):
         if not broken:
             return None
         layer, arrays = self._network.model.operators[broken[0]], self._updater.arrays
-        own = [name for name in layer.inputs if name in arrays and name not in self._statistics]
+        own = [one.name for one, _ in layer.inputs if one.name in arrays and one.name not in self._statistics]
         culprit = next(
             (f", whose {name} is not either" for name in own if not arrays[name].isfinite().all()), ""
         )

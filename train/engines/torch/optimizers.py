@@ -16,7 +16,7 @@ from torch import Tensor
 from train.config.settings import Recipe
 from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, rule_for, state_slots
 from train.engines.torch.guard import Verdict
-from zoo.graph import Node
+from zoo.graph.node import Node
 
 _FUSED_SGD = partial(torch._fused_sgd_, lr=-1.0, dampening=0, maximize=False, is_first_step=False)
 

@@ -10,7 +10,7 @@ from train.engines.base import QueuedNorms
 from train.engines.recipe import Update, average_share, needs_norms
 from train.engines.torch.guard import Guard, Rollback, Verdict
 from train.engines.torch.optimizers import Optimizer
-from zoo.graph import Node
+from zoo.graph.node import Node
 from zoo.runtime.pytorch import Device
 
 

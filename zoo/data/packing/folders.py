@@ -126,7 +126,7 @@ def _label_flat(
         if text in number_of:
             labels[position] = number_of[text]
         else:
-            report.skip(name, f"{options.labels} has no label for it" + f" but {text}" * bool(text))
+            report.skip(name, f"{options.labels} has no label for it" + (f" but {text}" if text else ""))
     return classes
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.graph import Arrays, Node
+from zoo.graph import Arrays
+from zoo.graph.node import Node, Port, operator, variable
 
-Port = tuple[Node, int]
 # Padding fewer channels than this would multiply the work.
 _FEWEST_TO_PAD = 9
 _serial_numbers = count()
@@ -40,8 +40,7 @@ def in_blocks(channels: int, block: int) -> int:
 
 def is_on_channels(node: Node) -> bool:
     """Whether it is the usual kind of BatchNorm."""
-    is_usual = node.attrs.get("axis", "1") == "1" and not node.flag("output_mean_var", default=False)
-    return node.op == "BatchNorm" and is_usual
+    return node.op == "BatchNorm" and node["axis"] == 1 and not node["output_mean_var"]
 
 
 def laid_out(ports: Sequence[Port], widths: Sequence[int], places: Sequence[int]) -> Channels:
@@ -152,15 +151,14 @@ class Gatherer:
         samples = self._add(
             "Reshape", self._add("_contrib_arange_like", (self._batch, 0), axis=0), shape=(-1, 1)
         )
-        variable = Node(name, "null", {"__shape__": str((1, len(slots))), "__lr_mult__": "0"}, ())
-        starts, channels = (self._add("Cast", one, dtype="int32") for one in (samples, (variable, 0)))
+        wanted = variable(name, shape=(1, len(slots)), lr_mult=0)
+        starts, channels = (self._add("Cast", one, dtype="int32") for one in (samples, (wanted, 0)))
         rows = self._add("broadcast_add", self._add("_mul_scalar", starts, scalar=width), channels)
         planes = self._add("Reshape", self._joined([one.port for one in maps]), shape=(-3, -2))
         return self._add("take", planes, rows)
 
-    def _add(self, op: str, *inputs: Port, **attrs: object) -> Port:
-        settings = {key: str(value) for key, value in attrs.items()}
-        self.nodes.append(Node(f"widened/{op}{len(self.nodes)}", op, settings, inputs))
+    def _add(self, op: str, *inputs: Port, **settings: object) -> Port:
+        self.nodes.append(operator(f"widened/{op}{len(self.nodes)}", op, *inputs, **settings))
         return self.nodes[-1], 0
 
 

@@ -5,7 +5,6 @@ two passes. Nothing tells which layout it will choose, so the fused graph must f
 """
 
 import math
-from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 
 from zoo.execution import hybridized, upload
 from zoo.execution.tuning.channels import is_on_channels
-from zoo.graph import INPUT, Arrays, Graph, Node, Shape
+from zoo.graph import INPUT, Arrays, Graph, Shape
+from zoo.graph.node import Node
 from zoo.runtime import Context, Symbol, forget_queued_errors, mx
 from zoo.runtime.devices import onednn_block
 
@@ -22,59 +22,46 @@ FEWEST_VALUES = 2_000_000
 _WRITE_BLOCKS = ("Convolution", "elemwise_add", "Pooling")
 
 
-def with_fused_relu(symbol: Symbol, arrays: Arrays, batch_shape: Shape, context: Context) -> Symbol:
-    """The same function with the same arrays, or ``symbol`` itself."""
-    graph = Graph(symbol)
-    relus = _relus_to_fuse(graph, batch_shape[1:])
-    if batch_shape[0] * sum(map(math.prod, relus.values())) < FEWEST_VALUES:
-        return symbol
-    fused = _fused(graph, relus)
+def with_fused_relu(graph: Graph) -> Graph:
+    """Fuse wherever the layout allows it. Without a proof, the result serves only for inference."""
+    relus = set(_relus_to_fuse(graph))
+
+    def fuse(original: Node, node: Node) -> Node:
+        return replace(node.input(0), op="_contrib_BatchNormWithReLU") if original in relus else node
+
+    return graph.rewritten(fuse)
+
+
+def with_proven_fused_relu(graph: Graph, arrays: Arrays, batch_size: int, context: Context) -> Graph:
+    """Fuse if that is worth it, and changes no bit of the gradients in a trial. The arrays stay the same."""
+    if batch_size * sum(math.prod(node.shape) for node in _relus_to_fuse(graph)) < FEWEST_VALUES:
+        return graph
+    fused = with_fused_relu(graph)
     learning = [node.name for node in graph.trainable()]
-    trial = (
-        arrays
-        | {name: _noise(arrays[name].shape) for name in learning}
-        | {INPUT: _noise((min(2, batch_shape[0]), *batch_shape[1:]))}
-    )
+    trial = arrays | {name: _noise(arrays[name].shape) for name in learning}
+    trial[INPUT] = _noise((min(2, batch_size), *(graph.input_shapes or {})[INPUT][1:]))
     try:
-        expected, found = (_gradients(one, trial, learning, context) for one in (symbol, fused))
+        expected, found = (_gradients(one.symbol, trial, learning, context) for one in (graph, fused))
     except mx.base.MXNetError:  # As it does before some global pools
         forget_queued_errors()
-        return symbol
-    return fused if all(map(np.array_equal, expected, found)) else symbol
+        return graph
+    return fused if all(map(np.array_equal, expected, found)) else graph
 
 
-def with_fused_relu_for_inference(symbol: Symbol, input_shape: Shape) -> Symbol:
-    graph = Graph(symbol)
-    return _fused(graph, _relus_to_fuse(graph, input_shape))
+def _relus_to_fuse(graph: Graph) -> list[Node]:
+    readers = graph.readers()
+    relus = (node for node in graph.operators if node.activation == "relu")
+    return [node for node in relus if readers[node.input(0)] == 1 and _can_take_relu(node.input(0))]
 
 
-def _relus_to_fuse(graph: Graph, input_shape: Shape) -> dict[Node, Shape]:
-    shapes, readers = graph.output_shapes((1, *input_shape)), graph.readers()
-    return {
-        node: shapes[node]
-        for node in graph.operators
-        if node.attrs.get("act_type") == "relu"
-        and readers[node.input(0)] == 1
-        and _can_take_relu(node.input(0), shapes[node])
-    }
-
-
-def _fused(graph: Graph, relus: Container[Node]) -> Symbol:
-    return graph.rewritten(
-        lambda original, node: (
-            replace(node.input(0), op="_contrib_BatchNormWithReLU") if original in relus else node
-        )
-    )
-
-
-def _can_take_relu(node: Node, shape: Shape) -> bool:
-    if not onednn_block() or not is_on_channels(node) or node.flag("use_global_stats", default=False):
+def _can_take_relu(node: Node) -> bool:
+    if not onednn_block() or not is_on_channels(node) or node["use_global_stats"]:
         return False
-    return len(shape) == 4 and not shape[1] % onednn_block() and node.input(0).op in _WRITE_BLOCKS
+    return len(node.shape) == 4 and not node.shape[1] % onednn_block() and node.input(0).op in _WRITE_BLOCKS
 
 
 def _noise(shape: Shape) -> NDArray[np.float32]:
-    """The model's own weights will not do: a gamma of zero hides every gradient behind it."""
+    """Make values for a trial. In a model's own weights, a gamma of zero may hide the gradients."""
     values = np.random.default_rng(0).standard_normal(10_007, np.float32) / math.sqrt(math.prod(shape[1:]))
     return np.resize(values, shape)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray as Array
 
 from zoo.graph import Arrays, Shape
-from zoo.runtime import NDArray, Symbol, mx
+from zoo.runtime import NDArray, mx
 
 
 class Placement(NamedTuple):
@@ -23,7 +23,6 @@ class Widened:
     A layer that runs in pieces reads ranges of its rows, which ``pieces`` names.
     """
 
-    symbol: Symbol
     constants: Arrays = field(default_factory=dict)
     placements: dict[str, Placement] = field(default_factory=dict)
     pieces: dict[str, tuple[str, slice]] = field(default_factory=dict)

@@ -18,7 +18,6 @@ from zoo.execution.tuning.channels import (
     Channels,
     Gatherer,
     Map,
-    Port,
     fill_their_maps,
     in_blocks,
     is_on_channels,
@@ -27,7 +26,8 @@ from zoo.execution.tuning.channels import (
     places_of,
 )
 from zoo.execution.tuning.wide_arrays import Placement, Widened
-from zoo.graph import INPUT, Graph, Node, Shape, symbol_of
+from zoo.graph import INPUT, Graph, symbol_of
+from zoo.graph.node import Node, Port
 from zoo.runtime import Symbol
 
 # An unusual size, by which the batch's axis is known
@@ -43,20 +43,21 @@ _KEEP_ZERO = {
 }
 
 
-def widened(symbol: Symbol, input_shape: Shape, block: int) -> Widened:
-    """With a ``block`` of 0, nothing changes."""
-    graph = Graph(symbol)
+def widened(graph: Graph, block: int) -> tuple[Graph, Widened]:
+    """Give the graph in whole blocks, and the way to its arrays. With a ``block`` of 0, nothing changes."""
     if block and any(_is_narrow(node, block) or _groups_of_shuffle(node) for node in graph.operators):
+        image_shape = (graph.input_shapes or {})[INPUT][1:]
         with suppress(ZooError):  # A graph for one batch size stays as it is.
-            return _Rewriter(graph, graph.output_shapes((_BATCH, *input_shape)), block).result()
-    return Widened(symbol)
+            symbol, wide = _Rewriter(Graph(graph.symbol, (_BATCH, *image_shape)), block).result()
+            return Graph(symbol, graph.input_shapes), wide
+    return graph, Widened()
 
 
 class _Rewriter:
     """Each rule takes a node of the model and returns its channels, or None to run it as it is."""
 
-    def __init__(self, graph: Graph, shapes: dict[Node, Shape], block: int) -> None:
-        self._graph, self._shapes, self._block = graph, shapes, block
+    def __init__(self, graph: Graph, block: int) -> None:
+        self._graph, self._block = graph, block
         # Two variables of one name share an array.
         self._readers = Counter(node.name for node in graph.readers().elements() if node.is_variable)
         self._from_images: set[Node] = set()
@@ -68,7 +69,7 @@ class _Rewriter:
         self._channels: dict[Node, Channels] = {}
         self._copies: dict[Node, Node] = {}
 
-    def result(self) -> Widened:
+    def result(self) -> tuple[Symbol, Widened]:
         rules: dict[str, Callable[[Node], Channels | None]] = {
             "Convolution": self._convolution,
             "BatchNorm": self._batch_norm,
@@ -90,12 +91,12 @@ class _Rewriter:
         symbol = symbol_of(heads, self._gatherer.nodes)  # It leaves out what nothing reads.
         constants = self._gatherer.constants
         used = {name: constants[name] for name in symbol.list_inputs() if name in constants}
-        return Widened(symbol, used, self._placements, self._pieces)
+        return symbol, Widened(used, self._placements, self._pieces)
 
     def _convolution(self, node: Node) -> Channels | None:
         if not (source := self._input(node)) or not self._owns_its_arrays(node):
             return None
-        filters, groups = self._shapes[node][1], int(node.attrs.get("num_group", 1))
+        filters, groups = node.shape[1], node["num_group"]
         if 1 < groups == filters == len(source):
             return self._channelwise(node)
         parts = self._input_of_each_group(node, source, groups)
@@ -104,13 +105,16 @@ class _Rewriter:
         room, input_room = in_blocks(filters // groups, self._block), len(maps) * maps[0].width // groups
         columns = np.reshape([places_of(part) for part in parts], (groups, -1))[group] % input_room
         widths = [groups * room // len(maps)] * len(maps)
-        node = replace(node, attrs=node.attrs | {"num_group": str(groups // len(maps))})
+        node = node.changed(num_group=groups // len(maps))
         return self._layer(node, maps, widths, (group * room + member).tolist(), (input_room, columns))
 
     def _input_of_each_group(self, node: Node, source: Channels, groups: int) -> list[Channels]:
-        """Or one for all. oneDNN's fast kernel for 1x1 takes no groups, so each of a few is a layer."""
+        """Gather a convolution's input: one map for all groups, or one for each of a few.
+
+        oneDNN's fast kernel for 1x1 takes no groups, so each of a few becomes a layer.
+        """
         size = len(source) // groups
-        if 1 < groups <= _MOST_PIECES and node.numbers("kernel") == [1, 1] and size >= self._block:
+        if 1 < groups <= _MOST_PIECES and node["kernel"] == (1, 1) and size >= self._block:
             parts = [
                 self._gatherer.in_groups(source[at : at + size], 1) for at in range(0, len(source), size)
             ]
@@ -119,17 +123,17 @@ class _Rewriter:
         return [self._gatherer.in_groups(source, groups)]
 
     def _batch_norm(self, node: Node) -> Channels | None:
-        divides_by_zero = float(node.attrs.get("eps", 1e-3)) < 1e-20
+        divides_by_zero = node["eps"] < 1e-20
         return self._channelwise(node) if is_on_channels(node) and not divides_by_zero else None
 
     def _each_channel_alone(self, node: Node) -> Channels | None:
-        kind = node.attrs.get("act_type", node.attrs.get("pool_type", _KEEP_ZERO[node.op][0]))
+        kind = node.activation or node["pool_type"]
         return self._channelwise(node) if kind in _KEEP_ZERO[node.op] else None
 
     def _channelwise(self, node: Node) -> Channels | None:
         if not (source := self._input(node)) or not self._owns_its_arrays(node):
             return None
-        if any(self._shapes[array][0] != len(source) for array, _ in node.inputs[1:]):
+        if any(array.shape[0] != len(source) for array, _ in node.inputs[1:]):
             return None
         maps = maps_of(source)
         is_ragged = node.op == "Convolution" and any(
@@ -139,7 +143,7 @@ class _Rewriter:
             source = self._gatherer.in_groups(source, 1)
             maps = maps_of(source)
         if node.op == "Convolution":
-            node = replace(node, attrs=node.attrs | {"num_group": _ONE_EACH})
+            node = node.changed(num_group=_ONE_EACH)
         return self._layer(node, maps, [one.width for one in maps], places_of(source))
 
     def _sum(self, node: Node) -> Channels | None:
@@ -159,12 +163,12 @@ class _Rewriter:
 
     def _concat(self, node: Node) -> Channels | None:
         parts = [self._input(node, slot) for slot in range(len(node.inputs))]
-        return sum(filter(None, parts), ()) if node.attrs.get("dim", "1") == "1" and all(parts) else None
+        return sum(filter(None, parts), ()) if node["dim"] == 1 and all(parts) else None
 
     def _slice(self, node: Node) -> Channels | None:
-        if node.attrs["axis"] != "1" or not (source := self._input(node)):
+        if node["axis"] != 1 or not (source := self._input(node)):
             return None
-        return source[int(node.attrs["begin"]) :][: self._shapes[node][1]]
+        return source[node["begin"] :][: node.shape[1]]
 
     def _shuffle(self, node: Node) -> Channels | None:
         if not (groups := _groups_of_shuffle(node)) or not (source := self._input(node.input(0).input(0))):
@@ -175,7 +179,7 @@ class _Rewriter:
     def _layer(
         self, node: Node, sources: list[Map], widths: list[int], places: list[int], columns: _Columns = None
     ) -> Channels:
-        """The node once for each source, with the rows of its arrays at ``places``."""
+        """Emit the node once for each source, with the rows of its arrays at ``places``."""
         arrays = [self._placed(array, widths, places, columns) for array, _ in node.inputs[1:]]
         ports = []
         for number, (source, width) in enumerate(zip(sources, widths, strict=True)):
@@ -186,8 +190,8 @@ class _Rewriter:
         return laid_out(ports, widths, places)
 
     def _placed(self, array: Node, widths: list[int], places: list[int], columns: _Columns) -> list[Node]:
-        """A variable for each piece of the layer."""
-        shape, rows = self._shapes[array], np.array(places)
+        """Make a variable for each piece of the layer."""
+        shape, rows = array.shape, np.array(places)
         row_shape, index = shape[1:], [rows]
         if columns and len(shape) > 1:
             row_shape, index = (columns[0], *shape[2:]), [rows[:, None], columns[1]]
@@ -211,7 +215,7 @@ class _Rewriter:
         copy = node if node.is_variable else replace(node, inputs=tuple(map(self._exact, node.inputs)))
         self._copies[node] = self._emit(copy)[0]
         if self._is_map(node):
-            self._channels[node] = laid_out([(copy, 0)], [width := self._shapes[node][1]], range(width))
+            self._channels[node] = laid_out([(copy, 0)], [node.shape[1]], range(node.shape[1]))
 
     def _emit(self, node: Node) -> Port:
         self._gatherer.nodes.append(node)
@@ -230,9 +234,9 @@ class _Rewriter:
         return None if output else self._channels.get(source)
 
     def _is_map(self, node: Node) -> bool:
-        shape = self._shapes[node]
-        is_nchw = len(shape) == 4 and node.attrs.get("layout", "None") in ("None", "NCHW")
-        return is_nchw and shape[0] == _BATCH and node in self._from_images
+        shape = node.shape
+        has_other_layout = "layout" in node.kind.settings and node["layout"] != "NCHW"
+        return len(shape) == 4 and not has_other_layout and shape[0] == _BATCH and node in self._from_images
 
     def _owns_its_arrays(self, node: Node) -> bool:
         return all(array.is_variable and self._readers[array.name] == 1 for array, _ in node.inputs[1:])
@@ -245,16 +249,16 @@ def _piece(name: str, number: int, count: int) -> str:
 def _is_narrow(node: Node, block: int) -> bool:
     if node.op != "Convolution":
         return False
-    filters, groups = int(node.attrs["num_filter"]), int(node.attrs.get("num_group", 1))
+    filters, groups = node["num_filter"], node["num_group"]
     width = filters if filters == groups else filters // groups
     return in_blocks(width, block) != width
 
 
 def _groups_of_shuffle(node: Node) -> int:
-    """0 unless the node ends a ``channel_shuffle``."""
-    if _numbers(node, "Reshape", "shape") != [0, -3, -2]:
+    """Give the groups of the ``channel_shuffle`` that the node ends, or 0."""
+    if _numbers(node, "Reshape", "shape") != (0, -3, -2):
         return 0
-    if _numbers(node.input(0), "transpose", "axes") != [0, 2, 1, 3, 4]:
+    if _numbers(node.input(0), "transpose", "axes") != (0, 2, 1, 3, 4):
         return 0
     match _numbers(node.input(0).input(0), "Reshape", "shape"):
         case [0, -4, groups, -1, -2]:
@@ -262,5 +266,6 @@ def _groups_of_shuffle(node: Node) -> int:
     return 0
 
 
-def _numbers(node: Node, op: str, key: str) -> list[int]:
-    return node.numbers(key) if node.op == op and not node.flag("reverse", default=False) else []
+def _numbers(node: Node, op: str, key: str) -> tuple[int, ...]:
+    is_reversed = node.op == "Reshape" and node["reverse"]
+    return node[key] if node.op == op and not is_reversed else ()

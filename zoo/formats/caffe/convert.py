@@ -13,7 +13,8 @@ from zoo.formats.caffe.layers import CONVERTERS
 from zoo.formats.caffe.prototxt import Definition, Entry
 from zoo.formats.caffe.wiring import Wiring
 from zoo.formats.layer import Tensor, attach
-from zoo.graph import Graph, Node
+from zoo.graph import Graph
+from zoo.graph.node import Node
 from zoo.runtime import Symbol
 
 
@@ -110,4 +111,4 @@ def _with_one_variable_a_name(symbol: Symbol, owners: dict[str, str]) -> Symbol:
         name = owners.get(node.name, node.name)
         return variables.setdefault(name, replace(node, name=name)) if node.is_variable else node
 
-    return Graph(symbol).rewritten(merge)
+    return Graph(symbol).rewritten(merge).symbol

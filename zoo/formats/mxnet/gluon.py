@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet.importer import import_symbol
-from zoo.graph import INPUT, Arrays, Graph, Node
+from zoo.graph import INPUT, Arrays, Graph
+from zoo.graph.node import Node
 from zoo.runtime import Symbol, explained, mx
 
 
@@ -42,11 +42,10 @@ def trace(block: Any) -> Symbol:
 
     def mark_frozen(_: Node, node: Node) -> Node:
         is_frozen = node.is_variable and node.name in frozen
-        return replace(node, attrs={**node.attrs, "__lr_mult__": "0"}) if is_frozen else node
+        return node.changed(__lr_mult__=0) if is_frozen else node
 
-    return Graph(mx.sym.Group(list(outputs)) if isinstance(outputs, list | tuple) else outputs).rewritten(
-        mark_frozen
-    )
+    symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, list | tuple) else outputs
+    return Graph(symbol).rewritten(mark_frozen).symbol
 
 
 def _own_arrays(block: Any) -> tuple[Arrays | None, list[str]]:

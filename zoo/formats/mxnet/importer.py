@@ -13,14 +13,13 @@ from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.mxnet.symbol_file import read_symbol
 from zoo.formats.params import read_named_arrays
-from zoo.graph import INPUT, Arrays, Graph, Node, array_shapes
+from zoo.graph import INPUT, Arrays, Graph, array_shapes
+from zoo.graph.node import Node, operator, variable
 from zoo.runtime import Symbol
 
 _LOSS_SOFTMAXES = ("SoftmaxOutput", "Softmax")
-_SOFTMAXES = (*_LOSS_SOFTMAXES, "softmax", "log_softmax", "SoftmaxActivation")
-_PASSED_OVER = (*_SOFTMAXES, "BlockGrad", "SVMOutput", "LinearRegressionOutput", "LogisticRegressionOutput")
-# Operators whose arrays get their shapes from the operator's own settings
-_SIZING = ("Convolution", "Deconvolution", "FullyConnected", "BatchNorm")
+# Besides the softmaxes, these only mark a model's end.
+_ENDINGS = ("BlockGrad", "SVMOutput", "LinearRegressionOutput", "LogisticRegressionOutput")
 
 
 def import_checkpoint(path: Path, request: Request) -> Imported:
@@ -66,21 +65,24 @@ def _output(graph: Graph, name: str | int | None, source: str) -> Symbol:
         if wanted not in layers:
             raise ZooError(f"{source} has no layer {name!r}. {suggest(wanted, layers)}")
         return graph.output(layers[wanted])
-    heads = [head for head in graph.heads if _before_reshapes(head[0]).op in _SOFTMAXES] or graph.heads
+    heads = [head for head in graph.heads if _before_reshapes(head[0]).kind.is_softmax] or graph.heads
     if len(heads) > 1:
         names = ", ".join(node.name for node, _ in heads)
         raise ZooError(f"{source} has {len(heads)} outputs ({names}). Choose one with output=.")
     head, temperature = heads[0], 1.0
-    while (last := _before_reshapes(head[0])).op in _PASSED_OVER:
+    last = _before_reshapes(head[0])
+    while last.kind.is_softmax or last.op in _ENDINGS:
         if last.op == "LogisticRegressionOutput":
             warn_of_sigmoid(source)
-        temperature *= float(last.attrs.get("temperature", "None").replace("None", "1"))
+        if "temperature" in last.kind.settings:
+            temperature *= last["temperature"]
         head = last.inputs[0]
+        last = _before_reshapes(head[0])
     return graph.output(*head) if temperature == 1 else graph.output(*head) / temperature
 
 
 def _before_reshapes(node: Node) -> Node:
-    while node.op in ("Flatten", "Reshape", "_copy", "squeeze"):
+    while node.kind.only_reshapes:
         node = node.input(0)
     return node
 
@@ -98,11 +100,11 @@ def _input_variable(graph: Graph, arrays: Arrays | None, source: str) -> Node:
 
 def _plain(graph: Graph, data: Node, arrays: Arrays) -> Symbol:
     """Rename the input, compute in float32, and leave sizes to the operators so that they can change."""
-    sized = {source for node in graph.operators if node.op in _SIZING for source, _ in node.inputs[1:]}
+    sized = {source for node in graph.operators if node.kind.is_layer for source, _ in node.inputs[1:]}
 
     def simplify(original: Node, node: Node) -> Node:
         if original is data:
-            return Node(INPUT, "null", {}, ())
+            return variable(INPUT)
         if node.is_variable:
             kept = ("__lr_mult__", "__wd_mult__", "__init__", *(() if original in sized else ("__shape__",)))
             attrs = {key: value for key, value in node.attrs.items() if key in kept}
@@ -110,17 +112,12 @@ def _plain(graph: Graph, data: Node, arrays: Arrays) -> Symbol:
                 attrs["__shape__"] = str(arrays[node.name].shape)
             return replace(node, attrs=attrs)
         if node.op in _LOSS_SOFTMAXES:  # Without its label
-            return Node(
-                node.name,
-                "softmax",
-                {"axis": "-1" if node.flag("preserve_shape", False) else "1"},
-                node.inputs[:1],
-            )
-        if node.op in ("Cast", "amp_cast") and node.attrs.get("dtype") in ("float16", "float64"):
-            return replace(node, op="Cast", attrs={"dtype": "float32"})
+            return operator(node.name, "softmax", node.inputs[0], axis=-1 if node["preserve_shape"] else 1)
+        if node.op in ("Cast", "amp_cast") and node["dtype"] in ("float16", "float64"):
+            return operator(node.name, "Cast", *node.inputs, dtype="float32")
         return node
 
-    return graph.rewritten(simplify)
+    return graph.rewritten(simplify).symbol
 
 
 def _fitted(symbol: Symbol, shape: ImageShape, arrays: Arrays, whole: Graph, request: Request) -> Arrays:
@@ -144,7 +141,4 @@ def _fitted(symbol: Symbol, shape: ImageShape, arrays: Arrays, whole: Graph, req
         ]
     )
     fitted = {name: arrays[name].astype(np.float32) for name in shapes if name in arrays}
-    for node in Graph(symbol).operators:
-        if node.op == "BatchNorm" and node.flag("fix_gamma", default=True):
-            fitted[node.input(1).name] = np.ones(shapes[node.input(1).name], np.float32)  # What MXNet uses
-    return fitted
+    return fitted | {name: np.ones(shapes[name], np.float32) for name in Graph(symbol).fixed_gammas()}

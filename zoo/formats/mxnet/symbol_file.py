@@ -7,7 +7,8 @@ from typing import Any
 
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
-from zoo.graph import Graph, Node
+from zoo.graph import Graph
+from zoo.graph.node import Node
 from zoo.runtime import Symbol, explained, mx, operator_named
 from zoo.system.text import read_text
 
@@ -89,7 +90,7 @@ def _composed(node: Node, operands: list[Symbol]) -> Symbol:
         for name in ("lr_mult", "wd_mult"):
             node.multiplier(name)  # Raises unless it is a number.
         return mx.sym.var(node.name, attr=hidden)
-    settings = {key: value for key, value in node.attrs.items() if key not in hidden}
+    settings = node.settings()
     for key in set(settings) & set(_POSITIVE) - ({"num_filter"} if node.op == "UpSampling" else set()):
         if not all(0 < int(number) < 1 << 24 for number in re.findall(r"-?\d+", settings[key])):
             raise ValueError(f"{key} is {settings[key]}")

@@ -13,7 +13,7 @@ from onnx import helper
 from zoo.formats import limits
 from zoo.formats.onnx.values import Known, Tensor, Value, differing_axes
 from zoo.graph import INPUT, Arrays, Shape
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 

@@ -8,7 +8,7 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from zoo.formats import limits
 from zoo.formats.onnx.values import Known, Tensor, Value
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 
 _NOT_CONSTANT = ("Random", "Multinomial", "Bernoulli")
 # The input that gives the size of the result, for operators that can make a vast one from nothing

@@ -12,7 +12,7 @@ from onnx import TensorProto, numpy_helper
 from zoo.formats.onnx.call import Call
 from zoo.formats.onnx.values import Known, Tensor
 from zoo.graph.blocks import activation, global_average
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)

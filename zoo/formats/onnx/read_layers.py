@@ -11,7 +11,7 @@ from zoo.formats.onnx.call import Call
 from zoo.formats.onnx.read_arithmetic import ARITHMETIC
 from zoo.formats.onnx.read_shapes import SHAPES
 from zoo.formats.onnx.values import Known
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from zoo.formats.onnx.call import Call
 from zoo.formats.onnx.values import Known, Tensor
 from zoo.graph import Shape
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 _MOST_AXES, _MOST_INDICES = 6, 64

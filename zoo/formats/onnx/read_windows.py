@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo.formats.onnx.call import Call
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 

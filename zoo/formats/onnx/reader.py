@@ -13,7 +13,7 @@ from zoo.formats.onnx.call import Call, Variables
 from zoo.formats.onnx.folding import can_fold, fold, is_standard, reads_numbers
 from zoo.formats.onnx.read_layers import READERS
 from zoo.formats.onnx.values import Known, Tensor, Value
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import explained
 
 

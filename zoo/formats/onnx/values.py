@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.graph import Shape
-from zoo.graph.program import UnsupportedError
+from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol
 
 

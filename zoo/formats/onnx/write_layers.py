@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.onnx.builder import Builder
-from zoo.graph.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
-from zoo.graph.program import Operator, UnsupportedError
+from zoo.graph.geometry import (
+    Window,
+    normalized_axes,
+    output_padding,
+    softmax_axis_and_temperature,
+    window_of,
+)
+from zoo.graph.node import Node, UnsupportedError
 
 Writer = Callable[..., Any]
 _LOWEST = float(np.finfo(np.float32).min)
@@ -21,22 +27,20 @@ _ACTIVATIONS = {
 }
 
 
-def _convolution(graph: Builder, operator: Operator, *inputs: str) -> str:
-    window, groups = window_of(operator), operator.integer("num_group", 1)
+def _convolution(graph: Builder, node: Node, *inputs: str) -> str:
+    window, groups = window_of(node), node["num_group"]
     options = {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
-    if operator.op == "Convolution":
+    if node.op == "Convolution":
         return graph.add("Conv", *inputs, pads=window.pad * 2, group=groups, **options)
-    options["output_padding"] = output_padding(operator)
+    options["output_padding"] = output_padding(node)
     return graph.add("ConvTranspose", *inputs, pads=window.pad * 2, group=groups, **options)
 
 
-def _dense(graph: Builder, operator: Operator, x: str, weight: str, *bias: str) -> str:
-    if operator.rank == 2 or operator.flag("flatten", True):
-        return graph.add(
-            "Gemm", x if operator.rank == 2 else graph.add("Flatten", x), weight, *bias, transB=1
-        )
-    rows = graph.add("Gemm", graph.add("Reshape", x, [-1, operator.shapes[0][-1]]), weight, *bias, transB=1)
-    return graph.add("Reshape", rows, graph.free_shape(operator.outputs[0]))
+def _dense(graph: Builder, node: Node, x: str, weight: str, *bias: str) -> str:
+    if node.rank == 2 or node["flatten"]:
+        return graph.add("Gemm", x if node.rank == 2 else graph.add("Flatten", x), weight, *bias, transB=1)
+    rows = graph.add("Gemm", graph.add("Reshape", x, [-1, node.input_shapes[0][-1]]), weight, *bias, transB=1)
+    return graph.add("Reshape", rows, graph.free_shape(node))
 
 
 def _on_axis(graph: Builder, x: str, rank: int, axis: int, place: int, layer: Callable[[str], str]) -> str:
@@ -48,35 +52,35 @@ def _on_axis(graph: Builder, x: str, rank: int, axis: int, place: int, layer: Ca
     return graph.add("Transpose", layer(graph.add("Transpose", x, perm=order)), perm=order)
 
 
-def _batch_norm(graph: Builder, operator: Operator, x: str, *arrays: str) -> str:
-    operator.require("output_mean_var", "False", "0")
-    numbers = {"epsilon": operator.real("eps", 1e-3), "momentum": operator.real("momentum", 0.9)}
-    axis = operator.axis(default=1)
+def _batch_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
+    node.require("output_mean_var", False)
+    numbers = {"epsilon": node["eps"], "momentum": node["momentum"]}
+    axis = node.axis()
     return _on_axis(
-        graph, x, operator.rank, axis, 1, lambda x: graph.add("BatchNormalization", x, *arrays, **numbers)
+        graph, x, node.rank, axis, 1, lambda x: graph.add("BatchNormalization", x, *arrays, **numbers)
     )
 
 
-def _layer_norm(graph: Builder, operator: Operator, x: str, *arrays: str) -> str:
-    operator.require("output_mean_var", "False", "0")
-    rank, axis, epsilon = operator.rank, operator.axis(default=-1), operator.real("eps", 1e-5)
+def _layer_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
+    node.require("output_mean_var", False)
+    rank, axis, epsilon = node.rank, node.axis(), node["eps"]
     return _on_axis(
         graph, x, rank, axis, rank - 1, lambda x: graph.add("LayerNormalization", x, *arrays, epsilon=epsilon)
     )
 
 
-def _pooling(graph: Builder, operator: Operator, x: str) -> str:
+def _pooling(graph: Builder, node: Node, x: str) -> str:
     """ONNX's ceil_mode has changed meaning between runtimes, so the overhang is written as padding."""
-    operator.require("pool_type", "max", "avg", "sum")
-    kind, sizes = operator.text("pool_type", "max"), operator.shapes[0][2:]
-    if operator.flag("global_pool"):
-        operator.require("layout", "NCHW", "NCW", "NCDHW")
+    node.require("pool_type", "max", "avg", "sum")
+    kind, sizes = node["pool_type"], node.input_shapes[0][2:]
+    if node["global_pool"]:
+        node.require("layout", "NCHW", "NCW", "NCDHW")
         if kind == "sum":
-            return graph.add("ReduceSum", x, list(range(2, operator.rank)))
+            return graph.add("ReduceSum", x, list(range(2, node.rank)))
         return graph.add("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
-    window = window_of(operator)
+    window = window_of(node)
     before, over = list(window.pad), window.overhang(sizes)
-    counts_padding = kind == "avg" and operator.flag("count_include_pad", True)
+    counts_padding = kind == "avg" and node["count_include_pad"]
     if counts_padding and any(over) and any(before):  # The padding counts, and the overhang does not.
         x, before = _padded(graph, x, before, before, 0.0), [0] * len(before)
     after = [p + more for p, more in zip(before, over, strict=True)]
@@ -108,72 +112,71 @@ def _padded(graph: Builder, x: str, before: list[int], after: list[int], value: 
     return graph.add("Pad", x, [0, 0, *before, 0, 0, *after], value)
 
 
-def _activation(graph: Builder, operator: Operator, x: str) -> str:
-    operator.require("act_type", *_ACTIVATIONS)
-    return graph.add(_ACTIVATIONS[operator.text("act_type")], x)
+def _activation(graph: Builder, node: Node, x: str) -> str:
+    node.require("act_type", *_ACTIVATIONS)
+    return graph.add(_ACTIVATIONS[node["act_type"]], x)
 
 
-def _leaky(graph: Builder, operator: Operator, x: str, slope: str = "") -> str:
-    operator.require("act_type", "leaky", "elu", "selu", "gelu", "prelu")
-    kind = operator.text("act_type", "leaky")
+def _leaky(graph: Builder, node: Node, x: str, slope: str = "") -> str:
+    node.require("act_type", "leaky", "elu", "selu", "gelu", "prelu")
+    kind = node["act_type"]
     if kind in ("leaky", "elu"):
-        return graph.add("Elu" if kind == "elu" else "LeakyRelu", x, alpha=operator.real("slope", 0.25))
+        return graph.add("Elu" if kind == "elu" else "LeakyRelu", x, alpha=node["slope"])
     if kind != "prelu":
         return graph.add(kind.capitalize(), x)
-    if len(operator.shapes[1]) == 1 and operator.rank > 2:
-        slope = graph.add("Reshape", slope, [-1] + [1] * (operator.rank - 2))
+    if len(node.input_shapes[1]) == 1 and node.rank > 2:
+        slope = graph.add("Reshape", slope, [-1] + [1] * (node.rank - 2))
     return graph.add("PRelu", x, slope)
 
 
-def _dropout(graph: Builder, operator: Operator, x: str) -> str:
+def _dropout(graph: Builder, node: Node, x: str) -> str:
     """It does nothing at inference, but keeps its rate for whoever trains the file."""
-    operator.require("mode", "training")
-    return x if operator.integers("axes") else graph.add("Dropout", x, operator.real("p", 0.5))
+    node.require("mode", "training")
+    return x if node["axes"] else graph.add("Dropout", x, node["p"])
 
 
-def _softmax(graph: Builder, operator: Operator, x: str) -> str:
-    if (temperature := operator.real("temperature", 1)) != 1:
+def _softmax(graph: Builder, node: Node, x: str) -> str:
+    axis, temperature = softmax_axis_and_temperature(node)
+    if temperature != 1:
         x = graph.add("Div", x, temperature)
-    return graph.add(
-        "LogSoftmax" if operator.op == "log_softmax" else "Softmax", x, axis=softmax_axis(operator)
-    )
+    return graph.add("LogSoftmax" if node.op == "log_softmax" else "Softmax", x, axis=axis)
 
 
-def _lrn(graph: Builder, operator: Operator, x: str) -> str:
-    numbers = {"alpha": operator.real("alpha", 1e-4), "beta": operator.real("beta", 0.75)}
-    return graph.add("LRN", x, size=operator.integer("nsize"), bias=operator.real("knorm", 2), **numbers)
+def _lrn(graph: Builder, node: Node, x: str) -> str:
+    numbers = {"alpha": node["alpha"], "beta": node["beta"]}
+    return graph.add("LRN", x, size=node["nsize"], bias=node["knorm"], **numbers)
 
 
-def _instance_norm(graph: Builder, operator: Operator, *inputs: str) -> str:
-    return graph.add("InstanceNormalization", *inputs, epsilon=operator.real("eps", 1e-3))
+def _instance_norm(graph: Builder, node: Node, *inputs: str) -> str:
+    return graph.add("InstanceNormalization", *inputs, epsilon=node["eps"])
 
 
-def _l2_normalization(graph: Builder, operator: Operator, x: str) -> str:
-    squares = graph.add("ReduceSum", graph.add("Mul", x, x), normalized_axes(operator))
-    return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, operator.real("eps", 1e-10))))
+def _l2_normalization(graph: Builder, node: Node, x: str) -> str:
+    squares = graph.add("ReduceSum", graph.add("Mul", x, x), normalized_axes(node))
+    return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, node["eps"])))
 
 
-def _upsampling(graph: Builder, operator: Operator, x: str, *others: str) -> str:
-    operator.require("sample_type", "nearest")
+def _upsampling(graph: Builder, node: Node, x: str, *others: str) -> str:
+    node.require("sample_type", "nearest")
     if others:
         raise UnsupportedError("with several inputs")
-    scales = [1.0, 1.0, *[operator.real("scale")] * 2]
+    scales = [1.0, 1.0, *[float(node["scale"])] * 2]
     return graph.add(
         "Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
     )
 
 
-def _bilinear_resize(graph: Builder, operator: Operator, x: str, *_like: str) -> str:
-    operator.require("mode", "size", "like")
-    corners = "align_corners" if operator.flag("align_corners", True) else "half_pixel"
-    sizes = graph.shapes[operator.outputs[0]][2:]
+def _bilinear_resize(graph: Builder, node: Node, x: str, *_like: str) -> str:
+    node.require("mode", "size", "like")
+    corners = "align_corners" if node["align_corners"] else "half_pixel"
+    sizes = node.shape[2:]
     return graph.add(
         "Resize", x, "", "", sizes, axes=[2, 3], mode="linear", coordinate_transformation_mode=corners
     )
 
 
-def _adaptive_average(graph: Builder, operator: Operator, x: str) -> str:
-    sizes, wanted = operator.shapes[0][2:], graph.shapes[operator.outputs[0]][2:]
+def _adaptive_average(graph: Builder, node: Node, x: str) -> str:
+    sizes, wanted = node.input_shapes[0][2:], node.shape[2:]
     if wanted == (1, 1):
         return graph.add("GlobalAveragePool", x)
     for size, count in zip(sizes[::-1], wanted[::-1], strict=True):
@@ -184,14 +187,14 @@ def _adaptive_average(graph: Builder, operator: Operator, x: str) -> str:
     return x
 
 
-def _spatial_transformer(graph: Builder, operator: Operator, x: str, affine: str) -> str:
-    height, width = operator.integers("target_shape")
+def _spatial_transformer(graph: Builder, node: Node, x: str, affine: str) -> str:
+    height, width = node["target_shape"]
     points = [*np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), np.ones((height, width))]
     grid = graph.add("MatMul", graph.add("Reshape", affine, [-1, 2, 3]), np.reshape(points, (3, -1)))
-    return _sample(graph, operator, x, graph.add("Reshape", grid, [-1, 2, height, width]))
+    return _sample(graph, node, x, graph.add("Reshape", grid, [-1, 2, height, width]))
 
 
-def _sample(graph: Builder, _operator: Operator, x: str, grid: str) -> str:
+def _sample(graph: Builder, _node: Node, x: str, grid: str) -> str:
     return graph.add("GridSample", x, graph.add("Transpose", grid, perm=[0, 2, 3, 1]), align_corners=1)
 
 

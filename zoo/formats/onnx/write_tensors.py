@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from zoo.formats.onnx.builder import Builder
 from zoo.formats.onnx.write_layers import Writer
 from zoo.graph.geometry import matched_axes, permutation, reduced_axes, slices
-from zoo.graph.program import Operator, UnsupportedError
+from zoo.graph.node import Node, UnsupportedError
 
 _TO_THE_END = (1 << 63) - 1
 _UNARY = (
@@ -53,8 +53,8 @@ _WITH_SCALAR = {
 }
 
 
-def _with_scalar(graph: Builder, operator: Operator, x: str) -> str:
-    kind, number = operator.op.split("_")[1], operator.real("scalar")
+def _with_scalar(graph: Builder, node: Node, x: str) -> str:
+    kind, number = node.op.split("_")[1], node["scalar"]
     return (
         graph.add(_WITH_SCALAR[kind], x, number)
         if kind in _WITH_SCALAR
@@ -62,40 +62,40 @@ def _with_scalar(graph: Builder, operator: Operator, x: str) -> str:
     )
 
 
-def _reduction(graph: Builder, operator: Operator, x: str) -> str:
-    if not (axes := reduced_axes(operator)):
+def _reduction(graph: Builder, node: Node, x: str) -> str:
+    if not (axes := reduced_axes(node)):
         return x
-    keeps = operator.flag("keepdims")
-    x = graph.add(f"Reduce{operator.op.capitalize()}", x, axes, keepdims=int(keeps))
-    return x if keeps or len(axes) < operator.rank else graph.add("Reshape", x, [1])
+    keeps = node["keepdims"]
+    x = graph.add(f"Reduce{node.op.capitalize()}", x, axes, keepdims=int(keeps))
+    return x if keeps or len(axes) < node.rank else graph.add("Reshape", x, [1])
 
 
-def _hard_sigmoid(graph: Builder, operator: Operator, x: str) -> str:
-    return graph.add("HardSigmoid", x, alpha=operator.real("alpha", 0.2), beta=operator.real("beta", 0.5))
+def _hard_sigmoid(graph: Builder, node: Node, x: str) -> str:
+    return graph.add("HardSigmoid", x, alpha=node["alpha"], beta=node["beta"])
 
 
-def _cast(_graph: Builder, operator: Operator, x: str) -> str:
-    operator.require("dtype", "float32")
-    return x
+def _cast(graph: Builder, node: Node, x: str) -> str:
+    node.require("dtype", "float32")
+    return graph.add("Cast", x, to=TensorProto.FLOAT)
 
 
-def _filled(graph: Builder, operator: Operator, x: str) -> str:
-    value = numpy_helper.from_array(np.array([operator.op == "ones_like"], np.float32))
+def _filled(graph: Builder, node: Node, x: str) -> str:
+    value = numpy_helper.from_array(np.array([node.op == "ones_like"], np.float32))
     return graph.add("ConstantOfShape", graph.add("Shape", x), value=value)
 
 
-def _reshape(graph: Builder, operator: Operator, x: str, *_like: str) -> str:
-    return graph.add("Reshape", x, graph.free_shape(operator.outputs[0]))
+def _reshape(graph: Builder, node: Node, x: str, *_like: str) -> str:
+    return graph.add("Reshape", x, graph.free_shape(node))
 
 
-def _split(graph: Builder, operator: Operator, x: str) -> Any:
-    count, axis = len(operator.outputs), operator.axis(default=1)
+def _split(graph: Builder, node: Node, x: str) -> Any:
+    count, axis = len(node.shapes), node.axis()
     parts = graph.add("Split", x, axis=axis, num_outputs=count) if count > 1 else [x]
-    return [graph.add("Squeeze", part, [axis]) for part in parts] if operator.flag("squeeze_axis") else parts
+    return [graph.add("Squeeze", part, [axis]) for part in parts] if node["squeeze_axis"] else parts
 
 
-def _slice(graph: Builder, operator: Operator, x: str) -> str:
-    parts = slices(operator)
+def _slice(graph: Builder, node: Node, x: str) -> str:
+    parts = slices(node)
     starts, ends = (
         [one.start or 0 for one in parts],
         [_TO_THE_END if one.stop is None else one.stop for one in parts],
@@ -103,48 +103,46 @@ def _slice(graph: Builder, operator: Operator, x: str) -> str:
     return graph.add("Slice", x, starts, ends, list(range(len(parts))), [one.step or 1 for one in parts])
 
 
-def _slice_like(graph: Builder, operator: Operator, x: str, _like: str) -> str:
-    ends = [_TO_THE_END if size == -1 else size for size in graph.free_shape(operator.outputs[0])]
+def _slice_like(graph: Builder, node: Node, x: str, _like: str) -> str:
+    ends = [_TO_THE_END if size == -1 else size for size in graph.free_shape(node)]
     return graph.add("Slice", x, [0] * len(ends), ends)
 
 
-def _reverse(graph: Builder, operator: Operator, x: str) -> str:
-    axes = operator.integers("axis")
+def _reverse(graph: Builder, node: Node, x: str) -> str:
+    axes = node["axis"]
     return graph.add("Slice", x, [-1] * len(axes), [-_TO_THE_END] * len(axes), axes, [-1] * len(axes))
 
 
-def _broadcast_like(graph: Builder, operator: Operator, x: str, like: str) -> str:
-    axes = matched_axes(operator)
+def _broadcast_like(graph: Builder, node: Node, x: str, like: str) -> str:
+    axes = matched_axes(node)
     sizes = [
         graph.add("Shape", like, start=axes[axis], end=axes[axis] + 1) if axis in axes else [1]
-        for axis in range(operator.rank)
+        for axis in range(node.rank)
     ]
     return graph.add("Expand", x, graph.add("Concat", *sizes, axis=0))
 
 
-def _pad(graph: Builder, operator: Operator, x: str) -> str:
-    widths = operator.integers("pad_width")
-    return graph.add(
-        "Pad", x, widths[::2] + widths[1::2], operator.real("constant_value"), mode=operator.text("mode")
-    )
+def _pad(graph: Builder, node: Node, x: str) -> str:
+    widths = node["pad_width"]
+    return graph.add("Pad", x, widths[::2] + widths[1::2], node["constant_value"], mode=node["mode"])
 
 
-def _batch_dot(graph: Builder, operator: Operator, *factors: str) -> str:
-    order = [*range(operator.rank - 2), operator.rank - 1, operator.rank - 2]
+def _batch_dot(graph: Builder, node: Node, *factors: str) -> str:
+    order = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
     pairs = zip(factors, ("transpose_a", "transpose_b"), strict=True)
     return graph.add(
-        "MatMul", *(graph.add("Transpose", x, perm=order) if operator.flag(key) else x for x, key in pairs)
+        "MatMul", *(graph.add("Transpose", x, perm=order) if node[key] else x for x, key in pairs)
     )
 
 
-def _squeeze(graph: Builder, operator: Operator, x: str) -> str:
-    if not operator.integers("axis"):
+def _squeeze(graph: Builder, node: Node, x: str) -> str:
+    if not node["axis"]:
         raise UnsupportedError("without an axis")
-    return _reshape(graph, operator, x)
+    return _reshape(graph, node, x)
 
 
 TENSORS: dict[str, Writer] = {
-    **dict.fromkeys(_PLAIN, lambda graph, operator, *inputs: graph.add(_PLAIN[operator.op], *inputs)),
+    **dict.fromkeys(_PLAIN, lambda graph, node, *inputs: graph.add(_PLAIN[node.op], *inputs)),
     **{f"_{kind}_scalar": _with_scalar for kind in (*_WITH_SCALAR, "rminus", "rdiv", "rpower")},
     **dict.fromkeys(("mean", "sum", "max", "min"), _reduction),
     **dict.fromkeys(("ones_like", "zeros_like"), _filled),
@@ -152,15 +150,15 @@ TENSORS: dict[str, Writer] = {
     **dict.fromkeys(("slice", "slice_axis"), _slice),
     **dict.fromkeys(
         ("transpose", "SwapAxis"),
-        lambda graph, operator, x: graph.add("Transpose", x, perm=permutation(operator)),
+        lambda graph, node, x: graph.add("Transpose", x, perm=permutation(node)),
     ),
     "Cast": _cast,
-    "Concat": lambda graph, operator, *parts: graph.add("Concat", *parts, axis=operator.axis("dim", 1)),
+    "Concat": lambda graph, node, *parts: graph.add("Concat", *parts, axis=node.axis("dim")),
     "Pad": _pad,
     "SliceChannel": _split,
     "batch_dot": _batch_dot,
     "broadcast_like": _broadcast_like,
-    "clip": lambda graph, operator, x: graph.add("Clip", x, operator.real("a_min"), operator.real("a_max")),
+    "clip": lambda graph, node, x: graph.add("Clip", x, node["a_min"], node["a_max"]),
     "hard_sigmoid": _hard_sigmoid,
     "log1p": lambda graph, _, x: graph.add("Log", graph.add("Add", x, 1.0)),
     "reverse": _reverse,

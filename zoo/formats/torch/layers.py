@@ -1,4 +1,7 @@
-"""MXNet's layers as PyTorch functions. Each entry reads an operator's settings and returns the function."""
+"""MXNet's layers as PyTorch functions. Each entry reads a node's settings and returns the function.
+
+The function of an operator that differs in training takes the module's mode as a last argument.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,38 +12,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from zoo.graph.geometry import Window, normalized_axes, output_padding, softmax_axis, window_of
-from zoo.graph.program import Operator, UnsupportedError
+from zoo.graph.geometry import (
+    Window,
+    normalized_axes,
+    output_padding,
+    softmax_axis_and_temperature,
+    window_of,
+)
+from zoo.graph.node import Node, UnsupportedError
 
 Function = Callable[..., Any]
-# Their functions take the module's mode as a last argument.
-TAKE_MODE = ("BatchNorm", "Dropout")
 _LOWEST = torch.finfo(torch.float32).min
 
 
-def _convolution(operator: Operator) -> Function:
-    window, groups = window_of(operator), operator.integer("num_group", 1)
+def _convolution(node: Node) -> Function:
+    window, groups = window_of(node), node["num_group"]
     options = {"stride": window.stride, "padding": window.pad, "dilation": window.dilation, "groups": groups}
-    if operator.op == "Convolution":
+    if node.op == "Convolution":
         return partial(getattr(functional, f"conv{len(window.kernel)}d"), **options)
     function = getattr(functional, f"conv_transpose{len(window.kernel)}d")
-    return partial(function, output_padding=output_padding(operator), **options)
+    return partial(function, output_padding=output_padding(node), **options)
 
 
-def _dense(operator: Operator) -> Function:
-    if operator.rank == 2 or not operator.flag("flatten", True):
+def _dense(node: Node) -> Function:
+    if node.rank == 2 or not node["flatten"]:
         return functional.linear
     return lambda x, *arrays: functional.linear(x.flatten(1), *arrays)
 
 
-def _batch_norm(operator: Operator) -> Function:
-    operator.require("output_mean_var", "False", "0")
+def _batch_norm(node: Node) -> Function:
+    node.require("output_mean_var", False)
     axis, epsilon, share = (
-        operator.axis(default=1),
-        operator.real("eps", 1e-3),
-        1 - operator.real("momentum", 0.9),
+        node.axis(),
+        node["eps"],
+        1 - node["momentum"],
     )
-    is_fixed, is_frozen = operator.flag("fix_gamma", True), operator.flag("use_global_stats")
+    is_fixed, is_frozen = node["fix_gamma"], node["use_global_stats"]
 
     def normalize(
         x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, training: bool
@@ -68,15 +75,15 @@ def _normalize_batch(
     return x
 
 
-def _pooling(operator: Operator) -> Function:
-    operator.require("pool_type", "max", "avg", "sum")
-    kind, axes = operator.text("pool_type", "max"), list(range(2, operator.rank))
-    if operator.flag("global_pool"):
-        operator.require("layout", "NCHW", "NCW", "NCDHW")
+def _pooling(node: Node) -> Function:
+    node.require("pool_type", "max", "avg", "sum")
+    kind, axes = node["pool_type"], list(range(2, node.rank))
+    if node["global_pool"]:
+        node.require("layout", "NCHW", "NCW", "NCDHW")
         if kind == "avg":  # Its gradient keeps the channels last, which that of a mean does not.
             return partial(getattr(functional, f"adaptive_avg_pool{len(axes)}d"), output_size=1)
         return partial(torch.amax if kind == "max" else torch.sum, dim=axes, keepdim=True)
-    window, counts_padding = window_of(operator), operator.flag("count_include_pad", True)
+    window, counts_padding = window_of(node), node["count_include_pad"]
     pool = getattr(functional, f"{'max' if kind == 'max' else 'avg'}_pool{len(axes)}d")
     options = {"ceil_mode": window.rounds_up} | (
         {} if kind == "max" else {"count_include_pad": counts_padding}
@@ -107,7 +114,7 @@ def _pool_padded(x: Tensor, pool: Function, kind: str, window: Window, counts_pa
     return pooled / pool(counted, window.kernel, window.stride).clamp(min=0.5 / math.prod(window.kernel))
 
 
-def _activation(operator: Operator) -> Function:
+def _activation(node: Node) -> Function:
     functions: dict[str, Function] = {
         "relu": torch.relu,
         "sigmoid": torch.sigmoid,
@@ -115,28 +122,28 @@ def _activation(operator: Operator) -> Function:
         "softrelu": functional.softplus,
         "softsign": functional.softsign,
     }
-    operator.require("act_type", *functions)
-    return functions[operator.text("act_type")]
+    node.require("act_type", *functions)
+    return functions[node["act_type"]]
 
 
-def _leaky(operator: Operator) -> Function:
-    slope = operator.real("slope", 0.25)
+def _leaky(node: Node) -> Function:
+    slope = node["slope"]
     functions: dict[str, Function] = {
         "leaky": partial(functional.leaky_relu, negative_slope=slope),
         "elu": partial(functional.elu, alpha=slope),
         "selu": functional.selu,
         "gelu": functional.gelu,
         "prelu": functional.prelu
-        if len(operator.shapes[-1]) == 1
+        if len(node.input_shapes[-1]) == 1
         else lambda x, a: torch.where(x > 0, x, x * a),
     }
-    operator.require("act_type", *functions)
-    return functions[operator.text("act_type", "leaky")]
+    node.require("act_type", *functions)
+    return functions[node["act_type"]]
 
 
-def _dropout(operator: Operator) -> Function:
-    operator.require("mode", "training")
-    share, axes = operator.real("p", 0.5), operator.integers("axes")
+def _dropout(node: Node) -> Function:
+    node.require("mode", "training")
+    share, axes = node["p"], node["axes"]
 
     def shared_along_axes(x: Tensor, training: bool) -> Tensor:
         sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
@@ -145,53 +152,49 @@ def _dropout(operator: Operator) -> Function:
     return shared_along_axes if axes else lambda x, training: functional.dropout(x, share, training)
 
 
-def _softmax(operator: Operator) -> Function:
-    function = torch.log_softmax if operator.op == "log_softmax" else torch.softmax
-    axis, temperature = softmax_axis(operator), operator.real("temperature", 1)
+def _softmax(node: Node) -> Function:
+    function = torch.log_softmax if node.op == "log_softmax" else torch.softmax
+    axis, temperature = softmax_axis_and_temperature(node)
     return lambda x: function(x if temperature == 1 else x / temperature, axis)
 
 
-def _lrn(operator: Operator) -> Function:
-    numbers: Any = {"alpha": operator.real("alpha", 1e-4), "beta": operator.real("beta", 0.75)}
-    return partial(
-        functional.local_response_norm, size=operator.integer("nsize"), k=operator.real("knorm", 2), **numbers
-    )
+def _lrn(node: Node) -> Function:
+    numbers: Any = {"alpha": node["alpha"], "beta": node["beta"]}
+    return partial(functional.local_response_norm, size=node["nsize"], k=node["knorm"], **numbers)
 
 
-def _layer_norm(operator: Operator) -> Function:
-    operator.require("output_mean_var", "False", "0")
-    axis, epsilon = operator.axis(default=-1), operator.real("eps", 1e-5)
-    size = [operator.shapes[0][axis]]
+def _layer_norm(node: Node) -> Function:
+    node.require("output_mean_var", False)
+    axis, epsilon = node.axis(), node["eps"]
+    size = [node.input_shapes[0][axis]]
     return lambda x, gamma, beta: functional.layer_norm(
         x.movedim(axis, -1), size, gamma, beta, epsilon
     ).movedim(-1, axis)
 
 
-def _instance_norm(operator: Operator) -> Function:
-    channels, epsilon = operator.shapes[0][1], operator.real("eps", 1e-3)
+def _instance_norm(node: Node) -> Function:
+    channels, epsilon = node.input_shapes[0][1], node["eps"]
     return lambda x, gamma, beta: torch.group_norm(x, channels, gamma, beta, epsilon)
 
 
-def _l2_normalization(operator: Operator) -> Function:
-    axes, epsilon = normalized_axes(operator), operator.real("eps", 1e-10)
+def _l2_normalization(node: Node) -> Function:
+    axes, epsilon = normalized_axes(node), node["eps"]
     return lambda x: x / (x.square().sum(axes, keepdim=True) + epsilon).sqrt()
 
 
-def _upsampling(operator: Operator) -> Function:
-    operator.require("sample_type", "nearest")
-    if len(operator.inputs) > 1:
+def _upsampling(node: Node) -> Function:
+    node.require("sample_type", "nearest")
+    if len(node.inputs) > 1:
         raise UnsupportedError("with several inputs")
-    return partial(functional.interpolate, scale_factor=float(operator.integer("scale")))
+    return partial(functional.interpolate, scale_factor=float(node["scale"]))
 
 
-def _bilinear_resize(operator: Operator) -> Function:
-    operator.require("mode", "size", "like")
-    resize = partial(
-        functional.interpolate, mode="bilinear", align_corners=operator.flag("align_corners", True)
-    )
-    if operator.text("mode") == "like":
+def _bilinear_resize(node: Node) -> Function:
+    node.require("mode", "size", "like")
+    resize = partial(functional.interpolate, mode="bilinear", align_corners=node["align_corners"])
+    if node["mode"] == "like":
         return lambda x, other: resize(x, other.shape[2:])
-    rules = [(operator.real(f"scale_{side}"), operator.integer(side, 1)) for side in ("height", "width")]
+    rules = [(node[f"scale_{side}"], node[side]) for side in ("height", "width")]
     return lambda x: resize(
         x,
         [
@@ -201,13 +204,13 @@ def _bilinear_resize(operator: Operator) -> Function:
     )
 
 
-def _adaptive_average(operator: Operator) -> Function:
-    sizes = operator.integers("output_size", (1,))
+def _adaptive_average(node: Node) -> Function:
+    sizes = node["output_size"] or (1,)
     return partial(functional.adaptive_avg_pool2d, output_size=(sizes[0], sizes[-1]))
 
 
-def _spatial_transformer(operator: Operator) -> Function:
-    sizes = operator.integers("target_shape")
+def _spatial_transformer(node: Node) -> Function:
+    sizes = node["target_shape"]
 
     def warp(x: Tensor, affine: Tensor) -> Tensor:
         grid = functional.affine_grid(affine.reshape(-1, 2, 3), [x.shape[0], 1, *sizes], align_corners=True)
@@ -220,7 +223,7 @@ def _sample(x: Tensor, grid: Tensor) -> Tensor:
     return functional.grid_sample(x, grid.permute(0, 2, 3, 1), align_corners=True)
 
 
-LAYERS: dict[str, Callable[[Operator], Function]] = {
+LAYERS: dict[str, Callable[[Node], Function]] = {
     "Activation": _activation,
     "BatchNorm": _batch_norm,
     "BilinearSampler": lambda _: _sample,

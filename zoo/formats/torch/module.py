@@ -1,22 +1,20 @@
 """A symbol as a ``torch.nn.Module``."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
-from zoo.formats.torch.layers import LAYERS, TAKE_MODE, Function
+from zoo.formats.torch.layers import LAYERS, Function
 from zoo.formats.torch.tensors import TENSORS
-from zoo.graph import Arrays, Graph, Shape
-from zoo.graph.program import Operator, Program, from_table, program_of, translate_each
-from zoo.runtime import Symbol
+from zoo.graph import Arrays, Graph
+from zoo.graph.node import Node
+from zoo.graph.translation import translate_each, value_names
 
 TRANSLATORS = LAYERS | TENSORS
-# The gradients of these do not need their output, so a ReLU may overwrite it.
-_OVERWRITABLE = ("BatchNorm", "Convolution", "FullyConnected", "elemwise_add", "broadcast_add")
 
 
 class _Step(NamedTuple):
@@ -31,17 +29,14 @@ class _Step(NamedTuple):
 class SymbolModule(nn.Module):
     """Its parameters and buffers have the names of the symbol's arrays."""
 
-    def __init__(self, symbol: Symbol, arrays: Arrays, input_shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, graph: Graph, arrays: Arrays) -> None:
         super().__init__()
-        self._program, self._inputs = program_of(symbol, input_shapes), tuple(input_shapes)
-        self._steps = _steps(self._program)
-        trainable, statistics = (
-            {node.name for node in Graph(symbol).trainable()},
-            symbol.list_auxiliary_states(),
-        )
-        self._paths = tuple(
-            (name, tuple(name.split("."))) for name in symbol.list_inputs() if name not in input_shapes
-        )
+        self._graph, self._inputs = graph, tuple(graph.input_shapes or ())
+        self._steps, self._result = _steps(graph)
+        trainable = {node.name for node in graph.trainable()}
+        statistics = graph.symbol.list_auxiliary_states()
+        names = [name for name in graph.symbol.list_inputs() if name not in self._inputs]
+        self._paths = tuple((name, tuple(name.split("."))) for name in names)
         for name, path in self._paths:
             tensor = torch.tensor(arrays[name], dtype=torch.float32)
             self._register(
@@ -52,7 +47,7 @@ class SymbolModule(nn.Module):
         return self.run(inputs, None)
 
     def run(self, inputs: tuple[Tensor, ...], watch: Callable[[int, Tensor], None] | None) -> Tensor:
-        """``watch`` gets each operator's place in ``operators``, and its output while that is intact."""
+        """Run the graph. ``watch`` gets each operator's place, and its output while that is intact."""
         values = dict(zip(self._inputs, inputs, strict=True))
         for name, path in self._paths:
             found: Any = self
@@ -70,25 +65,27 @@ class SymbolModule(nn.Module):
                 watch(place, values[outputs[0]])
             for name in drops:
                 del values[name]
-        return values[self._program.result]
+        return values[self._result]
 
     @property
-    def operators(self) -> tuple[Operator, ...]:
-        return self._program.operators
+    def operators(self) -> list[Node]:
+        return self._graph.operators
 
     def extra_repr(self) -> str:
-        counts = Counter(operator.op for operator in self.operators)
+        counts = Counter(node.op for node in self.operators)
         return ", ".join(f"{count} {op}" for op, count in counts.most_common())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_steps": ()}  # Closures cannot be pickled.
+        """Leave out the closures, which cannot be pickled, and the nodes, which link too deeply for that."""
+        graph = Graph(self._graph.symbol, self._graph.input_shapes)
+        return {**super().__getstate__(), "_steps": (), "_graph": graph}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._steps = _steps(self._program)
+        self._steps, _ = _steps(self._graph)
 
     def _register(self, name: str, path: tuple[str, ...], tensor: Tensor) -> None:
-        """PyTorch keeps the dot for submodules, so each one in a name becomes such."""
+        """Add an array. PyTorch keeps the dot for submodules, so each part of its name becomes one."""
         owner: nn.Module = self
         try:
             for part in path[:-1]:
@@ -103,20 +100,22 @@ class SymbolModule(nn.Module):
             raise ZooError(f"PyTorch cannot name an array {name!r}: {error.args[0]}. Rename it.") from error
 
 
-def _steps(program: Program) -> tuple[_Step, ...]:
-    functions = translate_each(program, lambda one: from_table(TRANSLATORS, one)(one), "PyTorch")
-    readers = Counter(name for operator in program.operators for name in operator.inputs) + Counter(
-        [program.result]
-    )
-    spare = {
-        one.outputs[0]
-        for one in program.operators
-        if one.op in _OVERWRITABLE and readers[one.outputs[0]] == 1
-    }
+def _steps(graph: Graph) -> tuple[tuple[_Step, ...], str]:
+    """Translate each operator, and name the value that is the result."""
+    names, readers = value_names(graph), graph.readers()
+    head, slot = graph.heads[0]
+    reads_left = Counter(names[source][slot] for node in graph.operators for source, slot in node.inputs)
+    reads_left[names[head][slot]] += 1
     steps = []
-    for operator, function in zip(program.operators, functions, strict=True):
-        readers.subtract(operator.inputs)
-        drops = tuple(name for name in dict.fromkeys(operator.inputs) if not readers[name])
-        function = torch.relu_ if function is torch.relu and operator.inputs[0] in spare else function
-        steps.append(_Step(function, operator.inputs, operator.outputs, operator.op in TAKE_MODE, drops))
-    return tuple(steps)
+
+    def add(node: Node, translator: Callable[[Node], Function]) -> None:
+        function = translator(node)
+        if function is torch.relu and node.input(0).kind.spares_output and readers[node.input(0)] == 1:
+            function = torch.relu_
+        inputs = tuple(names[source][slot] for source, slot in node.inputs)
+        reads_left.subtract(inputs)
+        drops = tuple(name for name in dict.fromkeys(inputs) if not reads_left[name])
+        steps.append(_Step(function, inputs, tuple(names[node]), node.kind.differs_in_training, drops))
+
+    translate_each(graph, TRANSLATORS, add, "PyTorch")
+    return tuple(steps), names[head][slot]

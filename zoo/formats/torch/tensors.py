@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from zoo.formats.torch.layers import Function
 from zoo.graph.geometry import matched_axes, permutation, reduced_axes, reshaped, slices
-from zoo.graph.program import Operator, UnsupportedError
+from zoo.graph.node import Node, UnsupportedError
 
-_Entry = Callable[[Operator], Function]
+_Entry = Callable[[Node], Function]
 
 _PLAIN: dict[str, Function] = {
     **{
@@ -64,31 +64,31 @@ _REDUCTIONS: dict[str, Function] = {
 }
 
 
-def _with_scalar(operator: Operator) -> Function:
-    function, number = _WITH_SCALAR[operator.op], operator.real("scalar")
+def _with_scalar(node: Node) -> Function:
+    function, number = _WITH_SCALAR[node.op], node["scalar"]
     return lambda x: function(x, number)
 
 
-def _reduction(operator: Operator) -> Function:
+def _reduction(node: Node) -> Function:
     """MXNet has no arrays of rank 0."""
-    function, axes, keeps = _REDUCTIONS[operator.op], reduced_axes(operator), operator.flag("keepdims")
+    function, axes, keeps = _REDUCTIONS[node.op], reduced_axes(node), node["keepdims"]
     return lambda x: torch.atleast_1d(function(x, axes, keepdim=keeps)) if axes else x
 
 
-def _hard_sigmoid(operator: Operator) -> Function:
-    slope, offset = operator.real("alpha", 0.2), operator.real("beta", 0.5)
+def _hard_sigmoid(node: Node) -> Function:
+    slope, offset = node["alpha"], node["beta"]
     return lambda x: (x * slope + offset).clamp(0, 1)
 
 
-def _cast(operator: Operator) -> Function:
-    operator.require("dtype", "float32")
+def _cast(node: Node) -> Function:
+    node.require("dtype", "float32")
     return lambda x: x.float()
 
 
-def _reshape(operator: Operator) -> Function:
-    if not (codes := operator.integers("shape")):
+def _reshape(node: Node) -> Function:
+    if not (codes := node["shape"]):
         raise UnsupportedError("with target_shape")
-    if operator.flag("reverse"):
+    if node["reverse"]:
         return lambda x: x.reshape(reshaped(x.shape[::-1], codes[::-1])[::-1])
     return lambda x: _reshape_keeping_layout(x, reshaped(x.shape, codes))
 
@@ -105,38 +105,35 @@ def _reshape_keeping_layout(x: Tensor, shape: Sequence[int]) -> Tensor:
     return regrouped.movedim((1, 2), (-2, -1))
 
 
-def _reshape_like(operator: Operator) -> Function:
-    own, other = (
-        [(operator.bounds(f"{side}_{end}") or [None])[0] for end in ("begin", "end")]
-        for side in ("lhs", "rhs")
-    )
-    first, last = own[0] or 0, operator.rank if own[1] is None else own[1]
-    return lambda x, like: x.reshape(*x.shape[:first], *like.shape[other[0] : other[1]], *x.shape[last:])
+def _reshape_like(node: Node) -> Function:
+    first, last = node["lhs_begin"], node.rank if node["lhs_end"] is None else node["lhs_end"]
+    taken = slice(node["rhs_begin"], node["rhs_end"])
+    return lambda x, like: x.reshape(*x.shape[:first], *like.shape[taken], *x.shape[last:])
 
 
-def _squeeze(operator: Operator) -> Function:
-    if not (axes := operator.integers("axis")):
+def _squeeze(node: Node) -> Function:
+    if not (axes := node["axis"]):
         raise UnsupportedError("without an axis")  # It would drop the batch's too, if that is 1.
     return lambda x: torch.atleast_1d(x.squeeze(axes))
 
 
-def _split(operator: Operator) -> Function:
+def _split(node: Node) -> Function:
     count, axis, drops = (
-        operator.integer("num_outputs"),
-        operator.axis(default=1),
-        operator.flag("squeeze_axis"),
+        node["num_outputs"],
+        node.axis(),
+        node["squeeze_axis"],
     )
     split = partial(torch.unbind, dim=axis) if drops else partial(torch.chunk, chunks=count, dim=axis)
     return split if count > 1 else lambda x: split(x)[0]
 
 
-def _slice(operator: Operator) -> Function:
-    parts = slices(operator)
+def _slice(node: Node) -> Function:
+    parts = slices(node)
     return lambda x: x[parts]
 
 
-def _like(operator: Operator) -> Function:
-    axes, cuts = matched_axes(operator), operator.op == "slice_like"
+def _like(node: Node) -> Function:
+    axes, cuts = matched_axes(node), node.op == "slice_like"
 
     def fit(x: Tensor, like: Tensor) -> Tensor:
         sizes = [like.shape[axes[axis]] if axis in axes else size for axis, size in enumerate(x.shape)]
@@ -145,27 +142,27 @@ def _like(operator: Operator) -> Function:
     return fit
 
 
-def _concat(operator: Operator) -> Function:
-    axis = operator.axis("dim", 1)
+def _concat(node: Node) -> Function:
+    axis = node.axis("dim")
     return lambda *parts: torch.cat(parts, axis)
 
 
-def _pad(operator: Operator) -> Function:
-    stated, mode = operator.integers("pad_width")[4:], operator.text("mode")
+def _pad(node: Node) -> Function:
+    stated, mode = node["pad_width"][4:], node["mode"]
     widths = [width for axis in reversed(range(0, len(stated), 2)) for width in stated[axis : axis + 2]]
     if mode == "constant":
-        return partial(functional.pad, pad=widths, value=operator.real("constant_value"))
+        return partial(functional.pad, pad=widths, value=node["constant_value"])
     return partial(functional.pad, pad=widths, mode="replicate" if mode == "edge" else mode)
 
 
-def _batch_dot(operator: Operator) -> Function:
-    first, second = operator.flag("transpose_a"), operator.flag("transpose_b")
+def _batch_dot(node: Node) -> Function:
+    first, second = node["transpose_a"], node["transpose_b"]
     return lambda a, b: (a.mT if first else a) @ (b.mT if second else b)
 
 
-def _pick(operator: Operator) -> Function:
-    operator.require("mode", "clip")
-    axis, keeps = operator.axis(default=-1), operator.flag("keepdims")
+def _pick(node: Node) -> Function:
+    node.require("mode", "clip")
+    axis, keeps = node.axis(), node["keepdims"]
 
     def pick(x: Tensor, index: Tensor) -> Tensor:
         index = index if index.ndim == x.ndim else index.unsqueeze(axis)
@@ -175,20 +172,18 @@ def _pick(operator: Operator) -> Function:
     return pick
 
 
-def _one_hot(operator: Operator) -> Function:
-    depth, on, off = operator.integer("depth"), operator.real("on_value", 1), operator.real("off_value")
+def _one_hot(node: Node) -> Function:
+    depth, on, off = node["depth"], node["on_value"], node["off_value"]
     return lambda index: torch.where(
         index.long()[..., None] == torch.arange(depth, device=index.device), on, off
     )
 
 
 TENSORS: dict[str, _Entry] = {
-    **dict.fromkeys(_PLAIN, lambda operator: _PLAIN[operator.op]),
+    **dict.fromkeys(_PLAIN, lambda node: _PLAIN[node.op]),
     **dict.fromkeys(_WITH_SCALAR, _with_scalar),
     **dict.fromkeys(_REDUCTIONS, _reduction),
-    **dict.fromkeys(
-        ("transpose", "SwapAxis"), lambda operator: partial(torch.permute, dims=permutation(operator))
-    ),
+    **dict.fromkeys(("transpose", "SwapAxis"), lambda node: partial(torch.permute, dims=permutation(node))),
     **dict.fromkeys(("slice", "slice_axis"), _slice),
     **dict.fromkeys(("broadcast_like", "slice_like"), _like),
     "Cast": _cast,
@@ -197,12 +192,12 @@ TENSORS: dict[str, _Entry] = {
     "Reshape": _reshape,
     "SliceChannel": _split,
     "batch_dot": _batch_dot,
-    "clip": lambda operator: partial(torch.clamp, min=operator.real("a_min"), max=operator.real("a_max")),
-    "expand_dims": lambda operator: partial(torch.unsqueeze, dim=operator.integer("axis")),
+    "clip": lambda node: partial(torch.clamp, min=node["a_min"], max=node["a_max"]),
+    "expand_dims": lambda node: partial(torch.unsqueeze, dim=node["axis"]),
     "hard_sigmoid": _hard_sigmoid,
     "one_hot": _one_hot,
     "pick": _pick,
     "reshape_like": _reshape_like,
-    "reverse": lambda operator: partial(torch.flip, dims=operator.integers("axis")),
+    "reverse": lambda node: partial(torch.flip, dims=node["axis"]),
     "squeeze": _squeeze,
 }

@@ -1,0 +1,58 @@
+"""The passes from a model's graph to the one that runs, in their order. Saved models never hold one."""
+
+from typing import NamedTuple
+
+from zoo.execution.precision import in_float16
+from zoo.execution.repairs import with_right_gradients
+from zoo.execution.tuning.fused_relu import with_fused_relu, with_proven_fused_relu
+from zoo.execution.tuning.fusing import with_batch_norm_folded, with_layers_in_convolution
+from zoo.execution.tuning.slow_paths import without_slow_paths
+from zoo.execution.tuning.wide_arrays import Widened
+from zoo.execution.tuning.widening import widened
+from zoo.graph import INPUT, Arrays, Graph, Shape
+from zoo.runtime import Context, Symbol
+
+
+class Target(NamedTuple):
+    on_cpu: bool = True
+    float16: bool = False
+    # How many channels oneDNN keeps together. With 0, the layers stay as they were written.
+    block: int = 0
+
+
+class ForTraining(NamedTuple):
+    symbol: Symbol
+    # The same before layers were fused, for finding the one that fails
+    unfused: Symbol
+    # The way between the model's arrays and those that the symbols read
+    wide: Widened
+
+
+def for_training(
+    symbol: Symbol, params: Arrays, batch_shape: Shape, target: Target, context: Context
+) -> ForTraining:
+    """Give the same function with right gradients. ``context`` is where a fused graph proves itself."""
+    graph, wide = widened(Graph(symbol, (1, *batch_shape[1:])), target.block)
+    graph = with_right_gradients(graph, target.on_cpu)
+    if target.on_cpu:
+        graph = without_slow_paths(graph)
+    if target.float16:
+        graph = in_float16(graph)
+    unfused = graph
+    if target.block:
+        graph = with_proven_fused_relu(graph, wide.with_pieces(wide.arrays(params)), batch_shape[0], context)
+    return ForTraining(graph.symbol, unfused.symbol, wide)
+
+
+def for_inference(graph: Graph, params: Arrays, target: Target) -> tuple[Symbol, Arrays]:
+    """Give the same function for images of the graph's size, with arrays of its own."""
+    if target.float16:
+        graph = in_float16(graph)
+    elif target.block:
+        graph, params = with_batch_norm_folded(graph, params)
+        graph, wide = widened(graph, target.block)
+        params = wide.with_pieces(wide.arrays(params))
+        graph = without_slow_paths(graph)
+        graph = with_fused_relu(graph)
+        graph = with_layers_in_convolution(graph, target.block)
+    return graph.symbol, {name: params[name] for name in graph.symbol.list_inputs() if name != INPUT}

@@ -1,0 +1,42 @@
+"""Finds the input at which a source can train on given data."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from zoo.card import ImageShape
+from zoo.errors import ZooError
+from zoo.importing import import_model
+from zoo.model import Model
+
+
+def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
+    """Choose the data's shape if the source allows it, or else the data's size. None leaves it its own.
+
+    An importer builds the graph for one size, so only importing shows whether another size works.
+    """
+
+    def attempt(input_shape: ImageShape | None) -> Model | None:
+        with suppress(ZooError), _quietly():
+            return import_model(definition, **{**options, "input_shape": input_shape, "classes": None})
+        return None
+
+    own = attempt(None)
+    if own is None:
+        return shape if attempt(shape) else None
+    for candidate in dict.fromkeys([shape, (own.input_shape[0], shape[1], shape[2])]):
+        trial = own if candidate == own.input_shape else attempt(candidate)
+        if trial and trial.classes == own.classes:
+            return candidate
+    return None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

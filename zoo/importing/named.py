@@ -1,0 +1,67 @@
+"""Imports a model by its name: from the hub, from the catalog, or as an architecture."""
+
+from dataclasses import replace
+
+from zoo.builders.registry import build_model
+from zoo.errors import ZooError
+from zoo.formats.files import first_bytes
+from zoo.formats.imported import Imported, Request
+from zoo.formats.mxnet import gluoncv
+from zoo.formats.mxnet.gluon import import_block
+from zoo.formats.mxnet.importer import import_symbol
+from zoo.formats.params import read_named_arrays
+from zoo.formats.safetensors_file import is_safetensors
+from zoo.graph import Arrays
+from zoo.importing.names import is_in_gluon, list_models
+from zoo.pretrained import catalog, timm
+from zoo.pretrained.loading import import_published
+from zoo.runtime import mx
+
+
+def import_named(name: str, request: Request) -> Imported:
+    if name.startswith(timm.HUB_PREFIXES):
+        return timm.import_timm(timm.from_hub(name), request)
+    if name not in list_models() and (parts := catalog.split_tag(name))[1]:
+        return import_published(catalog.find(*parts), request)
+    if request.weights and is_safetensors(first_bytes(request.weights)):
+        imported = timm.import_timm(request.weights, replace(request, weights=None))
+        require_same_model(name, str(request.weights), imported.card.name if imported.card else "")
+        return imported
+    return _import_architecture(name, request)
+
+
+def require_same_model(wanted: str, source: str, found: str) -> None:
+    if wanted != found:
+        raise ZooError(f"{source} holds a {found}, not a {wanted}. Name that model instead.")
+
+
+def _import_architecture(name: str, request: Request) -> Imported:
+    """Build a zoo or GluonCV architecture, with arrays under the zoo's names or Gluon's."""
+    saved = read_named_arrays(request.weights) if request.weights else None
+    classes = _classes_in(saved) if saved and not request.backbone_only else request.num_classes
+    if name in list_models():
+        model = build_model(name, num_classes=classes, input_shape=request.input_shape)
+        if saved is None:
+            return Imported(model.symbol, None, model.input_shape, "zoo", model.preprocess, card=model.card)
+        if saved.keys() & model.params.keys():
+            imported = import_symbol(
+                model.symbol, saved, replace(request, input_shape=model.input_shape), name
+            )
+            return replace(imported, preprocess=model.preprocess)
+    bare = name.removeprefix(gluoncv.PREFIX)
+    if is_in_gluon(name):
+        with mx.name.NameManager():
+            block = mx.gluon.model_zoo.vision.get_model(name, classes=classes or 1000)
+    else:
+        block = gluoncv.new_block(bare, classes)
+    shape, preprocess = gluoncv.usual_input(bare)
+    imported = import_block(
+        block, saved, replace(request, input_shape=request.input_shape or shape), main_first=True
+    )
+    return replace(imported, format="gluon", preprocess=preprocess if imported.input_shape[0] == 3 else None)
+
+
+def _classes_in(saved: Arrays) -> int:
+    """Count the classes in a file of arrays. Gluon and the zoo both write the classifier last."""
+    heads = [array for name, array in saved.items() if name.startswith(("output.", "fc.", "fc_"))]
+    return len((heads or [array for array in saved.values() if array.ndim > 1] or list(saved.values()))[-1])
