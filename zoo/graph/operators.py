@@ -142,6 +142,7 @@ OPERATORS: dict[str, Kind] = {
     "Pad": Kind({"mode": str, "pad_width": (), "constant_value": 0.0}, follows_type=True),
     # Indexing
     "pick": Kind({"axis": -1, "keepdims": False, "mode": "clip"}),
+    "take": Kind({"axis": 0, "mode": "clip"}),
     "one_hot": Kind({"depth": int, "on_value": 1.0, "off_value": 0.0}),
 }
 UNKNOWN = Kind()

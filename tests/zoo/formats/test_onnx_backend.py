@@ -33,7 +33,6 @@ REFUSED = {
     "BatchNormalization": "with training_mode=1",
     "ConvTranspose": "that is not 2-D|with output_shape|with auto_pad=SAME",
     "Dropout": "in training mode",
-    "Gather": "with indices other than",
     "Gemm": "with transA=1|with another bias for each row",
     "GridSample": "with padding_mode=(border|reflection)|with mode=(nearest|cubic)|other than on images",
     "LayerNormalization": "over more than the last axis",

@@ -149,6 +149,12 @@ CASES = {
         f"pad_{mode}": lambda x, mode=mode: S.pad(x, mode, (0, 0, 0, 0, 1, 2, 3, 0), 0.5)
         for mode in ("constant", "edge", "reflect")
     },
+    **{
+        f"take_{mode}": lambda x, mode=mode: S.take(
+            x, S.var("places", shape=(2, 5), lr_mult=0) * 12, axis=2, mode=mode
+        )
+        for mode in ("clip", "wrap")
+    },
     "batch_dot": lambda x: S.batch_dot(S.batch_dot(x, x, transpose_b=True), x, transpose_a=True),
 }
 # What a loss needs, and no model

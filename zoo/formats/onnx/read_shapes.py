@@ -13,7 +13,9 @@ from zoo.graph import Shape
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
-_MOST_AXES, _MOST_INDICES = 6, 64
+_MOST_AXES = 6
+# A short list of indices becomes slices, which the CPU's passes know.
+_MOST_INDICES = 64
 
 
 def _to_shapes(call: Call, shapes: list[Shape]) -> Symbol:
@@ -125,9 +127,11 @@ def _slice(call: Call) -> Symbol:
 
 def _gather(call: Call) -> Symbol:
     axis, indices = call.axis(call.attribute("axis", 0)), call.known(1).fixed()
-    if indices.ndim > 1 or not 0 < indices.size <= _MOST_INDICES or indices.ndim + len(call.shape) == 1:
-        raise UnsupportedError(f"with indices other than one number or a list of up to {_MOST_INDICES}")
+    if not indices.size or indices.ndim + len(call.shape) == 1:
+        raise UnsupportedError("that gives nothing, or a single number")
     places = [range(call.shape[axis])[index] for index in indices.ravel().tolist()]
+    if indices.ndim > 1 or indices.size > _MOST_INDICES:
+        return mx.sym.take(call.x, call.constant("indices", np.reshape(places, indices.shape)), axis)
     parts = [mx.sym.slice_axis(call.x, axis, place, place + 1) for place in places]
     return mx.sym.concat(*parts, dim=axis) if indices.ndim else mx.sym.squeeze(parts[0], axis=axis)
 

@@ -141,6 +141,15 @@ def _squeeze(graph: Builder, node: Node, x: str) -> str:
     return _reshape(graph, node, x)
 
 
+def _take(graph: Builder, node: Node, x: str, indices: str) -> str:
+    node.require("mode", "clip", "wrap")
+    size, places = node.input_shapes[0][node.axis()], graph.add("Cast", indices, to=TensorProto.INT64)
+    places = (
+        graph.add("Mod", places, size) if node["mode"] == "wrap" else graph.add("Clip", places, 0, size - 1)
+    )
+    return graph.add("Gather", x, places, axis=node.axis())
+
+
 TENSORS: dict[str, Writer] = {
     **dict.fromkeys(_PLAIN, lambda graph, node, *inputs: graph.add(_PLAIN[node.op], *inputs)),
     **{f"_{kind}_scalar": _with_scalar for kind in (*_WITH_SCALAR, "rminus", "rdiv", "rpower")},
@@ -166,4 +175,5 @@ TENSORS: dict[str, Writer] = {
     "slice_like": _slice_like,
     "square": lambda graph, _, x: graph.add("Mul", x, x),
     "squeeze": _squeeze,
+    "take": _take,
 }

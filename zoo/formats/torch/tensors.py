@@ -172,6 +172,18 @@ def _pick(node: Node) -> Function:
     return pick
 
 
+def _take(node: Node) -> Function:
+    node.require("mode", "clip", "wrap")
+    axis, wraps = node.axis(), node["mode"] == "wrap"
+
+    def take(x: Tensor, indices: Tensor) -> Tensor:
+        size = x.shape[axis]
+        places = indices.long() % size if wraps else indices.long().clamp(0, size - 1)
+        return x.index_select(axis, places.flatten()).unflatten(axis, places.shape)
+
+    return take
+
+
 def _one_hot(node: Node) -> Function:
     depth, on, off = node["depth"], node["on_value"], node["off_value"]
     return lambda index: torch.where(
@@ -200,4 +212,5 @@ TENSORS: dict[str, _Entry] = {
     "reshape_like": _reshape_like,
     "reverse": lambda node: partial(torch.flip, dims=node["axis"]),
     "squeeze": _squeeze,
+    "take": _take,
 }
