@@ -16,7 +16,7 @@ REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist $(PHOTOS)
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: quickstart setup setup-gpu test test-ci test-all test-gpu test-weights test-kills test-models lint bench bench-gpu gpu-kit prototxt docs
+.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models lint bench bench-gpu gpu-kit prototxt docs
 
 quickstart: $(VENV)/.runtime
 	$(BIN)/python -m train
@@ -29,13 +29,10 @@ setup-gpu: PYTHON = $(CU112_PYTHON)
 setup-gpu: $(VENV)/.gpu
 
 test: setup
-	$(PYTEST) -m "not gpu and not slow and not thorough"
+	$(PYTEST) -m "not gpu and not thorough"
 
-test-ci: setup
-	$(PYTEST) -m "slow and not thorough"
-
-test-all: setup
-	$(PYTEST) -m "not gpu"
+test-all: test
+	$(PYTEST) -m "thorough and not gpu"
 
 # PyTorch first. MXNet's CUDA wheels would overwrite its NCCL, so they get an environment of their own,
 # and only where there is a card and a Python for them.

@@ -79,7 +79,7 @@ def test_only_the_jobs_pods_may_reach_its_pods():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_manifests_commands_train_stop_and_continue(machine, reference_data):
     shutil.copytree(reference_data / "mnist", "cache/datasets/mnist", copy_function=shutil.copyfile)
     Path("cache/datasets/mnist").chmod(0o755)

@@ -45,7 +45,7 @@ def source():
     return Path("source").resolve()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("tool", "kind"), [("pip", "git"), ("uv", "wheel"), ("pip", "editable")])
 def test_it_installs_beside_the_users_numpy_and_trains_in_any_folder(tool, kind, source):
     run(sys.executable, "-m", "venv", "env")

@@ -6,10 +6,15 @@ from train.config.settings import Recipe, Settings
 from zoo.graph.node import Node
 
 ADAM_EPSILON = 1e-8
+# The arrays that each optimizer keeps for a parameter
+STATE_SLOTS = {
+    **dict.fromkeys(("sgd", "nesterov", "lars"), ("momentum",)),
+    **dict.fromkeys(("adam", "adamw"), ("mean", "variance")),
+}
 
 
 class Rule(NamedTuple):
-    """One parameter's."""
+    """How one parameter is updated."""
 
     lr_mult: float
     decay: float
@@ -32,19 +37,11 @@ def rule_for(recipe: Recipe, variable: Node, rank: int) -> Rule:
     return Rule(variable.multiplier("lr_mult"), decay, rank > 1)
 
 
-def is_adam(recipe: Recipe) -> bool:
-    return recipe.optimizer in ("adam", "adamw")
-
-
 def needs_norms(settings: Settings) -> bool:
     """Whether the gradients must be measured before the update."""
     return settings.precision == "float16" or bool(settings.clip_norm) or settings.optimizer == "lars"
 
 
-def state_slots(recipe: Recipe) -> tuple[str, ...]:
-    return ("mean", "variance") if is_adam(recipe) else ("momentum",)
-
-
 def average_share(decay: float, count: int) -> float:
-    """The decay rises from 0.18, so that a short run forgets its random start."""
+    """Give how far the average moves. Its decay rises from 0.18, so that a short run forgets its start."""
     return 1 - min(decay, (1 + count) / (10 + count))

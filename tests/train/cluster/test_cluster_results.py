@@ -104,7 +104,7 @@ def test_a_server_unpickles_nothing(cluster):
     assert not (cluster / "unpickled").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_dropout_mlp_learns_mnist_from_roles_started_seconds_apart(machine, reference_data):
     command = (
         *TRAIN,
@@ -145,7 +145,7 @@ MXNetEngine.compute_gradients = recording
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_workers_then_three_then_one_see_the_samples_of_an_unbroken_run(machine):
     put("net.py", _RECORDER.encode())
     put("mine/model/net.yaml", b"# @package _global_\nimports: [net.py]\nmodel: {name: convolutions}")

@@ -116,13 +116,14 @@ def test_the_bare_command_trains_without_a_network():
     assert summary["val_top1"] > 0.92
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_mlp_reaches_the_published_accuracy_on_mnist(reference_data):
     _, summary = train_command("model=mlp", "data=mnist", f"data.root={reference_data / 'mnist'}")
     assert summary["val_samples"] == 10_000
     assert summary["val_top1"] >= 0.9817
 
 
+@pytest.mark.thorough
 def test_imagenet_records_train_on_several_replicas(photographs):
     root = shutil.copytree(photographs.parent, "données (a=1)")
     for suffix in (".rec", ".idx"):
@@ -145,6 +146,7 @@ def test_records_of_small_images_set_the_classes_and_the_size():
     assert OmegaConf.load("run/config.yaml").data.mirror is False
 
 
+@pytest.mark.thorough
 def test_a_users_builder_from_their_own_config_folder():
     Path("mine/model").mkdir(parents=True)
     Path("mine/nets.py").write_text(
@@ -171,6 +173,7 @@ def test_a_sweep_runs_every_job_in_its_own_folder_despite_a_failure():
     assert [metrics(sweep / job, "train")[0]["lr"] for job in "02"] == [0.01, 0.02]
 
 
+@pytest.mark.thorough
 def test_a_sweep_under_joblib_reports_its_failures():
     result = python(
         "-m", "train", "lr=-1,-2", "--multirun", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"

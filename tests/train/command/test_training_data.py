@@ -127,6 +127,7 @@ def test_a_folder_is_packed_once_and_again_when_it_changes():
     assert first.picture(0).size == (32, 24)  # A run that had it open goes on.
 
 
+@pytest.mark.thorough
 def test_the_command_trains_on_a_folder_of_odd_images_and_keeps_the_names():
     shapes = {"猫": (10, 10, 3), "sea lion": (50, 400, 3), "grey": (300, 200)}
     for number, (name, shape) in enumerate(shapes.items()):

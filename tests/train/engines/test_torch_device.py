@@ -118,7 +118,7 @@ def test_a_shuffle_gives_the_same_values_in_either_layout():
     assert np.abs(logits - expected).max() < 1e-4 * np.abs(expected).max()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_inductor_compiles_once_though_the_last_batch_is_short(register, digits):
     from torch._dynamo.utils import counters
     from torch._inductor import metrics

@@ -147,6 +147,7 @@ def test_a_killed_device_is_an_error_in_the_script(fit, machine):
     )
 
 
+@pytest.mark.thorough
 def test_torchrun_needs_no_other_setting(machine):
     torchrun = (
         sys.executable,
@@ -218,6 +219,7 @@ def test_the_doctors_convolution_runs_in_pytorch(monkeypatch):
         doctor.convolve(None, in_pytorch=True)
 
 
+@pytest.mark.thorough
 def test_a_failure_to_join_does_not_hang_the_next_run(fit, monkeypatch):
     def refuse(*_arguments, **_options):
         raise RuntimeError("No transport")

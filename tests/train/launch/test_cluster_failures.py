@@ -27,7 +27,7 @@ def while_stepping(launcher, after=0):
     return {label: int(pid) for label, pid in re.findall(r"(\w+(?: \d)?) \((\d+)\)", started[0])}, position
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_killed_worker_and_a_killed_server_cost_no_bit(machine):
     recipe = "epochs=4", "log_interval=5", "checkpoint_interval=10", "data.pad=2"
     launcher, position = machine.start(*TRAIN, *recipe, "run_dir=run", "dist=local"), 0
@@ -63,6 +63,7 @@ def test_it_goes_on_with_fewer_workers_up_to_the_limit(machine):
     assert not machine.orphans()
 
 
+@pytest.mark.thorough
 def test_killing_the_launcher_kills_the_job(machine):
     launcher = machine.start(*TRAIN, *LONG, "dist=local")
     while_stepping(launcher)
@@ -71,6 +72,7 @@ def test_killing_the_launcher_kills_the_job(machine):
     assert not machine.orphans()
 
 
+@pytest.mark.thorough
 def test_sigterm_to_every_process_saves_the_step(machine):
     launcher = machine.start(*TRAIN, *LONG, "checkpoint_interval=null", "dist=local")
     while_stepping(launcher)
@@ -94,7 +96,7 @@ def test_an_error_that_would_recur_is_told_once_and_not_retried(machine):
 
 
 @pytest.mark.parametrize("victim", sample(["server", "worker"], "server"))
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_in_a_cluster_a_death_ends_every_other_process(machine, victim):
     roles = [env | {"DMLC_WORKER_ID": str(max(0, place - 2))} for place, env in enumerate(machine.dmlc())]
     processes = [
@@ -132,6 +134,7 @@ train.fit(zoo.get_model("mlp"), data, batch_size=8, metrics={{"m": metric}}, dis
     ],
     ids=["stall", "error"],
 )
+@pytest.mark.thorough
 def test_one_workers_trouble_ends_all(machine, fault, seconds, code, message):
     put("script.py", _SCRIPT.format(fault=fault, seconds=seconds).encode())
     processes = [machine.start(sys.executable, "script.py", env=env) for env in machine.ranks()]
@@ -148,6 +151,7 @@ def test_a_server_with_another_count_is_noticed(machine):
     assert all("Give every process the same counts" in process.finish(1) for process in processes[2:])
 
 
+@pytest.mark.thorough
 def test_workers_that_differ_are_refused(machine):
     extras = [], ["lr=0.5", "epochs=3", "data=synthetic", "data.size=28", "data.samples=70"]
     pairs = zip(machine.ranks(), extras, strict=True)
@@ -166,6 +170,7 @@ def test_workers_that_differ_are_refused(machine):
     ("rank", "message"),
     [(0, "is not complete after 3 s. It needs 2 workers"), (1, "nothing listens on 127.0.0.1")],
 )
+@pytest.mark.thorough
 def test_nobody_waits_for_ever_for_a_process_that_never_comes(machine, rank, message):
     process = machine.start(
         sys.executable, "-m", "zoo", "doctor", "--cluster", "--timeout=3", env=machine.ranks()[rank]

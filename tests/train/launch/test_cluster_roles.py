@@ -164,6 +164,7 @@ def test_the_second_worker_of_a_machine_takes_the_next_cards(monkeypatch, visibl
     assert launcher._resources(Config(gpus=2), slot=1, workers=2)["CUDA_VISIBLE_DEVICES"] == "3,1"
 
 
+@pytest.mark.thorough
 def test_the_doctor_proves_a_cluster_that_mpirun_started(machine):
     if not shutil.which("mpirun"):
         unavailable("needs Debian's openmpi-bin")

@@ -51,6 +51,7 @@ def test_four_replicas_reach_the_weights_of_one(name, last, digits):
     assert largest_difference(one, four) < 1e-5
 
 
+@pytest.mark.thorough
 def test_five_steps_of_resnet18_v2_follow_gluoncv(photographs):
     get_model = gluoncv_zoo().get_model
 
@@ -190,6 +191,7 @@ def test_labels_from_one_are_refused_before_anything_is_written(digits, tmp_path
 @pytest.mark.parametrize(
     "name", sample(["resnet50_v2", "darknet19", "shufflenet_v1", "shufflenet_v2"], "darknet19")
 )
+@pytest.mark.thorough
 def test_each_family_trains_on_photographs_at_224(name, photographs):
     model = randomize(zoo.get_model(name, seed=0))
     before = {key: array.copy() for key, array in model.params.items()}
@@ -201,6 +203,7 @@ def test_each_family_trains_on_photographs_at_224(name, photographs):
     assert not {key for key in unchanged if not key.endswith(("_gamma", "_beta"))}
 
 
+@pytest.mark.thorough
 def test_a_small_model_memorises_photographs(photographs):
     model = zoo.get_model("darknet_tiny", input_shape=(3, 64, 64), seed=0)
     images, labels = next(iter(Loader(photographs, 16, shape=model.input_shape)))

@@ -95,6 +95,7 @@ def test_the_head_stays_only_for_its_own_classes(downloaded):
         assert np.array_equal(model.params["fc_weight"], own.params["fc_weight"]) == stays
 
 
+@pytest.mark.thorough
 def test_one_line_fine_tunes_and_its_checkpoint_predicts_by_name(downloaded, reference_data):
     downloaded("resnet18_v1b")
     paths = sorted((reference_data / "imagenet/images").iterdir())

@@ -65,6 +65,7 @@ def test_a_child_does_not_outlive_a_killed_parent():
         assert (parent.wait(), pipe.read()) == (-signal.SIGKILL, "")
 
 
+@pytest.mark.thorough
 def test_auto_finds_a_batch_within_the_limit_and_a_resume_keeps_it(capsys):
     def fit(limit, max_steps):
         model = zoo.get_model("mlp", num_classes=2, widths=[], input_shape=(3, 256, 256))
@@ -80,6 +81,7 @@ def test_auto_finds_a_batch_within_the_limit_and_a_resume_keeps_it(capsys):
     assert fit(0.05, 2) == size
 
 
+@pytest.mark.thorough
 def test_a_search_that_is_ended_leaves_nothing_behind(machine):
     Path("temporary").mkdir()
     environment = {"TMPDIR": str(Path("temporary").resolve())}
@@ -122,6 +124,7 @@ def test_a_run_that_may_not_fit_is_warned(prelu, digits, monkeypatch, capsys):
     assert ("may be killed for lack of memory" in capsys.readouterr().out) == prelu
 
 
+@pytest.mark.thorough
 def test_a_failed_allocation_gives_advice_and_no_trace():
     script = """if True:
         import resource, sys, train.run, train.cli

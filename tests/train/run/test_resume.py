@@ -59,7 +59,7 @@ def kill_after(step, seconds, arguments):
 
 
 @pytest.mark.parametrize("replicas", [1, 2][KILLS < 20 :])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_sigkill_at_random_moments_changes_no_bit(replicas):
     source = f"import sys; sys.path.append({str(REPOSITORY)!r})\nimport zoo, tests.support as support\n"
     put("net.py", f"{source}zoo.register_model(support.normed_net)".encode())

@@ -218,6 +218,7 @@ def test_a_signal_saves_the_current_step(number):
     assert not summary["finished"]
 
 
+@pytest.mark.thorough
 def test_a_running_job_keeps_its_folder_and_survives_a_kill(digits):
     process = start_long_run()
     try:

@@ -67,6 +67,7 @@ def test_every_failing_mirror_is_explained_and_nothing_is_kept(server, monkeypat
 
 
 @pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
+@pytest.mark.thorough
 def test_the_whole_set_downloads_once_from_the_first_good_mirror(name, server, request, caplog):
     debian = Path("/usr/share/datasets/fashion-mnist")
     server.folder = request.getfixturevalue("reference_data") / name if name == "mnist" else debian

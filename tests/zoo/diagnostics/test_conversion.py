@@ -171,6 +171,7 @@ np.save("logits.npy", [net(batch).detach() for net in nets])
 """
 
 
+@pytest.mark.thorough
 def test_pytorch_files_load_without_this_package_or_mxnet(model):
     model.save("saved")
     for name in ("net.pt", "net.pt2"):

@@ -71,6 +71,7 @@ def test_it_survives_a_crashing_mxnet():
 
 
 @pytest.mark.usefixtures("two_cards")
+@pytest.mark.thorough
 def test_it_describes_each_gpu_and_who_holds_its_memory():
     result = python("-m", "zoo", "doctor")
     print(result.stdout)

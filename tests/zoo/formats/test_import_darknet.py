@@ -80,6 +80,7 @@ def test_public_cfgs_match_libdarknet(name, floats, reference_data):
 @pytest.mark.parametrize(
     ("name", "floats"), [("csdarknet53-omega", 27_677_512), ("efficientnet_b0", 4_890_040)]
 )
+@pytest.mark.thorough
 def test_alexeyabs_public_cfgs_match_opencv(name, floats, reference_data):
     text = (reference_data / f"darknet/{name}.cfg").read_text()
     assert prepare(text, version=(0, 2, 5)) == floats

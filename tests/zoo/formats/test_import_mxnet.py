@@ -204,6 +204,7 @@ def test_each_gluoncv_family_matches_gluoncv(name, size):
     assert error < 1e-4
 
 
+@pytest.mark.thorough
 def test_gluoncv_by_name_beside_pytorch_2_and_without_its_side_effects():
     Path("fake/torch").mkdir(parents=True)
     Path("fake/torch/__init__.py").write_text("__version__ = '2.13.0'")

@@ -94,6 +94,7 @@ def mutate(definition, weights, count, seed=0):
         Path(path).write_bytes(content)
 
 
+@pytest.mark.thorough
 def test_random_damage_gives_a_model_or_a_zoo_error(files):
     script = f"from tests.zoo.importing.test_importing import mutate; mutate(*{list(map(str, files))}, 150)"
     result = python("-c", script, env={"PYTHONPATH": str(REPOSITORY)}, timeout=300)
@@ -145,6 +146,7 @@ def test_preprocessing_and_names_can_be_replaced_and_predict_takes_any_image():
         zoo.import_model("net.cfg", classes="a.names")
 
 
+@pytest.mark.thorough
 def test_the_command_trains_an_imported_lenet_from_its_weights(reference_data):
     caffe = reference_data / "caffe"
     source = [
@@ -161,6 +163,7 @@ def test_the_command_trains_an_imported_lenet_from_its_weights(reference_data):
     assert "new head for 3 classes: ip2_weight, ip2_bias" in output
 
 
+@pytest.mark.thorough
 def test_the_command_trains_a_gluoncv_model():
     arguments = [
         "model=gluoncv",
@@ -172,6 +175,7 @@ def test_the_command_trains_a_gluoncv_model():
     assert "1x28x28 -> 10 classes" in train_command(*arguments)[0]
 
 
+@pytest.mark.thorough
 def test_info_and_convert(files):
     arguments = [files[0], "--weights", files[1], "--mean", "1,2,3"]
     expected = zoo.import_model(*files, mean=[1, 2, 3])

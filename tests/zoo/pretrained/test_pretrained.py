@@ -133,6 +133,7 @@ def test_older_files_that_go_by_prefixed_name(model, with_prefix, publish):
     assert relative_error(ours(batch), block(mx.nd.array(batch)).asnumpy()) < 1e-4
 
 
+@pytest.mark.thorough
 def test_darknet19_matches_libdarknet_in_the_usual_class_order(publish, reference_data, caplog):
     path, weights = reference_data / "darknet/darknet19.cfg", catalog.find("darknet19")
     arrays = zoo.import_model(path).params
@@ -151,7 +152,7 @@ def test_darknet19_matches_libdarknet_in_the_usual_class_order(publish, referenc
 
 
 @pytest.mark.parametrize("depth", [18, 50])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_timms_real_weights_give_timms_results(depth, reference_data, downloaded):
     downloaded(f"resnet{depth}_v1b")
     model, folder = zoo.get_model(f"resnet{depth}_v1b", pretrained=True), reference_data / "imagenet"

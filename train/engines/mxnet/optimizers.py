@@ -11,17 +11,36 @@ from typing import NamedTuple
 
 from train.config.settings import Recipe
 from train.engines.mxnet.buckets import Buckets, Layout
-from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, state_slots
+from train.engines.recipe import ADAM_EPSILON, STATE_SLOTS, Rule, Update
 from zoo.execution import InPlace
 from zoo.runtime import Context, NDArray, mx
 
-_EACH_STEP = ("lr", "wd", "rescale_grad")
-# For each optimizer but LARS: MXNet's operator, and its other options
+
+def _momentum(recipe: Recipe, _number: int) -> dict[str, float]:
+    return {"momentum": recipe.momentum}
+
+
+def _adam(recipe: Recipe, number: int) -> dict[str, float]:
+    beta1, beta2 = recipe.betas
+    of_variance = math.sqrt(1 - beta2**number)
+    # MXNet's Adam adds epsilon before correcting the variance, and AdamW's paper after.
+    epsilon = ADAM_EPSILON * (of_variance if recipe.optimizer == "adamw" else 1)
+    return {
+        "beta1": beta1,
+        "beta2": beta2,
+        "epsilon": epsilon,
+        _ON_THE_RATE: of_variance / (1 - beta1**number),
+    }
+
+
+_ON_THE_RATE = "a factor on the rate"
+# For each optimizer but LARS: MXNet's operator, and from the recipe and the update's number to its options
+# besides lr, wd and rescale_grad
 _OPERATORS = {
-    "sgd": ("sgd_mom_update", ("momentum",)),
-    "nesterov": ("nag_mom_update", ("momentum",)),
-    "adam": ("adam_update", ("beta1", "beta2", "epsilon")),
-    "adamw": ("adam_update", ("beta1", "beta2", "epsilon")),
+    "sgd": ("sgd_mom_update", _momentum),
+    "nesterov": ("nag_mom_update", _momentum),
+    "adam": ("adam_update", _adam),
+    "adamw": ("adam_update", _adam),
 }
 # On the CPU, the multi-tensor operator makes each array cost as much as the largest.
 _LARS_ARRAYS_A_CALL = {"cpu": 1, "gpu": 60}
@@ -50,7 +69,9 @@ class Optimizer:
 
     def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
         self._recipe, self._parameters = recipe, parameters
-        self.slots = {slot: Buckets(parameters.layout, parameters.context) for slot in state_slots(recipe)}
+        self.slots = {
+            slot: Buckets(parameters.layout, parameters.context) for slot in STATE_SLOTS[recipe.optimizer]
+        }
         self.state: dict[str, NDArray] = {
             f"{slot}:{name}": array
             for slot, buckets in self.slots.items()
@@ -72,28 +93,25 @@ class Optimizer:
             if decay and self._recipe.optimizer == "adamw":
                 shrink(1 - rate * decay)
                 decay = 0
-            step(rate * correction, decay, update.rescale, *options)
+            step(rate * correction, decay, update.rescale, *options.values())
 
     def _find_stretches(self) -> list[_Stretch]:
         _, layout, rules, weights, gradients = self._parameters
-        operator, options = _OPERATORS[self._recipe.optimizer]
+        operator, _ = _OPERATORS[self._recipe.optimizer]
+        _, options = self._options(1)
         stretches = []
         for (_, rule), neighbours in groupby(layout, lambda name: (layout[name].bucket, rules[name])):
             names = list(neighbours)
             arrays = [one.span(names[0], names[-1]) for one in (weights, gradients, *self.slots.values())]
-            step = InPlace(operator, arrays, _EACH_STEP + options)
+            step = InPlace(operator, arrays, ("lr", "wd", "rescale_grad", *options))
             stretches.append(_Stretch(rule, step, InPlace("_mul_scalar", arrays[:1], ["scalar"])))
         return stretches
 
-    def _options(self, count: int) -> tuple[float, tuple[float, ...]]:
-        """Give a factor on the rate, and the values of the operator's other options."""
-        if not is_adam(self._recipe):
-            return 1, (self._recipe.momentum,)
-        beta1, beta2 = self._recipe.betas
-        of_variance = math.sqrt(1 - beta2**count)
-        # MXNet's Adam adds epsilon before correcting the variance, and AdamW's paper after.
-        epsilon = ADAM_EPSILON * (of_variance if self._recipe.optimizer == "adamw" else 1)
-        return of_variance / (1 - beta1**count), (beta1, beta2, epsilon)
+    def _options(self, number: int) -> tuple[float, dict[str, float]]:
+        """Give a factor on the rate, and the operator's further options."""
+        _, options_of = _OPERATORS[self._recipe.optimizer]
+        options = options_of(self._recipe, number)
+        return options.pop(_ON_THE_RATE, 1), options
 
     def _prepare_lars(self) -> None:
         """Bind the one operator that reads each array's rate from the device."""

@@ -8,13 +8,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from train.config.settings import Recipe
-from train.engines.recipe import ADAM_EPSILON, Rule, Update, is_adam, rule_for, state_slots
+from train.engines.recipe import ADAM_EPSILON, STATE_SLOTS, Rule, Update, rule_for
 from train.engines.torch.guard import Verdict
 from zoo.graph.node import Node
 
@@ -36,24 +36,39 @@ class _Group:
     is_trusted: bool
 
 
+class _Step(NamedTuple):
+    """What a rule needs for one group. It must read no value of a tensor, which would wait for the device."""
+
+    # Times ``rescale`` and ``clip``, they are those of the mean loss. A rule leaves them as they are, or
+    # has a fused kernel divide them by the group's ``divisor``.
+    gradients: list[Tensor]
+    rate: float
+    decay: float
+    rescale: float
+    clip: Tensor | None
+    # From 1
+    number: int
+    # 1 if the gradients are not finite. The weights and the slots must then stay as they are.
+    failed: Tensor | None
+
+
 class Optimizer:
     def __init__(self, recipe: Recipe, variables: list[Node], weights: dict[str, Tensor]) -> None:
         self._recipe = recipe
         self.rules = [rule_for(recipe, variable, weights[variable.name].ndim) for variable in variables]
-        names, slots = [variable.name for variable in variables], state_slots(recipe)
+        names, slots = [variable.name for variable in variables], STATE_SLOTS[recipe.optimizer]
         self.state = {f"{slot}:{name}": torch.zeros_like(weights[name]) for name in names for slot in slots}
         alike = defaultdict(list)
         for place, rule in enumerate(self.rules):
             is_trusted = recipe.optimizer == "lars" and rule.is_matrix
             alike[rule.lr_mult, rule.decay, is_trusted].append(place)
-        self._number = weights[names[0]].detach().new_ones(())
         self._groups = [
             _Group(
                 self.rules[places[0]],
                 places,
                 [weights[names[place]] for place in places],
                 [[self.state[f"{slot}:{names[place]}"] for place in places] for slot in slots],
-                self._number.clone(),
+                weights[names[0]].detach().new_ones(()),
                 is_trusted,
             )
             for (_, _, is_trusted), places in alike.items()
@@ -64,18 +79,13 @@ class Optimizer:
         """Queue one step. The kernels leave all as it is if the verdict is against it."""
         failed = None if verdict is None else (~verdict.passed).float()
         for group in self._groups:
-            rate, decay = update.rate * group.rule.lr_mult, group.rule.decay
             gradients: list[Any] = [weight.grad for weight in group.weights]
-            rescale, clip = update.rescale, None if verdict is None else verdict.clip
+            rate, clip = update.rate * group.rule.lr_mult, None if verdict is None else verdict.clip
+            step = _Step(gradients, rate, group.rule.decay, update.rescale, clip, update.number, failed)
             if group.is_trusted and verdict is not None:
-                gradients = _lars_directions(group, gradients, rescale, verdict)
-                rescale, clip, decay = 1, None, 0
-            if is_adam(self._recipe):
-                _multiply_gradients(group, rescale, clip)
-                self._adam(group, gradients, rate, update.number, failed)
-            else:
-                _multiply_gradients(group, -rate * rescale, clip)
-                self._sgd(group, gradients, -rate * decay, failed)
+                directions = _lars_directions(group, gradients, update.rescale, verdict)
+                step = step._replace(gradients=directions, decay=0, rescale=1, clip=None)
+            _RULES[self._recipe.optimizer](self._recipe, group, step)
 
     def undoing_factors(self) -> dict[int, float]:
         """Give, by place, what takes each gradient back to how the backward pass left it.
@@ -89,54 +99,59 @@ class Optimizer:
                 factors |= dict.fromkeys(group.places, factor)
         return factors
 
-    def _sgd(self, group: _Group, steps: list[Tensor], decay: float, failed: Tensor | None) -> None:
-        """MXNet's momentum sums past steps, each at its own rate, and PyTorch's sums past gradients.
 
-        So the rate has gone into the gradients and the decay, and the kernel adds the result to the weights.
-        """
-        momentum = self._recipe.momentum
-        velocities: list[Any] = group.slots[0]
-        is_nesterov = self._recipe.optimizer == "nesterov" and momentum > 0
-        moves = torch._foreach_neg(group.weights) if is_nesterov and decay else None
-        _FUSED_SGD(
-            group.weights,
-            steps,
-            velocities if momentum else [],
-            momentum=momentum,
-            nesterov=is_nesterov,
-            weight_decay=decay,
-            grad_scale=group.divisor,
-            found_inf=failed,
-        )
-        if moves:  # MXNet takes the momentum's decay term from the updated weights.
-            torch._foreach_add_(moves, group.weights)
-            torch._foreach_add_(velocities, moves, alpha=decay)
+def _sgd(recipe: Recipe, group: _Group, step: _Step) -> None:
+    """Take a step of SGD with momentum.
 
-    def _adam(
-        self, group: _Group, gradients: list[Tensor], rate: float, number: int, failed: Tensor | None
-    ) -> None:
-        beta1, beta2 = self._recipe.betas
-        kernel, epsilon = torch._fused_adamw_, ADAM_EPSILON
-        if self._recipe.optimizer == "adam":  # MXNet's adds epsilon before correcting the variance.
-            kernel, epsilon = torch._fused_adam_, ADAM_EPSILON / math.sqrt(1 - beta2**number)
-        means, variances = group.slots
-        kernel(
-            group.weights,
-            gradients,
-            means,
-            variances,
-            [],
-            [self._number.fill_(number)] * len(gradients),
-            lr=rate,
-            beta1=beta1,
-            beta2=beta2,
-            weight_decay=group.rule.decay,
-            eps=epsilon,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=group.divisor,
-            found_inf=failed,
-        )
+    MXNet's momentum sums past steps, each at its own rate, and PyTorch's sums past gradients. So the rate
+    goes into the gradients and the decay, and the kernel adds the result to the weights.
+    """
+    _multiply_gradients(group, -step.rate * step.rescale, step.clip)
+    velocities: list[Any] = group.slots[0]
+    is_nesterov, decay = recipe.optimizer == "nesterov" and recipe.momentum > 0, -step.rate * step.decay
+    moves = torch._foreach_neg(group.weights) if is_nesterov and decay else None
+    _FUSED_SGD(
+        group.weights,
+        step.gradients,
+        velocities if recipe.momentum else [],
+        momentum=recipe.momentum,
+        nesterov=is_nesterov,
+        weight_decay=decay,
+        grad_scale=group.divisor,
+        found_inf=step.failed,
+    )
+    if moves:  # MXNet takes the momentum's decay term from the updated weights.
+        torch._foreach_add_(moves, group.weights)
+        torch._foreach_add_(velocities, moves, alpha=decay)
+
+
+def _adam(recipe: Recipe, group: _Group, step: _Step) -> None:
+    _multiply_gradients(group, step.rescale, step.clip)
+    beta1, beta2 = recipe.betas
+    kernel, epsilon = torch._fused_adamw_, ADAM_EPSILON
+    if recipe.optimizer == "adam":  # MXNet's adds epsilon before correcting the variance.
+        kernel, epsilon = torch._fused_adam_, ADAM_EPSILON / math.sqrt(1 - beta2**step.number)
+    means, variances = group.slots
+    kernel(
+        group.weights,
+        step.gradients,
+        means,
+        variances,
+        [],
+        [torch.full_like(group.divisor, step.number)] * len(means),
+        lr=step.rate,
+        beta1=beta1,
+        beta2=beta2,
+        weight_decay=step.decay,
+        eps=epsilon,
+        amsgrad=False,
+        maximize=False,
+        grad_scale=group.divisor,
+        found_inf=step.failed,
+    )
+
+
+_RULES = {"sgd": _sgd, "nesterov": _sgd, "lars": _sgd, "adam": _adam, "adamw": _adam}
 
 
 def _multiply_gradients(group: _Group, factor: float, clip: Tensor | None) -> None:
