@@ -96,7 +96,10 @@ class Group(LinkedTeam):
         self._watchdog.finish()
 
     def abandon(self, error: BaseException) -> None:
-        """Closing the connections is what tells the others. If that hangs, the error must still be told."""
+        """Leave after an error.
+
+        Closing the connections is what tells the others. If that hangs, the error must still be told.
+        """
         self._watchdog.stop_asking()
         self._watchdog.end_children()
         self._watchdog.expect(self._timeouts.heartbeat, str(error) or repr(error), exit_code_of(error))
@@ -120,7 +123,10 @@ def _check_size(store: Any, size: int) -> None:
 
 @cache
 def _store(address: str, port: int, is_host: bool, limit: timedelta) -> Any:
-    """It lasts for later jobs. Left to itself, PyTorch would listen on every address of the machine."""
+    """Open the job's store, or connect to it.
+
+    It lasts for later jobs. Left to itself, PyTorch would listen on every address of the machine.
+    """
     if not is_host:
         return TCPStore(address, port, timeout=limit)
     listener = network.listening_on(address, port).detach()

@@ -72,7 +72,10 @@ def open_data(data: DataConfig, workers: int | None) -> tuple[Source, Source | N
 
 
 def numbered_like(val: Source, train: Source) -> Source:
-    """A validation set that was packed by itself may lack classes, and so number them differently."""
+    """Renumber a validation set's labels as the training set's.
+
+    A validation set that was packed by itself may lack classes, and so number them differently.
+    """
     if train.classes and not val.classes:
         val.check_labels(len(train.classes), f"Pack it with --classes {train.name}.")
     if not (val.classes and train.classes) or val.classes == train.classes:
@@ -127,7 +130,10 @@ def _value_problems(data: DataConfig) -> list[str]:
 
 
 def _record_paths(data: DataConfig) -> dict[str, list[Path]]:
-    """``data.train`` and ``data.val`` count from ``data.root``, which alone means train.rec and val.rec."""
+    """Find the training and validation records.
+
+    ``data.train`` and ``data.val`` count from ``data.root``, which alone means train.rec and val.rec.
+    """
     is_usual_imagenet = data.name == "imagenet" and not data.train
     root = Path(data.root or (_imagenet_home() if is_usual_imagenet else "")).expanduser()
     paths = {"train": _files(root, data.train or "train.rec")}

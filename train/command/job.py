@@ -54,7 +54,7 @@ def run_local_worker(
 
 
 def _check(config: Config, config_folders: list[Path], workers: int = 1) -> None:
-    """``workers`` is how many need GPUs of this machine."""
+    """Report all that is wrong with a config at once. ``workers`` is how many need GPUs of this machine."""
     for name in config.imports:
         _import_builders(name, [Path.cwd(), *config_folders])
     of_machine = replace(config, gpus=config.gpus * workers) if type(config.gpus) is int else config

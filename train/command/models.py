@@ -68,7 +68,10 @@ def build_pretrained(
     names: Sequence[str] | None,
     seed: int,
 ) -> Model:
-    """At the weights' own size without ``size``. The head stays only if the classes are the model's own."""
+    """Get the pretrained model, by default at its own size.
+
+    The head stays only if the classes are the model's own.
+    """
     name, options = _pretrained_arguments(config)
     model = zoo.get_model(name, pretrained=pretrained, input_shape=size and (3, *size), **options)
     is_same = count == len(model.classes) and (not names or _order_among(model, names))
@@ -89,7 +92,10 @@ def for_classes(model: Model, names: Sequence[str] | None, seed: int) -> Model:
 
 
 def adopt_classes(model: Model, names: Sequence[str]) -> None:
-    """If the model knows these classes in another order, its head is rearranged to match."""
+    """Give a model these class names.
+
+    If the model knows these classes in another order, its head is rearranged to match.
+    """
     order = _order_among(model, names)
     if not order and not are_just_numbers(model.classes):
         log.warning(f"The outputs for {listed(model.classes, 3)} now stand for {listed(names, 3)}.")

@@ -108,7 +108,7 @@ class Settings(Recipe):
 
 
 def typed(schema: type[_T], values: Mapping[str, Any]) -> _T:
-    """``values`` over the schema's defaults, with unknown keys and wrong types refused."""
+    """Lay ``values`` over the schema's defaults, refusing unknown keys and wrong types."""
     plain = {key: _plain(value) for key, value in values.items()}
     try:
         result = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), plain))
@@ -130,7 +130,7 @@ def explain_config_error(error: OmegaConfBaseException) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Scripts pass paths, tuples and NumPy numbers where a config has strings, lists and numbers."""
+    """Turn a script's paths, tuples and NumPy numbers into a config's strings, lists and numbers."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray):

@@ -146,7 +146,7 @@ class EngineBase(ABC):
 
     @abstractmethod
     def _fetch(self, array: Any) -> NDArray[np.float32]:
-        """A copy."""
+        """Copy an array to NumPy."""
 
     @abstractmethod
     def _assign(self, array: Any, values: NDArray[np.float32]) -> None: ...
@@ -183,6 +183,6 @@ class EngineBase(ABC):
         return enumerate(self._replicas, self._team.rank * len(self._replicas))
 
     def _on_each_replica(self, replica: Replica) -> dict[str, Any]:
-        """The state that all replicas share. With an average, the saved model lacks the raw weights."""
+        """Name the state that all replicas share. With an average, the saved model lacks the raw weights."""
         raw = {f"weight:{one.name}": replica.arrays[one.name] for one in self._trainable if self._average}
         return replica.optimizer.state | raw

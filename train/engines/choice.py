@@ -67,7 +67,10 @@ def _gpu_problem(settings: Settings, engine: str) -> str | None:
 
 
 def _lack_of_bfloat16(settings: Settings) -> str | None:
-    """PyTorch would emulate it, slowly and without a word."""
+    """Say so if a card lacks the bfloat16 that is asked for.
+
+    PyTorch would emulate it, slowly and without a word.
+    """
     gpus = cuda.visible_gpus() or []
     too_old = [index for index in settings.gpu_ids if gpus[index].capability < BFLOAT16_FROM]
     if settings.precision != "bfloat16" or not too_old:
@@ -79,7 +82,10 @@ def _lack_of_bfloat16(settings: Settings) -> str | None:
 
 
 def _lack_of_compiler(on_gpus: bool) -> str | None:
-    """For a GPU, PyTorch compiles C beside its kernels, and for the CPU C++."""
+    """Say so if no compiler is installed.
+
+    For a GPU, PyTorch compiles C beside its kernels, and for the CPU C++.
+    """
     variable, usual = ("CC", ["gcc", "clang"]) if on_gpus else ("CXX", ["g++"])
     if os.environ.get(variable) or any(map(shutil.which, usual)):
         return None

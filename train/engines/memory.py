@@ -30,7 +30,7 @@ def advice_on_memory(settings: Settings) -> str:
 
 
 def check_room(model: Model, settings: Settings, samples: int, workers: int) -> None:
-    """Linux grants any allocation and later kills the process without a word, so look ahead."""
+    """Refuse a run that cannot fit. Linux would grant the memory, and later kill it without a word."""
     if settings.gpu_ids:
         return
     at_once = math.ceil(min(settings.batch_size, samples) / (workers * settings.accumulate))

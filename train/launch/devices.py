@@ -29,7 +29,7 @@ _jobs = count()
 
 
 def on_each_device(run: Run, role: Role | None, early: EarlyLines) -> dict[str, Any]:
-    """Without a role, this machine is the whole job."""
+    """Train on this machine's devices. Without a role, this machine is the whole job."""
     with ExitStack() as stack:
         if role and role.by_torchrun:
             _check_cards(run.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
@@ -94,7 +94,10 @@ def _train(run: Run, place: Place, helpers: list[Child], early: EarlyLines) -> d
 
 
 def _for_one_device(settings: Settings, group: Group) -> Settings:
-    """A machine's processes take its cards in turn. A launcher may have shown a worker only its own."""
+    """Give this process its card.
+
+    A machine's processes take its cards in turn. A launcher may have shown a worker only its own.
+    """
     ids = settings.gpu_ids
     if ids and isinstance(settings.gpus, int) and len(visible_gpus() or ()) > max(len(ids), group.local_rank):
         ids = list(range(group.local_rank + 1))

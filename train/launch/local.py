@@ -30,7 +30,10 @@ _SECONDS_TO_FINISH = 10
 
 
 def launch(config: Config, work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    """Each worker calls ``work(config, role, *arguments)``. Returns the chief's result."""
+    """Run a job on local workers.
+
+    Each worker calls ``work(config, role, *arguments)``. Returns the chief's result.
+    """
     with claim_run_folder(config, str(config.model["name"])) as folder:
         is_new = not config.run_dir
     try:
@@ -106,7 +109,7 @@ class _Job:
         log.info(f"Started on {first.address}: {', '.join(processes)}.")
 
     def wait(self, signals: DeferredSignals) -> Child | None:
-        """Until the workers have finished, or any process has failed. Returns that one."""
+        """Wait until the workers have finished, or any process has failed. Returns that one."""
         is_told = False
         while True:
             is_over = all(worker.process.poll() is not None for worker in self.workers)
@@ -130,7 +133,7 @@ class _Job:
 
 
 def _resources(config: Config, slot: int, workers: int) -> dict[str, str]:
-    """A worker's cores and cards."""
+    """Give the variables that set a worker's cores and cards."""
     environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))}
     if count := len(config.gpu_ids):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

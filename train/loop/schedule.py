@@ -6,7 +6,7 @@ from train.config.settings import Recipe
 
 
 def learning_rate(recipe: Recipe, epoch: int, step_in_epoch: int, steps_in_epoch: int) -> float:
-    """A linear warm-up, then the recipe's schedule. All arguments count from 0."""
+    """Give a step's rate: a linear warm-up, then the recipe's schedule. All arguments count from 0."""
     progress = epoch + step_in_epoch / steps_in_epoch
     if progress < recipe.warmup_epochs:
         return recipe.lr * min(1, (progress + 1 / steps_in_epoch) / recipe.warmup_epochs)

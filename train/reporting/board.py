@@ -66,7 +66,7 @@ class Board:
         self._write(0, graph_def=definition.SerializeToString())
 
     def batch(self, images: NDArray[Any], step: int) -> None:
-        """The first images of a batch as the network gets them, in a grid."""
+        """Draw the first images of a batch as the network gets them, in a grid."""
         shown = as_pixels(images[:_IMAGES_SHOWN])
         columns = math.ceil(math.sqrt(len(shown)))
         padded = np.pad(shown, ((0, -len(shown) % columns), (1, 1), (1, 1), (0, 0)), constant_values=128)

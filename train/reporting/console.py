@@ -62,7 +62,7 @@ def logging_to_console() -> Any:
 
 @contextmanager
 def warnings_only() -> Iterator[None]:
-    """For a worker that would only repeat the chief."""
+    """Print only warnings, in a worker that would only repeat the chief."""
     _console.setLevel(logging.WARNING)
     try:
         yield
@@ -78,7 +78,10 @@ class _LogFile(logging.FileHandler):
         return f"{time.strftime('%Y-%m-%d %H:%M:%S')} {step}{record.getMessage()}"
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported by the next checkpoint, not by a traceback for each line."""
+        """Ignore a failure to write.
+
+        A full disk is reported by the next checkpoint, not by a traceback for each line.
+        """
 
 
 def _drop_reports_after(step: int, path: Path) -> None:

@@ -46,19 +46,19 @@ class Observer:
     """Listens to the loop. One that exchanges values with other workers must be there on all of them."""
 
     def epoch_started(self, first: Position) -> None:
-        """A resumed epoch starts in its middle."""
+        """Hear that an epoch begins. A resumed epoch starts in its middle."""
 
     def step_done(self, step: Step) -> None:
-        """The update is queued."""
+        """Hear of a step whose update is queued."""
 
     def epoch_ended(self) -> None:
-        """Also when it is cut short, by an error too."""
+        """Hear that the epoch has ended or was cut short, also by an error."""
 
     def time_to_save(self, snapshot: Snapshot) -> None:
-        """At the end of an epoch, at a checkpoint's interval, and when the run stops."""
+        """Get a snapshot to keep: at the end of an epoch, at a checkpoint's interval, and when the run stops."""
 
     def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
-        """The findings are those of all workers."""
+        """Get the findings of all workers in a validation."""
 
     def pause_ended(self, snapshot: Snapshot, is_last: bool) -> None:
-        """After the validation, or where that would be if there were data for one."""
+        """Hear that the saving and any validation are over."""

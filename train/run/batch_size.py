@@ -31,7 +31,7 @@ _BATCHES_HELD = 4
 
 
 def with_batch_size(model: Model, data: Source, settings: Settings) -> Settings:
-    """A resumed run keeps its batch, whatever fits now."""
+    """Replace auto by the largest batch that fits. A resumed run keeps its batch, whatever fits now."""
     if settings.batch_size != AUTO:
         return settings
     return replace(
@@ -41,7 +41,10 @@ def with_batch_size(model: Model, data: Source, settings: Settings) -> Settings:
 
 
 def with_scaled_rate(settings: Settings) -> Settings:
-    """Linear for SGD (Goyal et al., 2017), and by the square root for Adam (Malladi et al., 2022)."""
+    """Scale the rate to the batch.
+
+    That is linear for SGD (Goyal et al., 2017), and by the square root for Adam (Malladi et al., 2022).
+    """
     meant_for, size = settings.lr_batch_size, settings.batch_size
     if not meant_for or meant_for == size:
         return settings

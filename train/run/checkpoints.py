@@ -73,7 +73,10 @@ class Checkpoints:
         self._save(BEST, checkpoint)
 
     def load(self) -> tuple[Checkpoint | None, Checkpoint | None]:
-        """The newest whole checkpoint, and the best. One of another model, data set or recipe is refused."""
+        """Read the newest whole checkpoint, and the best.
+
+        One of another model, data set or recipe is refused.
+        """
         damaged: dict[Path, str] = {}
         last = self._try(self.folder / LAST, damaged)
         older = last or next(filter(None, (self._try(path, damaged) for path in self._older())), None)
@@ -93,7 +96,7 @@ class Checkpoints:
         return newest, best
 
     def _older(self) -> list[Path]:
-        """The newest first."""
+        """List the checkpoints before the last, the newest first."""
         paths = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(paths, key=lambda path: -int(path.name.removeprefix("step-")))
 
@@ -153,7 +156,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
 
 
 def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
-    """The card has none, so that class names may be edited."""
+    """Take the checksum of each file. The card has none, so that class names may be edited."""
     checksums = {_PROGRESS_FILE: zlib.crc32(json.dumps(progress).encode())}
     for name in (SYMBOL_FILE, PARAMS_FILE, _STATE_FILE):
         checksums[name] = 0

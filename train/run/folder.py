@@ -51,7 +51,7 @@ def drop_if_unused(folder: Path) -> None:
 
 
 def earlier_batch_size(settings: Settings) -> int | None:
-    """That of the run to resume, if it has come as far as a checkpoint."""
+    """Read the batch size of the run to resume, if it has come as far as a checkpoint."""
     folder = _folder_to_resume(settings)
     return read_versioned_json(folder / _MARKER, FORMAT_VERSION).get("batch_size") if folder else None
 

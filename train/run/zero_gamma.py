@@ -27,7 +27,10 @@ def with_silent_branches(model: Model) -> Arrays:
 
 
 def _branch_ends(graph: Graph) -> list[Node]:
-    """Of a sum's two inputs, the branch is the one with more layers behind it."""
+    """Find the last node of each residual branch.
+
+    Of a sum's two inputs, the branch is the one with more layers behind it.
+    """
     depths: dict[Node, int] = {}
     ends = []
     for node in graph.nodes:

@@ -27,7 +27,7 @@ class Backend:
         self._ready: tuple[Shape, Runner] | None = None
 
     def __call__(self, batch: NDArray[np.float32], arrays: Arrays) -> NDArray[np.float32]:
-        """``arrays`` must hold the same values in every call."""
+        """Run it on a batch. ``arrays`` must hold the same values in every call."""
         size = batch.shape[1:]
         with self._lock:
             if not self._ready or self._ready[0] != size:

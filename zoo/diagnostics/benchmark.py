@@ -36,7 +36,10 @@ _LESS_MEMORY = "Lower --batch-size or --input-shape."
 def benchmark(
     model: Model, batch_size: int, gpu: int | None, precision: str, limit: float | None, seconds: float
 ) -> dict[str, Any]:
-    """Each figure comes from a new process. ``limit`` is in bytes, and 0 skips the largest batch."""
+    """Measure a model's speed and memory.
+
+    Each figure comes from a new process. ``limit`` is in bytes, and 0 skips the largest batch.
+    """
     gpus = [] if gpu is None else [gpu]
     problem = gpus and (cuda.absence(gpus) or obstacle_for_mxnet(gpus))
     if problem:

@@ -17,14 +17,17 @@ _SHARE_OF_GPU, _SHARE_OF_FREE_MEMORY = 0.9, 0.8
 
 
 def usual_limit(gpu_ids: Sequence[int], gauge: Gauge = gpu_memory) -> float:
-    """Leaves room for the loader, and for fragmentation in a long run."""
+    """Give the bytes that a batch may take.
+
+    That leaves room for the loader, and for fragmentation in a long run.
+    """
     if gpu_ids:  # Asked in a child, since a CUDA context here would take memory from the trials.
         return _SHARE_OF_GPU * min(total for _, total in call_in_child(gauge, gpu_ids))
     return _SHARE_OF_FREE_MEMORY * free_memory()
 
 
 def largest_batch(peak_at: Callable[[int], float], limit: float, most: int, unit: int = 1) -> int:
-    """The largest multiple of ``unit`` up to ``most`` whose peak is within ``limit``, to 2 %; or 0."""
+    """Find the largest multiple of ``unit`` up to ``most`` whose peak is within ``limit``, to 2 %; or 0."""
     peaks: dict[int, float] = {}
     most //= unit
     fits, fails, retreat = 0, most + 1, 0
@@ -49,7 +52,10 @@ def _tried(peak_at: Callable[[int], float], size: int, limit: float) -> float | 
 
 
 def _extrapolated(peaks: dict[int, float], limit: float) -> int:
-    """Memory is close to linear in the batch, which saves most of a bisection's trials."""
+    """Guess the batch that reaches the limit.
+
+    Memory is close to linear in the batch, which saves most of a bisection's trials.
+    """
     if not peaks:
         return 1
     small, large = min(peaks), max(peaks)

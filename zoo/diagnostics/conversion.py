@@ -58,7 +58,7 @@ def convert(model: Model, target: Path, preprocess: bool = False) -> tuple[str, 
 
 
 def check_onnx_source(path: Path, request: Request) -> float | None:
-    """The import's error against onnxruntime, or None if that cannot run the file."""
+    """Give the import's error against onnxruntime, or None if that cannot run the file."""
     from zoo.formats.onnx.importer import translate
     from zoo.formats.onnx.running import Session
 
@@ -82,7 +82,7 @@ def check_onnx_source(path: Path, request: Request) -> float | None:
 
 
 def relative_error(ours: Array, theirs: Array) -> float:
-    """The largest difference over the largest value."""
+    """Divide the largest difference by the largest value."""
     if ours.shape != theirs.shape:
         return np.inf
     with np.errstate(invalid="ignore", over="ignore"):

@@ -46,7 +46,7 @@ class Report:
 
 
 def examine(seconds: float) -> Report:
-    """``seconds`` limits each check."""
+    """Check the installation and the devices. ``seconds`` limits each check."""
     report = Report(_versions(), usable_cores(), free_memory())
     _check_libraries(report, seconds)
     _check_mxnet(report, seconds)
@@ -68,7 +68,7 @@ def _versions() -> dict[str, str]:
 
 
 def _check_libraries(report: Report, seconds: float) -> None:
-    """Loading names only the first missing library; ldd names them all."""
+    """Look for missing system libraries. Loading names only the first missing library; ldd names them all."""
     opencv = PathFinder.find_spec("cv2") if "gluoncv" in report.versions else None
     packages = [(find_mxnet(), "libmxnet.so", "MXNet"), (opencv, "cv2*.so", "GluonCV's OpenCV")]
     for spec, pattern, title in packages:
@@ -125,7 +125,10 @@ def _convolves(report: Report, gpu: int, in_pytorch: bool, seconds: float) -> bo
 
 
 def _gpu_processes(seconds: float) -> list[dict[str, Any]] | None:
-    """nvidia-smi numbers the cards by itself, whatever CUDA_VISIBLE_DEVICES says."""
+    """List the processes that hold GPU memory.
+
+    nvidia-smi numbers the cards by itself, whatever CUDA_VISIBLE_DEVICES says.
+    """
 
     def rows(query: str) -> list[list[str]] | None:
         text = _output(["nvidia-smi", query, "--format=csv,noheader,nounits"], seconds)

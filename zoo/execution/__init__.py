@@ -57,7 +57,7 @@ def imperative(symbol: Symbol, arrays: Mapping[str, NDArray]) -> Runner:
 
 
 def node_by_node(graph: Graph, variables: Mapping[str, NDArray]) -> Iterator[tuple[Node, list[NDArray]]]:
-    """Each node with its outputs, which are held only until their last reader has run."""
+    """Run a graph, giving each node with its outputs, which are held only until their last reader has run."""
     last_reader = {source: node for node in graph.nodes for source, _ in node.inputs}
     values: dict[Node, list[NDArray]] = {}
     for node in graph.nodes:
@@ -91,7 +91,7 @@ class InPlace:
         )
 
     def __call__(self, *values: float) -> None:
-        """One value for each option."""
+        """Queue it, with one value for each option."""
         # MXNet refuses to parse a number below float32's normal range.
         texts = (b"%.17g" % value if abs(value) > _SMALLEST_FLOAT else b"0" for value in values)
         mx.base.check_call(self._invoke(self._values(*texts)))

@@ -96,7 +96,10 @@ def matched_axes(node: Node) -> dict[int, int]:
 
 
 def reshaped(sizes: Sequence[Any], codes: Sequence[int]) -> list[Any]:
-    """MXNet's Reshape: 0 keeps an axis, -2 the rest, -3 joins two and -4 splits one. One -1 may remain."""
+    """Work out the sizes after MXNet's Reshape.
+
+    0 keeps an axis, -2 the rest, -3 joins two and -4 splits one. One -1 may remain.
+    """
     result: list[Any] = []
     axis = place = 0
     while place < len(codes):

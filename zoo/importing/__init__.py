@@ -174,7 +174,10 @@ def _assemble(
 
 
 def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
-    """The symbol and its class count, which is 0 unless it is a classifier."""
+    """Flatten a classifier's output.
+
+    Gives the symbol and its class count, which is 0 unless it is a classifier.
+    """
     symbol = imported.symbol
     nodes = Graph(symbol, (1, *imported.input_shape)).nodes
     for node in nodes:

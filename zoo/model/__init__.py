@@ -113,7 +113,7 @@ class Model:
         return self._runner()(batch)
 
     def predict(self, images: Any, top_k: int = 5) -> list[list[Prediction]]:
-        """The likeliest classes of each image: a path, a PIL image, or an RGB or grey uint8 array."""
+        """Give the likeliest classes of each image: a path, a PIL image, or an RGB or grey uint8 array."""
         return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
 
     def evaluate(self, data: Any, batch_size: int = 32) -> Evaluation:
@@ -121,14 +121,14 @@ class Model:
         return evaluate(forward_of(self), self.card, data, batch_size)
 
     def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
-        """The output of a layer that ``summary()`` lists."""
+        """Give the output of a layer that ``summary()`` lists."""
         return self._runner(layer)(batch)
 
     def summary(self) -> Summary:
         return summarize(self.symbol, self.input_shape)
 
     def to_gluon(self, ctx: Any = None) -> Any:
-        """A hybridized ``gluon.SymbolBlock`` with a copy of the weights, ready to run or train."""
+        """Make a hybridized ``gluon.SymbolBlock`` with a copy of the weights, ready to run or train."""
         contexts = ctx if isinstance(ctx, list | tuple) else [ctx or mx.cpu()]
         on_cpu = any(one.device_type != "gpu" for one in contexts)
         symbol = with_right_gradients(Graph(self.symbol, (1, *self.input_shape)), on_cpu).symbol
@@ -148,7 +148,7 @@ class Model:
         return block
 
     def to_torch(self) -> Any:
-        """A ``torch.nn.Module`` in evaluation mode, with a copy of the weights under the same names."""
+        """Make a ``torch.nn.Module`` in evaluation mode, with a copy of the weights under the same names."""
         self._check_params()
         return torch_module(self.symbol, self._params, self.card)
 

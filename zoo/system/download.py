@@ -35,9 +35,10 @@ def download(
     max_bytes: int,
     headers: Mapping[str, str] | None = None,
 ) -> None:
-    """The bytes collect in ``partial``. ``install`` checks them, and moves them or raises RejectedError.
+    """Fetch a file from the first address that has it.
 
-    The caller holds a lock on ``partial``, which stays for a later call if the connection fails.
+    The bytes collect in ``partial``. ``install`` checks them, and moves them or raises RejectedError. The
+    caller holds a lock on ``partial``, which stays for a later call if the connection fails.
     """
     if is_switched_on("ZOO_OFFLINE"):
         raise ZooError(f"ZOO_OFFLINE is set, so {_shown(urls[0])} is not downloaded.")
@@ -53,7 +54,10 @@ def download(
 def _try_mirror(
     url: str, partial: Path, install: Callable[[Path], None], max_bytes: int, headers: Mapping[str, str]
 ) -> str | None:
-    """None on success. An attempt that gets further than all before it does not count against the retries."""
+    """Fetch from one address, and say why it failed, if it did.
+
+    An attempt that gets further than all before it does not count against the retries.
+    """
     pauses, furthest = iter(PAUSES_SECONDS), _size(partial)
     while True:
         was_continued = False
@@ -118,7 +122,7 @@ def _size(path: Path) -> int:
 
 
 def _shown(url: str) -> str:
-    """Without a mirror's password."""
+    """Give an address without a mirror's password."""
     return re.sub(r"//[^/]*@", "//", url)
 
 

@@ -38,7 +38,7 @@ def require(extra: str, purpose: str) -> None:
 
 @contextmanager
 def hidden(package: str) -> Iterator[None]:
-    """For importing a library that would load ``package`` just because it is installed."""
+    """Hide ``package`` from a library that would load it just because it is installed."""
     loaded = sys.modules.get(package)
     sys.modules[package] = None  # type: ignore[assignment]
     try:

@@ -54,12 +54,15 @@ def resident_memory(pid: int | str = "self") -> int:
 
 
 def peak_memory() -> int:
-    """getrusage's peak starts at that of the parent process, so it is only the fallback."""
+    """Give the most that this process has held.
+
+    getrusage's peak starts at that of the parent process, so it is only the fallback.
+    """
     return _field("self/status", "VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def _field(file: str, name: str) -> int:
-    """0 if it is absent, as for a process that has ended."""
+    """Read a size from a file in /proc. It is 0 if it is absent, as for a process that has ended."""
     with suppress(OSError):
         if found := re.search(rf"^{name}:\s*(\d+) kB", Path("/proc", file).read_text(), re.MULTILINE):
             return int(found[1]) * 1024
@@ -67,7 +70,7 @@ def _field(file: str, name: str) -> int:
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    """The page cache counts as room, since it gives way."""
+    """Give what is free within each container's limit. The page cache counts as room, since it gives way."""
     for mount, controller, limit_file in _CGROUPS:
         own = _own_cgroup(controller)
         for folder in (mount / part for part in (own, *own.parents)):
@@ -85,9 +88,10 @@ def _own_cgroup(controller: str) -> Path:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """glibc hands each large block back to the kernel, and each step asks for it again.
+    """Keep freed memory for reuse.
 
-    Faulting the pages in again takes up to a sixth of the time.
+    glibc hands each large block back to the kernel, and each step asks for it again. Faulting the pages in
+    again takes up to a sixth of the time.
     """
     library = ctypes.CDLL(None)
     library.mallopt(_M_MMAP_MAX, 0)

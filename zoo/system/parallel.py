@@ -23,9 +23,10 @@ def default_workers(sharing: int = 1, gpus: int = 1) -> int:
 
 
 def keep_freed_image_buffers() -> None:
-    """glibc hands freed memory back to the kernel, unless it has seen a larger block freed before.
+    """Have glibc reuse image buffers.
 
-    Faulting each image's buffers in again would take a third of the time of decoding it.
+    glibc hands freed memory back to the kernel, unless it has seen a larger block freed before. Faulting each
+    image's buffers in again would take a third of the time of decoding it.
     """
     bytes(_LARGEST_KEPT_BLOCK)
 

@@ -23,7 +23,7 @@ def cache_home() -> Path:
 
 
 def shipped_folder(package: Path, name: str) -> Path:
-    """A folder that is inside ``package`` in the wheel, and beside it in a checkout."""
+    """Find a folder that is inside ``package`` in the wheel, and beside it in a checkout."""
     inside = package / name
     return inside if inside.is_dir() else package.parent / name
 
@@ -80,7 +80,7 @@ def _set_aside(path: Path) -> Path:
 
 
 def _replace_folder(path: Path, new: Path) -> None:
-    """The old folder, if any, ends in the new one's place."""
+    """Swap a new folder in. The old folder, if any, ends in the new one's place."""
     if not path.exists():
         new.rename(path)
     elif not _exchange(path, new):

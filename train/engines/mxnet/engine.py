@@ -191,7 +191,7 @@ class MXNetEngine(EngineBase):
         return [Replica(context, plan) for context in contexts]
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:
-        """Each replica's part of the batch, in its passes."""
+        """Split a batch over the replicas, and each part into its passes."""
         if self._normalizes and len(batch.labels):
             batch = Batch(self._model.preprocess.normalize(batch.images), batch.labels)
         parts = split(batch, len(self._replicas))

@@ -178,13 +178,19 @@ class TorchEngine(EngineBase):
         return outputs
 
     def _take_part_without_samples(self) -> None:
-        """The others wait for its gradients. In training mode, the stand-in would reach the statistics."""
+        """Give the others gradients of zero.
+
+        The others wait for its gradients. In training mode, the stand-in would reach the statistics.
+        """
         self._network.eval()
         (self._parallel(self._device.upload(self._stand_in)).sum() * 0).backward()
         self._network.train()
 
     def _in_parallel(self) -> Any:
-        """Each device keeps its own BatchNorm statistics, as on MXNet."""
+        """Wrap the network in DistributedDataParallel.
+
+        Each device keeps its own BatchNorm statistics, as on MXNet.
+        """
         wrap = torch.nn.parallel.DistributedDataParallel
         is_renamed = "forward_sync_buffers" in inspect.signature(wrap).parameters
         apart: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}

@@ -44,7 +44,10 @@ def is_on_channels(node: Node) -> bool:
 
 
 def laid_out(ports: Sequence[Port], widths: Sequence[int], places: Sequence[int]) -> Channels:
-    """``places`` count through all the maps, one after another."""
+    """Describe channels that lie at these places in some maps.
+
+    ``places`` count through all the maps, one after another.
+    """
     slots: list[Slot] = []
     taken = set(places)
     for port, width in zip(ports, widths, strict=True):
@@ -85,7 +88,7 @@ class Gatherer:
         return self._gather(channels)
 
     def in_groups(self, channels: Channels, groups: int) -> Channels:
-        """One map, in which each group fills whole blocks of its own, in any order."""
+        """Gather them into one map, in which each group fills whole blocks of its own, in any order."""
         size = len(channels) // groups
         room, whole = in_blocks(size, self._block), channels[0].map
         if len(maps_of(channels)) == 1 and fill_their_maps(channels):
@@ -104,7 +107,7 @@ class Gatherer:
         return laid_out([self._gather(tuple(slots))], [len(slots)], places)
 
     def like(self, channels: Channels, model: Channels) -> list[Port]:
-        """One map for each of ``model``'s, with the same channels in the same places."""
+        """Gather one map for each of ``model``'s, with the same channels in the same places."""
         ours = dict(zip(model, channels, strict=True))
         return [
             self._gather(tuple(ours.get(Slot(one, channel)) for channel in range(one.width)))
@@ -112,7 +115,7 @@ class Gatherer:
         ]
 
     def _gather(self, wanted: tuple[Slot | None, ...]) -> Port:
-        """None stands for a channel of zeros."""
+        """Copy these channels into one map. None stands for a channel of zeros."""
         if wanted not in self._gathered:
             slots = self._with_zeros(wanted)
             maps, runs = maps_of(slots), _runs(slots)
@@ -124,7 +127,10 @@ class Gatherer:
         return self._gathered[wanted]
 
     def _with_zeros(self, wanted: tuple[Slot | None, ...]) -> list[Slot]:
-        """The newest map's padding comes first, since it often continues that map's last run."""
+        """Find a channel of zeros for each None.
+
+        The newest map's padding comes first, since it often continues that map's last run.
+        """
         maps = sorted({slot.map for slot in wanted if slot}, key=lambda one: (bool(one.padding), one.age))
         source = maps[-1]
         if None in wanted and not source.padding:
@@ -143,7 +149,10 @@ class Gatherer:
         return parts[0] if len(parts) == 1 else self._add("Concat", *parts, dim=1, num_args=len(parts))
 
     def _picked(self, maps: list[Map], slots: list[Slot]) -> Port:
-        """``take`` is four times as fast on the first axis as on the second, and so is its gradient."""
+        """Gather scattered channels by their indices.
+
+        ``take`` is four times as fast on the first axis as on the second, and so is its gradient.
+        """
         width = sum(one.width for one in maps)
         name = f"widened/channels{len(self.constants)}"
         self.constants[name] = np.array([places_of(slots)], np.float32)

@@ -44,7 +44,7 @@ class Widened:
         return arrays | {piece: arrays[name][rows] for piece, (name, rows) in self.pieces.items()}
 
     def views(self, arrays: dict[str, NDArray]) -> dict[str, NDArray]:
-        """The pieces, sharing the memory of the arrays and of the gradients attached to them."""
+        """Make the pieces, which share the memory of the arrays and of the gradients attached to them."""
         views = {}
         for piece, (name, rows) in self.pieces.items():
             views[piece] = arrays[name][rows]
