@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import io
 import json
 import os
@@ -48,7 +49,12 @@ def train_command(*arguments, run_dir="run"):
 
 def zoo_command(*arguments, code=0):
     """Run `python -m zoo` in this process, and return what it printed, or its ZooError."""
-    result = CliRunner().invoke(commands, list(map(str, arguments)))
+    has_one_stream = (
+        "--json" in arguments and "mix_stderr" in inspect.signature(CliRunner).parameters
+    )  # click 8.1
+    result = CliRunner(**{"mix_stderr": False} if has_one_stream else {}).invoke(
+        commands, list(map(str, arguments))
+    )
     if result.exception and not isinstance(result.exception, SystemExit):
         raise result.exception
     assert result.exit_code == code, result.output

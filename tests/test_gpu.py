@@ -22,7 +22,7 @@ from tests.support import (
     write_with_mxnet,
     zoo_command,
 )
-from train.config.settings import Settings
+from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.objective.classification import Classification
 from zoo.data import Batch
@@ -91,7 +91,7 @@ def test_a_model_on_the_gpu_gives_the_logits_of_the_cpu(name, gpus):
     assert relative_error(found, expected) < 1e-4
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "adam", "adamw", "lars"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_the_fused_updates_on_a_gpu_match_mxnet_on_the_cpu(optimizer, on_one, digits):
     recipe = {"epochs": 2, "lr": 0.001, "lr_steps": [1], "clip_norm": 1, "ema_decay": 0.5}
     models = [zoo.get_model("mlp", seed=0) for _ in range(2)]

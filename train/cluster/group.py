@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -130,6 +130,8 @@ def _store(address: str, port: int, is_host: bool, limit: timedelta) -> Any:
     if not is_host:
         return TCPStore(address, port, timeout=limit)
     listener = network.listening_on(address, port).detach()
-    return TCPStore(
-        address, port, is_master=True, timeout=limit, wait_for_workers=False, master_listen_fd=listener
-    )
+    host = partial(TCPStore, address, port, is_master=True, timeout=limit, wait_for_workers=False)
+    try:
+        return host(master_listen_fd=listener)
+    except NotImplementedError:  # In PyTorch 2.7, only the older server takes a socket.
+        return host(master_listen_fd=listener, use_libuv=False)

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from train.config.settings import AUTO, Dist, Settings
+from train.config.settings import AUTO, OPTIMIZERS, Dist, Settings
 from zoo.cluster.roles import TORCHRUN
 from zoo.data.order import LAST_BATCH
 from zoo.errors import suggest
@@ -12,7 +12,7 @@ from zoo.runtime.devices import NO_FLOAT16_ON_CPU
 from zoo.system.text import counted
 
 _CHOICES = {
-    "optimizer": ("sgd", "nesterov", "adam", "adamw", "lars"),
+    "optimizer": tuple(OPTIMIZERS),
     "schedule": ("step", "cosine", "poly", "constant"),
     "last_batch": LAST_BATCH,
     "engine": ("auto", "mxnet", "torch"),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
@@ -15,6 +15,17 @@ from zoo.errors import ZooError, suggest
 
 _T = TypeVar("_T")
 AUTO = "auto"
+
+
+class OptimizerKind(NamedTuple):
+    # The arrays that it keeps for each parameter
+    slots: tuple[str, ...]
+    # Whether it divides by the size of past gradients. Its rate then follows the batch's square root.
+    is_adaptive: bool = False
+
+
+_SGD, _ADAM = OptimizerKind(("momentum",)), OptimizerKind(("mean", "variance"), is_adaptive=True)
+OPTIMIZERS = {"sgd": _SGD, "nesterov": _SGD, "adam": _ADAM, "adamw": _ADAM, "lars": _SGD}
 
 
 @dataclass

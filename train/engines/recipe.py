@@ -6,11 +6,6 @@ from train.config.settings import Recipe, Settings
 from zoo.graph.node import Node
 
 ADAM_EPSILON = 1e-8
-# The arrays that each optimizer keeps for a parameter
-STATE_SLOTS = {
-    **dict.fromkeys(("sgd", "nesterov", "lars"), ("momentum",)),
-    **dict.fromkeys(("adam", "adamw"), ("mean", "variance")),
-}
 
 
 class Rule(NamedTuple):

@@ -55,7 +55,7 @@ class Observer:
         """Hear that the epoch has ended or was cut short, also by an error."""
 
     def time_to_save(self, snapshot: Snapshot) -> None:
-        """Get a snapshot to keep: at the end of an epoch, at a checkpoint's interval, and when the run stops."""
+        """Get a snapshot to keep: at an epoch's end, at a checkpoint's interval, and when the run stops."""
 
     def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
         """Get the findings of all workers in a validation."""

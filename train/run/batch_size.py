@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from train.config.settings import AUTO, Settings
+from train.config.settings import AUTO, OPTIMIZERS, Settings
 from train.engines.choice import allocating_for, create_engine
 from train.objective.classification import Classification
 from train.run.finetuning import graph_to_train
@@ -49,7 +49,7 @@ def with_scaled_rate(settings: Settings) -> Settings:
     if not meant_for or meant_for == size:
         return settings
     ratio = size / meant_for
-    factor = math.sqrt(ratio) if settings.optimizer in ("adam", "adamw") else ratio
+    factor = math.sqrt(ratio) if OPTIMIZERS[settings.optimizer].is_adaptive else ratio
     rate, head = (one and float(f"{one * factor:.6g}") for one in (settings.lr, settings.head_lr))
     stated = f"The recipe's lr of {settings.lr:g} is for a batch of {meant_for}"
     if not settings.scale_lr:

@@ -27,8 +27,8 @@ def register_layer(
             declare_parameters(field, defaults)
         except (AssertionError, AttributeError, IndexError, KeyError, TypeError) as error:
             raise ZooError(
-                f"Cannot declare {field} as {defaults!r}. Use a name that Caffe does not have, and defaults "
-                "that are numbers, booleans, strings, or lists with one of them."
+                f"Cannot declare {field} as {defaults!r}. If the importer knows that block, leave it out. "
+                "Defaults must be numbers, booleans, strings, or lists with one of them."
             ) from error
 
     def register(convert: _Converter) -> _Converter:

@@ -8,7 +8,7 @@ import pytest
 import train
 import zoo
 from tests.support import first, largest_difference
-from train.config.settings import Settings
+from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.mxnet import buckets, guard, optimizers
 from train.objective.classification import Classification
@@ -17,7 +17,7 @@ from zoo.data import Batch
 from zoo.execution import InPlace, PinnedUploads
 
 
-@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, normed, digits, optimizer):
     def trained():
         model = normed()

@@ -10,7 +10,7 @@ import zoo
 from tests.meta_device import stand_in_for_gpu
 from tests.support import first, largest_difference, sample
 from tests.train.cluster.cluster_fits import convolutions
-from train.config.settings import Settings
+from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.torch.network import Network
 from train.objective.classification import Classification
@@ -32,7 +32,7 @@ def step(engine, batch, number):
 @pytest.mark.parametrize(
     "extras", [{}, {"clip_norm": 1, "ema_decay": 0.9, "accumulate": 2}], ids=["plain", "all"]
 )
-@pytest.mark.parametrize("optimizer", ["sgd", "nesterov", "lars", "adam", "adamw"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_an_ordinary_step_stays_on_the_device_and_never_lets_it_idle(
     monkeypatch, normed, precision, optimizer, extras

@@ -15,6 +15,7 @@ import zoo
 from tests.clusters import TRAIN, summary, weights
 from tests.support import board, first, largest_difference, metrics
 from tests.train.cluster.cluster_fits import convolutions, margin
+from train.config.settings import OPTIMIZERS
 from train.engines.loss_scale import LossScale
 from zoo import mx
 from zoo.data import Augment, mnist
@@ -231,7 +232,7 @@ def test_a_failure_to_join_does_not_hang_the_next_run(fit, monkeypatch):
     assert fit("mlp", engine="torch", cpu_replicas=2, max_steps=1)[1]["steps"] == 1
 
 
-@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_float16_step_that_overflows_leaves_no_trace(fit, monkeypatch, optimizer):
     monkeypatch.setattr("train.engines.base.LossScale", lambda: LossScale(1 << 10))
     settings = {

@@ -38,8 +38,15 @@ def large():
     return write_with_mxnet("large.rec", [(n % 5, noisy(n, (320, 320, 3), quality=95)) for n in range(45)])
 
 
-def workers():
+def all_workers():
     return [one for one in psutil.Process().children() if "crews.worker" in " ".join(one.cmdline())]
+
+
+@pytest.fixture
+def workers():
+    """Lists the loaders' processes, but for those of a loader that an earlier test still holds."""
+    earlier = all_workers()
+    return lambda: [one for one in all_workers() if one not in earlier]
 
 
 def content(loader, epoch=0, skip=0):
@@ -84,7 +91,7 @@ def have_ended(processes):
         (2, {"augment": Augment(random_crop=False, pad=2), "part": (6, 7)}),
     ],
 )
-def test_processes_make_the_batches_of_threads(count, options, large, monkeypatch):
+def test_processes_make_the_batches_of_threads(count, options, large, monkeypatch, workers):
     monkeypatch.setattr(batcher, "_BYTES_PER_TASK", 1)
     loader = Loader(large, 13, shape=SHAPE, shuffle=True, workers=count, **options)
     for epoch, skip in ((0, 0), (1, 2)):
@@ -93,7 +100,7 @@ def test_processes_make_the_batches_of_threads(count, options, large, monkeypatc
 
 
 @pytest.mark.parametrize("policy", ["omit", "replace"])
-def test_bad_records_are_dealt_with_as_on_threads(policy, monkeypatch):
+def test_bad_records_are_dealt_with_as_on_threads(policy, monkeypatch, workers):
     images = [b"damaged" if n % 9 == 2 else noisy(n, (320, 320, 3), quality=95) for n in range(45)]
     path = write_with_mxnet("a.rec", list(enumerate(images)))
     options = {"augment": Augment(mixup=1), "bad_records": policy, "max_bad_share": 0.5}
@@ -140,7 +147,7 @@ def test_a_pickled_loader_goes_on_in_another_process_and_folder(large):
     assert Path("loader.pickle").stat().st_size < 20_000
 
 
-def test_processes_stay_between_epochs_and_end_with_the_loader(large):
+def test_processes_stay_between_epochs_and_end_with_the_loader(large, workers):
     gc.collect()
     descriptors = psutil.Process().num_fds()
     loader = Loader(large, 4, shape=SHAPE, augment=Augment(), workers=2)
@@ -152,11 +159,12 @@ def test_processes_stay_between_epochs_and_end_with_the_loader(large):
     assert not workers()
     content(loader)
     del loader
+    gc.collect()  # In Python 3.10, the epoch that was left has put it in a cycle.
     assert not workers()
     assert psutil.Process().num_fds() == descriptors
 
 
-def test_a_killed_worker_is_an_error_and_the_next_epoch_works(large, monkeypatch):
+def test_a_killed_worker_is_an_error_and_the_next_epoch_works(large, monkeypatch, workers):
     loader = Loader(large, 2, shape=SHAPE, augment=Augment(), workers=2)
     batches = loader.epoch(0)
     next(batches)

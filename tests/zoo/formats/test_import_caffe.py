@@ -412,10 +412,13 @@ def test_a_red_image_with_three_means_and_a_softmax_over_a_1x1_map_match_opencv(
 
 def test_unsupported_layers_and_fields_are_listed_together_by_line():
     text = net(
-        "Permute permute_param { order: 1 }", "ReLU", "Dropout dropout_param { scale_train: false }", "MVN"
+        "Permute permute_param { order: 1 }",
+        "ReLU",
+        "Dropout dropout_param { scale_train: false }",
+        "Unheard",
     )
     with pytest.raises(
-        zoo.ZooError, match=r"(?s)3 things.*line 2.*Permute.*line 4.*scale_train.*line 5.*MVN"
+        zoo.ZooError, match=r"(?s)3 things.*line 2.*Permute.*line 4.*scale_train.*line 5.*Unheard"
     ):
         zoo.import_model(*write(text))
     assert (

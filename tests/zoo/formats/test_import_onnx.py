@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from hypothesis import assume, given
@@ -231,6 +232,7 @@ def test_a_damaged_file_imports_or_is_refused_but_never_crashes():
     ),
     st.integers(0, 1),
 )
+@pytest.mark.skipif(onnxruntime.__version__.startswith("1.20."), reason="that onnxruntime lacks opset 22")
 def test_any_pool_matches_onnxruntime(op, axes, ceil_mode):
     sizes, kernel, strides, before, after = map(list, zip(*axes, strict=True))
     pads = [pad % size for pad, size in zip(before + after, kernel * 2, strict=True)]

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from train.config.settings import Recipe
+from train.config.settings import OPTIMIZERS, Recipe
 from train.engines.mxnet.buckets import Buckets, Layout
-from train.engines.recipe import ADAM_EPSILON, STATE_SLOTS, Rule, Update
+from train.engines.recipe import ADAM_EPSILON, Rule, Update
 from zoo.execution import InPlace
 from zoo.runtime import Context, NDArray, mx
 
@@ -70,7 +70,8 @@ class Optimizer:
     def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
         self._recipe, self._parameters = recipe, parameters
         self.slots = {
-            slot: Buckets(parameters.layout, parameters.context) for slot in STATE_SLOTS[recipe.optimizer]
+            slot: Buckets(parameters.layout, parameters.context)
+            for slot in OPTIMIZERS[recipe.optimizer].slots
         }
         self.state: dict[str, NDArray] = {
             f"{slot}:{name}": array

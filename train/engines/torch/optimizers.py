@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from train.config.settings import Recipe
-from train.engines.recipe import ADAM_EPSILON, STATE_SLOTS, Rule, Update, rule_for
+from train.config.settings import OPTIMIZERS, Recipe
+from train.engines.recipe import ADAM_EPSILON, Rule, Update, rule_for
 from train.engines.torch.guard import Verdict
 from zoo.graph.node import Node
 
@@ -56,7 +56,7 @@ class Optimizer:
     def __init__(self, recipe: Recipe, variables: list[Node], weights: dict[str, Tensor]) -> None:
         self._recipe = recipe
         self.rules = [rule_for(recipe, variable, weights[variable.name].ndim) for variable in variables]
-        names, slots = [variable.name for variable in variables], STATE_SLOTS[recipe.optimizer]
+        names, slots = [variable.name for variable in variables], OPTIMIZERS[recipe.optimizer].slots
         self.state = {f"{slot}:{name}": torch.zeros_like(weights[name]) for name in names for slot in slots}
         alike = defaultdict(list)
         for place, rule in enumerate(self.rules):
