@@ -49,7 +49,7 @@ class Classification(Objective):
 
     def validation_loss(self, logits: Symbol, labels: Symbol) -> Symbol:
         """Build plain cross-entropy, which compares across recipes."""
-        return -mx.sym.pick(mx.sym.log_softmax(logits), labels)
+        return mx.sym.negative(mx.sym.pick(mx.sym.log_softmax(logits), labels, keepdims=True))
 
     def constants(self) -> Arrays:
         return {_CLASS_WEIGHTS: np.array([self.class_weights])} if self.class_weights else {}
@@ -58,7 +58,9 @@ class Classification(Objective):
         """Count the hits. A mixed image counts for its larger share, and logits that overflowed miss."""
         if labels.ndim == 2:
             labels = labels.argmax(axis=1)
-        top1, top5 = hits(logits, labels) & np.isfinite(logits).all(axis=1)
+        top1, top5 = hits(logits, labels)
+        if not np.isfinite(logits).all():
+            top1, top5 = (top1, top5) & np.isfinite(logits).all(axis=1)
         return {"top1": int(np.count_nonzero(top1)), "top5": int(np.count_nonzero(top5))}
 
     def new_findings(self) -> ClassFindings:

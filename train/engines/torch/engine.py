@@ -161,7 +161,9 @@ class TorchEngine(EngineBase):
 
     def _fetch_outputs(self, outputs: list[_Outputs]) -> tuple[NDArray[np.float32], float]:
         logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-        return np.concatenate(logits), sum(float(fetch()) for _, fetch in outputs)
+        return logits[0] if len(logits) == 1 else np.concatenate(logits), sum(
+            float(fetch()) for _, fetch in outputs
+        )
 
     def _loss_factor(self, total: int) -> Tensor:
         """Give what turns this process's summed loss into its part of the scaled mean."""

@@ -1,5 +1,6 @@
 """The update of one device: clipping, the optimizer, the average, and dropping a step that overflowed."""
 
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ class Updater:
         self.optimizer = Optimizer(settings, trainable, arrays)
         self._guard = Guard(settings, self.weights, self.optimizer.rules) if needs_norms(settings) else None
         self._verdict: Verdict | None = None
+        # Most steps ask for the numbers of the step before.
+        self._on_device = lru_cache(8)(partial(torch.full, (), dtype=torch.float32, device=device.torch))
         self._may_drop_steps = settings.precision == "float16"
         self._rollback = None
         if self._may_drop_steps and statistics:
@@ -44,10 +47,10 @@ class Updater:
 
     def choose(self, if_passed: float, if_overflowed: float) -> Tensor:
         """Let the device pick a number by how the latest step went."""
-        first = torch.full((), if_passed, dtype=torch.float32, device=self._device.torch)
+        first = self._on_device(if_passed)
         if self._verdict is None or if_passed == if_overflowed:
             return first
-        return torch.where(self._verdict.passed, first, torch.full_like(first, if_overflowed))
+        return torch.where(self._verdict.passed, first, self._on_device(if_overflowed))
 
     @torch.no_grad()
     def queue(self, update: Update) -> QueuedNorms | None:
