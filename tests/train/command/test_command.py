@@ -47,6 +47,7 @@ def refusal(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.thorough
 def test_every_model_has_a_config_and_every_config_composes():
     assert {path.stem for path in cli.CONFIG_FOLDER.glob("model/*")} == {
         *zoo.list_models(),
@@ -164,6 +165,7 @@ def test_a_users_builder_from_their_own_config_folder():
     assert zoo.import_model("r/checkpoints/last").params["a_conv_weight"].shape == (2, 1, 3, 3)
 
 
+@pytest.mark.thorough
 def test_a_sweep_runs_every_job_in_its_own_folder_despite_a_failure():
     result = python("-m", "train", "lr=0.01,-1,0.02", "--multirun", "max_steps=2")
     assert result.returncode == 1
@@ -189,6 +191,7 @@ def test_help_and_cfg_do_no_work(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.thorough
 def test_a_terminal_gets_a_bar_instead_of_batch_lines():
     reader, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
@@ -258,6 +261,7 @@ def test_one_message_names_every_missing_thing():
         assert part in result.stderr
 
 
+@pytest.mark.thorough
 def test_fashion_mnist_checkpoints_carry_class_names():
     train_command("data=fashion_mnist", f"data.root={mnist.SAMPLE_FOLDER}", "max_steps=1")
     assert zoo.import_model("run/checkpoints/best").classes[-1] == "Ankle boot"

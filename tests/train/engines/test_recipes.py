@@ -8,7 +8,7 @@ import pytest
 
 import train
 import zoo
-from tests.support import first, largest_difference, metrics, noise, randomize, sample, train_command
+from tests.support import first, largest_difference, metrics, noise, randomize, train_command
 from train.config.settings import Recipe
 from train.loop.schedule import learning_rate
 from zoo import mx
@@ -180,15 +180,13 @@ def test_a_rate_that_falls_below_float32_counts_as_zero():
 
 @pytest.mark.parametrize(
     ("name", "pattern", "units"),
-    sample(
-        [
-            ("resnet50_v1b", r"stage\d_unit\d_bn3_gamma", 16),
-            ("resnet18_v2", r"stage\d_unit\d_conv2_weight", 8),
-            ("shufflenet_v1", r"resx\d+_conv3_\w*gamma", 13),
-        ],
-        "resnet50_v1b",
-    ),
+    [
+        ("resnet50_v1b", r"stage\d_unit\d_bn3_gamma", 16),
+        ("resnet18_v2", r"stage\d_unit\d_conv2_weight", 8),
+        ("shufflenet_v1", r"resx\d+_conv3_\w*gamma", 13),
+    ],
 )
+@pytest.mark.thorough
 def test_zero_gamma_silences_each_branch_and_it_still_learns(name, pattern, units):
     def zeros():
         return [
@@ -214,6 +212,7 @@ def test_zero_gamma_spares_a_trained_model(capsys):
     assert "zero_gamma is left out" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_lr_steps_on_the_command_line_imply_their_schedule():
     train_command("recipe=mnist_adam", "epochs=2", "lr_steps=[1]", "lr_factor=0.5")
     assert [one["lr"] for one in metrics("run", "train")] == [1e-4, 5e-5]

@@ -11,7 +11,7 @@ import pytest
 import train
 import zoo
 from tests.clusters import TRAIN, summary, weights
-from tests.support import largest_difference, metrics, put, sample, train_command
+from tests.support import largest_difference, metrics, put, train_command
 
 LOST = 75
 LONG = "run_dir=run", "epochs=1000", "log_interval=5", "checkpoint_interval=10"
@@ -95,7 +95,7 @@ def test_an_error_that_would_recur_is_told_once_and_not_retried(machine):
     assert not machine.orphans()
 
 
-@pytest.mark.parametrize("victim", sample(["server", "worker"], "server"))
+@pytest.mark.parametrize("victim", ["server", "worker"])
 @pytest.mark.thorough
 def test_in_a_cluster_a_death_ends_every_other_process(machine, victim):
     roles = [env | {"DMLC_WORKER_ID": str(max(0, place - 2))} for place, env in enumerate(machine.dmlc())]

@@ -13,7 +13,6 @@ from tests.support import (
     largest_difference,
     metrics,
     randomize,
-    sample,
 )
 from train.objective.classification import Classification
 from zoo import mx
@@ -116,6 +115,7 @@ def test_imperative_and_float_input_train_like_the_fast_path(digits):
 
 
 @pytest.mark.parametrize(("replicas", "hybridize"), [(1, True), (2, True), (1, False)])
+@pytest.mark.thorough
 def test_batchnorm_on_the_input_learns_its_statistics(replicas, hybridize, digits):
     data = first(digits, 16)
     model, _ = trained("resnet18_v2", data, epochs=2, lr=0, cpu_replicas=replicas, hybridize=hybridize)
@@ -188,9 +188,7 @@ def test_labels_from_one_are_refused_before_anything_is_written(digits, tmp_path
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "name", sample(["resnet50_v2", "darknet19", "shufflenet_v1", "shufflenet_v2"], "darknet19")
-)
+@pytest.mark.parametrize("name", ["resnet50_v2", "darknet19", "shufflenet_v1", "shufflenet_v2"])
 @pytest.mark.thorough
 def test_each_family_trains_on_photographs_at_224(name, photographs):
     model = randomize(zoo.get_model(name, seed=0))

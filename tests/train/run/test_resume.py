@@ -143,6 +143,7 @@ def test_checkpoints_by_time(fit):
         ("training.json", lambda path: path.write_text(path.read_text().replace('"step": 12', '"step": 13'))),
     ],
 )
+@pytest.mark.thorough
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(file, damage, fit):
     fit(run_dir="run", max_steps=12)
     damage(CHECKPOINTS / "last" / file)
@@ -168,6 +169,7 @@ def test_a_run_with_no_whole_checkpoint_or_a_newer_format_is_left_as_it_is(fit):
     assert names() == ["best", "last"]
 
 
+@pytest.mark.thorough
 def test_early_stopping_counts_across_a_resume(fit):
     settings = {"epochs": 50, "lr": 0.05, "patience": 2}
     _, summary = fit(run_dir="whole", **settings)

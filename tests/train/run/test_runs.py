@@ -15,7 +15,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import train
 import zoo
-from tests.support import board, first, largest_difference, metrics, sample, train_command
+from tests.support import board, first, largest_difference, metrics, train_command
 from train.objective.findings import ClassFindings
 from train.objective.totals import Totals
 from train.reporting.pictures import confusion_picture
@@ -208,7 +208,8 @@ def test_a_failed_write_keeps_the_previous_checkpoint(digits):
     assert largest_difference(before, zoo.import_model("run/checkpoints/last")) == 0
 
 
-@pytest.mark.parametrize("number", sample([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIGHUP))
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.thorough
 def test_a_signal_saves_the_current_step(number):
     process = start_long_run()
     process.send_signal(number)

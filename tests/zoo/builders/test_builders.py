@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import copy_into_gluon, gluoncv_zoo, noise, randomize, relative_error, sample
+from tests.support import copy_into_gluon, gluoncv_zoo, noise, randomize, relative_error
 from zoo import mx
 
 PUBLISHED_PARAMETERS = {
@@ -30,9 +30,8 @@ def test_size_is_the_published_one(name, count):
         assert summary.macs == pytest.approx(PUBLISHED_MACS[name], rel=0.01)
 
 
-@pytest.mark.parametrize(
-    "name", sample([*zoo.list_models("resnet*"), "darknet53"], *zoo.list_models("resnet1??_*"))
-)
+@pytest.mark.parametrize("name", [*zoo.list_models("resnet*"), "darknet53"])
+@pytest.mark.thorough
 def test_logits_match_gluoncv(name):
     get_model = gluoncv_zoo().get_model
 
@@ -65,12 +64,10 @@ def test_logits_match_darknets_own_cfg_in_opencv(name, cfg, reference_data, tmp_
 
 @pytest.mark.parametrize(
     "name",
-    sample(
-        [name for name in zoo.list_models() if "101" not in name and "152" not in name],
-        *zoo.list_models("resnet34*"),
-    ),
+    [name for name in zoo.list_models() if "101" not in name and "152" not in name],
 )
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 50)])
+@pytest.mark.thorough
 def test_any_class_count_and_input_shape(name, shape):
     model = zoo.get_model(name, num_classes=7, input_shape=shape)
     logits = model(noise(model, 3))

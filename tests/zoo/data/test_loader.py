@@ -90,6 +90,7 @@ def test_a_small_set_is_read_once(mixed, monkeypatch):
     assert [joined(loader, 1).shape for loader in loaders] == shapes
 
 
+@pytest.mark.thorough
 def test_memory_does_not_grow_with_the_file():
     jpeg = encoded(np.random.default_rng(0).integers(0, 256, (320, 320, 3), np.uint8), "JPEG", quality=95)
     script = """if True:

@@ -103,6 +103,7 @@ def check_everywhere(model):
 
 
 @pytest.mark.parametrize(("name", "options"), BUILT, ids=str)
+@pytest.mark.thorough
 def test_each_builder_agrees_everywhere(name, options):
     is_for_digits = name in ("mlp", "lenet", "convnet9")
     small = {} if IS_FULL or is_for_digits else {"input_shape": (3, 65, 72), "num_classes": 10}
@@ -118,6 +119,7 @@ def test_each_sample_agrees_everywhere(path, reference_data):
 
 
 @pytest.mark.parametrize("name", GLUON)
+@pytest.mark.thorough
 def test_gluoncv_agrees_everywhere(name):
     check_everywhere(
         responsive(zoo.get_model(f"gluoncv:{name}", input_shape=None if IS_FULL else (3, 64, 64)))

@@ -147,6 +147,7 @@ def test_the_shufflenets_run_in_whole_blocks_and_without_a_shuffle(name, block):
 @pytest.mark.parametrize(
     "recipe", [{"optimizer": "lars", "ema_decay": 0.9}, {"cpu_replicas": 2, "clip_norm": 1, "accumulate": 2}]
 )
+@pytest.mark.thorough
 def test_a_widened_run_follows_the_graph_as_written_and_resumes_exactly(built, digits, recipe):
     layers = [
         ("split", 15),
@@ -206,6 +207,7 @@ def proofs(monkeypatch):
     return found
 
 
+@pytest.mark.thorough
 def test_fusing_changes_no_bit_of_a_run(digits, monkeypatch, proofs):
     models = [zoo.get_model("resnet18_v2", num_classes=10, input_shape=(1, 28, 28), seed=0) for _ in range(2)]
     for model, fewest in zip(models, (0, 1e18), strict=True):

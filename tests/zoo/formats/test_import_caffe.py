@@ -65,6 +65,7 @@ def random_blobs(text, model):
         ("squeezenet_v1.1_deploy", "pool10"),
     ],
 )
+@pytest.mark.thorough
 def test_public_definitions_match_opencv(file, logits, reference_data):
     text = (reference_data / f"caffe/{file}.prototxt").read_text()
     model = zoo.import_model(*write(text, random_blobs(text, zoo.import_model(*write(text)))))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import zoo
 from tests.darknet_files import libdarknet, write_weights
-from tests.support import noise, relative_error, sample, unavailable
+from tests.support import noise, relative_error, unavailable
 from train.command.models import build_model
 from zoo import mx
 from zoo.formats.darknet import layers as darknet_layers
@@ -56,20 +56,17 @@ def opencv(text, batch):
 
 @pytest.mark.parametrize(
     ("name", "floats"),
-    sample(
-        [
-            ("tiny", 1_046_488),
-            ("darknet", 7_323_480),
-            ("darknet19", 20_856_776),
-            ("darknet53", 41_645_640),
-            ("densenet201", 17_206_440),
-            ("resnet18", 11_523_496),
-            ("vgg-16", 138_357_544),
-        ],
-        "vgg-16",
-        "densenet201",
-    ),
+    [
+        ("tiny", 1_046_488),
+        ("darknet", 7_323_480),
+        ("darknet19", 20_856_776),
+        ("darknet53", 41_645_640),
+        ("densenet201", 17_206_440),
+        ("resnet18", 11_523_496),
+        ("vgg-16", 138_357_544),
+    ],
 )
+@pytest.mark.thorough
 def test_public_cfgs_match_libdarknet(name, floats, reference_data):
     text = (reference_data / f"darknet/{name}.cfg").read_text()
     assert prepare(text) == floats
@@ -181,6 +178,7 @@ def test_random_pooling_of_a_negative_map_follows_the_rule(sides, strides, size,
 
 @settings(max_examples=15)
 @given(*[st.integers(5, 12)] * 2, st.integers(2, 5), st.integers(1, 3), st.integers(0, 2), st.integers(1, 3))
+@pytest.mark.thorough
 def test_random_convolutions_and_pools_match_libdarknet(height, width, size, stride, padding, pool):
     layers = f"[conv] filters=6 groups=3 size={size} stride={stride} padding={padding} activation=linear"
     text = cfg(f"{layers} [maxpool] size={pool} stride={stride}", height, width)

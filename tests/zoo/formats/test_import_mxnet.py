@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import gluoncv_zoo, noise, python, randomized, relative_error, sample
+from tests.support import gluoncv_zoo, noise, python, randomized, relative_error
 from zoo import mx
 from zoo.formats.params import read_params
 
@@ -178,18 +178,9 @@ FAMILIES = {
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    sample(
-        FAMILIES.items(),
-        "senet_154",
-        "nasnet_4_1056",
-        "residualattentionnet56",
-        "vgg11_bn",
-        "cifar_resnext29_32x4d",
-        "xception",
-        "densenet121",
-        "darknet53",
-    ),
+    FAMILIES.items(),
 )
+@pytest.mark.thorough
 def test_each_gluoncv_family_matches_gluoncv(name, size):
     get_model = gluoncv_zoo().get_model
 

@@ -107,6 +107,7 @@ def test_each_case_passes_or_is_beyond_a_stated_limit(op):
 
 
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.thorough
 def test_the_light_classifiers_import(path):
     """Their weights are all alike, so each class gets the same logit, which onnxruntime must agree on."""
     model = zoo.import_model(path)

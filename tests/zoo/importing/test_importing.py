@@ -12,7 +12,7 @@ from PIL import Image
 
 import train
 import zoo
-from tests.support import REPOSITORY, noise, python, sample, train_command
+from tests.support import REPOSITORY, noise, python, train_command
 from tests.zoo.formats.test_import_darknet import CONV, HEAD, cfg, prepare
 
 PUBLIC = [
@@ -102,7 +102,8 @@ def test_random_damage_gives_a_model_or_a_zoo_error(files):
     assert set(result.stdout.splitlines()) == {"model 2", "refused"}
 
 
-@pytest.mark.parametrize("file", sample(PUBLIC, "caffe/alexnet_train_val.prototxt"))
+@pytest.mark.parametrize("file", PUBLIC)
+@pytest.mark.thorough
 def test_public_models_get_a_new_head_and_train(file, reference_data):
     original = zoo.import_model(reference_data / file, seed=0)
     model = zoo.import_model(reference_data / file, seed=0, num_classes=7)

@@ -20,7 +20,6 @@ from tests.support import (
     python,
     randomized,
     relative_error,
-    sample,
     zoo_command,
 )
 from zoo import mx
@@ -93,14 +92,9 @@ def assert_takes_new_classes_at_160_px(weights, model):
 
 @pytest.mark.parametrize(
     "name",
-    sample(
-        GLUON_ENTRIES,
-        "gluoncv:alexnet.gluon_in1k",
-        "resnet50_v1b.gluon_in1k",
-        "darknet53.gluon_in1k",
-        "resnet18_v1b.gluon_in1k",
-    ),
+    GLUON_ENTRIES,
 )
+@pytest.mark.thorough
 def test_each_entry_matches_its_publishers_class(name, publish):
     weights = catalog.catalog()[name]
     block = randomized(publishers_block(weights), weights.input_shape)
@@ -122,7 +116,8 @@ def test_each_entry_matches_its_publishers_class(name, publish):
 
 
 @pytest.mark.parametrize("with_prefix", [True, False])
-@pytest.mark.parametrize("model", sample(["resnet18_v2", "resnet18_v1b", "darknet53"], "darknet53"))
+@pytest.mark.parametrize("model", ["resnet18_v2", "resnet18_v1b", "darknet53"])
+@pytest.mark.thorough
 def test_older_files_that_go_by_prefixed_name(model, with_prefix, publish):
     weights = catalog.find(model, "gluon_in1k")
     block = randomized(publishers_block(weights), (3, 224, 224))

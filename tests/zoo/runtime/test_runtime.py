@@ -5,7 +5,7 @@ import pytest
 
 import train
 import zoo
-from tests.support import fake_mxnet, first, put, python, sample
+from tests.support import fake_mxnet, first, put, python
 
 
 def test_zoo_imports_nothing_of_the_trainer_and_loads_mxnet_late():
@@ -20,17 +20,14 @@ def test_zoo_imports_nothing_of_the_trainer_and_loads_mxnet_late():
 
 @pytest.mark.parametrize(
     ("library", "remedy"),
-    sample(
-        [
-            ("libgomp.so.1", "apt-get install libgomp1"),
-            ("libcudnn.so.8", "[cu112]"),
-            ("libnccl.so.2", "[cu112]"),
-            ("libcuda.so.1", "driver"),
-        ],
-        "libnccl.so.2",
-        "libcuda.so.1",
-    ),
+    [
+        ("libgomp.so.1", "apt-get install libgomp1"),
+        ("libcudnn.so.8", "[cu112]"),
+        ("libnccl.so.2", "[cu112]"),
+        ("libcuda.so.1", "driver"),
+    ],
 )
+@pytest.mark.thorough
 def test_a_missing_library_is_named_and_help_still_works(library, remedy):
     env = fake_mxnet(f"raise OSError('{library}: cannot open shared object file: No such file or directory')")
     assert python("-m", "train", "--help", env=env).returncode == 0
@@ -39,6 +36,7 @@ def test_a_missing_library_is_named_and_help_still_works(library, remedy):
     assert remedy in result.stderr
 
 
+@pytest.mark.thorough
 def test_a_missing_libgl_is_named_and_only_gluoncv_needs_it():
     put("fake/gluoncv/__init__.py", b"import cv2")
     put("fake/cv2.py", b"raise ImportError('libGL.so.1: cannot open shared object file')")
@@ -74,6 +72,7 @@ def test_threads_follow_the_machine_and_the_model(name, replicas, threads, digit
     assert re.search(rf"engine .* {threads} thread", capsys.readouterr().out)
 
 
+@pytest.mark.thorough
 def test_a_run_on_mxnet_loads_no_pytorch_and_scipy_still_reaches_mxnet():
     script = """if True:
         import sys, train.cli, zoo
@@ -84,6 +83,7 @@ def test_a_run_on_mxnet_loads_no_pytorch_and_scipy_still_reaches_mxnet():
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.thorough
 def test_reading_a_graph_leaks_nothing():
     script = """if True:
         import zoo
