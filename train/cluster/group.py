@@ -133,5 +133,5 @@ def _store(address: str, port: int, is_host: bool, limit: timedelta) -> Any:
     host = partial(TCPStore, address, port, is_master=True, timeout=limit, wait_for_workers=False)
     try:
         return host(master_listen_fd=listener)
-    except NotImplementedError:  # In PyTorch 2.7, only the older server takes a socket.
+    except NotImplementedError:  # PyTorch 2.7's libuv server cannot take an open socket.
         return host(master_listen_fd=listener, use_libuv=False)

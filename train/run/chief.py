@@ -24,7 +24,7 @@ from zoo.system.storage import writing_to
 
 
 class Chief:
-    """``stack`` closes what it opens."""
+    """Holds a run's folder and checkpoints. ``stack`` closes what it opens."""
 
     def __init__(
         self, stack: ExitStack, model: Model, settings: Settings, identity: Identity, val_data: str | None

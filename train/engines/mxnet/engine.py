@@ -92,10 +92,8 @@ class MXNetEngine(EngineBase):
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
         self._seed(step)
         with self._explained("The search for the layer that diverged"):
-            work, logits = (
-                zip(self._replicas, self._passes(batch), strict=True),
-                self._from_images(self._unfused),
-            )
+            logits = self._from_images(self._unfused)
+            work = zip(self._replicas, self._passes(batch), strict=True)
             found = (replica.first_non_finite(logits, one) for replica, passes in work for one in passes)
             return next(filter(None, found), None)
 
@@ -114,9 +112,8 @@ class MXNetEngine(EngineBase):
         def evaluate(batch: Batch) -> Queued:
             with self._explained("Validation"):
                 work = zip(runners, self._replicas, self._passes(batch), strict=True)
-                return partial(
-                    fetch, [run(replica.inputs(one)) for run, replica, passes in work for one in passes]
-                )
+                outputs = [run(replica.inputs(one)) for run, replica, passes in work for one in passes]
+            return partial(fetch, outputs)
 
         return evaluate
 
@@ -175,7 +172,8 @@ class MXNetEngine(EngineBase):
             model.symbol, model.params, batch_shape, self._target, contexts[0]
         )
         arrays = self._wide.arrays(model.params) | self._constants
-        logits, learning = self._from_images(symbol), {one.name for one in Graph(self._unfused).trainable()}
+        logits = self._from_images(symbol)
+        learning = {one.name for one in Graph(self._unfused).trainable()}
         statistics = graphs.statistics_that_backward_skips(logits, learning) if self._on_cpu else []
         compiled = partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
         plan = Plan(

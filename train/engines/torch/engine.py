@@ -59,9 +59,8 @@ class TorchEngine(EngineBase):
             self._parallel: Any = self._in_parallel() if team.size > 1 else None
             self._run_eagerly: Any = self._parallel or self._network.forward
             self._run_full_batch = self._run_eagerly
-            if (
-                settings.compile
-            ):  # Left alone, it would compile again for any size, and run slower from then on.
+            if settings.compile:
+                # Left alone, it would compile again for any size, and run slower from then on.
                 self._run_full_batch = torch.compile(self._run_eagerly, dynamic=False)
         self._profiler: Any = None
 
@@ -160,10 +159,11 @@ class TorchEngine(EngineBase):
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
 
     def _fetch_outputs(self, outputs: list[_Outputs]) -> tuple[NDArray[np.float32], float]:
+        """Wait for each pass's logits and loss, and join them."""
         logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-        return logits[0] if len(logits) == 1 else np.concatenate(logits), sum(
-            float(fetch()) for _, fetch in outputs
-        )
+        joined = logits[0] if len(logits) == 1 else np.concatenate(logits)
+        loss = sum(float(fetch()) for _, fetch in outputs)
+        return joined, loss
 
     def _loss_factor(self, total: int) -> Tensor:
         """Give what turns this process's summed loss into its part of the scaled mean."""
@@ -182,7 +182,7 @@ class TorchEngine(EngineBase):
     def _take_part_without_samples(self) -> None:
         """Give the others gradients of zero.
 
-        The others wait for its gradients. In training mode, the stand-in would reach the statistics.
+        They wait for those. In training mode, the stand-in would reach the statistics.
         """
         self._network.eval()
         (self._parallel(self._device.upload(self._stand_in)).sum() * 0).backward()
