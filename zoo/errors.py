@@ -21,7 +21,7 @@ class ClusterLostError(ZooError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known names, or all of them if none is near."""
+    """Write a sentence that offers the nearest known names, or all of them if none is near."""
     choices = sorted(known)
     near = difflib.get_close_matches(name, choices, n=3)
     if near:

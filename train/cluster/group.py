@@ -73,7 +73,7 @@ class Group(LinkedTeam):
         self.sharing_threads = self._place.devices if is_per_worker else self.sharing_cores
 
     def prove(self, gpu: int | None) -> None:
-        """Sums a known vector the way that the gradients will go."""
+        """Sum a known vector the way that the gradients will go."""
         advice = "NCCL_DEBUG=INFO shows where it waits; try NCCL_SOCKET_IFNAME or NCCL_P2P_DISABLE=1."
         self._watchdog.expect(Timeouts.step, f"The first sum over all devices has not finished. {advice}")
         with explained("The first sum over all devices failed", ""):

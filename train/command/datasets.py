@@ -37,7 +37,7 @@ _SYNTHETIC_BYTES = 8 << 30
 
 
 def data_problems(data: DataConfig) -> list[str]:
-    """What is wrong or missing, found without reading any data."""
+    """Say what is wrong or missing, found without reading any data."""
     if data.name not in _LOCATION_KEYS:
         return [f"data.name cannot be {data.name!r}. {suggest(data.name, _LOCATION_KEYS)}"]
     problems = _value_problems(data)

@@ -19,7 +19,7 @@ _SECONDS = 30
 
 
 def measure_loader(loader: Loader, settings: Settings) -> dict[str, Any]:
-    """Reads the run's own batches: all, up to ``max_steps``, or without that for half a minute at most."""
+    """Read the run's own batches: all, up to ``max_steps``, or without that for half a minute at most."""
     shape = "x".join(map(str, loader.shape))
     log.info(f"Reading batches of {settings.batch_size} images of {shape}, with workers={loader.workers}.")
     steps, samples, seconds = _read(loader, settings)

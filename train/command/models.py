@@ -79,7 +79,7 @@ def build_pretrained(
 
 
 def for_classes(model: Model, names: Sequence[str] | None, seed: int) -> Model:
-    """Gives the model the data's class names, and a new head if its own would stand for the wrong ones."""
+    """Give the model the data's class names, and a new head if its own would stand for the wrong ones."""
     if not names:
         if not are_just_numbers(model.classes):
             log.warning(f"The data has no class names. Its labels are taken to mean {listed(model.classes)}.")

@@ -64,10 +64,10 @@ class Engine(Protocol):
         """Wait until all that is queued has run."""
 
     def survives_overflow(self) -> bool:
-        """Whether ``update`` would skip a step that is not finite."""
+        """Say whether ``update`` would skip a step that is not finite."""
 
     def first_non_finite(self, batch: Batch, step: int) -> str | None:
-        """Repeats the forward pass, and says in which layer it goes wrong."""
+        """Repeat the forward pass, and say in which layer it goes wrong."""
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         """Give a function that queues inference with exactly these weights."""

@@ -93,7 +93,7 @@ def _lack_of_compiler(on_gpus: bool) -> str | None:
 
 
 def allocating_for(settings: Settings) -> AbstractContextManager[None]:
-    """What an engine is to run within."""
+    """Give the context in which an engine is to run."""
     return nullcontext() if settings.gpu_ids else keeping_freed_memory()
 
 

@@ -33,7 +33,7 @@ def rule_for(recipe: Recipe, variable: Node, rank: int) -> Rule:
 
 
 def needs_norms(settings: Settings) -> bool:
-    """Whether the gradients must be measured before the update."""
+    """Say whether the gradients must be measured before the update."""
     return settings.precision == "float16" or bool(settings.clip_norm) or settings.optimizer == "lars"
 
 

@@ -19,7 +19,7 @@ def mean_of(arrays: list[NDArray[np.float32]]) -> NDArray[np.float32]:
 
 
 def pooled(team: Team, weights: Arrays, state: Arrays, averaged: bool) -> tuple[Arrays, Arrays]:
-    """What one process would have if it drove all the workers' devices."""
+    """Work out what one process would have if it drove all the workers' devices."""
     own = {key: array for key, array in state.items() if key.startswith("replica")}
     if team.size == 1 or not own:
         return weights, state

@@ -88,7 +88,7 @@ class _Job:
         work: Callable[..., Any],
         arguments: tuple[Any, ...],
     ) -> None:
-        """``stack`` ends the processes."""
+        """Start the processes, which ``stack`` ends."""
         port = stack.enter_context(reserved_port())
         servers = 0 if choose_engine(config).name == "torch" else config.dist.servers or 1
         first = Role(WORKER, 0, len(slots), servers, LOOPBACK, port)

@@ -41,7 +41,7 @@ class Seat:
 
 
 def is_in_cluster(settings: Settings) -> bool:
-    """Whether this is one process of several. Under torchrun, nobody means them to train apart."""
+    """Say whether this is one process of several. Under torchrun, nobody means them to train apart."""
     return settings.dist.name == "cluster" or (settings.dist.name == "none" and TORCHRUN in os.environ)
 
 

@@ -132,9 +132,8 @@ class Loop:
         minutes = self.progress.settings.checkpoint_minutes or math.inf
         own = Wishes(self.signals.received, is_time_to_save=time.monotonic() - self._saved_at > minutes * 60)
         totals, (self.progress.signal, self._is_time_to_save) = agree(self.team, totals, own)
-        if (
-            self.progress.signal
-        ):  # Every worker then exits as if it had got it, so that none counts as finished.
+        # Every worker then exits as if it had got the signal, so that none counts as finished.
+        if self.progress.signal:
             self.signals.received = self.signals.received or self.progress.signal
         return totals
 

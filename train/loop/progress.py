@@ -42,7 +42,7 @@ class Progress:
         return None
 
     def owes_validation(self) -> bool:
-        """Whether an earlier process stopped before a validation, or its best checkpoint no longer counts."""
+        """Say whether an earlier process stopped before a validation, or its best no longer counts."""
         was_due = self.step > 0 and (self._ends_epoch() or self.reason_to_stop() is not None)
         has_lost_its_best = self.has_validation and not self.best and self.validated_step is not None
         return (was_due and not self._is_validated()) or has_lost_its_best

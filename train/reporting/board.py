@@ -91,7 +91,10 @@ class Board:
 
 
 def _scoped_names(nodes: list[Node]) -> dict[Node, str]:
-    """TensorBoard folds names at slashes, so stage1_unit2_conv1 becomes a box inside two boxes."""
+    """Name the nodes for TensorBoard's graph.
+
+    TensorBoard folds names at slashes, so stage1_unit2_conv1 becomes a box inside two boxes.
+    """
     names: dict[Node, str] = {}
     taken: set[str] = set()
     for node in nodes:

@@ -122,7 +122,7 @@ def logging_to_file(path: Path, resumed_step: int, early: EarlyLines) -> Iterato
 
 
 def progress_bar(title: str, total: int, done: int = 0, shown: bool = True) -> Any:
-    """Draws nothing unless it is on a terminal."""
+    """Make a bar, which draws nothing unless it is on a terminal."""
     layout = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]"
     return Bar(
         desc=title,

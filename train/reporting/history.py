@@ -11,7 +11,7 @@ from zoo.system.storage import atomic_file
 
 class History:
     def __init__(self, path: Path, resumed_step: int) -> None:
-        """Keeps the lines up to ``resumed_step``. Later ones are about to be written again."""
+        """Keep the lines up to ``resumed_step``. Later ones are about to be written again."""
         self._path = path
         self.latest: dict[str, dict[str, Any]] = {}
         lines = path.read_bytes().splitlines() if path.exists() else []

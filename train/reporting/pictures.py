@@ -39,7 +39,10 @@ def mistakes_picture(mistakes: Sequence[Mistake], classes: Sequence[str]) -> Ima
 
 
 def confusion_picture(pairs: Counter[tuple[int, int]], classes: Sequence[str]) -> Image.Image:
-    """Rows are true classes. A cell's shade is the square root of its share of the row."""
+    """Draw the confusion matrix.
+
+    Rows are true classes. A cell's shade is the square root of its share of the row.
+    """
     size = min(len(classes), _SIDE)
     counts = np.zeros((size, size), np.int64)
     np.add.at(counts, tuple((np.array(list(pairs)) * size // len(classes)).T), list(pairs.values()))

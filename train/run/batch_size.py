@@ -101,7 +101,7 @@ def _gauge(settings: Settings) -> Gauge:
 
 
 def try_batch(model_file: str, values: dict[str, Any], preprocessed: bool) -> int:
-    """Runs in the child: two steps, a checkpoint's copies and validation. Returns the memory used."""
+    """Run two steps, a checkpoint's copies and a validation in the child, and give the memory used."""
     model, settings = taken_over(model_file), Settings(**values)
     channels, height, width = model.input_shape
     shape, dtype = (model.input_shape, "float32") if preprocessed else ((height, width, channels), "uint8")

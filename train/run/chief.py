@@ -56,8 +56,9 @@ class Chief:
         self.reporter = Reporter(self.history, board, self._settings, objective.titles, start.epoch)
         observers = [
             _Saver(self.checkpoints, self.reporter, objective.best_by),
-            self.reporter,
+            # Before the reporter, so that drawing the first batch counts as warming up
             Illustrator(board, engine, self._model.classes),
+            self.reporter,
         ]
         if self._settings.profile:
             observers.append(stack.enter_context(closing(Profile(engine))))

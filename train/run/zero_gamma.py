@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def with_silent_branches(model: Model) -> Arrays:
-    """Zeroes each branch's last gamma, or its weight if it ends in a convolution, as in ResNet v2.
+    """Zero each branch's last gamma, or its weight if it ends in a convolution, as in ResNet v2.
 
     A zero gamma before a ReLU would get no gradient, and stay zero.
     """

@@ -39,19 +39,22 @@ def conv_act_layer(
 
 
 def batch_norm(x: Symbol, name: str) -> Symbol:
-    """BatchNorm as every other framework has it: mx.sym's defaults fix gamma and set eps to 1e-3."""
+    """Add BatchNorm as every other framework has it: mx.sym's defaults fix gamma and set eps to 1e-3."""
     return mx.sym.BatchNorm(x, name=name, fix_gamma=False, eps=1e-5, momentum=0.9)
 
 
 def is_imgclsmob(variant: str | None) -> bool:
-    """Some of that project's networks differ from the originals in details, and its weights need those."""
+    """Say whether it is to be imgclsmob's variant.
+
+    Some of that project's networks differ from the originals in details, and its weights need those.
+    """
     if variant not in (None, "imgclsmob"):
         raise ZooError(f"variant can only be 'imgclsmob', not {variant!r}.")
     return variant is not None
 
 
 def halve(x: Symbol, name: str, keep_odd_row: bool = True) -> Symbol:
-    """2x2 max pooling. Darknet and Caffe keep an odd last row."""
+    """Add 2x2 max pooling. Darknet and Caffe keep an odd last row."""
     # MXNet refuses a window larger than the map, which small inputs reach.
     kernel = tuple(min(2, size) for size in shape_of(x)[2:])
     return mx.sym.Pooling(
@@ -65,7 +68,7 @@ def halve(x: Symbol, name: str, keep_odd_row: bool = True) -> Symbol:
 
 
 def head_weight(name: str) -> Symbol:
-    """Small starting weights for a classifier, so that the first loss is near log(classes)."""
+    """Make small starting weights for a classifier, so that the first loss is near log(classes)."""
     return mx.sym.var(f"{name}_weight", init=mx.init.Normal(0.01))
 
 

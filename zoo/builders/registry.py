@@ -117,7 +117,7 @@ def check_options(name: str, options: dict[str, Any]) -> None:
 
 
 def changed_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Those that differ from the builder's defaults."""
+    """Give the options that differ from the builder's defaults."""
     check_options(name, options)
     parameters = inspect.signature(_find(name).builder).parameters
     return {

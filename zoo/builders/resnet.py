@@ -60,7 +60,7 @@ def resnet_v2(depth: int, data: Symbol, num_classes: int) -> Symbol:
 
 
 def resnet_units(depth: int) -> Iterator[tuple[str, Branch, int | None]]:
-    """Each unit's name, its branch, and the stride of its projection if it changes the shape."""
+    """Give each unit's name, its branch, and the stride of its projection if it changes the shape."""
     make_branch, counts = DEPTHS[depth]
     channels = WIDTHS[0]
     for stage, (width, count) in enumerate(zip(WIDTHS, counts, strict=True), 1):
@@ -72,7 +72,7 @@ def resnet_units(depth: int) -> Iterator[tuple[str, Branch, int | None]]:
 
 
 def _standardize(data: Symbol) -> Symbol:
-    """BatchNorm on the input, with nothing to learn."""
+    """Add BatchNorm on the input, with nothing to learn."""
     beta = mx.sym.var("data_bn_beta", lr_mult=0)
     return mx.sym.BatchNorm(data, beta=beta, name="data_bn", fix_gamma=True, eps=1e-5, momentum=0.9)
 

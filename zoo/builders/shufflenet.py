@@ -28,7 +28,7 @@ def shufflenet_v1(
     groups: int | None = None,
     variant: str | None = None,
 ) -> Symbol:
-    """1x with 3 groups from the shipped file, a ``prototxt`` of one's own, or a generated variant."""
+    """Build the shipped 1x with 3 groups, a ``prototxt`` of one's own, or a generated variant."""
     return _classifier(
         _definition("v1", prototxt, width=width, groups=groups, variant=variant), data, num_classes
     )
@@ -37,7 +37,7 @@ def shufflenet_v1(
 def shufflenet_v2(
     data: Symbol, num_classes: int, *, prototxt: PathLike | None = None, width: float | None = None
 ) -> Symbol:
-    """1x from the shipped file, a ``prototxt`` of one's own, or a generated variant."""
+    """Build the shipped 1x, a ``prototxt`` of one's own, or a generated variant."""
     return _classifier(_definition("v2", prototxt, width=width), data, num_classes)
 
 
@@ -60,7 +60,7 @@ def _classifier(definition: Definition, data: Symbol, num_classes: int) -> Symbo
 
 
 def _head(definition: Definition) -> Any:
-    """The settings of the last layer with weights."""
+    """Find the settings of the last layer with weights."""
     for layer in (entry.message for entry in reversed(definition.entries)):
         if layer.type in ("Convolution", "InnerProduct"):
             return layer.convolution_param if layer.type == "Convolution" else layer.inner_product_param
@@ -68,9 +68,9 @@ def _head(definition: Definition) -> Any:
 
 
 def _pad_odd_shortcut(layer: CaffeLayer) -> None:
-    """On an odd map, v1's unpadded shortcut pool is a pixel smaller than the branch beside it.
+    """Pad v1's shortcut pool like the branch beside it, which on an odd map is a pixel larger.
 
-    Caffe cannot run such sizes at all. Padding the pool like the branch makes them work.
+    Caffe cannot run such sizes at all.
     """
     if layer.name.endswith("_match_conv") and any(size % 2 for size in layer.map_shape[1:]):
         settings = layer.message.pooling_param
@@ -78,7 +78,7 @@ def _pad_odd_shortcut(layer: CaffeLayer) -> None:
 
 
 def _stated(definition: Definition) -> tuple[Shape, int]:
-    """The input shape and class count that the file states."""
+    """Read the input shape and class count that the file states."""
     declared = declared_shape(definition, wire(definition, output=None))
     return declared[1:] if declared else (3, 224, 224), _head(definition).num_output
 

@@ -22,7 +22,10 @@ V2_CHANNELS = {0.5: (48, 1024), 1: (116, 1024), 1.5: (176, 1024), 2: (244, 2048)
 
 
 def shufflenet_v1_text(width: float = 1, groups: int = 3, variant: str | None = None) -> str:
-    """imgclsmob's variant pads its pools, and its strided units are wider and concatenate the other way."""
+    """Write the prototxt of a ShuffleNet v1.
+
+    imgclsmob's variant pads its pools, and its strided units are wider and concatenate the other way.
+    """
     if not isinstance(groups, int) or groups not in V1_CHANNELS:
         raise ZooError(f"ShuffleNet v1 has 1, 2, 3, 4 or 8 groups, not {groups!r}.")
     if not isinstance(width, int | float) or not 0 < width <= 8:
@@ -58,7 +61,7 @@ def shufflenet_v2_text(width: float = 1) -> str:
 
 
 def _units() -> list[tuple[int, int, bool]]:
-    """Each unit's number, its stage from 0, and whether it is the stage's first."""
+    """Give each unit's number, its stage from 0, and whether it is the stage's first."""
     places = [(stage, index == 0) for stage, count in enumerate(UNITS) for index in range(count)]
     return [(unit, *place) for unit, place in enumerate(places, 1)]
 

@@ -36,7 +36,7 @@ def mlp(
 
 @_register_for_mnist
 def lenet(data: Symbol, num_classes: int, *, spatial_transformer: bool = False) -> Symbol:
-    """LeNet with Caffe's widths, 20-50-500, and a ReLU after each hidden layer."""
+    """Build LeNet with Caffe's widths, 20-50-500, and a ReLU after each hidden layer."""
     x = _spatial_transformer(data) if spatial_transformer else data
     x = _two_convolutions(x, "stage", (20, 50))
     x = _dense_relu(x, "fc1", 500)
@@ -47,7 +47,10 @@ def lenet(data: Symbol, num_classes: int, *, spatial_transformer: bool = False) 
 def convnet9(
     data: Symbol, num_classes: int, *, batchnorm: bool = True, prelu: bool = False, filters: int = 64
 ) -> Symbol:
-    """Three 3x3 convolutions each of ``filters``, twice and four times as many; every third has stride 2."""
+    """Build three 3x3 convolutions each of ``filters``, twice and four times as many.
+
+    Every third has stride 2.
+    """
     if not _is_count(filters):
         raise ZooError(f"filters must be a whole number above 0, not {filters!r}.")
     x = data

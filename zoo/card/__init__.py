@@ -63,14 +63,14 @@ class Preprocess:
 
     @classmethod
     def usual(cls, shape: ImageShape) -> "Preprocess":
-        """ImageNet's statistics for colour, else pixels / 255; and no border cut from a small input."""
+        """Choose ImageNet's statistics for colour, else pixels / 255. No border is cut from a small input."""
         crop_fraction = PHOTO_CROP_FRACTION if min(shape[1:]) >= 64 else 1.0
         if shape[0] != 3:
             return cls(crop_fraction=crop_fraction)
         return cls(mean=(123.68, 116.779, 103.939), std=(58.393, 57.12, 57.375), crop_fraction=crop_fraction)
 
     def mean_and_std(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Both shaped to broadcast over an NCHW batch."""
+        """Give the mean and the std, shaped to broadcast over an NCHW batch."""
         mean, std = np.asarray(self.mean, np.float32), np.asarray(self.std, np.float32)
         return mean[None] if mean.ndim == 3 else mean.reshape(1, -1, 1, 1), std.reshape(1, -1, 1, 1)
 
@@ -123,7 +123,7 @@ class Card:
 
 
 def fitted_mean(mean: NDArray[Any], shape: ImageShape) -> Any:
-    """A mean image is cropped like the images; one that is too small gives its channels' averages."""
+    """Crop a mean image as the images are cropped. One that is too small gives its channels' averages."""
     mean = mean[0] if mean.ndim == 4 else mean
     if mean.ndim != 3:
         return mean

@@ -13,13 +13,13 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 
 
 def tidy(name: str) -> str:
-    """A name that survives a line of a UTF-8 file, and is spelt alike on macOS and Linux."""
+    """Spell a name so that it survives a line of a UTF-8 file, and is alike on macOS and Linux."""
     printable = name.encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", " ".join(printable.split()))
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
-    """Where each name stands in ``among``; None if nowhere, or in more than one place."""
+    """Find where each name stands in ``among``; None if nowhere, or in more than one place."""
     if tuple(names) == tuple(among):
         return list(range(len(names)))
     exact, loose = _unique_positions(among, tidy), _unique_positions(among, _loose)
@@ -27,7 +27,7 @@ def positions(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
 
 
 def are_just_numbers(names: Sequence[str]) -> bool:
-    """Whether these are the names of classes that have none."""
+    """Say whether these are the names of classes that have none."""
     return all(name == str(number) for number, name in enumerate(names))
 
 
@@ -43,5 +43,5 @@ def _unique_positions(names: Sequence[str], spelling: Callable[[str], str]) -> d
 
 
 def _loose(name: str) -> str:
-    """Equal for sea_lion, Sea Lion and n02077923."""
+    """Spell a name so that sea_lion, Sea Lion and n02077923 are equal."""
     return imagenet.readable(tidy(name)).replace("_", " ").casefold()

@@ -25,5 +25,5 @@ def names_by_synset() -> dict[str, str]:
 
 
 def readable(name: str) -> str:
-    """The class's name in words, if ``name`` is a synset or starts with one, as synset_words.txt has it."""
+    """Put a name into words if it is a synset, or starts with one as in synset_words.txt."""
     return names_by_synset().get(name.partition(" ")[0], name)

@@ -86,6 +86,7 @@ def _describe(report: dict[str, Any]) -> None:
         for one in [report[mode]]
     ]
     echo_table([("", "batch", "images/s", "peak memory"), *rows], "<>>>")
-    if (largest := report["largest_batch"]) is not None:
-        size = f"{largest:,}{' or more' * (largest == measuring.MOST_SAMPLES)}" if largest else "none"
+    largest = report["largest_batch"]
+    if largest is not None:
+        size = {0: "none", measuring.MOST_SAMPLES: f"{largest:,} or more"}.get(largest, f"{largest:,}")
         click.echo(f"\nLargest training batch within {readable_size(report['memory_limit_bytes'])}: {size}")

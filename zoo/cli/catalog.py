@@ -42,20 +42,15 @@ def download(models: tuple[str, ...], as_json: bool) -> None:
     """
     from zoo.pretrained.store import fetch  # Imported late: most commands need no HTTP stack.
 
-    models = tuple(
-        timm.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models
-    )
-    entries = {
-        name: catalog.find(*catalog.split_tag(name))
-        for name in models
-        if not name.startswith(timm.HUB_PREFIXES)
-    }
-    paths = {
-        entries[name].name if name in entries else name: fetch(entries[name])
-        if name in entries
-        else timm.from_hub(name)
-        for name in models
-    }
+    names = [timm.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models]
+    on_hub = {name for name in names if name.startswith(timm.HUB_PREFIXES)}
+    entries = {name: catalog.find(*catalog.split_tag(name)) for name in names if name not in on_hub}
+    paths = {}
+    for name in names:
+        if name in on_hub:
+            paths[name] = timm.from_hub(name)
+        else:
+            paths[entries[name].name] = fetch(entries[name])
     if as_json:
         echo_json([{"name": name, "path": str(path)} for name, path in paths.items()])
     else:

@@ -47,7 +47,7 @@ def evaluate(
 
 
 def _may_write(path: Path) -> bool:
-    """It replaces only an earlier matrix."""
+    """Say whether the matrix may go there. It replaces only an earlier matrix."""
     return read_text(path).startswith(_CORNER) if path.exists() else path.parent.is_dir()
 
 

@@ -72,14 +72,14 @@ _MODEL_OPTIONS = [
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the arguments of ``zoo.import_model``."""
+    """Add the arguments of ``zoo.import_model``."""
     for option in reversed(_MODEL_OPTIONS):
         command = option(command)
     return command
 
 
 def open_trained(source: dict[str, Any]) -> zoo.Model:
-    """For commands that make no sense with random weights: a bare name means its default weights."""
+    """Import a model that must have trained weights. A bare name means its default weights."""
     name = source["definition"]
     if names_a_model(name) and not name.startswith(HUB_PREFIXES) and not source["weights"]:
         source = {**source, "definition": catalog.find(*catalog.split_tag(name))}

@@ -13,7 +13,7 @@ def echo_json(content: Any) -> None:
 
 
 def echo_json_items(items: Iterable[Any]) -> None:
-    """A list, printed as it is made."""
+    """Print a JSON list while its items are still being made."""
     opening = "["
     for item in items:
         click.echo(f"{opening}\n  {json.dumps(item)}", nl=False)
@@ -22,7 +22,7 @@ def echo_json_items(items: Iterable[Any]) -> None:
 
 
 def echo_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
-    """``alignment`` has < or > for each column."""
+    """Print rows as aligned columns. ``alignment`` has < or > for each column."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]

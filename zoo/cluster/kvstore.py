@@ -30,7 +30,7 @@ Silent = dict[str, int] | None
 
 
 def configure(role: Role, scheduler: str) -> None:
-    """MXNet takes all this from the environment only."""
+    """Describe the cluster in the environment, which is the only place where MXNet looks."""
     os.environ.update(
         DMLC_ROLE=role.kind,
         DMLC_NUM_WORKER=str(role.workers),
@@ -65,7 +65,7 @@ class Service:
         self._thread.start()
 
     def has_ended(self, seconds: float) -> bool:
-        """Waits that long for the workers to finish."""
+        """Say whether the workers have finished, after waiting that long."""
         self._thread.join(seconds)
         if self._error:
             remedy = (
@@ -95,7 +95,7 @@ class Link:
     """A worker's connection. Every worker must make the same calls in the same order."""
 
     def __init__(self) -> None:
-        """Waits until the cluster is complete."""
+        """Wait until the cluster is complete."""
         if not mx.runtime.Features().is_enabled("DIST_KVSTORE"):
             raise ZooError(_NOT_BUILT)
         with explained("MXNet cannot join the cluster", "Check DMLC_NODE_HOST and DMLC_INTERFACE."):
@@ -112,11 +112,14 @@ class Link:
         return keys
 
     def sum_into(self, keys: list[int], arrays: Sequence[NDArray], out: Sequence[Any]) -> None:
-        """Queues it. No optimizer is ever sent, so the servers return plain sums."""
+        """Queue a sum over all workers. No optimizer is ever sent, so the servers return plain sums."""
         self._store.pushpull(keys, list(arrays), out=list(out))
 
     def check_counts(self, role: Role) -> None:
-        """Must come first: key 0 reaches the first server whatever the counts, and any other may abort it."""
+        """Refuse counts that differ from the cluster's.
+
+        It must come first: key 0 reaches the first server whatever the counts, and any other may abort it.
+        """
         own = np.array([1, role.workers, role.servers], np.float32)
         array = upload(own, mx.cpu())
         self.sum_into(self.register([array]), [array], [array])
@@ -127,7 +130,7 @@ class Link:
             )
 
     def merge(self, message: Array[np.uint8]) -> Array[np.uint8]:
-        """The sum of all workers' bytes, which is exact where only one of them is not zero."""
+        """Sum all workers' bytes, which is exact where only one of them is not zero."""
         starts = range(0, len(message), _LARGEST_MESSAGE)
         return np.concatenate([self._merge(message[at : at + _LARGEST_MESSAGE]) for at in starts])
 
@@ -144,12 +147,15 @@ class Link:
         return _silent(mx.base._LIB, self._store.handle, (SCHEDULER,)) or {}
 
     def close(self) -> None:
-        """Ends the servers and the scheduler too."""
+        """Leave the cluster, which ends the servers and the scheduler too."""
         mx.base.check_call(mx.base._LIB.MXKVStoreFree(self._store.handle))
 
 
 def _silent(library: Any, handle: Any, kinds: Sequence[str]) -> Silent:
-    """The C library can count dead nodes, though MXNet's Python cannot."""
+    """Count the nodes that have stopped answering.
+
+    The C library can count dead nodes, though MXNet's Python cannot.
+    """
 
     def silent_for(kind: str, seconds: int) -> int:
         number = ctypes.c_int()

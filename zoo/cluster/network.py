@@ -19,14 +19,17 @@ _FAR_AWAY = "192.0.2.1"
 
 
 def own_address_towards(address: str) -> str:
-    """Asks the routing table; nothing is sent. MXNet's own choice may be docker0."""
+    """Ask the routing table for this machine's address.
+
+    Nothing is sent. MXNet's own choice may be docker0.
+    """
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))
         return probe.getsockname()[0]
 
 
 def listens(address: str, port: int) -> bool | None:
-    """None if there is no answer either way."""
+    """Say whether something listens there. It gives None if there is no answer either way."""
     try:
         with socket.create_connection((address, port), _PROBE_SECONDS) as probe:
             return probe.getsockname() != probe.getpeername()  # A socket can connect to itself.
@@ -37,7 +40,7 @@ def listens(address: str, port: int) -> bool | None:
 
 
 def wait_for(host: str, port: int | None, seconds: float) -> str:
-    """The address of ``host``, once it has one and listens on ``port``, if that is given.
+    """Give the address of ``host``, once it has one and listens on ``port``, if that is given.
 
     The name is looked up each time, since a pod has none at first, and a new address after a restart.
     """
@@ -66,7 +69,7 @@ def interface_towards(address: str) -> str:
 
 
 def check_can_listen(address: str, port: int) -> None:
-    """MXNet would abort with "bind failed"."""
+    """Refuse a port that is taken, on which MXNet would abort with "bind failed"."""
     _claimed(address, port).close()
 
 
@@ -92,7 +95,7 @@ def _claimed(address: str, port: int) -> socket.socket:
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
-    """A free port on loopback, which the kernel gives to no one else meanwhile."""
+    """Hold a free port on loopback, which the kernel gives to no one else meanwhile."""
     with _bound(LOOPBACK, 0) as holder:
         yield holder.getsockname()[1]
 

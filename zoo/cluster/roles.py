@@ -100,7 +100,10 @@ def _from_dmlc(environment: Environment, _layout: Layout) -> Role:
 
 
 def _from_tf_config(environment: Environment, _layout: Layout) -> Role:
-    """The first server, or without any the first worker, brings the scheduler that TensorFlow lacks."""
+    """Read this process's role from TF_CONFIG.
+
+    The first server, or without any the first worker, brings the scheduler that TensorFlow lacks.
+    """
     lists, task, place = _parse_tf_config(environment["TF_CONFIG"])
     addresses = {
         kind: [one for name in _TF_KINDS if _TF_KINDS[name] == kind for one in lists.get(name, [])]
@@ -114,9 +117,7 @@ def _from_tf_config(environment: Environment, _layout: Layout) -> Role:
         )
     kind, own = _TF_KINDS[task], lists[task][place]
     is_first = own == every[0]
-    beside = (SCHEDULER,) * (is_first and kind != SCHEDULER) + (SERVER,) * (
-        kind == WORKER and not addresses[SERVER]
-    )
+    beside = _services(is_first and kind != SCHEDULER, server=kind == WORKER and not addresses[SERVER])
     counts = len(addresses[WORKER]), len(addresses[SERVER] or addresses[WORKER])
     return Role(kind, addresses[kind].index(own), *counts, *every[0], beside, None if is_first else own[1])
 
@@ -160,7 +161,7 @@ def _from_slurm(environment: Environment, layout: Layout) -> Role:
 
 
 def _slurm_address(environment: Environment) -> tuple[str, int] | None:
-    """The first of a list such as gpu[07-09,12],big1, and a port that other jobs on it will not have."""
+    """Choose the first host of a list such as gpu[07-09,12],big1, and a port of this job's own."""
     lists = (environment.get(f"SLURM_{name}") for name in ("STEP_NODELIST", "JOB_NODELIST", "NODELIST"))
     if not (nodes := next(filter(None, lists), None)):
         return None
@@ -184,15 +185,20 @@ def _from_kubernetes(environment: Environment, layout: Layout) -> Role:
 def _ranked(
     rank: int, workers: int, environment: Environment, layout: Layout, usual: tuple[str, int] | None
 ) -> Role:
-    """Every task is a worker. The first bring the servers, and the very first the scheduler."""
+    """Give a role to a task that has only a rank.
+
+    Every task is a worker. The first bring the servers, and the very first the scheduler.
+    """
     servers = layout.servers or workers
     if servers > workers:
         raise ZooError(f"Each worker brings at most one server. Lower {layout.prefix}servers to {workers}.")
     if not (address := _stated_address(environment, layout, usual[1] if usual else _USUAL_PORT) or usual):
         raise ZooError(f"Name the machine of rank 0 with {layout.prefix}address=HOST, or HOST:PORT.")
-    return Role(
-        WORKER, rank, workers, servers, *address, (SCHEDULER,) * (rank == 0) + (SERVER,) * (rank < servers)
-    )
+    return Role(WORKER, rank, workers, servers, *address, _services(rank == 0, server=rank < servers))
+
+
+def _services(scheduler: bool, server: bool) -> tuple[str, ...]:
+    return tuple(kind for kind, is_wanted in ((SCHEDULER, scheduler), (SERVER, server)) if is_wanted)
 
 
 def _stated_address(environment: Environment, layout: Layout, usual_port: int) -> tuple[str, int] | None:

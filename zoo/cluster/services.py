@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.2
 
 
 def serve(role: Role, timeouts: Timeouts) -> NoReturn:
-    """For a process whose launcher gave it that role. It exits with 0 once the workers have finished."""
+    """Run as a server or scheduler, and exit with 0 once the workers have finished."""
     log.info(f"This is {role.label} of the cluster at {role.address}. The chief worker reports on the job.")
     watchdog = prepare(role, timeouts)
     service = kvstore.Service(role.kind)
@@ -30,7 +30,7 @@ def serve(role: Role, timeouts: Timeouts) -> NoReturn:
 
 
 def prepare(role: Role, timeouts: Timeouts) -> Watchdog:
-    """All that any process does before it connects: start its services, and find the scheduler."""
+    """Start this process's services and find the scheduler, as every process does before it connects."""
     if SCHEDULER in (role.kind, *role.beside):
         scheduler = network.wait_for(role.host, None, timeouts.start)
         on_all_addresses = os.environ.get("DMLC_USE_KUBERNETES", "0") not in ("", "0")
@@ -75,7 +75,10 @@ def _wait(service: kvstore.Service, watchdog: Watchdog) -> None:
 
 
 def _outlast_first_signal(service: kvstore.Service, watchdog: Watchdog, timeouts: Timeouts) -> None:
-    """When a whole job is told to stop, its workers need the servers for their last step and save."""
+    """Ignore the first signal to stop.
+
+    When a whole job is told to stop, its workers need the servers for their last step and save.
+    """
 
     def note(number: int, _frame: FrameType | None) -> None:
         if service.silent() is None:

@@ -36,7 +36,7 @@ class Team:
         return self.rank == 0
 
     def gather(self, value: Any) -> list[Any]:
-        """Every worker's value, by rank. They travel as JSON."""
+        """Give every worker's value, by rank. They travel as JSON."""
         return [value]
 
     def gather_arrays(self, arrays: Arrays) -> list[Arrays]:
@@ -49,10 +49,10 @@ class Team:
         return self.gather_arrays(arrays if self.is_chief else {})[0]
 
     def note_progress(self) -> None:
-        """A step has finished, so the time allowed for the next one starts."""
+        """Note that a step has finished, so that the time allowed for the next one starts."""
 
     def leave(self) -> None:
-        """For a process that is about to end abruptly. Any other leaves as it exits."""
+        """Leave the cluster now, in a process that is about to end abruptly. Any other leaves as it exits."""
 
 
 ALONE = Team()
@@ -71,7 +71,7 @@ class LinkedTeam(Team):
         return f"{counted(self.size, 'worker')} on {counted(len(set(self.hosts)), 'machine')}"
 
     def meet(self, index: int | None) -> None:
-        """Ranks the workers as their launcher did, or else by host. MXNet's own ranks vary."""
+        """Rank the workers as their launcher did, or else by host. MXNet's own ranks vary."""
         cores = hash(tuple(sorted(os.sched_getaffinity(0))))
         found = self.gather([index, socket.gethostname(), self.rank, cores])
         indexes = [one[0] for one in found]
@@ -99,7 +99,10 @@ class LinkedTeam(Team):
         ]
 
     def report_failure(self, message: str) -> None:
-        """Every exchange starts alike, so this answers whichever one the others are in."""
+        """Tell the other workers of an error.
+
+        Every exchange starts alike, so this answers whichever one they are in.
+        """
         self._exchange(message.encode(errors="backslashreplace"), failed=True)
 
     def _exchange(self, content: bytes, failed: bool = False) -> list[bytes]:

@@ -67,12 +67,12 @@ class Watchdog:
         self.expect(seconds, f"No step has finished for {seconds:g} s. {_STUCK} {option}.")
 
     def stop_asking(self) -> None:
-        """Before the store is freed. Only the deadline is watched from then on."""
+        """Stop asking the store, before it is freed. Only the deadline is watched from then on."""
         with self._lock:
             self._stopped = True
 
     def finish(self) -> None:
-        """After a cluster has closed in order."""
+        """Stop watching, after the cluster has closed in order."""
         self.stop_asking()
         self.expect(math.inf, "")
         self._is_finished = True

@@ -66,7 +66,7 @@ class Worker(LinkedTeam):
         self._watchdog.finish()
 
     def _prove(self) -> float:
-        """Sums a known vector through every server. Returns the bytes a second that went each way."""
+        """Sum a known vector through every server, and give the bytes a second that went each way."""
         known = np.arange(_PROOF_NUMBERS, dtype=np.float32) % 251
         keys = self.link.register([upload(known, mx.cpu())])
         for _ in range(2):  # The first also waits for the slowest worker, and for memory.
@@ -82,7 +82,7 @@ class Worker(LinkedTeam):
 
     @contextmanager
     def at_work(self, timeouts: Timeouts) -> Iterator[None]:
-        """The time limits apply, and an error here becomes an error on every worker."""
+        """Apply the time limits, and make an error here an error on every worker."""
         if self._failure or self._has_left:
             raise ZooError(
                 "An earlier job of this process has failed, and the cluster with it. Start this one alone."
@@ -129,7 +129,7 @@ _joined: list[Worker] = []
 
 @contextmanager
 def in_cluster(role: Role, timeouts: Timeouts) -> Iterator[Worker]:
-    """A worker runs the block. A server or scheduler serves instead, and then exits."""
+    """Join a cluster. A worker runs the block. A server or scheduler serves instead, and then exits."""
     if role.kind != WORKER:
         serve(role, timeouts)
     with interruptible():
@@ -141,7 +141,7 @@ def in_cluster(role: Role, timeouts: Timeouts) -> Iterator[Worker]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Python's handler for Ctrl-C cannot run while MXNet waits."""
+    """Let Ctrl-C end the process at once. Python's own handler cannot run while MXNet waits."""
     is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if applies := is_usual and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_DFL)

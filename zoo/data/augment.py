@@ -48,7 +48,7 @@ class Augment:
 
 
 def value_problem(key: str, value: object) -> str | None:
-    """What is wrong with a field's value, starting with its name."""
+    """Say what is wrong with a field's value, starting with its name."""
     if key not in _AT_MOST:
         return None
     most, is_count, is_area = _AT_MOST[key], key in ("pad", "rand_augment"), key == "min_area"
@@ -56,8 +56,11 @@ def value_problem(key: str, value: object) -> str | None:
         number = float(value)
         if math.isfinite(number) and 0 <= number <= most and (number or not is_area):
             return None
-    least = "above 0" if is_area else f"a {'whole ' * is_count}number of at least 0"
-    return f"{key} must be {least}{f' and at most {most}' * (most < math.inf)}, not {value!r}."
+    if is_count:
+        return f"{key} must be a whole number of at least 0, not {value!r}."
+    least = "above 0" if is_area else "a number of at least 0"
+    limit = f" and at most {most}" if most < math.inf else ""
+    return f"{key} must be {least}{limit}, not {value!r}."
 
 
 UNCHANGED = Augment(random_crop=False, mirror=False)

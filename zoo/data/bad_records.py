@@ -25,7 +25,7 @@ class BadRecords:
         self.reasons: dict[int, str] = {}
 
     def note(self, failures: Iterable[Failure]) -> None:
-        """Names each bad record once, and raises if there are now too many."""
+        """Name each bad record once, and raise if there are now too many."""
         for index, reason in failures:
             problem = f"Cannot decode {self._source.describe(index)}: {reason}."
             if self._policy == "stop":

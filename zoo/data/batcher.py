@@ -145,7 +145,10 @@ class Batcher:
         return failures
 
     def _table_of_central_crops(self) -> tuple[NDArray[Any] | None, NDArray[np.bool_]]:
-        """Without a random crop, an image starts the same in every epoch."""
+        """Make room for each image's central crop, if they all fit.
+
+        Without a random crop, an image starts the same in every epoch.
+        """
         count = len(self._source)
         if not self._augment.random_crop:
             if (stacked := self._source.stacked(self._shape)) is not None:
@@ -171,7 +174,10 @@ class Batcher:
         return failures
 
     def _substitute(self, place: int, attempt: int) -> int:
-        """Depends only on the place in the stream, so a resumed run picks the same."""
+        """Choose another image for a bad one.
+
+        That depends only on its place, so a resumed run picks the same.
+        """
         if attempt == self._attempts:
             return MISSING
         return Random(place * self._attempts + attempt).randrange(len(self._source))

@@ -33,7 +33,7 @@ def apply_effects(pixels: Pixels, augment: Augment, random: Random) -> Pixels:
 
 
 def _shifted(pixels: Pixels, pad: int, random: Random) -> Pixels:
-    """The same as a black border of ``pad`` pixels and a random crop of the old size."""
+    """Shift an image, as a black border of ``pad`` pixels and a random crop of the old size would."""
     (rows_to, rows_from), (columns_to, columns_from) = (
         _overlap(size, random.randint(-pad, pad)) for size in pixels.shape[:2]
     )
@@ -62,7 +62,7 @@ def _recoloured(image: Image.Image, augment: Augment, random: Random) -> Image.I
 
 
 def _erased(pixels: Pixels, random: Random) -> Pixels:
-    """Fills a rectangle with noise."""
+    """Fill a rectangle with noise."""
     height, width, _ = pixels.shape
     pixels = pixels.copy()
     for _ in range(_ERASE_ATTEMPTS):

@@ -17,7 +17,10 @@ _UNSIGNED_BYTES = 8
 
 
 def unzipped(content: bytes) -> bytes:
-    """Goes by content, since browsers unzip a download and keep its name. Damage gives no bytes."""
+    """Unzip the content if it is gzipped. Damage gives no bytes.
+
+    The name does not tell, since browsers unzip a download and keep it.
+    """
     if not content.startswith(b"\x1f\x8b"):
         return content
     try:
@@ -27,7 +30,7 @@ def unzipped(content: bytes) -> bytes:
 
 
 def parse_pair(contents: list[bytes], paths: list[Path]) -> tuple[Pixels, Pixels]:
-    """Images and their labels."""
+    """Read images and their labels."""
     images, labels = parse_idx(contents[0], 3, paths[0]), parse_idx(contents[1], 1, paths[1])
     if len(images) != len(labels):
         raise ZooError(

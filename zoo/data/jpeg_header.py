@@ -7,7 +7,7 @@ _HEIGHT_IN_FRAME = 5
 
 
 def may_have_exif(jpeg: bytes) -> bool:
-    """True also for a header that is out of order."""
+    """Say whether a JPEG may have EXIF data. One whose header is out of order may."""
     for marker, _ in _segments(jpeg):
         if marker in (_APP1, _START_OF_SCAN):
             return marker == _APP1
@@ -15,7 +15,7 @@ def may_have_exif(jpeg: bytes) -> bool:
 
 
 def with_height(jpeg: bytes, rows: int) -> bytes:
-    """A file that claims to have only its first ``rows``. Any but a baseline JPEG stays as it is."""
+    """Make a file that claims to have only its first ``rows``. Any but a baseline JPEG stays as it is."""
     for marker, start in _segments(jpeg):
         if marker == _BASELINE_FRAME:
             at = start + _HEIGHT_IN_FRAME
@@ -24,7 +24,7 @@ def with_height(jpeg: bytes, rows: int) -> bytes:
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, int]]:
-    """Each marker with its offset, up to the first scan."""
+    """Give each marker with its offset, up to the first scan."""
     start, marker = 2, 0
     while marker != _START_OF_SCAN and start + 4 <= len(jpeg) and jpeg[start] == 0xFF:
         marker = jpeg[start + 1]

@@ -106,7 +106,7 @@ class Loader:
         self._batcher = self._new_batcher()
 
     def __len__(self) -> int:
-        """The number of batches in the next epoch."""
+        """Count the batches in the next epoch."""
         return len(self._order.batches(self._next_epoch))
 
     def __iter__(self) -> Iterator[Batch]:
@@ -119,20 +119,20 @@ class Loader:
         return {self._source.describe(index): reason for index, reason in self._bad.reasons.items()}
 
     def steps_before(self, epoch: int) -> int:
-        """The number of batches in all earlier epochs."""
+        """Count the batches in all earlier epochs."""
         return self._order.steps_before(epoch)
 
     def samples_in(self, epoch: int, batch: int) -> int:
-        """The size of that batch, over all parts."""
+        """Give the size of that batch, over all parts."""
         return self._order.size(self._order.batches(epoch)[batch])
 
     def part_sizes(self) -> list[int]:
-        """How many samples of a full batch each part has."""
+        """Say how many samples of a full batch each part has."""
         size, count = self._order.batch_size, self._part[1]
         return [len(rows_of_part(size, (index, count), self._augment.mixes)) for index in range(count)]
 
     def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
-        """The batches of an epoch, from 0, after the first ``skip``."""
+        """Give the batches of an epoch, from 0, after the first ``skip``."""
         requests = map(self._request, self._order.batches(epoch)[skip:])
         with self._crew() as crew:
             queue = deque(map(crew.start, islice(requests, BATCHES_AHEAD)))
@@ -236,7 +236,10 @@ def open_source(source: Any) -> Source:
 
 
 def small_shape(source: Source) -> ImageShape | None:
-    """The shape of a set such as MNIST or CIFAR, whose images are small and alike. None for photographs."""
+    """Find the shape of a set such as MNIST or CIFAR, whose images are small and alike.
+
+    Photographs give None.
+    """
     if isinstance(source, ArraySource):
         return source.shape
     sizes, channels = set(), set()

@@ -37,7 +37,7 @@ def _take_in(image: Pixels, other: Pixels, augment: Augment, random: Random) -> 
 
 
 def _paste(image: Pixels, other: Pixels, share: float, random: Random) -> float:
-    """Returns the share that the box has once the image's edges have cut it."""
+    """Paste a box of the other image, and give the share that it has once the image's edges have cut it."""
     box = tuple(_span(size, round(size * math.sqrt(share)), random) for size in image.shape[:2])
     image[box] = other[box]
     return image[box].size / image.size

@@ -83,7 +83,7 @@ SETS = {
 
 
 def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = None) -> tuple[Path, Path]:
-    """The training and test ``.rec`` files. Without ``root``, the set is downloaded if need be."""
+    """Give the training and test ``.rec`` files. Without ``root``, the set is downloaded if need be."""
     published, folder = SETS[name], cache_home() / "datasets" / name
     with writing_to(folder, "Set ZOO_HOME to a folder that you can write."):
         folder.mkdir(parents=True, exist_ok=True)
@@ -104,7 +104,7 @@ def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = 
 
 
 def find_files(root: Path) -> list[Path]:
-    """Accepts the names and subfolders that Kaggle, torchvision and unzipping tools produce."""
+    """Find the four IDX files, as Kaggle, torchvision and unzipping tools name and nest them."""
     for folder in (root, root / "raw"):
         candidates = [
             path for path in sorted([*folder.glob("*"), *folder.glob("*-ubyte/*")]) if path.is_file()

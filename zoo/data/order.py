@@ -30,18 +30,18 @@ class Order:
         return epoch * (whole + (self.last_batch == "keep" and left_over > 0))
 
     def batches(self, epoch: int) -> range:
-        """Where in the stream each batch of the epoch starts."""
+        """Say where in the stream each batch of the epoch starts."""
         first_step = self.steps_before(epoch)
         start = first_step * self.batch_size if self.last_batch == "rollover" else epoch * self.samples
         steps = self.steps_before(epoch + 1) - first_step
         return range(start, start + steps * self.batch_size, self.batch_size)
 
     def size(self, start: int) -> int:
-        """The number of samples in the batch at ``start``."""
+        """Count the samples in the batch at ``start``."""
         return sum(end - begin for _, begin, end in self._spans(start))
 
     def indices(self, start: int) -> NDArray[np.int64]:
-        """The samples of the batch at ``start``."""
+        """Give the samples of the batch at ``start``."""
         is_shuffled = self.shuffle or self.balance is not None
         parts = [
             self._shuffled(epoch)[begin:end] if is_shuffled else np.arange(begin, end)
@@ -50,7 +50,7 @@ class Order:
         return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
 
     def draws(self, start: int, count: int) -> NDArray[np.float64]:
-        """``count`` uniform numbers for each sample of the batch at ``start``."""
+        """Draw ``count`` uniform numbers for each sample of the batch at ``start``."""
         counters = -(-count // _DRAWS_PER_COUNTER)
         width = counters * _DRAWS_PER_COUNTER
         return np.concatenate(
@@ -72,7 +72,7 @@ class Order:
         return order
 
     def _spans(self, start: int) -> list[tuple[int, int, int]]:
-        """A batch as (epoch, first position, end), twice if it rolls over."""
+        """Give a batch as (epoch, first position, end), twice if it rolls over."""
         epoch, begin = divmod(start, self.samples)
         end = begin + self.batch_size
         spans = [(epoch, begin, min(end, self.samples))]
@@ -82,13 +82,13 @@ class Order:
 
 
 def shares(samples: int, takers: int) -> list[int]:
-    """How many samples each takes. In a short last batch, the last ones may take none."""
+    """Say how many samples each takes. In a short last batch, the last ones may take none."""
     each, extra = divmod(samples, takers)
     return [each + (taker < extra) for taker in range(takers)]
 
 
 def rows_of_part(samples: int, part: tuple[int, int], in_pairs: bool) -> NDArray[np.int64]:
-    """One part's rows of a batch. ``in_pairs`` keeps each row with the one that it is mixed with."""
+    """Give one part's rows of a batch. ``in_pairs`` keeps each row with the one that it is mixed with."""
     index, count = part
     if count == 1:
         return np.arange(samples)
@@ -106,7 +106,10 @@ def _generator(seed: int, purpose: int, epoch: int, counter: int = 0) -> np.rand
 def _balanced(
     shuffled: NDArray[np.int64], labels: NDArray[np.int32], generator: np.random.Generator
 ) -> NDArray[np.int64]:
-    """The classes take turns. One repeats an image only once it has used all of its own."""
+    """Order an epoch so that the classes take turns.
+
+    One repeats an image only once it has used all of its own.
+    """
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     sizes = np.unique(labels, return_counts=True)[1]
     rounds, turns = np.divmod(np.arange(len(labels), dtype=np.int32), len(sizes))

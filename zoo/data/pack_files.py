@@ -47,7 +47,7 @@ class PackFiles:
         return sorted(self.prefix.parent.glob(pattern))
 
     def existing(self) -> list[Path]:
-        """All of its files that are there, the records first."""
+        """List all of its files that are there, the records first."""
         files = [
             self._named(".rec"),
             *self.existing_shards(),
@@ -61,7 +61,10 @@ class PackFiles:
 
 
 def find_records(paths: PathLike | Sequence[PathLike]) -> list[Path]:
-    """Each of ``paths`` is a ``.rec``, its ``.idx``, a pack's prefix or a wildcard."""
+    """List the ``.rec`` files.
+
+    Each of ``paths`` is a ``.rec``, its ``.idx``, a pack's prefix or a wildcard.
+    """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     found = [path for one in given for path in _expand(Path(one).expanduser())]
     if not found:
@@ -70,7 +73,7 @@ def find_records(paths: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def class_names_of(paths: Sequence[Path]) -> tuple[str, ...] | None:
-    """The names beside the files, which must agree."""
+    """Read the names beside the files, which must agree."""
     files = [pack.classes for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.classes.is_file()]
     names = [read_class_names(file) for file in files]
     for file, own in zip(files, names, strict=True):
@@ -83,7 +86,7 @@ def class_names_of(paths: Sequence[Path]) -> tuple[str, ...] | None:
 
 
 def check_against_manifests(paths: Sequence[Path]) -> None:
-    """Catches a file that was cut exactly between two records, or replaced and now has the wrong names."""
+    """Refuse a file that was cut exactly between two records, or replaced and now has the wrong names."""
     manifests = {path: PackFiles.of(path).manifest for path in paths}
     stated = {
         manifest: read_versioned_json(manifest, FORMAT_VERSION).get("bytes")

@@ -78,11 +78,14 @@ class Picture(ABC):
         return to_padded_pixels(self.decode(channels)), 1
 
     def top(self, rows: int) -> "Picture":
-        """At least its first ``rows``. Only for a file known to be flawless: damage would go unnoticed."""
+        """Give at least its first ``rows``.
+
+        Only for a file known to be flawless: damage would go unnoticed.
+        """
         return self
 
     def verify(self) -> None:
-        """Raises if ``decode`` would."""
+        """Raise if ``decode`` would."""
         self.pixels(self.channels)
 
 
@@ -132,7 +135,7 @@ class _Jpeg(Picture):
             _AnyFormat(self._content)
 
     def _decoded(self, channels: int, reduction: int) -> Pixels | None:
-        """None for a harmless flaw, such as stray bytes, which simplejpeg refuses and Pillow accepts."""
+        """Decode it, or give None for a harmless flaw, such as stray bytes, which only Pillow accepts."""
         width, height = (-(-side // reduction) for side in self.size)
         wanted = {"min_height": height, "min_width": width} if reduction > 1 else {}
         colors = "GRAY" if channels == 1 else "RGBX"
@@ -183,12 +186,15 @@ class KeptPicture(Picture):
 
     @staticmethod
     def cost(picture: Picture) -> int:
-        """Bytes: four a pixel, the reductions and the file or Pillow's copy, and the Python objects."""
+        """Estimate the bytes of the pixels, the reductions, the file or Pillow's copy, and the objects."""
         return (6 if isinstance(picture, _Jpeg) else 8) * picture.size[0] * picture.size[1] + 2048
 
 
 def silence_pillows_size_warning() -> None:
-    """For the commands, where MAX_PIXELS does its job. A library must leave the filters alone."""
+    """Switch off Pillow's warning of large images.
+
+    For the commands, where MAX_PIXELS does its job. A library must leave the filters alone.
+    """
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
@@ -213,7 +219,7 @@ def to_padded_pixels(image: Image.Image) -> Pixels:
 
 
 def to_pixels(image: Image.Image) -> Pixels:
-    """(height, width, channels)"""
+    """Copy an image into an array of (height, width, channels)."""
     content = image.tobytes("raw", "L" if image.mode == "L" else "RGB")
     return np.frombuffer(content, np.uint8).reshape(image.height, image.width, -1)
 
@@ -234,7 +240,7 @@ def _within_limit(width: int, height: int) -> tuple[int, int]:
 
 
 def _as_it_looks(image: Image.Image) -> Image.Image:
-    """Upright and in 8 bits. Pillow's ``exif_transpose`` fails on a flaw in any other tag."""
+    """Turn an image upright and into 8 bits. Pillow's ``exif_transpose`` fails on a flaw in any other tag."""
     image.load()
     turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
     image = _eight_bit(image if turn is None else image.transpose(turn))
@@ -242,7 +248,10 @@ def _as_it_looks(image: Image.Image) -> Image.Image:
 
 
 def _drawn_in_alpha(image: Image.Image) -> Image.Image | None:
-    """Alpha is ignored, as in other loaders, unless an image of one colour would be blank without it."""
+    """Put an image of one colour on a background, if only its alpha holds the drawing.
+
+    Any other image's alpha is ignored, as in other loaders.
+    """
     rgba = image.convert("RGBA")
     *colours, alpha = (band.getextrema() for band in rgba.split())
     if alpha[0] == alpha[1] or any(low != high for low, high in colours):
@@ -252,7 +261,7 @@ def _drawn_in_alpha(image: Image.Image) -> Image.Image | None:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey instead of scaling it."""
+    """Scale 16-bit grey to 8 bits. Pillow's own conversion clips it instead."""
     if not image.mode.startswith("I"):
         return image
     return Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))

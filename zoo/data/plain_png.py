@@ -31,7 +31,7 @@ def encode(pixels: NDArray[np.uint8]) -> bytes:
 
 
 def decode(content: bytes) -> NDArray[np.uint8] | None:
-    """(height, width, 1), or None for any other kind of file."""
+    """Decode such a PNG to (height, width, 1). Any other kind of file gives None."""
     if len(content) < _HEADER.size:
         return None
     start, width, height, kind, length, chunk = _HEADER.unpack_from(content)

@@ -42,7 +42,7 @@ class KeyList(NamedTuple):
 
 
 def index_records(path: Path, descriptor: int) -> RecordIndex:
-    """Refuses a damaged file, and an ``.idx`` that is not its own."""
+    """Index a ``.rec`` file. It refuses a damaged one, and an ``.idx`` that is not its own."""
     if os.fstat(descriptor).st_size < _CACHE_FROM_BYTES:
         index, unlisted = _build(path, descriptor)
     else:
@@ -61,7 +61,7 @@ def walk(path: Path, descriptor: int) -> Iterator[NDArray[Any] | Damage]:
 
 
 def read_key_list(path: Path) -> KeyList | None:
-    """The ``.idx`` beside a ``.rec``, if there is one."""
+    """Read the ``.idx`` beside a ``.rec``, if there is one."""
     listing = path.with_suffix(".idx")
     if not listing.exists():
         return None
@@ -74,7 +74,7 @@ def read_key_list(path: Path) -> KeyList | None:
 
 
 def images_among(headers: NDArray[Any], listed: KeyList | None, path: Path) -> tuple[RecordIndex, int]:
-    """The images that the ``.idx`` lists, as Gluon's datasets take them, and the number of the others."""
+    """Find the images that the ``.idx`` lists, as Gluon's datasets take them, and count the others."""
     if listed is None:
         positions, keys = np.arange(len(headers)), headers["id"].astype(np.int64)
     else:
@@ -128,7 +128,7 @@ def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
 def _locate(
     listed: KeyList, offsets: NDArray[np.int64], path: Path
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The positions in the file of the listed records, rising, and their keys."""
+    """Give the positions in the file of the listed records, rising, and their keys."""
     if np.array_equal(listed.offsets, offsets):
         return np.arange(len(offsets)), listed.keys
     positions = np.searchsorted(offsets, listed.offsets).clip(max=len(offsets) - 1)

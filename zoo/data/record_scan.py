@@ -31,7 +31,7 @@ class Damage(NamedTuple):
 
 
 def scan(descriptor: int, advance: Callable[[int], None]) -> Iterator[NDArray[Any] | Damage]:
-    """Runs of headers in file order. After damage, it goes on at the next record."""
+    """Give runs of headers in file order. After damage, it goes on at the next record."""
     offset, size, in_blocks = 0, os.fstat(descriptor).st_size, True
     held: NDArray[Any] = np.empty(0, HEADER)  # Until what follows confirms the last one's length
     while offset < size:
@@ -53,7 +53,7 @@ def scan(descriptor: int, advance: Callable[[int], None]) -> Iterator[NDArray[An
 
 
 def _read_block(descriptor: int, offset: int, _size: int) -> tuple[NDArray[Any], int]:
-    """The records of one block, up to the first that is not plain, whole and right behind the last."""
+    """Read the records of one block, up to the first that is not plain, whole and right behind the last."""
     words = _words(descriptor, offset)
     starts = np.flatnonzero(words[: -_START.size // 4] == MAGIC)
     lengths, counts = (words[starts + field].astype(np.int64) for field in (1, 2))
@@ -92,7 +92,10 @@ def _read_singly(descriptor: int, offset: int, size: int) -> tuple[NDArray[Any],
 
 
 def _damage_at(descriptor: int, offset: int, size: int, before: NDArray[Any], reason: str) -> Damage:
-    """The fault may be the length of the last record, which then swallows whole ones."""
+    """Find where the damage starts and ends.
+
+    The fault may be the length of the last record, which then swallows whole ones.
+    """
     last = int(before["offset"][-1]) if len(before) else offset
     if (swallowed := _next_record(descriptor, last, size)) < offset:
         return Damage(last, swallowed, f"the record at byte {last:,} has a wrong length")
@@ -100,7 +103,10 @@ def _damage_at(descriptor: int, offset: int, size: int, before: NDArray[Any], re
 
 
 def _next_record(descriptor: int, offset: int, size: int) -> int:
-    """Writers keep an aligned magic out of the data, so the next one starts a part."""
+    """Find the next record's offset.
+
+    Writers keep an aligned magic out of the data, so the next one starts a part.
+    """
     for start in range(offset + 4, size, _BLOCK_BYTES // 2):
         words = _words(descriptor, start)
         found = np.flatnonzero((words[:-1] == MAGIC) & (words[1:] >> LENGTH_BITS <= recordio.FIRST))

@@ -30,7 +30,7 @@ class DamagedRecordError(Exception):
 
 
 def read_part_header(descriptor: int, offset: int) -> tuple[int, int]:
-    """The kind and length of the part at ``offset``."""
+    """Read the kind and length of the part at ``offset``."""
     magic, word = PART_HEADER.unpack(_read_exactly(descriptor, PART_HEADER.size, offset))
     if magic != MAGIC:
         raise DamagedRecordError(f"no record starts at byte {offset:,}")
@@ -42,7 +42,7 @@ def part_size(length: int) -> int:
 
 
 def read_record(descriptor: int, offset: int) -> tuple[bytes, int]:
-    """The record at ``offset`` and the offset of the next. Safe to call from several threads."""
+    """Read the record at ``offset``, and give the offset of the next. Safe to call from several threads."""
     parts: list[bytes] = []
     while True:
         kind, length = read_part_header(descriptor, offset)
@@ -57,7 +57,7 @@ def read_record(descriptor: int, offset: int) -> tuple[bytes, int]:
 
 
 def split_payload(payload: bytes) -> tuple[float, bytes]:
-    """An image record's label, which is the first if it has several, and its encoded image."""
+    """Give an image record's label, which is the first if it has several, and its encoded image."""
     if len(payload) < IMAGE_HEADER.size:
         raise DamagedRecordError("it is too short to be an image record")
     count, label, _, _ = IMAGE_HEADER.unpack_from(payload)
@@ -76,7 +76,7 @@ def write_records(path: Path, samples: Iterable[tuple[int, bytes]]) -> None:
 
 
 def image_record(key: int, labels: Sequence[float], image: bytes) -> bytes:
-    """The bytes in the file, as ``mx.recordio`` writes them."""
+    """Frame an image and its labels as ``mx.recordio`` does."""
     if len(labels) == 1:
         return _frame(IMAGE_HEADER.pack(0, labels[0], key, 0) + image)
     return _frame(

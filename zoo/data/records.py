@@ -68,7 +68,7 @@ class Records(Source):
         return f"record {self._keys[file][position]} of {self.paths[file]}"
 
     def encoded(self, index: int) -> bytes:
-        """The image file's bytes."""
+        """Read the image file's bytes."""
         file, position = self._place(index)
         return self._files[file].image_at(int(self._offsets[file][position]))
 
@@ -86,9 +86,8 @@ def _index_of(file: RecordFile) -> RecordIndex:
 
 
 def open_files(paths: Sequence[Path]) -> list[RecordFile]:
-    if (
-        len(paths) > _FILES_WITHIN_USUAL_LIMIT
-    ):  # The usual soft limit, 1,024, is also a usual number of shards.
+    # The usual soft limit, 1,024, is also a usual number of shards.
+    if len(paths) > _FILES_WITHIN_USUAL_LIMIT:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

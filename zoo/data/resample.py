@@ -12,7 +12,10 @@ _BILINEAR = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), use_alpha=
 
 
 def resized(padded_pixels: NDArray[np.uint8], size: tuple[int, int], box: Box | None = None) -> Image.Image:
-    """The library's ``Resizer`` copies the pixels with the GIL held, or takes the fourth byte for alpha."""
+    """Resize a box of the pixels.
+
+    The library's ``Resizer`` copies the pixels with the GIL held, or takes the fourth byte for alpha.
+    """
     height, width, channels = padded_pixels.shape
     mode = "L" if channels == 1 else "RGBA"
     source = Image.frombuffer(mode, (width, height), padded_pixels, "raw", mode, 0, 1)

@@ -99,7 +99,7 @@ class Salvage:
         return index
 
     def _surviving(self, file: RecordFile, listed: KeyList, damage: list[Damage]) -> KeyList:
-        """Reports the listed records that lie in damage."""
+        """Keep the listed records that lie outside the damage, and report the others."""
         if not damage:
             return listed
         is_cut = damage[-1].end == file.size

@@ -64,7 +64,7 @@ class Source(ABC):
             )
 
     def relabelled(self, classes: Sequence[str], owner: str, remedy: str) -> "Source":
-        """The same images, labelled by where their class names stand in ``classes``."""
+        """Give the same images, labelled by where their class names stand in ``classes``."""
         own = self.classes or ()
         places = positions(own, classes)
         if unknown := [own[label] for label in np.unique(self.labels) if places[label] is None]:
@@ -78,19 +78,19 @@ class Source(ABC):
         return other
 
     def fingerprint(self) -> str:
-        """Tells data sets apart by all their labels and some of their images."""
+        """Tell data sets apart by all their labels and some of their images."""
         digest = hashlib.sha256(self.labels.tobytes())
         for index in np.linspace(0, len(self) - 1, 32, dtype=int):
             digest.update(self.encoded(index))
         return f"{len(self)} samples, {digest.hexdigest()[:12]}"
 
     def stacked(self, shape: ImageShape) -> NDArray[Any] | None:
-        """All images as one array, if the source already holds them in this shape."""
+        """Give all images as one array, if the source already holds them in this shape."""
         return None
 
     @abstractmethod
     def encoded(self, index: int) -> bytes:
-        """An image as the source stores it."""
+        """Give an image as the source stores it."""
 
     @abstractmethod
     def describe(self, index: int) -> str:

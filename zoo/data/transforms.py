@@ -20,7 +20,7 @@ DRAWS = SEED_DRAW + 1
 
 
 def random_box(size: tuple[int, int], min_area: float, draws: Sequence[float]) -> Box:
-    """The Inception crop, from numbers that are uniform in [0, 1)."""
+    """Choose the Inception crop, from numbers that are uniform in [0, 1)."""
     width, height = size
     across, down = draws[1:3]
     for area_draw, aspect_draw in zip(draws[3:SEED_DRAW:2], draws[4:SEED_DRAW:2], strict=True):
@@ -39,13 +39,16 @@ def random_box(size: tuple[int, int], min_area: float, draws: Sequence[float]) -
 
 
 def reduction_for(box: Box, shape: ImageShape) -> int:
-    """The largest factor to decode smaller by, that leaves the box no smaller than the output."""
+    """Find the largest factor to decode smaller by, that leaves the box no smaller than the output."""
     spare = min((box[2] - box[0]) / shape[2], (box[3] - box[1]) / shape[1])
     return next((factor for factor in (8, 4, 2) if spare >= factor), 1)
 
 
 def rows_needed(box: Box, shape: ImageShape) -> int:
-    """The resizing filter reads past the box, and libjpeg blends in the colour of the rows below those."""
+    """Count the rows to decode for a crop.
+
+    The resizing filter reads past the box, and libjpeg blends in the colour of the rows below those.
+    """
     return math.ceil(box[3] + (box[3] - box[1]) / shape[1]) + 6 * reduction_for(box, shape)
 
 
@@ -72,7 +75,7 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
 
 
 def _darknet_crop(pixels: Pixels, height: int, width: int, fraction: float) -> Pixels:
-    """Darknet crops first, then interpolates with the corners aligned and without antialiasing."""
+    """Crop as Darknet does: first cut, then interpolate with the corners aligned and without antialiasing."""
     scale = fraction * min(pixels.shape[0] / height, pixels.shape[1] / width)
     values = pixels.astype(np.float32)
     for size in (height, width):  # Each pass resizes the first axis and swaps it with the second.

@@ -1,7 +1,7 @@
 """Writes records out as image files, in one folder for each class."""
 
 import re
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from zoo.data.inspection import Checked
@@ -31,12 +31,13 @@ class Unpacker:
         with writing_to(folder):
             folder.mkdir(exist_ok=True)
             # Files that were packed apart share keys.
-            paths = (folder / f"{key}{f'-{n}' * (n > 1)}.{checked.ending}" for n in count(1))
+            stems = chain([str(key)], (f"{key}-{number}" for number in count(2)))
+            paths = (folder / f"{stem}.{checked.ending}" for stem in stems)
             next(path for path in paths if not path.exists()).write_bytes(checked.content)
 
 
 def _folder_names(classes: tuple[str, ...]) -> list[str]:
-    """Names that stay inside the folder, and differ."""
+    """Choose folder names that stay inside the folder, and differ."""
     names: dict[str, None] = {}
     for label, name in enumerate(classes):
         safe = _UNSAFE.sub("_", name).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")

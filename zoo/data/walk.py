@@ -140,7 +140,10 @@ class Walker:
 
 
 def _checked_members(file: BinaryIO, span: range, folder: Folder) -> Iterator[tarfile.TarInfo]:
-    """tarfile takes a damaged header, or the end of a half-downloaded file, for the archive's end."""
+    """Give an archive's members, and refuse one that is damaged.
+
+    tarfile takes a damaged header, or the end of a half-downloaded file, for the archive's end.
+    """
     end = span.start
     try:
         file.seek(span.start)

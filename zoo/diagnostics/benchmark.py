@@ -77,7 +77,7 @@ def benchmark(
 def measure(
     model_file: str, gpus: list[int], precision: str, size: int, training: bool, seconds: float
 ) -> dict[str, float]:
-    """Runs in the child. With no ``seconds`` it measures only memory."""
+    """Time one batch size, in the child. With no ``seconds`` it measures only memory."""
     model = taken_over(model_file)
     context = (gpu_contexts(gpus) if gpus else cpu_contexts(1, threads_for(model.summary().macs * size)))[0]
     with explained(f"{model.name} cannot run", "Check it with `python -m zoo info`.", _LESS_MEMORY):

@@ -43,7 +43,10 @@ def is_file_target(target: Path) -> bool:
 
 
 def convert(model: Model, target: Path, preprocess: bool = False) -> tuple[str, float]:
-    """Returns what ran the result, and its error. A result that differs never gets the target's name."""
+    """Write and check a model, and give what ran the result, and its error.
+
+    A result that differs never gets the target's name.
+    """
     if preprocess or is_file_target(target):
         check_target(target, preprocess)
     with writing_to(target):

@@ -190,7 +190,7 @@ def _pytorch_drives(gpu: int) -> bool:
 
 
 def convolve(gpu: int | None, in_pytorch: bool = False) -> None:
-    """Compares with NumPy, on small whole numbers that every algorithm gets nearly exact."""
+    """Compare a convolution with NumPy's, on small whole numbers that every algorithm gets nearly exact."""
     images, kernels = (np.random.default_rng(0).integers(-2, 3, (8, 8, side, side)) for side in (16, 3))
     windows = np.lib.stride_tricks.sliding_window_view(images, (8, 8, 3, 3))[0, 0]
     result = (_convolve_in_pytorch if in_pytorch else _convolve_in_mxnet)(gpu, images, kernels)

@@ -19,7 +19,7 @@ _IMPOSTORS = {
 
 
 def model_file(given: PathLike, limit: int) -> Path:
-    """The path, if it could be a model's file."""
+    """Give the path, if it could be a model's file."""
     path = Path(given).expanduser()
     start = first_bytes(path)
     for pattern, complaint in _IMPOSTORS.items():

@@ -45,7 +45,7 @@ class Imported:
 
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:
-    """For files that do not state the input: the first usual shape that their weights fit."""
+    """Import a file that does not state its input, at the first usual shape that its weights fit."""
     failures = []
     for shape in _usual_shapes(channels):
         try:

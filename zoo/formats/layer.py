@@ -57,7 +57,10 @@ class Layer:
         return self.shape[1:]
 
     def weight(self, part: str, shape: Shape, **settings: Any) -> Symbol:
-        """A variable for the layer's next array in the weights file. ``settings`` go to ``mx.sym.var``."""
+        """Make a variable for the layer's next array in the weights file.
+
+        ``settings`` go to ``mx.sym.var``.
+        """
         name, shape = f"{self.name}_{part}", tuple(shape)
         limits.check_tensor(name, shape)
         self.stored.append(Stored(name, shape))

@@ -57,7 +57,7 @@ def read_params(path: Path) -> Arrays:
 
 
 def read_named_arrays(path: Path) -> Arrays:
-    """By variable name, without the prefix that checkpoints add."""
+    """Read the arrays by variable name, without the prefix that checkpoints add."""
     return {re.sub("^(arg|aux):", "", name): array for name, array in read_params(path).items()}
 
 
@@ -87,7 +87,10 @@ def _read_array(cursor: _Cursor) -> NDArray[Any]:
 
 
 def _read_shape(cursor: _Cursor) -> tuple[int, ...]:
-    """The oldest entries have no magic number: they start with the rank, and their sizes have 32 bits."""
+    """Read an array's shape.
+
+    The oldest entries have no magic number: they start with the rank, and their sizes have 32 bits.
+    """
     (first,) = cursor.unpack("<I")
     if first in (_ARRAY_MAGIC, _NUMPY_MAGIC) and cursor.unpack("<i") != (_DENSE,):
         raise ValueError(f"{cursor.reading} is sparse")

@@ -10,9 +10,10 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 
 def message_classes(messages: Mapping[str, str], enums: Mapping[str, str]) -> dict[str, Any]:
-    """A message is fields, "[number] name type[[]] [= default]", joined by semicolons.
+    """Build a class for each message.
 
-    Numbers matter only in binary files. An enum is its value names, which count from 0.
+    A message is fields, "[number] name type[[]] [= default]", joined by semicolons. Numbers matter only in
+    binary files. An enum is its value names, which count from 0.
     """
     file = descriptor_pb2.FileDescriptorProto(name="schema.proto", package="caffe", syntax="proto2")
     for name, values in enums.items():

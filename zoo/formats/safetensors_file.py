@@ -13,12 +13,12 @@ _DTYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
 
 
 def is_safetensors(start: bytes) -> bool:
-    """The length of a JSON header, and the header."""
+    """Say whether a file starts with the length of a JSON header, and the header."""
     return start[5:9] == b"\0\0\0{"
 
 
 def read_safetensors(path: Path) -> Arrays:
-    """The floats; not BatchNorm's count of batches."""
+    """Read the floats, leaving out BatchNorm's count of batches."""
     try:
         tensors = safetensors.deserialize(read_file(path))
     except safetensors.SafetensorError as error:

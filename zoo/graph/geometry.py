@@ -18,12 +18,12 @@ class Window:
     rounds_up: bool = False
 
     def overhang(self, sizes: Sequence[int]) -> list[int]:
-        """How far the last window reaches beyond the padding."""
+        """Say how far the last window reaches beyond the padding."""
         axes = zip(sizes, self.kernel, self.stride, self.pad, strict=True)
         return [(k - size - 2 * p) % s if self.rounds_up else 0 for size, k, s, p in axes]
 
     def ends_in_padding(self, sizes: Sequence[int]) -> list[bool]:
-        """Whether the last window holds no pixel. MXNet keeps such a window, and the others drop it."""
+        """Say whether the last window holds no pixel. MXNet keeps such a window, and the others drop it."""
         return [p + over >= k for k, p, over in zip(self.kernel, self.pad, self.overhang(sizes), strict=True)]
 
 

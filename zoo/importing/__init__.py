@@ -62,7 +62,7 @@ def get_model(
 
 
 def pretrained_source(name: str, pretrained: Any, options: dict[str, Any]) -> str | catalog.Weights | None:
-    """What to import for ``get_model``'s arguments, or None for fresh weights. Downloads nothing."""
+    """Say what to import for ``get_model``'s arguments, or None for fresh weights. It downloads nothing."""
     if name.startswith(HUB_PREFIXES) and isinstance(pretrained, bool) and not options:
         return name
     model, tag = (name, None) if name in list_models() else catalog.split_tag(name)

@@ -30,7 +30,7 @@ def is_model_name(name: str) -> bool:
 
 
 def is_in_gluon(name: str) -> bool:
-    """Whether it is one of MXNet's own models, which need no extra.
+    """Say whether it is one of MXNet's own models, which need no extra.
 
     "mobilenet0.25" is its function mobilenet0_25.
     """

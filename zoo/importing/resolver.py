@@ -49,14 +49,14 @@ def resolve(definition: Any, request: Request) -> Imported:
 
 
 def names_a_model(definition: PathLike) -> bool:
-    """Whether it is a model's name. A file or a model's folder comes before a model of the same name."""
+    """Say whether it is a model's name. A file or a model's folder comes before a model of the same name."""
     path = Path(definition).expanduser()
     is_on_disk = any(map(os.path.isfile, (path, path / CARD_FILE, path / timm.WEIGHTS_FILE)))
     return not is_on_disk and is_model_name(os.fspath(definition))
 
 
 def is_onnx(path: Path) -> bool:
-    """Whether it starts as an ONNX file does: with its IR version, as protobuf's field 1."""
+    """Say whether it starts as an ONNX file does: with its IR version, as protobuf's field 1."""
     return path.is_file() and (
         path.suffix.lower() == ".onnx" or bool(re.match(rb"\x08[\x01-\x1f]", first_bytes(path)))
     )

@@ -109,7 +109,7 @@ class Model:
         return self
 
     def __call__(self, batch: Any) -> NDArray[np.float32]:
-        """Logits for a preprocessed NCHW batch."""
+        """Compute the logits for a preprocessed NCHW batch."""
         return self._runner()(batch)
 
     def predict(self, images: Any, top_k: int = 5) -> list[list[Prediction]]:

@@ -50,7 +50,7 @@ class Weights:
 
 @cache
 def catalog() -> dict[str, Weights]:
-    """By ``name.tag``. A model's first entry is its default."""
+    """Give all published weights by ``name.tag``. A model's first entry is its default."""
     with Path(__file__).with_name("weights.csv").open(newline="") as file:
         return {weights.name: weights for weights in map(_parse, csv.DictReader(file))}
 
@@ -60,7 +60,7 @@ def published_for(model: str) -> list[Weights]:
 
 
 def find(model: str, tag: str | None = None) -> Weights:
-    """The default weights without a ``tag``."""
+    """Find a model's weights: those of ``tag``, or else its default."""
     choices = {weights.tag: weights for weights in published_for(model)}
     if not choices:
         others = list(
@@ -79,7 +79,7 @@ def find(model: str, tag: str | None = None) -> Weights:
 
 
 def split_tag(name: str) -> tuple[str, str | None]:
-    """A tag starts with a letter, unlike the end of mobilenet0.25."""
+    """Split NAME.TAG. A tag starts with a letter, unlike the end of mobilenet0.25."""
     model, _, tag = name.rpartition(".")
     return (model, tag) if model and tag[:1].isalpha() else (name, None)
 

@@ -28,7 +28,7 @@ class Layer(NamedTuple):
 
 
 def renamed(saved: Arrays, model: str, symbol: Symbol) -> Arrays:
-    """The arrays under our names, in any of the namings. One that has no place keeps its name."""
+    """Give the arrays under our names, in any of the namings. One that has no place keeps its name."""
     namings = _namings(model, symbol)
     prefixes = {name.partition("_")[0] + "_" for name in saved}
     if len(prefixes) == 1:

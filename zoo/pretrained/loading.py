@@ -57,7 +57,10 @@ def checked_shape(name: str, own: ImageShape, request: Request) -> ImageShape:
 
 
 def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) -> Imported:
-    """A publisher's dense layer may be a 1x1 convolution here."""
+    """Import a publisher's arrays into one of the zoo's builders.
+
+    A publisher's dense layer may be a 1x1 convolution here.
+    """
     shapes, arrays = array_shapes(symbol, (1, *(request.input_shape or ())))[0], renamed(saved, model, symbol)
     for name, array in arrays.items():
         if shapes.get(name) == (*array.shape, 1, 1):
@@ -92,7 +95,10 @@ def _import_gluoncv(weights: Weights, request: Request) -> Imported:
 
 
 def _darknet19_arrays(path: Path, symbol: Symbol) -> Arrays:
-    """The file has no names, so the two graphs are paired by the order in which they read their arrays."""
+    """Name darknet19's arrays.
+
+    The file has no names, so the two graphs are paired by the order in which they read their arrays.
+    """
     stages = (
         "".join(
             f"[convolutional]\nbatch_normalize=1\nfilters={n}\nsize={size}\npad=1\n" for n, size in layers

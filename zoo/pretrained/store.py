@@ -29,7 +29,10 @@ _BLOCK = 1 << 20
 
 
 def fetch(weights: Weights) -> Path:
-    """The file is checked on every call, before anything parses it."""
+    """Give the path of the weights, after downloading them if need be.
+
+    The file is checked on every call, before anything parses it.
+    """
     path = cache_home() / "weights" / weights.file
     if not weights.hash:
         log.warning(f"{weights.publisher} publishes no hash for {weights.file}, so only its size is checked.")
@@ -116,7 +119,7 @@ def _addresses(weights: Weights) -> tuple[list[str], dict[str, str]]:
 
 
 def _install(weights: Weights, path: Path, source: Path) -> None:
-    """Copies or unzips ``source``. No name from an archive is ever used as a path."""
+    """Copy or unzip ``source``. No name from an archive is ever used as a path."""
     digest = _Digest(weights)
     with atomic_file(path) as target:
         for block in _contents(source):
@@ -146,7 +149,10 @@ def _contents(source: Path) -> Iterator[bytes]:
 
 
 def _size_limit(weights: Weights) -> int:
-    """The sizes of most files are worked out from their arrays, so leave room."""
+    """Give the most bytes that a download may have.
+
+    The sizes of most files are worked out from their arrays, so leave room.
+    """
     return 2 * weights.bytes + _BLOCK
 
 

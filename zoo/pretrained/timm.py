@@ -32,7 +32,7 @@ _TIMM_DEFAULTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "
 
 
 def from_hub(name: str) -> Path:
-    """Downloads ``hf-hub:OWNER/REPO[@REVISION]`` into the hub's own cache, and returns the weights."""
+    """Download ``hf-hub:OWNER/REPO[@REVISION]`` into the hub's cache, and give the weights' path."""
     repository, _, revision = name.partition(":")[2].partition("@")
     config = _hub_file(repository, _CONFIG_FILE, revision or None)
     _read_config(config)  # Refuses another network before the large download.
@@ -90,7 +90,10 @@ def import_timm(path: Path, request: Request) -> Imported:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    """Other networks have arrays of the same shapes, and would load and give wrong results."""
+    """Read timm's config, and refuse an architecture that it does not name.
+
+    Other networks have arrays of the same shapes, and would load and give wrong results.
+    """
     try:
         config = json.loads(read_text(path))
         architecture, arguments = str(config["architecture"]), set(config.get("model_args", ()))
@@ -128,7 +131,7 @@ def _input(config: dict[str, Any], channels: int) -> tuple[ImageShape, Preproces
 
 
 def _class_names(config: dict[str, Any], count: int) -> tuple[str, ...]:
-    """Like timm, take 1,000 unnamed classes for ImageNet's."""
+    """Read the class names. Like timm, take 1,000 unnamed classes for ImageNet's."""
     stated = (
         config.get("label_names")
         or config.get("labels")

@@ -51,20 +51,23 @@ def explained(
 
 
 def forget_queued_errors() -> None:
-    """After an error, what is still queued fails too, and would be raised by a later call or at exit."""
+    """Drop what an error has left in MXNet's queue, which would be raised by a later call or at exit."""
     with suppress(mx.base.MXNetError):
         mx.nd.waitall()
 
 
 def json_of(symbol: Symbol) -> str:
-    """``symbol.tojson()``, which copies the graph to drop its AMP casts and never frees the copy."""
+    """Give a symbol's JSON.
+
+    ``symbol.tojson()`` copies the graph to drop its AMP casts, and never frees the copy.
+    """
     handle = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXSymbolRemoveAmpCast(symbol.handle, ctypes.byref(handle)))
     return str(mx.sym.Symbol(handle).tojson(remove_amp_cast=False))
 
 
 def operator_named(namespace: Any, op: str) -> Any:
-    """The function in ``mx.nd`` or ``mx.sym`` for an operator's name in a graph, or None."""
+    """Find the function in ``mx.nd`` or ``mx.sym`` for an operator's name in a graph, or None."""
     for prefix in ("contrib", "image", "linalg", "random"):
         if op.startswith(f"_{prefix}_") and (
             found := getattr(getattr(namespace, prefix), op[len(prefix) + 2 :], None)

@@ -61,7 +61,7 @@ def pytorch_build() -> PyTorchBuild | None:
 
 
 def _was_overwritten(wheel: metadata.Distribution) -> bool:
-    """Whether libmxnet.so is no longer the file that this distribution installed."""
+    """Say whether libmxnet.so is no longer the file that this distribution installed."""
     for file in wheel.files or []:
         if file.name == "libmxnet.so":
             path = Path(file.locate())

@@ -33,7 +33,7 @@ def threads_for(macs_per_replica: int, replicas: int = 1) -> int:
 
 @cache
 def onednn_block() -> int:
-    """How many channels oneDNN keeps together on this processor, or 0 where MXNet does not use oneDNN."""
+    """Say how many channels oneDNN keeps together on this processor, or 0 where MXNet does not use oneDNN."""
     is_off = os.environ.get("MXNET_MKLDNN_ENABLED", "1").lower() in ("0", "false")
     if is_off or not mx.runtime.Features().is_enabled("MKLDNN"):
         return 0
@@ -41,10 +41,10 @@ def onednn_block() -> int:
 
 
 def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:
-    """The free and the total bytes of each."""
+    """Give the free and the total bytes of each GPU."""
     return [mx.context.gpu_memory_info(context.device_id) for context in gpu_contexts(ids)]
 
 
 def memory_used(gpu_ids: Sequence[int], gauge: Gauge = gpu_memory) -> int:
-    """This process's peak, or all that the fullest GPU holds: a framework's pool there does not shrink."""
+    """Give this process's peak, or all that the fullest GPU holds, where a pool does not shrink."""
     return max(total - free for free, total in gauge(gpu_ids)) if gpu_ids else peak_memory()

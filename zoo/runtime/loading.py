@@ -37,7 +37,10 @@ def load_mxnet() -> ModuleType:
 
 
 def _import_mxnet() -> ModuleType:
-    """Where SciPy is installed, MXNet spends a third of its import on statistics that two functions use."""
+    """Import MXNet without SciPy's statistics.
+
+    Where SciPy is installed, MXNet spends a third of its import on statistics that two functions use.
+    """
     if "mxnet" in sys.modules or "scipy.stats" in sys.modules or not importlib.util.find_spec("scipy"):
         return importlib.import_module("mxnet")
     with hidden("scipy.stats"):
@@ -54,7 +57,7 @@ class _Statistics:
 
 
 def load_library() -> ctypes.CDLL:
-    """MXNet's C library, if possible without its Python package, which takes most of the time and memory."""
+    """Load MXNet's C library, if possible without its Python package, which is slow and large."""
     spec = find_mxnet()
     load_what_mxnet_needs()
     with suppress(OSError):

@@ -49,7 +49,7 @@ class Device:
         return tensor
 
     def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
-        """The result waits only for what was queued before this call."""
+        """Start to copy a tensor to the host. The result waits only for what was queued before this call."""
         if not self._copies:
             return tensor.detach().numpy
         copy, done = tensor.detach().to("cpu", non_blocking=True), torch.cuda.Event()
@@ -70,7 +70,7 @@ class Device:
 
 
 def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:
-    """The free and the total bytes of each."""
+    """Give the free and the total bytes of each GPU."""
     with explained("Asking the GPUs for their memory", ""):
         return [torch.cuda.mem_get_info(gpu) for gpu in ids]
 

@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 
 def cpu_contexts(count: int, threads: int) -> list[Context]:
-    """``count`` contexts that run side by side, each on ``threads`` threads."""
+    """Make ``count`` contexts that run side by side, each on ``threads`` threads."""
     with _lock:
         for replica in range(count):
             if (threads, replica) not in _contexts:

@@ -53,7 +53,10 @@ class Evaluation:
 def hits(
     logits: NDArray[np.float32], labels: NDArray[np.integer[Any]]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Top-1 and top-5. A tie goes to the first class for top-1, and against the label for top-5."""
+    """Say which samples are hits, in top-1 and in top-5.
+
+    A tie goes to the first class for top-1, and against the label for top-5.
+    """
     own, top1 = logits[np.arange(len(labels)), labels][:, None], logits.argmax(axis=1) == labels
     return top1, top1 | ((logits >= own).sum(axis=1) <= 5)
 
@@ -89,7 +92,7 @@ def _opened(data: Any) -> Iterator[tuple[Source, dict[str, str]]]:
 
 
 def _numbered_for(card: Card, source: Source) -> Source:
-    """By name where both sides have names."""
+    """Label the images with the model's class numbers, by name where both sides have names."""
     model_has_numbers = any(map(str.isdecimal, card.classes))
     if (
         source.classes

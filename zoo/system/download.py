@@ -81,7 +81,7 @@ def _try_mirror(
 
 
 def _fetch(url: str, partial: Path, max_bytes: int, headers: Mapping[str, str]) -> bool:
-    """Returns whether the file was continued rather than fetched whole."""
+    """Fetch what the file lacks, and say whether it was continued rather than fetched whole."""
     done = _size(partial)
     wanted = {**headers, "Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
     with requests.get(url, headers=wanted, stream=True, timeout=_timeout()) as response:
@@ -90,7 +90,8 @@ def _fetch(url: str, partial: Path, max_bytes: int, headers: Mapping[str, str]) 
         response.raise_for_status()
         if "text/html" in response.headers.get("Content-Type", ""):
             raise RejectedError("it sent a web page, such as a proxy's or a sign-in form")
-        done *= response.status_code == _PARTIAL_CONTENT
+        if response.status_code != _PARTIAL_CONTENT:  # The server starts again from the beginning.
+            done = 0
         _save(response, partial, done, max_bytes)
     return done > 0
 

@@ -27,7 +27,7 @@ _CGROUPS = (
 
 
 def free_memory() -> int:
-    """What this process can still take without swapping, within its container's limits and its own."""
+    """Say what this process can still take without swapping, within its container's limits and its own."""
     rooms = [_field("meminfo", "MemAvailable"), *_room_in_cgroups()]
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         rooms.append(limit - _field("self/status", "VmSize"))

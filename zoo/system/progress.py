@@ -23,7 +23,7 @@ class Bar(tqdm):  # type: ignore[type-arg]
 
 @contextmanager
 def progress(title: str, total: int | None, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each further amount that is done."""
+    """Give a function to call with each further amount that is done."""
     last_line = time.monotonic()
 
     def advance(amount: int) -> None:

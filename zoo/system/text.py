@@ -16,7 +16,7 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8 or UTF-16, or else Windows-1252; any line ends become \\n."""
+    """Open a file as UTF-8 or UTF-16, or else Windows-1252. Any line ends become \\n."""
     with reading(path), path.open(encoding=_encoding(path), errors="replace") as file:
         yield file
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from train.objective import Loss, Objective
 from zoo import Model
@@ -14,6 +15,8 @@ from zoo.runtime import mx
 
 SummedLoss = Callable[[Tensor, Tensor], Tensor]
 _TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+# PyTorch has one call for these, which spares a small model a tenth of its step.
+_CROSS_ENTROPY = [("log_softmax", {}), ("pick", {"keepdims": "True"}), ("negative", {})]
 
 
 class Network(nn.Module):
@@ -40,6 +43,8 @@ class Network(nn.Module):
 def summed(loss: Loss, label_shape: Shape, objective: Objective, device: torch.device) -> SummedLoss:
     """Translate one of the objective's losses."""
     symbol = loss(mx.sym.var("logits"), mx.sym.var("labels"))
-    shapes = {"logits": (2, objective.classes), "labels": (2, *label_shape)}
-    module = SymbolModule(Graph(symbol, shapes), objective.constants()).to(device)
+    graph = Graph(symbol, {"logits": (2, objective.classes), "labels": (2, *label_shape)})
+    if [(node.op, node.settings()) for node in graph.operators] == _CROSS_ENTROPY:
+        return lambda logits, labels: functional.cross_entropy(logits, labels.long(), reduction="sum")
+    module = SymbolModule(graph, objective.constants()).to(device)
     return lambda logits, labels: module.run((logits, labels.float()), None).sum()

@@ -44,7 +44,7 @@ def pack(source: PathLike, prefix: PathLike, **options: Any) -> PackReport:
 
 
 def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: float = 0) -> PackReport:
-    """``spare_fraction`` is split off if the source has no validation set of its own."""
+    """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
     if not source.exists():
         raise ZooError(f"There is no {source}. Pass a folder, a tar archive, a list or an IDX file.")
     report = PackReport()

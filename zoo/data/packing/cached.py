@@ -25,7 +25,7 @@ _DONE = "done.json"
 def packed_folder(
     root: Path, short_side: int, val_fraction: float, workers: int | None
 ) -> tuple[Records, Records | None]:
-    """The training and validation set. ``val_fraction`` is split off unless the folder has its own."""
+    """Give the training and validation set. ``val_fraction`` is split off unless the folder has its own."""
     settings = repr([FORMAT_VERSION, str(root.resolve()), short_side, val_fraction])
     home = cache_home() / "datasets" / "folders" / hashlib.sha256(settings.encode()).hexdigest()[:16]
     with writing_to(home, "Free some space, or set ZOO_HOME to another folder."):

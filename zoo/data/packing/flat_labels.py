@@ -23,7 +23,7 @@ _SYNSET_WITH_BOXES = re.compile(r"(n\d{8}) \d.*")
 def read_flat_labels(
     path: Path, names: Sequence[str], columns: str | None, skip: Callable[[str, str], None]
 ) -> list[str]:
-    """A label for each image, or "". ImageNet's are synsets, whatever the file has."""
+    """Read a label for each image, or "". ImageNet's become synsets, whatever the file has."""
     stems = [_stem(name) for name in names]
     numbers = [int(match[1]) for stem in stems if (match := _VALIDATION_IMAGE.fullmatch(stem))]
     if path.name.endswith((".tar.gz", ".tgz", ".tar")):
@@ -69,7 +69,7 @@ def _from_table(path: Path, stems: Sequence[str], columns: str | None) -> dict[s
 
 
 def _by_line(path: Path, lines: list[str], numbers: list[int], is_devkit: bool) -> dict[str, str]:
-    """Line n is the label of validation image n."""
+    """Take line n for the label of validation image n."""
     if numbers and len(lines) not in (_VALIDATION_IMAGES, max(numbers)):
         raise ZooError(
             f"{path} has {len(lines):,} labels, one a line, for images numbered up to {max(numbers):,}. "

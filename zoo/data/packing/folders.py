@@ -50,7 +50,7 @@ def list_folders(
 def _class_numbers(
     places: list[Place], counts: list[int], classes: ClassList | None, flat: list[int]
 ) -> NDArray[np.int32]:
-    """For each folder."""
+    """Give the class number of each folder."""
     names = [
         place.name if count and place.root not in flat else ""
         for place, count in zip(places, counts, strict=True)
@@ -61,7 +61,7 @@ def _class_numbers(
 
 
 def _walk(source: Path, listing: Listing, report: PackReport) -> tuple[list[Folder], list[int]]:
-    """All folders, and how many files each has. For now, an item's label is its folder's place."""
+    """List all folders, and how many files each has. For now, an item's label is its folder's place."""
     numbers: dict[Folder, int] = {}
     counts: Counter[int] = Counter()
     with progress(f"Listing {source.name}", None, "files") as advance:
@@ -79,7 +79,7 @@ def _walk(source: Path, listing: Listing, report: PackReport) -> tuple[list[Fold
 def _flat_roots(
     source: Path, layout: Layout, places: list[Place], counts: list[int], options: Options
 ) -> list[int]:
-    """The roots whose labels come from ``--labels``."""
+    """Find the roots whose labels come from ``--labels``."""
     filled = (place for place, count in zip(places, counts, strict=True) if count)
     with_classes = {place.root for place in filled if place.name.lower() not in ("", "images")}
     flat = [root for root in range(len(layout.roots)) if root not in with_classes]
@@ -94,7 +94,10 @@ def _own_classes(source: Path, places: list[Place], flat: list[int]) -> ClassLis
 
 
 def _sibling_classes(source: Path) -> ClassList | None:
-    """A validation folder may lack classes, and must still number them as the training folder does."""
+    """Read the classes of the training folder beside this one.
+
+    A validation folder may lack classes, and must still number them as the training folder does.
+    """
     source = source.absolute()
     if not has_role(source.name, "val") and not has_role(source.name, "test"):
         return None
@@ -116,7 +119,7 @@ def _label_flat(
     options: Options,
     report: PackReport,
 ) -> ClassList | None:
-    """Fills in ``labels``, and returns the classes that they count in."""
+    """Fill in ``labels``, and give the classes that they count in."""
     names = [listing[position].name for position in positions.tolist()]
     texts = read_flat_labels(Path(options.labels or "").expanduser(), names, options.columns, report.skip)
     distinct = Counter(text for text in texts if text and (classes or can_be_label(text)))

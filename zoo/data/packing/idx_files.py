@@ -20,7 +20,7 @@ _IMAGES_MAGIC = b"\0\0\x08\x03"
 
 
 def find_idx_images(source: Path) -> list[Path]:
-    """One file of images, or those of a folder's training and test set. None for any other source."""
+    """Find one file of images, or those of a folder's training and test set. Any other source has none."""
     if not source.is_dir():
         return [source] if _start_of(source) == _IMAGES_MAGIC else []
     # torchvision keeps each file both gzipped and not.

@@ -42,12 +42,12 @@ class Conversion:
 
 
 def mxnet_can_decode(content: bytes) -> bool:
-    """Its wheels lack WebP, GIF and PNM."""
+    """Say whether MXNet can decode an image. Its wheels lack WebP, GIF and PNM."""
     return content.startswith((_JPEG, _PNG, b"BM", b"II", b"MM"))
 
 
 def _is_read_alike_everywhere(content: bytes) -> bool:
-    """MXNet ignores EXIF rotation."""
+    """Say whether MXNet would see the same image as we do. It ignores EXIF rotation."""
     return (
         not is_rotated(content)
         if content.startswith(_JPEG)

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 
 def find_layout(files: Mapping[Folder, int]) -> Layout:
-    """``files`` counts what lies directly in each folder."""
+    """Find the folders that hold the classes. ``files`` counts what lies directly in each folder."""
     top: Folder = ()
     while not (sets := _sets_in(top, files)) and (inner := _only_child(top, files)):
         top = inner
@@ -58,7 +58,10 @@ def has_role(name: str, role: str) -> bool:
 
 
 def _sets_in(top: Folder, files: Mapping[Folder, int]) -> list[Folder]:
-    """Trains are vehicles too: a folder of that name is a set only if it is laid out like one."""
+    """Find the training and validation sets in a folder.
+
+    Trains are vehicles too: a folder of that name is a set only if it is laid out like one.
+    """
     filled = [name for name, count in _children(top, files).items() if count]
     train, val, test = ([name for name in filled if has_role(name, role)] for role in _ROLES)
     others = [name for name in filled if name not in train + val]

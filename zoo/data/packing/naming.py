@@ -33,18 +33,21 @@ class ClassList(NamedTuple):
 
 
 def whole_number(text: str) -> int | None:
-    """From 3, 3.000000, or NumPy's 3.0e+00."""
+    """Read a whole number from 3, 3.000000, or NumPy's 3.0e+00."""
     value = Decimal(text) if _UNSIGNED.fullmatch(text) else None
     return int(value) if value is not None and value == int(value) and value < 1 << 63 else None
 
 
 def can_be_label(text: str) -> bool:
-    """Not -1 or 0.5."""
+    """Say whether it is a name or a class number, which -1 and 0.5 are not."""
     return not is_number(text) or whole_number(text) is not None
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
-    """Folders 0 to 10 get the labels 0 to 10. Other names go by code point, as in im2rec and torchvision."""
+    """Put class names in the order of their labels.
+
+    Folders 0 to 10 get the labels 0 to 10. Other names go by code point, as in im2rec and torchvision.
+    """
     unique = sorted(set(names))
     return tuple(sorted(unique, key=int) if all(name.isdecimal() for name in unique) else unique)
 
@@ -52,7 +55,7 @@ def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
 def number_labels(
     counts: Mapping[str, int], given: ClassList | None, origin: str
 ) -> tuple[list[int], ClassList | None]:
-    """The class number of each label that ``counts`` counts, and the classes if they have names.
+    """Give the class number of each label that ``counts`` counts, and the classes if they have names.
 
     Numbers are class numbers, unless the given classes are named by those numbers.
     """
@@ -83,7 +86,7 @@ def check_highest(label: int, given: ClassList | None) -> None:
 
 
 def read_class_list(path: Path) -> ClassList:
-    """``path`` is a text file of names, or a pack."""
+    """Read the classes from a text file of names, or from a pack."""
     if path.is_file() and path.suffix not in (".rec", ".idx"):
         names: tuple[str, ...] | None = read_class_names(path)
     else:

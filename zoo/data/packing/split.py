@@ -12,9 +12,9 @@ from zoo.errors import ZooError
 def stratified_split(
     listing: Listing, labels: NDArray[np.int32], positions: Positions, fraction: float, seed: int
 ) -> list[Positions]:
-    """The choice goes by a hash of the names, so adding images moves few others across.
+    """Split off a share of each class. One with at least two images has one on each side.
 
-    A class with at least two images has one on each side.
+    The choice goes by a hash of the names, so adding images moves few others across.
     """
     own = labels[positions]
     ranks = np.fromiter((_rank(listing[int(one)].name, seed) for one in positions), np.uint32, len(positions))

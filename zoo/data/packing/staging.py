@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def staging_for(prefix: Path) -> Iterator[Path]:
-    """An empty folder beside ``prefix``. It replaces what a killed process left there."""
+    """Hold an empty folder beside ``prefix``. It replaces what a killed process left there."""
     folder = prefix.with_name(f".{prefix.name}.partial")
     with writing_to(prefix):
         folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,10 @@ def refuse_to_overwrite(prefixes: Sequence[Path], classes: tuple[str, ...] | Non
 
 
 def publish(staging: Path, prefixes: Sequence[Path]) -> None:
-    """Old records go first and new ones come last, so that a crash never pairs files of two packs."""
+    """Move the finished packs into place.
+
+    Old records go first and new ones come last, so that a crash never pairs files of two packs.
+    """
     for files in map(PackFiles, prefixes):
         for path in files.existing():
             if path != files.classes:  # It may be written by hand.

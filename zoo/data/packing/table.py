@@ -85,14 +85,10 @@ class Table:
                 yield Row(line, cells[path], [self._label(cells[labels[0]])])
 
     def _label(self, cell: str) -> str:
+        if cell.isalnum() and cell.isascii():
+            return cell
         has_decimal_comma = "," in cell and self._delimiter != "," and _NUMBER.fullmatch(cell)
-        return (
-            cell.replace(",", ".")
-            if has_decimal_comma
-            else cell
-            if cell.isalnum() and cell.isascii()
-            else tidy(cell)
-        )
+        return cell.replace(",", ".") if has_decimal_comma else tidy(cell)
 
     def _cells(self) -> Iterator[Cells]:
         line = 0
@@ -106,13 +102,12 @@ class Table:
             ) from error
 
     def _find_paths(self, lines: list[str], must_be_sure: bool) -> tuple[str, int, Callable[[str], bool]]:
-        """The delimiter and the column that give the most different file names."""
+        """Find the delimiter and the column that give the most different file names."""
         columns = _possible_columns(lines)
         for is_path in (_has_image_ending, self._names_file):
             hits = {choice: sum(map(is_path, set(cells))) for choice, cells in columns.items()}
-            if (
-                is_path is self._names_file
-            ):  # Labels and row numbers can pass for the names of 1.png and 2.png.
+            # Labels and row numbers can pass for the names of 1.png and 2.png.
+            if is_path is self._names_file:
                 hits = {one: count for one, count in hits.items() if not _is_titled_otherwise(columns[one])}
             if not any(hits.values()):
                 continue
@@ -136,9 +131,8 @@ class Table:
         if wanted:
             path, label = self._named_columns(wanted, header, width)
             return _Columns(width, path, [label])
-        others = [
-            n for n in range(width) if n != path and (not header or header[n])
-        ]  # pandas adds an untitled one.
+        # pandas adds a column without a title.
+        others = [n for n in range(width) if n != path and (not header or header[n])]
         numbered = sum(all(map(_NUMBER.fullmatch, cells[:-1])) for _, cells in sample)
         is_im2rec = path == width - 1 >= 2 and (numbered > len(sample) / 2 or self.path.suffix == ".lst")
         if is_im2rec and (not header or self.path.suffix == ".lst"):
@@ -182,7 +176,7 @@ def _is_titled_otherwise(column: list[str]) -> bool:
 
 
 def _possible_columns(lines: list[str]) -> dict[tuple[str, int], list[str]]:
-    """By delimiter and place, the likelier first."""
+    """Collect the cells of each possible column, by delimiter and place, the likelier first."""
     columns = defaultdict(list)
     for delimiter in _DELIMITERS:
         for _, cells in chain.from_iterable(_split([line[:4096]], delimiter, False) for line in lines):
@@ -192,7 +186,10 @@ def _possible_columns(lines: list[str]) -> dict[tuple[str, int], list[str]]:
 
 
 def _first_data_row(sample: list[Cells], column: int, is_path: Callable[[str], bool]) -> int:
-    """The first rows may name files that are missing, and are no headings for that."""
+    """Find the first row below the headings.
+
+    The first rows may name files that are missing, and are no headings for that.
+    """
     first = next((n for n, (_, cells) in enumerate(sample) if _is_data(cells, column, is_path)), 0)
     above = [cells for _, cells in sample[:first]]
     if headers := [n for n, cells in enumerate(above) if set(map(_title, cells)) & set(_LABEL_TITLES)]:
@@ -208,7 +205,7 @@ def _is_data(cells: list[str], column: int, is_path: Callable[[str], bool]) -> b
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Cells]:
-    """The rows that are not blank, without empty cells at their end."""
+    """Give the rows that are not blank, without empty cells at their end."""
     if delimiter == " ":
         rows: Iterable[Cells] = enumerate(map(_split_at_spaces, lines), 1)
     else:
@@ -231,7 +228,10 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Cells
 
 
 def _split_at_spaces(line: str) -> list[str]:
-    """A path and a label, as Caffe has them, or numbers and then a path. The path may hold spaces."""
+    """Split a line into a path and a label, as Caffe has them, or numbers and then a path.
+
+    The path may hold spaces.
+    """
     line = line.strip()
     if match := _PATH_FIRST.fullmatch(line):
         words = match[2].split()

@@ -40,7 +40,7 @@ class _ListedImages(Source):
 
 @contextmanager
 def open_unpacked(path: Path) -> Iterator[tuple[Source, dict[str, str]]]:
-    """The images, or the validation set if there is one, and what had to be skipped."""
+    """Give the images, or the validation set if there is one, and what had to be skipped."""
     report, names = (
         PackReport(),
         [one.name for one in path.iterdir() if one.is_dir()] if path.is_dir() else [],

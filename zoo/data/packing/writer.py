@@ -36,7 +36,7 @@ class Writer:
     _has_warned: bool = False
 
     def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
-        """Returns the number of records of each label."""
+        """Write one pack, and count its records of each label."""
         shards, name = files.records(self.options.shards), files.prefix.name
         with (
             atomic_file(files.sources) as sources,
@@ -81,7 +81,7 @@ class Writer:
         return counts
 
     def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, bytes | str]:
-        """Adds the image, or why there is none."""
+        """Add the converted image to an entry, or the reason why there is none."""
         try:
             return *entry, self.conversion(self.found.read(entry[1]))
         except UndecodableError as error:

@@ -39,7 +39,7 @@ def in_blocks(channels: int, block: int) -> int:
 
 
 def is_on_channels(node: Node) -> bool:
-    """Whether it is the usual kind of BatchNorm."""
+    """Say whether it is the usual kind of BatchNorm."""
     return node.op == "BatchNorm" and node["axis"] == 1 and not node["output_mean_var"]
 
 
@@ -67,7 +67,7 @@ def places_of(channels: Sequence[Slot]) -> list[int]:
 
 
 def fill_their_maps(channels: Channels) -> bool:
-    """Whether the maps hold each of them once, and nothing else but padding."""
+    """Say whether the maps hold each of them once, and nothing else but padding."""
     return (
         len(channels) == len(set(channels)) == sum(one.width - len(one.padding) for one in maps_of(channels))
     )

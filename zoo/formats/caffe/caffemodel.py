@@ -48,7 +48,10 @@ class Caffemodel:
     transform: Any
 
     def arrays_for(self, converted: Converted, partial: bool) -> Arrays:
-        """With ``partial``, layers that the file lacks are left out instead of refused."""
+        """Read the arrays of the converted layers.
+
+        With ``partial``, layers that the file lacks are left out instead of refused.
+        """
         arrays: Arrays = {}
         problems = []
         for layer in converted.layers:
@@ -70,7 +73,7 @@ class Caffemodel:
         return arrays
 
     def channels_of(self, layer: Any) -> int | None:
-        """The channels that a convolution reads, going by its stored weight."""
+        """Count the channels that a convolution reads, going by its stored weight."""
         shape = _shape(self.blobs[layer.name][0]) if layer.name in self.blobs else ()
         return (
             shape[1] * layer.convolution_param.group
@@ -79,7 +82,7 @@ class Caffemodel:
         )
 
     def warn_of_surplus(self, defined: set[str]) -> None:
-        """Not an error: training nets often have heads that the deploy file leaves out."""
+        """Warn of weights without a layer. Training nets often have heads that the deploy file leaves out."""
         surplus = [
             f"{name} ({_listed(map(_shape, blobs))})"
             for name, blobs in self.blobs.items()
@@ -107,7 +110,7 @@ def read_caffemodel(path: Path) -> Caffemodel:
 
 
 def read_mean(path: Path) -> NDArray[np.float32]:
-    """A ``mean.binaryproto`` as (channels, height, width)."""
+    """Read a ``mean.binaryproto`` as (channels, height, width)."""
     try:
         blob = _classes()["Blob"].FromString(read_file(path))
         shape = _shape(blob)
@@ -162,7 +165,7 @@ def _damage(content: memoryview) -> str:
 
 
 def _fields(content: memoryview) -> Iterator[tuple[int, int, memoryview]]:
-    """The number, declared length and bytes of each leading field that has a length."""
+    """Give the number, declared length and bytes of each leading field that has a length."""
     while content:
         tag, content = _varint(content)
         length, content = _varint(content)

@@ -28,7 +28,7 @@ class Converted(NamedTuple):
 def convert(
     definition: Definition, wiring: Wiring, data: Tensor, adjust: Callable[[CaffeLayer], None] | None = None
 ) -> Converted:
-    """``adjust`` may edit each layer once its input shapes are known."""
+    """Build the symbol. ``adjust`` may edit each layer once its input shapes are known."""
     blobs, layers = {wiring.input: data}, []
     scales = _scales_to_merge(wiring)
     merged = set(scales.values())
@@ -71,7 +71,7 @@ def refuse_unsupported(definition: Definition, wiring: Wiring) -> None:
 
 
 def _scales_to_merge(wiring: Wiring) -> dict[Entry, Entry]:
-    """Each BatchNorm whose only reader is a Scale by channel, with that Scale."""
+    """Find each BatchNorm whose only reader is a Scale by channel, with that Scale."""
     readers = Counter(blob for entry in wiring.layers for blob in wiring.reads[entry])
     merges = {}
     for entry in wiring.layers:

@@ -60,7 +60,10 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
 
 
 def _refuse_training_mode(definition: Definition, wiring: Wiring) -> None:
-    """Caffe would run these on batch statistics or with dropout, so that no result would be repeatable."""
+    """Refuse layers that are pinned to training.
+
+    Caffe would run these on batch statistics or with dropout, so that no result would be repeatable.
+    """
     problems = []
     for entry in wiring.layers:
         message, settings = entry.message, entry.message.batch_norm_param

@@ -21,7 +21,7 @@ _IMAGENET_SIZE = 256
 
 
 def declared_shape(definition: Definition, wiring: Wiring) -> Shape | None:
-    """(batch, channels, height, width), where the file states all of it."""
+    """Read (batch, channels, height, width), where the file states all of it."""
     (entry, place), net = wiring.input, definition.net
     if entry is None:
         dims = net.input_shape[place].dim if place < len(net.input_shape) else net.input_dim[4 * place :][:4]
@@ -43,7 +43,7 @@ def declared_shape(definition: Definition, wiring: Wiring) -> Shape | None:
 
 
 def data_layer_shape(wiring: Wiring) -> tuple[tuple[int, ...], tuple[int, int] | None]:
-    """The channel counts that a Data or ImageData layer allows, and its size if it crops or resizes."""
+    """Give the channel counts that a Data or ImageData layer allows, and its size if it crops or resizes."""
     if wiring.input[0] is None:
         return (3, 1), None
     message = wiring.input[0].message
@@ -55,7 +55,10 @@ def data_layer_shape(wiring: Wiring) -> tuple[tuple[int, ...], tuple[int, int] |
 
 
 def transform_of(wiring: Wiring) -> Any:
-    """Old data layers hold scale, mean_file and crop_size among their own settings."""
+    """Find the data layer's preprocessing.
+
+    Old data layers hold scale, mean_file and crop_size among their own settings.
+    """
     if wiring.input[0] is None:
         return None
     message = wiring.input[0].message
@@ -88,7 +91,10 @@ def stated_preprocess(
 
 
 def _find_mean(stated: str | bytes, folders: list[Path]) -> Path | None:
-    """The path is usually from the author's machine, so also look beside the model's files."""
+    """Find the mean file.
+
+    The path is usually from the author's machine, so also look beside the model's files.
+    """
     given = Path(stated.decode(errors="replace") if isinstance(stated, bytes) else stated)
     candidates = [*(folder / name for folder in folders for name in (given, given.name)), given]
     found = next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113 - never raises

@@ -20,7 +20,7 @@ class CaffeLayer(Layer):
     shared: dict[str, str] = field(default_factory=dict, init=False)
 
     def blob(self, part: str, shape: Shape, filler: Any = None, default: float | None = None) -> Symbol:
-        """The layer's next blob, with its filler and multipliers.
+        """Make a variable for the layer's next blob, with its filler and multipliers.
 
         With neither a filler nor a default it gets the zoo's start: Caffe's zeros could not learn.
         """
@@ -35,7 +35,7 @@ class CaffeLayer(Layer):
         return self.weight(part, shape, attr=attributes)
 
     def axis(self, axis: int) -> int:
-        """An axis of the input, counted from the front. Batches may have any size, so never axis 0."""
+        """Count an axis of the input from the front. Batches may have any size, so axis 0 is refused."""
         rank = len(self.shape)
         if not -rank < axis < rank or axis == 0:
             raise ZooError(f"axis {axis} is the batch or not among its input's {rank} axes. Use another.")
@@ -48,10 +48,12 @@ def decimal(value: float) -> float:
 
 
 def pair(settings: Any, name: str, default: int, least: int) -> tuple[int, int]:
-    """Height and width from a field such as ``kernel_size``, or from its ``_h`` and ``_w`` forms."""
+    """Read height and width from a field such as ``kernel_size``, or from its ``_h`` and ``_w`` forms."""
     parts = [f"{name.removesuffix('_size')}_{axis}" for axis in "hw"]
     value = getattr(settings, name)
-    values = list(value) if not isinstance(value, int) else [value] * settings.HasField(name)
+    if isinstance(value, int):  # A pool has one value where a convolution has a list.
+        value = [value] if settings.HasField(name) else []
+    values = list(value)
     if name != "dilation" and any(map(settings.HasField, parts)):
         if values:
             raise ZooError(f"it has both {name} and {' or '.join(parts)}. Keep one form.")

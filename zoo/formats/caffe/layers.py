@@ -145,7 +145,7 @@ def _flatten(layer: CaffeLayer) -> Symbol:
 
 def _reshape(layer: CaffeLayer) -> Symbol:
     settings, shape = layer.message.reshape_param, layer.shape
-    first = settings.axis + (len(shape) + 1) * (settings.axis < 0)
+    first = len(shape) + 1 + settings.axis if settings.axis < 0 else settings.axis
     end = len(shape) if settings.num_axes == -1 else first + settings.num_axes
     copied = [*shape[first:], *[0] * len(settings.shape.dim)]
     new = (
@@ -159,7 +159,10 @@ def _reshape(layer: CaffeLayer) -> Symbol:
 
 
 def _reshaped(layer: CaffeLayer, shape: Shape) -> Symbol:
-    """``shape`` holds for the declared batch size. The first axis is left free, for any other."""
+    """Reshape to ``shape``, which holds for the declared batch size.
+
+    The first axis is left free, for any other.
+    """
     if len(shape) < 2 or min(shape) < 1 or math.prod(shape) != math.prod(layer.shape):
         raise ZooError(f"its input, {layer.shape}, cannot become {shape}. Correct its settings.")
     return mx.sym.reshape(layer.input, (-1, *shape[1:]), name=layer.name)

@@ -38,10 +38,10 @@ def pooling(layer: CaffeLayer) -> Symbol:
 
 
 def _overhanging_average(x: Symbol, pad: tuple[int, int], window: dict[str, Any]) -> Symbol:
-    """The divisor counts the padding, but not what hangs over it.
+    """Average with a divisor that counts the padding, but not what hangs over it.
 
-    MXNet's default does that going forward, but oneDNN's gradient then divides by the whole window.
-    Padding first and counting only real pixels is right in both directions.
+    MXNet's default does that going forward, but oneDNN's gradient then divides by the whole window. Padding
+    first and counting only real pixels is right in both directions.
     """
     if any(pad):
         widths = (0, 0, 0, 0, pad[0], pad[0], pad[1], pad[1])

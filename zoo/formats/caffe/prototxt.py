@@ -46,7 +46,7 @@ def read_prototxt(path: Path) -> Definition:
 
 
 def parse_prototxt(text: str, source: str) -> Definition:
-    """Each layer is parsed by itself, so that it keeps its line and all flawed ones can be listed."""
+    """Parse each layer by itself, so that it keeps its line and all flawed ones can be listed."""
     blocks = list(_layer_blocks(text, source))
     limits.check_layer_count(len(blocks), source)
     outside, entries, end, line = [], [], 0, 1
@@ -102,7 +102,7 @@ def _parse_layer(text: str, line: int, source: str) -> Entry:
 
 
 def _current(net: Any) -> Any:
-    """The net's one layer, upgraded if it is in the V1 format."""
+    """Give the net's one layer, upgraded if it is in the V1 format."""
     if net.layer:
         return net.layer[0]
     old, layer = net.layers[0], new_message("Layer")

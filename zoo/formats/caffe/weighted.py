@@ -103,7 +103,7 @@ def _bias(layer: CaffeLayer, settings: Any, size: int) -> dict[str, Any]:
 
 
 def _operand(layer: CaffeLayer, settings: Any, part: str, default: float) -> tuple[Symbol, int, Shape]:
-    """Scale's factor or Bias's term, from a second bottom or a blob, with its axis and shape."""
+    """Give scale's factor or Bias's term, from a second bottom or a blob, with its axis and shape."""
     axis = layer.axis(settings.axis) if settings.axis not in (0, -len(layer.shape)) else 0
     if len(layer.inputs) == 2:
         operand, shape = layer.inputs[1], layer.shapes[1]

@@ -40,7 +40,10 @@ def wire(definition: Definition, output: str | None) -> Wiring:
 
 
 def _connect(definition: Definition) -> tuple[dict[Entry, list[Blob]], dict[str, Blob]]:
-    """A bottom means the latest earlier top of its name, which is how layers work in place."""
+    """Find what each layer reads.
+
+    A bottom means the latest earlier top of its name, which is how layers work in place.
+    """
     latest: dict[str, Blob] = {name: (None, place) for place, name in enumerate(definition.net.input)}
     reads = {}
     for entry in definition.entries:

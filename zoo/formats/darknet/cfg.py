@@ -63,7 +63,7 @@ def is_cfg(text: str) -> bool:
 
 
 def parse_cfg(text: str, source: str) -> tuple[Section, list[Section]]:
-    """The ``[net]`` section and the layers."""
+    """Give the ``[net]`` section and the layers."""
     sections: list[Section] = []
     for number, raw in enumerate(text.split("\n"), 1):
         line = "".join(raw.split())

@@ -93,7 +93,7 @@ def _is_on(section: Section, key: str) -> bool:
 
 
 def imagenet_order() -> list[int]:
-    """For each class in the usual order, its output in Darknet's."""
+    """Give Darknet's output for each class in the usual order."""
     return [one.devkit_id - 1 for one in imagenet.classes()]
 
 
@@ -133,7 +133,7 @@ def _inputs(section: Section, previous: Tensor, outputs: list[Tensor]) -> list[T
     key = "layers" if section.kind == "route" else "from"
     listed = section.options[key].partition("#")[0].rstrip(",").split(",") if key in section.options else []
     numbers = [leading_integer(text, key) for text in listed]
-    indices = [number + len(outputs) * (number < 0) for number in numbers]
+    indices = [len(outputs) + number if number < 0 else number for number in numbers]
     if not all(0 <= index < len(outputs) for index in indices):
         raise ZooError(
             f"{key}={section.options[key]} is not among the {len(outputs)} earlier layers. Correct it."

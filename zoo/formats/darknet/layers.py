@@ -18,7 +18,10 @@ def _convolutional(layer: DarknetLayer) -> Symbol:
     section, channels = layer.section, layer.shape[1]
     filters, size, groups = (section.integer(key, 1, least=1) for key in ("filters", "size", "groups"))
     dilation, padding = section.integer("dilation", 1, least=1), section.integer("padding", 0, least=0)
-    dilation, padding = dilation if size > 1 else 1, size // 2 if section.integer("pad", 0) else padding
+    if size == 1:
+        dilation = 1
+    if section.integer("pad", 0):
+        padding = size // 2
     if channels % groups or filters % groups:
         raise ZooError(
             f"groups={groups} must divide its {channels} channels and {filters} filters. Correct it."
@@ -84,13 +87,16 @@ def _normalized(layer: DarknetLayer, x: Symbol, beta: Symbol, statistics: dict[s
 
 
 def untranspose(arrays: Arrays, name: str) -> None:
-    """For a weight that is stored with its outputs last."""
+    """Rearrange a weight that is stored with its outputs last."""
     shape = arrays[name].shape
     arrays[name] = arrays[name].reshape(-1, shape[0]).T.reshape(shape).copy()
 
 
 def _pool(layer: DarknetLayer) -> Symbol:
-    """``padding`` is the total of both sides, with any odd pixel after. Padded pixels never count."""
+    """Build a max or average pool.
+
+    ``padding`` is the total of both sides, with any odd pixel after. Padded pixels never count.
+    """
     section, strides, sizes = layer.section, layer.strides(), layer.shape[2:]
     size = section.integer("size", section.integer("stride", 1), least=1)
     padding = section.integer("padding", size - 1, least=0)
@@ -138,23 +144,19 @@ def _route(layer: DarknetLayer) -> Symbol:
 
 
 def _product(layer: DarknetLayer) -> Symbol:
-    """``scale_channels`` and ``sam``: the previous layer gates the one in ``from``."""
+    """Build ``scale_channels`` or ``sam``, in which the previous layer gates the one in ``from``."""
     _, channels, height, width = layer.shapes[-1]
     by_place = layer.section.integer("scale_wh", 0)
-    gate = (
-        (channels, height, width)
-        if layer.section.kind == "sam"
-        else (1, height, width)
-        if by_place
-        else (channels, 1, 1)
-    )
+    gate = (1, height, width) if by_place else (channels, 1, 1)
+    if layer.section.kind == "sam":
+        gate = (channels, height, width)
     if len(layer.inputs) != 2 or layer.shape[1:] != gate:
         raise ZooError(f"it needs one from= and a gate of {gate}, but gets {layer.shape[1:]}. Check from=.")
     return layer.activated(mx.sym.broadcast_mul(layer.inputs[1], layer.inputs[0], name=layer.name))
 
 
 def logits(layer: DarknetLayer) -> Symbol:
-    """What a softmax section takes its softmax of."""
+    """Build what a softmax section takes its softmax of."""
     temperature = layer.section.real("temperature", 1)
     if temperature <= 0:
         raise ZooError(f"its temperature is {temperature}. Make it above 0.")

@@ -20,7 +20,7 @@ def shortcut(layer: DarknetLayer) -> Symbol:
 
 
 def _placed(x: Symbol, shape: Shape, target: Shape) -> Symbol:
-    """``x`` on the target's grid: sampled if it is larger, spread out if smaller, and zero elsewhere."""
+    """Put ``x`` on the target's grid: sampled if it is larger, spread out if smaller, and zero elsewhere."""
     if shape == target:
         return x
     step, spread = max(1, shape[3] // target[3]), max(1, target[3] // shape[3])

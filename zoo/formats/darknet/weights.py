@@ -19,7 +19,10 @@ _ALEXEYAB_REVISION = 5
 
 
 def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, may_go_on: bool) -> Arrays:
-    """Darknet accepts a file of any length. Its size is the only evidence that it fits, so check it."""
+    """Read the arrays, and refuse a file of another length.
+
+    Darknet accepts a file of any length. Its size is the only evidence that it fits, so check it.
+    """
     content = read_file(path)
     major, minor, revision = _VERSION.unpack_from(content.ljust(_VERSION.size, b"\0"))
     offset = 20 if major * 10 + minor >= 2 and max(major, minor) < 1000 else 16
@@ -51,7 +54,10 @@ def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, ma
 
 
 def match_pjreddie_cpu(arrays: Arrays) -> None:
-    """That build divides by sqrt(var) + 1e-6. Fold the difference from sqrt(var + 1e-5) into gamma."""
+    """Fold into gamma what pjreddie's CPU build does otherwise.
+
+    It divides by sqrt(var) + 1e-6, and we by sqrt(var + 1e-5).
+    """
     for name in [name for name in arrays if name.endswith("_bn_moving_var")]:
         variance = arrays[name].astype(np.float64)
         factor = np.sqrt(variance + BATCH_NORM_EPSILON) / (np.sqrt(variance) + 1e-6)

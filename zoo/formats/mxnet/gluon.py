@@ -13,7 +13,7 @@ from zoo.runtime import Symbol, explained, mx
 
 
 def import_block(block: Any, saved: Arrays | None, request: Request, main_first: bool = False) -> Imported:
-    """With ``main_first``, any outputs after the first are auxiliary heads."""
+    """Import a block. With ``main_first``, any outputs after the first are auxiliary heads."""
     symbol = trace(block)
     if main_first and request.output is None:
         symbol = mx.sym.Group(
@@ -49,14 +49,17 @@ def trace(block: Any) -> Symbol:
 
 
 def _own_arrays(block: Any) -> tuple[Arrays | None, list[str]]:
-    """The arrays, and the parameters that have none: not initialised, or waiting for a first batch."""
+    """Give the arrays, and the parameters that have none: not initialised, or waiting for a first batch."""
     parameters = block.collect_params()
     ready = {name: one.list_data()[0].asnumpy() for name, one in parameters.items() if one._data is not None}
     return ready or None, [name for name in parameters if name not in ready]
 
 
 def by_variable_name(block: Any, saved: Arrays) -> Arrays:
-    """Files name arrays by attribute path, or in older Gluon by name, with or without the prefix."""
+    """Rename a file's arrays to the block's variables.
+
+    Files name arrays by attribute path, or in older Gluon by name, with or without the prefix.
+    """
     by_path = {path: one.name for path, one in block._collect_params_with_prefix().items()}
     full_names = set(block.collect_params())
     theirs = os.path.commonprefix(list(saved)).rpartition("_")[0] + "_"  # noqa: RUF071 - names, not paths

@@ -51,7 +51,10 @@ def new_block(name: str, classes: int | None) -> Any:
 
 
 def _make_group_norm_traceable(block: Any) -> None:
-    """GluonCV's GroupNorm asks its input for a shape, which a symbol does not have."""
+    """Give a GroupNorm block a forward pass that works on symbols.
+
+    GluonCV's GroupNorm asks its input for a shape, which a symbol does not have.
+    """
 
     def forward(_namespace: Any, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
         groups = mx.sym.reshape(x, (0, block.ngroups, -1))

@@ -28,7 +28,7 @@ def import_checkpoint(path: Path, request: Request) -> Imported:
 
 
 def symbol_beside(params: Path) -> Path:
-    """``net-symbol.json`` for ``net-0010.params``."""
+    """Find ``net-symbol.json`` for ``net-0010.params``."""
     path = params.with_name(re.sub(r"-\d+$", "", params.stem) + "-symbol.json")
     if not path.is_file():
         raise ZooError(
@@ -88,7 +88,7 @@ def _before_reshapes(node: Node) -> Node:
 
 
 def _input_variable(graph: Graph, arrays: Arrays | None, source: str) -> Node:
-    """ "data", or else the variable at the start of the chain of first inputs."""
+    """Find "data", or else the variable at the start of the chain of first inputs."""
     variables = [node for node in graph.nodes if node.is_variable]
     if len({node.name for node in variables}) < len(variables):
         raise ZooError(f"{source} has several variables of one name. Give each layer its own name.")

@@ -72,12 +72,12 @@ class Call:
         self._is_learned = any(isinstance(one, Tensor) and one.is_learned for one in inputs)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """Each can be read once. One that is never read refuses the node."""
+        """Read an attribute. Each can be read once. One that is never read refuses the node."""
         value = self._attributes.pop(name, default)
         return value.decode() if isinstance(value, bytes) else value
 
     def require(self, name: str, *allowed: Any) -> Any:
-        """The first of ``allowed`` is the default."""
+        """Read an attribute that must have one of these values. The first is the default."""
         if (value := self.attribute(name, allowed[0])) not in allowed:
             raise UnsupportedError(f"with {name}={value}")
         return value
@@ -96,7 +96,10 @@ class Call:
         return value
 
     def setting(self, name: str, slot: int, default: Any = None) -> Any:
-        """As Python numbers. Earlier opsets have an attribute where later ones have an input."""
+        """Read a setting as Python numbers.
+
+        Earlier opsets have an attribute where later ones have an input.
+        """
         return self.known(slot).fixed().tolist() if self.given(slot) else self.attribute(name, default)
 
     @property
@@ -115,7 +118,7 @@ class Call:
         return self.x
 
     def axis(self, axis: int, tensor: Tensor | None = None) -> int:
-        """An axis to work along."""
+        """Count an axis from the front, and refuse the batch's."""
         tensor = tensor or self.tensor()
         if not -len(tensor.shape) <= axis < len(tensor.shape):
             raise UnsupportedError(f"with axis {axis} of {len(tensor.shape)}")
@@ -128,7 +131,7 @@ class Call:
         return mx.sym.var(name)
 
     def weight(self, slot: int, part: str, array: NDArray[Any] | None = None, learns: bool = True) -> Symbol:
-        """A variable for a constant input, or for ``array`` in its place."""
+        """Make a variable for a constant input, or for ``array`` in its place."""
         known = self.given(slot)
         stored = known.stored if isinstance(known, Known) else None
         array = np.atleast_1d(self.known(slot).for_one_image() if array is None else array)
@@ -143,7 +146,10 @@ class Call:
         return self.weight(len(self.inputs), part, array, learns=False)
 
     def operand(self, slot: int) -> Symbol:
-        """A stored array learns, unless it is one number, or comes before any layer as a mean pixel does."""
+        """Give an input as a symbol.
+
+        A stored array learns, unless it is one number, or comes before any layer as a mean pixel does.
+        """
         if isinstance(value := self.inputs[slot], Tensor):
             return self.symbol(value)
         known = self.known(slot)
@@ -151,7 +157,7 @@ class Call:
         return self.weight(slot, f"operand{slot}", learns=bool(known.stored) and is_weight)
 
     def reshaped(self, x: Symbol, shapes: Sequence[Sequence[int]]) -> Symbol:
-        """To a shape that is given for both batch sizes."""
+        """Reshape to a shape that is given for both batch sizes."""
         first, second = map(tuple, shapes)
         if not first or not all(first) or len(free := differing_axes(first, second)) > 1:
             raise UnsupportedError(f"to the shape {first}")

@@ -47,7 +47,7 @@ class Input:
         return (self.sizes[3], *self.sizes[1:3]) if self.has_channels_last else self.sizes[1:]
 
     def laid_out(self, batch: Any) -> Any:
-        """NCHW images as the file takes them."""
+        """Lay NCHW images out as the file takes them."""
         if len(self.sizes) == 2:
             return batch.reshape(len(batch), -1)
         return batch.transpose(0, 2, 3, 1) if self.has_channels_last else batch
@@ -138,7 +138,10 @@ def _names(graph: Any) -> Iterator[Any]:
 
 
 def _own_metadata(model: Any, path: Path) -> tuple[Card | None, dict[str, list[float]] | None]:
-    """Another tool may have edited the graph and kept the metadata."""
+    """Read the card and the multipliers of one of the zoo's own exports.
+
+    Another tool may have edited the graph and kept the metadata.
+    """
     stated = {one.key: one.value for one in model.metadata_props}
     names = {one.name for one in model.graph.input} | {
         name for node in model.graph.node for name in node.output
@@ -155,7 +158,7 @@ def _own_metadata(model: Any, path: Path) -> tuple[Card | None, dict[str, list[f
 
 
 def _output_name(graph: Any, wanted: str | int | None, path: Path) -> str:
-    """``wanted`` names a value or a node."""
+    """Find the value to end at. ``wanted`` names a value or a node."""
     outputs = [one.name for one in graph.output]
     if wanted is None:
         if len(outputs) > 1:
@@ -189,7 +192,7 @@ def _input(graph: Any, output: str, path: Path) -> Input:
 
 
 def _fed(source: Input, shape: ImageShape, path: Path) -> Tensor:
-    """The model takes NCHW, whatever the file does."""
+    """Lay the model's NCHW input out as the file takes it."""
     batch, data = source.sizes[0] or 2, mx.sym.var(INPUT)
     shapes = source.shape_for(batch, shape), source.shape_for(2 * batch + 1, shape)
     if len(source.sizes) == 2:
@@ -202,7 +205,7 @@ def _fed(source: Input, shape: ImageShape, path: Path) -> Tensor:
 
 
 def _before_softmax(graph: Any, output: str, reader: Reader, path: Path) -> str:
-    """A classifier ends in logits. A softmax at each pixel stays."""
+    """Find the logits before a final softmax. A softmax at each pixel stays."""
     makers, name = {name: node for node in graph.node for name in node.output}, output
     while name in makers and makers[name].op_type in _PASS_ON:
         name = makers[name].input[0]

@@ -121,7 +121,7 @@ def _cast(call: Call) -> Symbol:
 
 
 def _filled(call: Call) -> Symbol:
-    """Any other ConstantOfShape is folded."""
+    """Fill a tensor of a layer's shape. Any other ConstantOfShape is folded."""
     value = call.attribute("value")
     number = float(numpy_helper.to_array(value).item()) if value else 0.0
     tensor = call.known(0).shape_of

@@ -52,7 +52,10 @@ def _batch_norm(call: Call) -> Symbol:
 
 
 def _scale_and_shift(call: Call, size: int) -> list[Symbol]:
-    """Those that an exporter made up, as for GroupNorm, stay as they are."""
+    """Make a normalisation's gamma and beta.
+
+    Those that an exporter made up, as for GroupNorm, stay as they are.
+    """
     return [
         call.weight(slot, part, np.resize(call.known(slot).fixed(), size), bool(call.known(slot).stored))
         if call.given(slot)
@@ -122,7 +125,7 @@ def _repeated(x: Symbol, down: int, across: int) -> Symbol:
 
 
 def _scales(call: Call, is_old: bool) -> Any:
-    """Of height and width."""
+    """Give the factors of height and width."""
     axes, shapes = call.attribute("axes", range(len(call.shape))), np.array(call.tensor().shapes)
     scales = np.ones(shapes.shape)
     if call.given(3) and call.known(3).shape != (0,):

@@ -45,7 +45,10 @@ def _resolved(shape: Shape, target: list[int]) -> Shape:
 
 
 def _for_other_batch(tensor: Tensor, target: Shape, batch: int) -> Shape:
-    """The file's batch size is built in. The batch takes the axis that keeps the images apart."""
+    """Work out a built-in shape for the other batch size.
+
+    The batch takes the axis that keeps the images apart.
+    """
     source = tensor.batch_axis or 0
     for axis, size in enumerate(target):
         if math.prod(target[:axis]) == math.prod(tensor.shape[:source]) and size % batch == 0:
@@ -84,7 +87,7 @@ def _transpose(call: Call) -> Symbol:
 
 
 def _concat(call: Call) -> Symbol:
-    """A constant, such as a class token, is repeated for each image."""
+    """Join the inputs. A constant, such as a class token, is repeated for each image."""
     tensor = next(one for one in call.inputs if isinstance(one, Tensor))
     axis, parts = call.axis(call.attribute("axis", 1), tensor), []
     for slot, value in enumerate(call.inputs):
@@ -175,7 +178,7 @@ def _pad(call: Call) -> Symbol:
 
 
 def _depth_to_space(call: Call) -> Symbol:
-    """With MXNet's codes for axes, so that it runs at any image size."""
+    """Move channels into space with MXNet's codes for axes, so that it runs at any image size."""
     side = call.attribute("blocksize")
     if call.require("mode", "DCR", "CRD") == "CRD":
         x, order = mx.sym.reshape(call.images, (0, -4, -1, side * side, -2)), (0, 1, 4, 2, 5, 3)

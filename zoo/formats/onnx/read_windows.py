@@ -25,7 +25,7 @@ class _Axis(NamedTuple):
         return count - (rounds_up and (count - 1) * self.stride >= self.size + self.before)
 
     def reach(self, count: int) -> int:
-        """How far beyond the map the last window goes."""
+        """Say how far beyond the map the last window goes."""
         return max(0, (count - 1) * self.stride + self.kernel - self.size - self.before)
 
 
@@ -136,7 +136,7 @@ def _counts_in_mxnet(axes: list[_Axis], rounds_up: bool) -> list[int] | None:
 
 
 def _shares(axis: _Axis, count: int, counts_padding: bool) -> Any:
-    """How much of each window counts in its average."""
+    """Say how much of each window counts in its average."""
     starts = np.arange(count) * axis.stride - axis.before
     low, high = (-axis.before, axis.size + axis.after) if counts_padding else (0, axis.size)
     return (np.minimum(starts + axis.kernel, high) - np.maximum(starts, low)) / axis.kernel

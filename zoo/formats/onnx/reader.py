@@ -71,7 +71,10 @@ class Reader:
         self.values.update(zip(node.output, results, strict=False))
 
     def _pass_over(self, node: Any) -> None:
-        """Its settings cannot be judged without its inputs' shapes, but its kind can."""
+        """Pass over a node that reads a refused one.
+
+        Without its inputs' shapes, only its kind can be judged.
+        """
         needs_images = any(
             reads_numbers(node, slot) and self._missing.get(name, isinstance(self.values.get(name), Tensor))
             for slot, name in enumerate(node.input)
@@ -119,7 +122,7 @@ def opset_of(model: Any) -> int:
 
 
 def needed_nodes(graph: Any, outputs: list[str], given: Container[str]) -> tuple[list[Any], set[str]]:
-    """The nodes that lead from ``given`` to ``outputs``, and the values that they read."""
+    """Find the nodes that lead from ``given`` to ``outputs``, and the values that they read."""
     nodes, wanted = [], set(outputs)
     for node in reversed(graph.node):
         if any(name in wanted and name not in given for name in node.output):

@@ -20,7 +20,10 @@ _TYPES = {"tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"
 
 class Session:
     def __init__(self, model: Any, outputs: Sequence[str] = (), start: str | None = None) -> None:
-        """``model`` is a path or a ModelProto. ``outputs`` and ``start`` name values to cut it at."""
+        """Load a graph.
+
+        ``model`` is a path or a ModelProto. ``outputs`` and ``start`` name values to cut it at.
+        """
         if outputs:
             model = _cut(onnx.load(model) if isinstance(model, Path) else model, list(outputs), start)
         options = onnxruntime.SessionOptions()
@@ -38,7 +41,10 @@ class Session:
 
 
 def _cut(model: Any, outputs: list[str], start: str | None) -> Any:
-    """The input loses its stated shape, since the model may have been imported for another."""
+    """Cut a graph at these values.
+
+    The input loses its stated shape, since the model may have been imported for another.
+    """
     name = start or model.graph.input[0].name
     kinds = {one.name: one.type.tensor_type.elem_type for one in model.graph.input}
     nodes, read = needed_nodes(model.graph, outputs, [name])

@@ -55,7 +55,7 @@ class Known:
         return self.arrays[0]
 
     def for_one_image(self) -> NDArray[Any]:
-        """An array that was repeated for each image of the batch comes back once."""
+        """Give the array for one image, if it was repeated for each image of the batch."""
         axes = differing_axes(self.arrays[0].shape, self.arrays[1].shape)
         once = self.arrays[0].take([0], axes[0]) if axes else self.fixed()
         if axes and not all((array == once).all() for array in self.arrays):

@@ -44,7 +44,7 @@ def _dense(graph: Builder, node: Node, x: str, weight: str, *bias: str) -> str:
 
 
 def _on_axis(graph: Builder, x: str, rank: int, axis: int, place: int, layer: Callable[[str], str]) -> str:
-    """Applies a layer that works on the axis ``place`` to another."""
+    """Apply a layer that works on the axis ``place`` to another."""
     if axis == place:
         return layer(x)
     order = list(range(rank))
@@ -70,7 +70,7 @@ def _layer_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
 
 
 def _pooling(graph: Builder, node: Node, x: str) -> str:
-    """ONNX's ceil_mode has changed meaning between runtimes, so the overhang is written as padding."""
+    """Write a pool with its overhang as padding, since ceil_mode has changed meaning between runtimes."""
     node.require("pool_type", "max", "avg", "sum")
     kind, sizes = node["pool_type"], node.input_shapes[0][2:]
     if node["global_pool"]:
@@ -96,7 +96,10 @@ def _pool(
     after: list[int],
     counts_padding: bool,
 ) -> str:
-    """Runtimes refuse a last window that holds no pixel, so its result is padded on instead."""
+    """Write the pool itself.
+
+    Runtimes refuse a last window that holds no pixel, so its result is padded on instead.
+    """
     empty = [int(p >= k) for p, k in zip(after, window.kernel, strict=True)]
     after = [max(0, p - s * drops) for p, s, drops in zip(after, window.stride, empty, strict=True)]
     options = {"kernel_shape": window.kernel, "strides": window.stride, "pads": before + after}
@@ -130,7 +133,7 @@ def _leaky(graph: Builder, node: Node, x: str, slope: str = "") -> str:
 
 
 def _dropout(graph: Builder, node: Node, x: str) -> str:
-    """It does nothing at inference, but keeps its rate for whoever trains the file."""
+    """Write a dropout, which does nothing at inference, but keeps its rate for whoever trains the file."""
     node.require("mode", "training")
     return x if node["axes"] else graph.add("Dropout", x, node["p"])
 

@@ -15,7 +15,10 @@ CARD_FILE = "model.json"
 
 
 def write_torch(module: SymbolModule, card: Card, file: BinaryIO, suffix: str) -> None:
-    """Both kinds record one pass for inference, at the card's image size and any batch size."""
+    """Write a TorchScript or torch.export file.
+
+    Both kinds record one pass for inference, at the card's image size and any batch size.
+    """
     buffer = io.BytesIO()  # PyTorch's writer would abort on a full disk.
     example, extra = torch.zeros(2, *card.input_shape), {CARD_FILE: json.dumps(card.to_json())}
     with warnings.catch_warnings():

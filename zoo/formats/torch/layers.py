@@ -65,7 +65,10 @@ def _batch_norm(node: Node) -> Function:
 def _normalize_batch(
     x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, share: float, epsilon: float
 ) -> Tensor:
-    """MXNet's running variance follows the biased estimate, and PyTorch's the unbiased one."""
+    """Run a BatchNorm in training, and move its statistics.
+
+    MXNet's running variance follows the biased estimate, and PyTorch's the unbiased one.
+    """
     count = x.numel() // x.shape[1]
     if count == 1:  # PyTorch refuses that, and a short last batch can bring it.
         return _normalize_batch(torch.cat([x, x]), gamma, beta, mean, variance, share, epsilon)[:1]

@@ -70,7 +70,7 @@ def _with_scalar(node: Node) -> Function:
 
 
 def _reduction(node: Node) -> Function:
-    """MXNet has no arrays of rank 0."""
+    """Translate a sum, mean, maximum or minimum. MXNet has no arrays of rank 0."""
     function, axes, keeps = _REDUCTIONS[node.op], reduced_axes(node), node["keepdims"]
     return lambda x: torch.atleast_1d(function(x, axes, keepdim=keeps)) if axes else x
 
