@@ -156,7 +156,7 @@ def test_a_run_refuses_other_preprocessing_by_name():
 def test_a_run_resumes_in_a_release_that_has_new_fields(monkeypatch):
     @dataclass(frozen=True, kw_only=True)
     class LaterPreprocess(zoo.Preprocess):
-        window: int = 255
+        gamma: float = 1
 
     @dataclass(frozen=True, kw_only=True)
     class LaterAugment(Augment):

@@ -1,6 +1,7 @@
 """``train.fit``: the command's trainer, for a script."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -48,21 +49,33 @@ def fit(
         raise ZooError(f"augment must be a zoo.data.Augment, not {augment!r}.")
     hooks = Hooks(metrics or {}, callbacks or ())
     checked = _settings_of_fit(settings)
-    with logging_to_console(), joined(checked) as (place, own):
+    with logging_to_console(), joined(checked) as (place, own), _restored_after_errors(model):
         raise_together(device_problems(own))
-        source = open_source(train_data)
-        data = Data(
-            source,
-            None if val_data is None else numbered_like(open_source(val_data), source),
-            augment or UNCHANGED,
-        )
+        source = open_source(train_data, model.preprocess.window)
+        val = None if val_data is None else numbered_like(open_source(val_data, source.window), source)
+        data = Data(source, val, augment or UNCHANGED).fitted_to(model)
         if source.classes and len(source.classes) == len(model.classes):
             adopt_classes(model, tuple(map(imagenet.readable, source.classes)))
         shape = small_shape(data.train)
         if shape and shape[1:] == model.input_shape[1:] and not (augment and augment.random_crop):
             model.preprocess = replace(model.preprocess, crop_fraction=1)  # It trains on whole images.
         config = {"model": {"name": model.name}, "augment": augment and asdict(augment), **asdict(checked)}
-        return start(Run(model, data, own, config, loss, hooks, from_python=True), place)
+        is_trained = bool(model.card.origin.get("weights") or model.card.origin.get("pretrained"))
+        return start(
+            Run(model, data, own, config, loss, hooks, from_python=True, starts_trained=is_trained), place
+        )
+
+
+@contextmanager
+def _restored_after_errors(model: Model) -> Iterator[None]:
+    """Leave the model as it was if the run fails. Its classes and head are changed before the run begins."""
+    card, arrays = model.card, dict(model.params)
+    try:
+        yield
+    except Exception:
+        model.card = card
+        model.params.update(arrays)
+        raise
 
 
 def _settings_of_fit(given: dict[str, Any]) -> Settings:

@@ -12,6 +12,14 @@ class OutOfMemoryError(ZooError):
     """The work does not fit the device."""
 
 
+class RefusedError(ZooError):
+    """MXNet has refused something. A caller that knows more can give ``problem`` another remedy."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem} {remedy}".strip())
+        self.problem = problem
+
+
 class NewerFormatError(ZooError):
     """A later release wrote the file. It is not damaged."""
 

@@ -12,6 +12,7 @@ model:
   output: null
   mean: null
   scale: null
+  std: null
   channel_order: null
   classes: null
   backbone_only: false

@@ -11,13 +11,15 @@ from train.config import DataConfig
 from zoo import ZooError
 from zoo.card import PHOTO_CROP_FRACTION, imagenet
 from zoo.card.class_names import listed
+from zoo.card.pixels import as_window
 from zoo.data import Augment, Records, mnist
 from zoo.data.augment import value_problem
+from zoo.data.in_memory import ArraySource
 from zoo.data.loader import PHOTO_SIZE, small_shape
 from zoo.data.pack_files import find_records
 from zoo.data.packing.api import IMAGENET_SHORT_SIDE
 from zoo.data.packing.cached import packed_folder
-from zoo.data.sources import ArraySource, Source
+from zoo.data.sources import Source
 from zoo.errors import suggest
 from zoo.system.storage import cache_home
 
@@ -65,9 +67,12 @@ def open_data(data: DataConfig, workers: int | None) -> tuple[Source, Source | N
         return Records(train), Records(test)
     if data.name == "folder":
         short_side = IMAGENET_SHORT_SIDE * max(data.size or 0, PHOTO_SIZE) // PHOTO_SIZE
-        return packed_folder(Path(data.root or "").expanduser(), short_side, data.val_fraction or 0, workers)
+        root = Path(data.root or "").expanduser()
+        return packed_folder(root, short_side, data.val_fraction or 0, workers, as_window(data.window))
     paths = _record_paths(data)
-    source = Records(paths["train"])
+    source = Records(paths["train"]).seen_through(as_window(data.window))
+    if data.window and source.window != as_window(data.window):
+        raise ZooError(f"{source.name} was packed with the window {source.window}. Leave data.window out.")
     return source, numbered_like(Records(paths["val"]), source) if "val" in paths else None
 
 
@@ -120,6 +125,7 @@ def _value_problems(data: DataConfig) -> list[str]:
         **dict.fromkeys(("size", "samples", "num_classes"), ("at least 1", lambda value: value >= 1)),
         "crop_fraction": ("above 0 and at most 1", lambda value: 0 < value <= 1),
         "val_fraction": ("at least 0 and below 1", lambda value: 0 <= value < 1),
+        "window": ("two rising numbers, as [0,4095]", lambda value: len(value) == 2 and value[0] < value[1]),
         "channels": ("1 or 3", lambda value: value in (1, 3)),
     }
     return [

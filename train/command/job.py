@@ -26,7 +26,7 @@ from zoo import Model
 from zoo.card import ImageShape
 from zoo.cluster.roles import Role
 from zoo.cluster.team import ALONE, Team
-from zoo.data.pictures import silence_pillows_size_warning
+from zoo.data.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, raise_together
 
 log = logging.getLogger(__name__)
@@ -74,11 +74,15 @@ def _train(
     train, val = datasets.open_data(config.data, config.workers)
     data, shape = datasets.completed(config.data, train, val)
     model = _model_for(config, data, shape, datasets.class_names(data, train))
-    sets = Data(train, val, datasets.augmentation(data))
+    sets = Data(train, val, datasets.augmentation(data)).fitted_to(model)
     if config.data_only:
         measured = with_batch_size(model, sets.train, config)
         return measure_loader(loaders(model, sets, measured, ALONE)[0], measured)
-    summary = start(Run(model, sets, config, asdict(replace(as_given, data=data)), sweep_dir=sweep_dir), team)
+    record = asdict(
+        replace(as_given, data=_as_used(data, model), imports=_located(config.imports, config_folders))
+    )
+    is_trained = models.has_trained_weights(config.model, config.pretrained)
+    summary = start(Run(model, sets, config, record, sweep_dir=sweep_dir, starts_trained=is_trained), team)
     if data.name == "mnist_sample" and not (isinstance(team, Seat) and team.role and team.role.index):
         log.info("That was a sample of MNIST. Add data=mnist to download all 70,000 digits (11 MB).")
     return summary
@@ -98,6 +102,23 @@ def _model_for(config: Config, data: DataConfig, shape: ImageShape, names: Seque
     return models.for_classes(model, names, config.seed)
 
 
+def _as_used(data: DataConfig, model: Model) -> DataConfig:
+    """State the crop that the model has kept, unless that is 1, which would also replace its own size."""
+    crop = model.preprocess.crop_fraction
+    return replace(data, crop_fraction=None if crop == 1 != data.crop_fraction else crop)
+
+
+def _located(imports: list[str], config_folders: list[Path]) -> list[str]:
+    """Give the whole path of each file that lies beside the configs, where a repetition would not look."""
+    paths = {name: _find_file(name, [Path(), *config_folders]) for name in imports if name.endswith(".py")}
+    return [str(paths.get(name) or name) for name in imports]
+
+
+def _find_file(name: str, folders: list[Path]) -> Path | None:
+    candidates = (folder / Path(name).expanduser() for folder in folders)
+    return next(filter(Path.is_file, candidates), None)
+
+
 def _import_builders(name: str, folders: list[Path]) -> None:
     """Import a module, or a file from the working folder or beside the configs."""
     if not name.endswith(".py"):
@@ -110,7 +131,7 @@ def _import_builders(name: str, folders: list[Path]) -> None:
                 f"Cannot import {name}: {error}. Install it, or list a .py file in imports."
             ) from error
         return
-    path = next((path for folder in folders if (path := folder / Path(name).expanduser()).is_file()), None)
+    path = _find_file(name, folders)
     if path is None:
         raise ZooError(
             f"imports names {name}, which is not in {' or '.join(map(str, folders))}. Check the path."

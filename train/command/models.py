@@ -18,6 +18,7 @@ from zoo.importing import pretrained_source
 from zoo.importing.fitting import input_shape_for
 from zoo.importing.heads import head_layers, reorder_classes, with_new_head
 from zoo.importing.names import is_model_name
+from zoo.importing.resolver import holds_weights
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +31,20 @@ def is_imported(config: dict[str, Any]) -> bool:
     return config.get("name") == "import" or config.get("library") == "gluoncv"
 
 
+def has_trained_weights(config: dict[str, Any], pretrained: Any) -> bool:
+    if pretrained or not is_imported(config):
+        return bool(pretrained)
+    return bool(config.get("weights")) or holds_weights(_import_arguments(config)[0])
+
+
 def model_problems(config: dict[str, Any]) -> list[str]:
     options = dict(config)
     if "name" not in options:
         return ["The model config has no name. Give it one, as in `model: {name: mlp}`."]
     if "num_classes" in options or ("input_shape" in options and not is_imported(config)):
         return [_FROM_THE_DATA]
+    if "window" in options:
+        return ["The window belongs to the data. Use data.window= in place of model.window."]
     if "seed" in options:
         return ["The model starts from the run's seed. Use seed= in place of model.seed."]
     if is_imported(config):

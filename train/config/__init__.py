@@ -23,6 +23,8 @@ class DataConfig:
     size: int | None = None
     channels: int | None = None
     crop_fraction: float | None = None
+    # The values for black and white, in images of more than 8 bits
+    window: list[float] | None = None
     # The fields of zoo.data.Augment
     random_crop: bool | None = None
     min_area: float = Augment.min_area

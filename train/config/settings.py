@@ -1,6 +1,7 @@
 """The settings of a run, shared by the command and ``train.fit``."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -120,9 +121,8 @@ class Settings(Recipe):
 
 def typed(schema: type[_T], values: Mapping[str, Any]) -> _T:
     """Lay ``values`` over the schema's defaults, refusing unknown keys and wrong types."""
-    plain = {key: _plain(value) for key, value in values.items()}
     try:
-        result = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), plain))
+        result = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), literal(dict(values))))
     except OmegaConfBaseException as error:
         raise ZooError(explain_config_error(error)) from error
     assert isinstance(result, schema)
@@ -133,19 +133,24 @@ def explain_config_error(error: OmegaConfBaseException) -> str:
     known = list(map(str, error.parent_node)) if isinstance(error.parent_node, DictConfig) else []
     known = [key for key in known if key != "hydra"]
     if isinstance(error, ConfigKeyError | ConfigAttributeError) and known and error.key not in known:
-        return f"There is no setting {error.full_key}. {suggest(str(error.key), known)}"
+        hint = suggest(str(error.key), known)
+        if str(error.full_key).startswith("model."):
+            hint += f" For an option that the model's config does not list, write +{error.full_key}=."
+        return f"There is no setting {error.full_key}. {hint}"
     reason = str(error).splitlines()[0].rstrip(".")
     if "is not a ListConfig" in reason:
         reason = "it takes a list in brackets, as [1] or [1,2]"
     return f"{error.full_key or 'A setting'} is not valid: {reason}."
 
 
-def _plain(value: Any) -> Any:
-    """Turn a script's paths, tuples and NumPy numbers into a config's strings, lists and numbers."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+def literal(value: Any) -> Any:
+    """Turn paths, tuples and NumPy numbers into a config's values. Text such as ${x} stays as it is."""
     if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+        return literal(value.tolist())
+    if isinstance(value, str | os.PathLike):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
     if isinstance(value, dict):
-        return {_plain(key): _plain(one) for key, one in value.items()}
-    return [_plain(one) for one in value] if isinstance(value, list | tuple | range) else value
+        return {
+            key.item() if isinstance(key, np.generic) else key: literal(one) for key, one in value.items()
+        }
+    return [literal(one) for one in value] if isinstance(value, list | tuple | range) else value

@@ -24,6 +24,7 @@ from train.objective import Objective
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.graph import Arrays, Graph
+from zoo.graph.node import Node
 
 # Waits for the norm of each gradient, and gives them by the name of the array.
 QueuedNorms = Callable[[], dict[str, float]]
@@ -186,3 +187,9 @@ class EngineBase(ABC):
         """Name the state that all replicas share. With an average, the saved model lacks the raw weights."""
         raw = {f"weight:{one.name}": replica.arrays[one.name] for one in self._trainable if self._average}
         return replica.optimizer.state | raw
+
+
+def describe_layer(layer: Node, broken_array: str | None) -> str:
+    """Name a layer whose output is not finite."""
+    culprit = f", whose {broken_array} is not either" if broken_array else ""
+    return f"{layer.name} ({layer.op}{culprit})"

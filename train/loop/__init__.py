@@ -160,9 +160,10 @@ class Loop:
         if self.validator and not self.progress.signal:
             findings = self.validator.run(self.engine.evaluator(snapshot.weights))
         if findings:
-            is_best = self.progress.note_validation(findings.figures()[self.objective.best_by])
+            figures = findings.figures()
+            new_best = self.progress.note_validation(figures[self.objective.best_by], figures["loss"])
             for observer in self.observers:
-                observer.validated(snapshot, findings, is_best)
+                observer.validated(snapshot, findings, new_best)
         self._agree(Totals())
         if not self.progress.signal:
             for observer in self.observers:

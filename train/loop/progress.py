@@ -2,15 +2,10 @@
 
 import bisect
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from train.config.settings import Settings
+from train.objective.findings import Best
 from zoo.data import Loader
-
-
-class Best(NamedTuple):
-    score: float
-    step: int
 
 
 @dataclass
@@ -47,18 +42,20 @@ class Progress:
         has_lost_its_best = self.has_validation and not self.best and self.validated_step is not None
         return (was_due and not self._is_validated()) or has_lost_its_best
 
-    def note_validation(self, score: float) -> bool:
-        """Take note of a validation of the latest step, and say whether it is the best so far."""
-        is_best = self.best is None or score > self.best.score
-        if is_best:
-            self.best = Best(score, self.step)
+    def note_validation(self, score: float, loss: float) -> Best | None:
+        """Take note of a validation of the latest step, and give it back if it is the best so far."""
+        earlier = self.best
+        if earlier is None or score > earlier.score:
+            self.best = Best(score, self.step, loss, since=self.step)
+        elif score == earlier.score and loss < earlier.loss:
+            self.best = Best(score, self.step, loss, earlier.since)
         self.validated_step = self.step
         self.check_patience()
-        return is_best
+        return None if self.best is earlier else self.best
 
     def check_patience(self) -> None:
         if self.settings.patience and self.best and self._ends_epoch():
-            epochs_since_best = self.epoch_of(self.step) - self.epoch_of(self.best.step)
+            epochs_since_best = self.epoch_of(self.step) - self.epoch_of(self.best.since)
             if epochs_since_best >= self.settings.patience:
                 self.stopped_by = "patience"
 

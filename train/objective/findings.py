@@ -14,6 +14,17 @@ from zoo.data import Batch
 _MISTAKES_KEPT = 18
 
 
+class Best(NamedTuple):
+    """A run's best validation."""
+
+    score: float
+    step: int
+    # It decides between equal scores.
+    loss: float
+    # The step that first reached the score, from which patience counts
+    since: int
+
+
 @dataclass
 class Findings:
     """A score that is no sum over samples needs a subclass, which collects what it is made from."""

@@ -4,18 +4,24 @@ import logging
 import os
 import re
 import sys
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from zoo.system.atomic import atomic_file
 from zoo.system.progress import Bar
-from zoo.system.storage import atomic_file
 
 # Marks a line that the progress bar replaces on a terminal.
 PROGRESS = {"is_progress": True}
 _LOGGERS = [logging.getLogger("zoo"), logging.getLogger("train")]
+_attaching = threading.Lock()
+_users: Counter[logging.Handler] = Counter()
+# Each logger's level, and whether it propagates
+_before: list[tuple[int, bool]] = []
 
 
 class _Console(logging.Handler):
@@ -41,23 +47,52 @@ _console = _Console()
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
-    loggers = [logger for logger in _LOGGERS if handler not in logger.handlers]
-    before = [(logger.level, logger.propagate) for logger in loggers]
-    for logger in loggers:
-        logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
-        logger.propagate = False  # A script's root handler would print each line again.
+    """Give a handler what this thread logs, and nothing of the runs in other threads."""
+    thread = threading.get_ident()
+
+    def is_own(record: logging.LogRecord) -> bool:
+        return record.thread == thread or record.levelno >= logging.ERROR  # The watchdog has a thread.
+
+    handler.addFilter(is_own)
+    try:
+        with _attached(handler):
+            yield
+    finally:
+        handler.removeFilter(is_own)
+
+
+def logging_to_console() -> AbstractContextManager[None]:
+    return _attached(_console)
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    """Add a handler to the project's loggers, which are as before once the last user has left."""
+    with _attaching:
+        if not _users.total():
+            _before[:] = [(logger.level, logger.propagate) for logger in _LOGGERS]
+        _users[handler] += 1
+        for logger in _LOGGERS:
+            logger.addHandler(handler)
+            logger.setLevel(logging.INFO)
+            logger.propagate = False  # A script's root handler would print each line again.
     try:
         yield
     finally:
-        for logger, (level, propagate) in zip(loggers, before, strict=True):
-            logger.removeHandler(handler)
+        with _attaching:
+            _users.subtract([handler])
+            if not _users[handler]:
+                _detach(handler)
+
+
+def _detach(handler: logging.Handler) -> None:
+    del _users[handler]
+    for logger, (level, propagate) in zip(_LOGGERS, _before, strict=True):
+        # A new list, since another thread may be going through the old one.
+        logger.handlers = [one for one in logger.handlers if one is not handler]
+        if not _users:
             logger.setLevel(level)
             logger.propagate = propagate
-
-
-def logging_to_console() -> Any:
-    return logging_to(_console)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.system.storage import atomic_file
+from zoo.system.atomic import atomic_file
 
 
 class History:

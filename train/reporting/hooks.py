@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from train.engines import Engine
-from train.objective.findings import Findings
+from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from train.reporting.observers import Observer, Snapshot, Step
 from zoo import Model, ZooError
@@ -94,7 +94,7 @@ class Callbacks(Observer):
                 "step", step.position.step, step.position.epoch, step.totals.means() | step.figures()
             )
 
-    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
         if self._are_any:
             self._call_back("validation", snapshot.step, snapshot.epoch, findings.figures())
 

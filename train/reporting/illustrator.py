@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from train.engines import Engine, Forward
-from train.objective.findings import ClassFindings, Findings
+from train.objective.findings import Best, ClassFindings, Findings
 from train.reporting.board import Board
 from train.reporting.observers import Observer, Snapshot, Step
 from train.reporting.pictures import confusion_picture, mistakes_picture
@@ -26,7 +26,7 @@ class Illustrator(Observer):
         if step.position.step == 1:
             self._board.batch(step.batch.images, 1)
 
-    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
         self._findings = findings
 
     def pause_ended(self, snapshot: Snapshot, is_last: bool) -> None:

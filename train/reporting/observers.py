@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from train.engines import Figures, Forward
-from train.objective.findings import Findings
+from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from zoo.data import Batch
 from zoo.graph import Arrays
@@ -57,7 +57,7 @@ class Observer:
     def time_to_save(self, snapshot: Snapshot) -> None:
         """Get a snapshot to keep: at an epoch's end, at a checkpoint's interval, and when the run stops."""
 
-    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
         """Get the findings of all workers in a validation."""
 
     def pause_ended(self, snapshot: Snapshot, is_last: bool) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from train.config.settings import Settings
-from train.objective.findings import Findings
+from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from train.reporting.board import Board
 from train.reporting.console import PROGRESS, progress_bar
@@ -69,7 +69,7 @@ class Reporter(Observer):
                 extra={"step": step},
             )
 
-    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
+    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
         figures, totals = findings.figures(), findings.totals
         self._record(
             "val",
@@ -82,7 +82,7 @@ class Reporter(Observer):
         line = f"{self._describe(figures, list(self._titles), totals)}  on {totals.samples:,} samples"
         if totals.unreadable:
             line += f", WITHOUT {totals.unreadable:,} that cannot be decoded"
-        if is_best:
+        if new_best:
             line += "  (best)"
         log.info(f"{self._epoch_title(snapshot.epoch)}  val    {line}", extra={"step": snapshot.step})
 

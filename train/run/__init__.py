@@ -20,6 +20,7 @@ from train.reporting.console import EarlyLines, logging_to
 from train.reporting.hooks import Callbacks, Hooks, Metrics, raising_hooks_own_errors
 from train.run.batch_size import with_batch_size, with_scaled_rate
 from train.run.chief import Chief
+from train.run.doubts import warn_of_doubts
 from train.run.finetuning import graph_to_train
 from train.run.identity import run_identity
 from train.run.overview import log_plan, sum_up
@@ -30,6 +31,7 @@ from zoo.cluster.team import Team
 from zoo.data import Augment, Loader
 from zoo.data.sources import Source
 from zoo.errors import OutOfMemoryError
+from zoo.model import require_usable
 from zoo.system.parallel import default_workers
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,12 @@ class Data:
     val: Source | None
     augment: Augment
 
+    def fitted_to(self, model: Model) -> "Data":
+        """Have the model and both sets agree on a window: that of the training set, or else the model's."""
+        window = self.train.window or model.preprocess.window
+        model.preprocess = replace(model.preprocess, window=window)
+        return Data(self.train.seen_through(window), self.val and self.val.seen_through(window), self.augment)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -55,10 +63,12 @@ class Run:
     hooks: Hooks = field(default_factory=Hooks)
     sweep_dir: str | None = None
     from_python: bool = False
+    starts_trained: bool = False
 
     def with_late_settings(self) -> tuple["Run", EarlyLines]:
         """Decide the engine, the batch and the rate. The lines that say so are for the run's log."""
         _check_data(self.model, self.data, self.settings)
+        require_usable(self.model)
         engine = choose_engine(self.settings)
         early = EarlyLines()
         with logging_to(early):
@@ -86,6 +96,8 @@ class Run:
         objective = classification_for(model, data.train, settings, data.augment.mixes, self.loss)
         to_train = Model(graph_to_train(model, settings), model.params, model.card)
         with logging_to(early):
+            if team.is_chief:
+                warn_of_doubts(model, data.train, settings, self.starts_trained, self.from_python)
             check_room(to_train, settings, len(data.train), team.size)
         train_data, val_data = loaders(model, data, settings, team)
         identity = run_identity(model, data.train, data.augment, settings, objective)

@@ -3,13 +3,15 @@
 import itertools
 import json
 import logging
+import math
 import re
-import shutil
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from train.objective.findings import Best
 from train.objective.totals import Totals
 from train.run.identity import Identity
 from zoo import Model, ZooError
@@ -17,17 +19,11 @@ from zoo.card import Card
 from zoo.errors import NewerFormatError
 from zoo.formats.params import read_params, write_params
 from zoo.graph import Arrays
-from zoo.model import PARAMS_FILE, SYMBOL_FILE, read_model, write_model
+from zoo.model.folder import FILES, Stored, read_model, write_model
 from zoo.runtime import mx
-from zoo.system.storage import (
-    atomic_file,
-    atomic_folder,
-    read_versioned_json,
-    reading,
-    recover_folder,
-    write_json,
-    writing_to,
-)
+from zoo.system.atomic import atomic_folder, recover_folder, synced_file
+from zoo.system.outputs import PARAMS_FILE, SYMBOL_FILE
+from zoo.system.storage import read_versioned_json, reading, write_json, writing_to
 from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
@@ -35,6 +31,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 LAST, BEST = "last", "best"
 _PROGRESS_FILE, _STATE_FILE = "training.json", "training.params"
+_OWN_FILES = (*FILES, _PROGRESS_FILE, _STATE_FILE)
 
 
 @dataclass(frozen=True)
@@ -44,8 +41,8 @@ class Checkpoint:
     step: int
     # The sums of the epoch so far
     epoch: Totals = field(default_factory=Totals)
-    # In its validation, by the objective's measure of the best
-    score: float | None = None
+    # How it did in validation, if it is the best
+    best: Best | None = None
 
 
 class _DamagedError(Exception):
@@ -67,7 +64,7 @@ class Checkpoints:
         self._save(LAST, checkpoint, keep_old_as=older)
         self._last_step = checkpoint.step
         for path in self._older()[self._keep - 1 :]:
-            shutil.rmtree(path, ignore_errors=True)
+            _remove(path)
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         self._save(BEST, checkpoint)
@@ -101,26 +98,29 @@ class Checkpoints:
         return sorted(paths, key=lambda path: -int(path.name.removeprefix("step-")))
 
     def _save(self, name: str, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:
+        best = checkpoint.best
         progress = {
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
             "epoch": checkpoint.epoch.to_json(),
-            "val_top1": checkpoint.score,
+            "val_top1": best and best.score,
+            "val_loss": best and best.loss,
+            "val_top1_since": best and best.since,
             "val_data": self._val_data,
             "identity": self._identity.of_training,
         }
-        remedy = "The previous checkpoint is whole. Free some space and continue with resume=true."
+        afterwards = "The previous checkpoint is whole, so then continue with resume=true."
         with (
-            writing_to(self.folder / name, remedy),
-            atomic_folder(self.folder / name, keep_old_as) as partial,
+            writing_to(self.folder / name, elsewhere="", then=afterwards),
+            atomic_folder(self.folder / name, _OWN_FILES, keep_old_as) as partial,
         ):
-            write_model(Model(self._model.symbol, checkpoint.weights, self._model.card), partial)
-            with atomic_file(partial / _STATE_FILE) as file:
+            write_model(Stored(self._model.symbol, checkpoint.weights, self._model.card), partial)
+            with synced_file(partial / _STATE_FILE) as file:
                 write_params(file, checkpoint.state)
             write_json(partial / _PROGRESS_FILE, progress | {"crc32": _checksums(partial, progress)})
 
     def _try(self, path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
-        recover_folder(path)
+        recover_folder(path, _OWN_FILES)
         if not path.exists():
             return None
         try:
@@ -132,8 +132,8 @@ class Checkpoints:
             return None
         self._refuse_changes(path, model.card, progress["identity"])
         # A score on another validation set is not one to beat.
-        score = progress["val_top1"] if progress["val_data"] == self._val_data else None
-        return Checkpoint(model.params, state, progress["step"], Totals.from_json(progress["epoch"]), score)
+        best = _best_in(progress) if progress["val_data"] == self._val_data else None
+        return Checkpoint(model.params, state, progress["step"], Totals.from_json(progress["epoch"]), best)
 
     def _refuse_changes(self, path: Path, card: Card, of_training: dict[str, Any]) -> None:
         symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
@@ -152,7 +152,17 @@ def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
     for name, checksum in _checksums(path, progress).items():
         if not isinstance(stated, dict) or stated.get(name) != checksum:
             raise _DamagedError(f"{name} has changed since it was saved")
-    return progress, read_model(path), read_params(path / _STATE_FILE)
+    return progress, Model(*read_model(path)), read_params(path / _STATE_FILE)
+
+
+def _best_in(progress: dict[str, Any]) -> Best | None:
+    """Read a checkpoint's score. One that states no loss keeps its place in a tie."""
+    if progress["val_top1"] is None:
+        return None
+    step = progress["step"]
+    return Best(
+        progress["val_top1"], step, progress.get("val_loss", -math.inf), progress.get("val_top1_since", step)
+    )
 
 
 def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
@@ -166,6 +176,17 @@ def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
     return checksums
 
 
-def _set_aside(path: Path) -> Path:
-    names = (path.with_name(f"damaged-{number}-{path.name}") for number in itertools.count(1))
+def _remove(checkpoint: Path) -> None:
+    """Remove a checkpoint. What the user has put into it stays, in a folder of another name."""
+    with suppress(OSError):
+        for name in _OWN_FILES:
+            (checkpoint / name).unlink(missing_ok=True)
+        if any(checkpoint.iterdir()):
+            _set_aside(checkpoint, "kept")
+        else:
+            checkpoint.rmdir()
+
+
+def _set_aside(path: Path, reason: str = "damaged") -> Path:
+    names = (path.with_name(f"{reason}-{number}-{path.name}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))

@@ -6,9 +6,8 @@ from typing import Any
 
 from train.config.settings import Settings
 from train.engines import DivergedError, Engine
-from train.loop.progress import Best
 from train.objective import Objective
-from train.objective.findings import Findings
+from train.objective.findings import Best, Findings
 from train.reporting.board import Board
 from train.reporting.console import EarlyLines, logging_to_file
 from train.reporting.history import History
@@ -20,6 +19,7 @@ from train.run.checkpoints import BEST, LAST, Checkpoint, Checkpoints
 from train.run.folder import begin_run, claim_run_folder
 from train.run.identity import Identity
 from zoo import Model, ZooError
+from zoo.system.outputs import CHECKPOINTS, CURVES
 from zoo.system.storage import writing_to
 
 
@@ -31,9 +31,9 @@ class Chief:
     ) -> None:
         self._stack, self._model, self._settings = stack, model, settings
         self.folder: Path = stack.enter_context(claim_run_folder(settings, model.name))
-        stack.enter_context(writing_to(self.folder, "Free some space and continue with resume=true."))
+        stack.enter_context(writing_to(self.folder, elsewhere="", then="Then continue with resume=true."))
         self.checkpoints = Checkpoints(
-            self.folder / "checkpoints", model, identity, val_data, settings.keep_checkpoints
+            self.folder / CHECKPOINTS, model, identity, val_data, settings.keep_checkpoints
         )
 
     def begin(
@@ -49,13 +49,13 @@ class Chief:
         begin_run(folder, config, start.step)
         stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
         self.history = History(folder / "metrics.jsonl", start.step)
-        board = stack.enter_context(closing(Board(folder / "tensorboard", start.step)))
+        board = stack.enter_context(closing(Board(folder / CURVES, start.step)))
         if not start.step:
             board.hyperparameters(config, objective.best_by)
             board.graph(self._model)
         self.reporter = Reporter(self.history, board, self._settings, objective.titles, start.epoch)
         observers = [
-            _Saver(self.checkpoints, self.reporter, objective.best_by),
+            _Saver(self.checkpoints, self.reporter),
             # Before the reporter, so that drawing the first batch counts as warming up
             Illustrator(board, engine, self._model.classes),
             self.reporter,
@@ -80,17 +80,17 @@ class Chief:
 class _Saver(Observer):
     """It comes before the reporter, whose record of a validation says that its checkpoint is there."""
 
-    def __init__(self, checkpoints: Checkpoints, reporter: Reporter, best_by: str) -> None:
-        self._checkpoints, self._reporter, self._best_by = checkpoints, reporter, best_by
+    def __init__(self, checkpoints: Checkpoints, reporter: Reporter) -> None:
+        self._checkpoints, self._reporter = checkpoints, reporter
 
     def time_to_save(self, snapshot: Snapshot) -> None:
         self._reporter.report_window()  # The logs must reach as far as the checkpoint does.
-        self._checkpoints.save_last(self._checkpoint(snapshot, score=None))
+        self._checkpoints.save_last(self._checkpoint(snapshot, best=None))
         self._reporter.restart_clock()
 
-    def validated(self, snapshot: Snapshot, findings: Findings, is_best: bool) -> None:
-        if is_best:
-            self._checkpoints.save_best(self._checkpoint(snapshot, findings.figures()[self._best_by]))
+    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
+        if new_best:
+            self._checkpoints.save_best(self._checkpoint(snapshot, new_best))
 
-    def _checkpoint(self, snapshot: Snapshot, score: float | None) -> Checkpoint:
-        return Checkpoint(snapshot.weights, snapshot.state, snapshot.step, self._reporter.epoch, score)
+    def _checkpoint(self, snapshot: Snapshot, best: Best | None) -> Checkpoint:
+        return Checkpoint(snapshot.weights, snapshot.state, snapshot.step, self._reporter.epoch, best)

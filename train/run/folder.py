@@ -14,25 +14,27 @@ import yaml
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from train.config.settings import Settings
+from train.config.settings import Settings, literal
 from zoo import ZooError
-from zoo.system.storage import atomic_file, read_versioned_json, write_json, writing_to
+from zoo.system.atomic import atomic_file
+from zoo.system.outputs import CHECKPOINTS, RUN_FILE, RUN_LOCK, USUAL_RUNS
+from zoo.system.storage import read_versioned_json, write_json, writing_to
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-SUMMARY_FILE, _MARKER, _LOCK = "summary.json", "run.json", ".lock"
-_CONTENTS = (_MARKER, "config.yaml", "train.log", "metrics.jsonl", SUMMARY_FILE, "checkpoints")
+SUMMARY_FILE, CONFIG_FILE = "summary.json", "config.yaml"
+_CONTENTS = (RUN_FILE, CONFIG_FILE, "train.log", "metrics.jsonl", SUMMARY_FILE, CHECKPOINTS)
 
 
 @contextmanager
 def claim_run_folder(settings: Settings, model_name: str) -> Iterator[Path]:
     """Hold the run's folder, making one under ``runs/`` if the settings name none."""
-    folder = Path(settings.run_dir or "runs").expanduser()
-    with writing_to(folder, "Choose another run_dir."):
+    folder = Path(settings.run_dir or USUAL_RUNS).expanduser()
+    with writing_to(folder, "choose another run_dir"):
         folder.mkdir(parents=True, exist_ok=True)
         folder = folder if settings.run_dir else _new_folder(folder, model_name)
-        lock = FileLock(folder / _LOCK)
+        lock = FileLock(folder / RUN_LOCK)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -46,31 +48,32 @@ def claim_run_folder(settings: Settings, model_name: str) -> Iterator[Path]:
 
 def drop_if_unused(folder: Path) -> None:
     with suppress(OSError):
-        if {path.name for path in folder.iterdir()} <= {_LOCK}:
+        if {path.name for path in folder.iterdir()} <= {RUN_LOCK}:
             shutil.rmtree(folder)
 
 
 def earlier_batch_size(settings: Settings) -> int | None:
     """Read the batch size of the run to resume, if it has come as far as a checkpoint."""
     folder = _folder_to_resume(settings)
-    return read_versioned_json(folder / _MARKER, FORMAT_VERSION).get("batch_size") if folder else None
+    return read_versioned_json(folder / RUN_FILE, FORMAT_VERSION).get("batch_size") if folder else None
 
 
 def earlier_precision(settings: Settings) -> str | None:
     """Read that of the run to resume. The run itself needs no ``config.yaml``, so that may be gone."""
     folder = _folder_to_resume(settings)
     with suppress(OSError, ValueError, yaml.YAMLError):
-        return OmegaConf.select(OmegaConf.load(folder / "config.yaml"), "precision") if folder else None
+        return OmegaConf.select(OmegaConf.load(folder / CONFIG_FILE), "precision") if folder else None
     return None
 
 
 def begin_run(folder: Path, config: dict[str, Any], step: int) -> None:
-    if not step and (folder / _MARKER).exists():
+    if not step and (folder / RUN_FILE).exists():
         log.warning(f"{folder} has no checkpoint, so its run starts from the beginning.")
     (folder / SUMMARY_FILE).unlink(missing_ok=True)  # After a crash, it would still say "finished".
-    write_json(folder / _MARKER, {"format_version": FORMAT_VERSION, "batch_size": config["batch_size"]})
-    with atomic_file(folder / "config.yaml") as file:
-        file.write(OmegaConf.to_yaml(config).encode())
+    facts = {"batch_size": config["batch_size"], "started_in": str(Path.cwd())}
+    write_json(folder / RUN_FILE, {"format_version": FORMAT_VERSION, **facts})
+    with atomic_file(folder / CONFIG_FILE) as file:
+        file.write(OmegaConf.to_yaml(literal(config)).encode())
 
 
 def _folder_to_resume(settings: Settings) -> Path | None:
@@ -78,7 +81,7 @@ def _folder_to_resume(settings: Settings) -> Path | None:
         return None
     folder = Path(settings.run_dir).expanduser()
     _refuse_to_overwrite(folder, settings.resume)
-    has_checkpoint = (folder / _MARKER).exists() and any(folder.glob("checkpoints/[!.]*"))
+    has_checkpoint = (folder / RUN_FILE).exists() and any(folder.glob("checkpoints/[!.]*"))
     return folder if has_checkpoint else None
 
 
@@ -96,11 +99,11 @@ def _new_folder(parent: Path, model_name: str) -> Path:
 
 
 def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
-    if (folder / _MARKER).exists():
+    if (folder / RUN_FILE).exists():
         if not resume:
             raise ZooError(f"{folder} holds a run. Continue it with resume=true, or choose another run_dir.")
-        read_versioned_json(folder / _MARKER, FORMAT_VERSION)
+        read_versioned_json(folder / RUN_FILE, FORMAT_VERSION)
         return
     taken = [name for name in _CONTENTS if (folder / name).exists()]
-    if taken and not (resume and (folder / "checkpoints" / "last").is_dir()):
+    if taken and not (resume and (folder / CHECKPOINTS / "last").is_dir()):
         raise ZooError(f"A run in {folder} would overwrite its {', '.join(taken)}. Choose another run_dir.")

@@ -3,8 +3,8 @@
 from train.config.settings import Settings
 from train.engines import Engine
 from train.engines.choice import create_engine
-from train.loop.progress import Best
 from train.objective import Objective
+from train.objective.findings import Best
 from train.objective.totals import Totals
 from train.run.checkpoints import Checkpoint, Checkpoints
 from train.run.zero_gamma import with_silent_branches
@@ -19,8 +19,7 @@ def starting_point(
     """Get the chief's checkpoint and the score to beat, so that the other workers need no shared disk."""
     last, best = store.load() if store else (None, None)
     own = last or Checkpoint(with_silent_branches(model) if settings.zero_gamma else model.params, {}, 0)
-    score = (best.score, best.step) if best and best.score is not None else None
-    step, epoch, score = team.from_chief([own.step, own.epoch.to_json(), score])
+    step, epoch, score = team.from_chief([own.step, own.epoch.to_json(), best and best.best])
     weights, state = team.arrays_from_chief(own.weights), team.arrays_from_chief(own.state)
     return Checkpoint(weights, state, step, Totals.from_json(epoch)), Best(*score) if score else None
 

@@ -4,12 +4,15 @@ import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from zoo.builders.initialize import initial_arrays
 from zoo.card import Card, ImageShape, Preprocess, image_shape
-from zoo.errors import ZooError, suggest
+from zoo.errors import RefusedError, ZooError, suggest
 from zoo.graph import INPUT, Graph, array_shapes, without_input_shape
 from zoo.model import Model
 from zoo.runtime import Symbol, explained, mx
@@ -17,6 +20,7 @@ from zoo.runtime import Symbol, explained, mx
 Builder = Callable[..., Symbol]
 # A builder's options -> its usual input shape and class count
 Defaults = Callable[[dict[str, Any]], tuple[Sequence[int], int]]
+_SIDES_TO_TRY = (32, 64, 224, 256, 512)
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ def check_options(name: str, options: dict[str, Any]) -> None:
         if parameter.name not in options and parameter.default is parameter.empty:
             raise ZooError(f"{name} needs a value for its option {parameter.name!r}.")
         value = options.get(parameter.name, parameter.default)
-        if isinstance(parameter.default, bool) and not isinstance(value, bool):
+        if isinstance(parameter.default, bool) and not isinstance(value, bool | np.bool_):
             raise ZooError(f"{name}'s option {parameter.name} is true or false, not {value!r}.")
 
 
@@ -132,9 +136,26 @@ def _module_of(builder: Builder) -> str | None:
 
 
 def build_symbol(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> Symbol:
-    remedy = "Use a larger input, or correct that layer."
+    try:
+        return _built(name, shape, classes, options)
+    except RefusedError as error:
+        raise ZooError(f"{error.problem} {_remedy_for(name, shape, classes, options)}") from error
+
+
+def _remedy_for(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> str:
+    """Advise another input only if one is known to work."""
+    others = [(shape[0], side, side) for side in _SIDES_TO_TRY if side > min(shape[1:])]
+    for other in [image_shape(_find(name).defaults(options)[0]), *others]:
+        with suppress(ZooError):
+            _built(name, other, classes, options)
+            kind = "a larger" if other[0] == shape[0] and other[1] > shape[1] else "another"
+            return f"Use {kind} input, such as {other}, or correct that layer."
+    return "Larger inputs fail too, so correct that layer in the builder: check its channels and strides."
+
+
+def _built(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> Symbol:
     # A fresh NameManager numbers unnamed operators from 0, so the same call gives the same graph.
-    with explained(f"{name} cannot be built for an input of {shape}", remedy), mx.name.NameManager():
+    with explained(f"{name} cannot be built for an input of {shape}", ""), mx.name.NameManager():
         symbol = _find(name).builder(mx.sym.var(INPUT, shape=(1, *shape)), classes, **options)
     if not isinstance(symbol, mx.sym.Symbol) or INPUT not in symbol.list_inputs():
         raise ZooError(f"The builder of {name} must return a symbol computed from its first argument.")

@@ -2,17 +2,18 @@
 
 import base64
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.card.pixels import as_nhwc_pixels
+from zoo.card.pixels import Window, as_array, as_nhwc_pixels, as_window
 from zoo.errors import ZooError
-from zoo.system.storage import parse_versioned_json, read_file
+from zoo.system.storage import parse_versioned_json
+from zoo.system.storage import read_file as read_file
 
-FORMAT_VERSION = 1
+# Version 2 adds the window. A card without one is written as version 1, which earlier releases read too.
+FORMAT_VERSION = 2
 PHOTO_CROP_FRACTION = 0.875
 _INTERPOLATIONS = ("bilinear", "bicubic", "darknet")
 ImageShape = tuple[int, int, int]
@@ -36,7 +37,8 @@ class Preprocess:
 
     The image is resized until the input covers ``crop_fraction`` of it, and cropped at the centre;
     ``resize="stretch"`` does so for each side by itself. Its pixels, 0 to 255 and in ``channel_order``,
-    then become ``(pixel - mean) / std``.
+    then become ``(pixel - mean) / std``. In an image of more than 8 bits, ``window`` gives the two values
+    that become 0 and 255.
     """
 
     mean: tuple[float, ...] | MeanImage = (0.0,)
@@ -45,10 +47,12 @@ class Preprocess:
     crop_fraction: float = 1.0
     resize: str = "cover"
     interpolation: str = "bilinear"
+    window: Window | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mean", _as_mean(self.mean))
         object.__setattr__(self, "std", tuple(map(float, np.ravel(self.std))))
+        object.__setattr__(self, "window", as_window(self.window))
         rules = {
             "mean must be finite": np.isfinite(self.mean).all(),
             "std must be positive": all(0 < value < np.inf for value in self.std),
@@ -76,7 +80,7 @@ class Preprocess:
 
     def normalize(self, images: Any) -> NDArray[np.float32]:
         """Turn RGB pixels of the input's size, such as a loader's batch, into what ``model(batch)`` takes."""
-        pixels = as_nhwc_pixels(np.asarray(images))
+        pixels = as_nhwc_pixels(as_array(images), self.window)
         planes = (pixels[..., ::-1] if self.channel_order == "bgr" else pixels).transpose(0, 3, 1, 2)
         mean, std = self.mean_and_std()
         both = np.broadcast_shapes(mean.shape, std.shape)
@@ -100,17 +104,19 @@ class Card:
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        if not isinstance(self.preprocess, Preprocess):
+            raise ZooError(f"preprocess takes a zoo.Preprocess(...), not a {type(self.preprocess).__name__}.")
         channels = self.input_shape[0]
         fitting = ((1, 1, 1), (channels, 1, 1), self.input_shape)
         if any(array.shape[1:] not in fitting for array in self.preprocess.mean_and_std()):
             raise ZooError(f"The mean and std need one value, or one for each of {channels} channels.")
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
-
-    @classmethod
-    def read(cls, path: Path) -> "Card":
-        return cls.parse(read_file(path), path)
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        if not self.preprocess.window:
+            del content["preprocess"]["window"]
+            content["format_version"] = 1
+        return content
 
     @classmethod
     def parse(cls, text: str | bytes, path: object) -> "Card":

@@ -17,7 +17,7 @@ from zoo.cli import (
     packing,
     predicting,
 )
-from zoo.data.pictures import silence_pillows_size_warning
+from zoo.data.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError
 from zoo.system.child import exit_code_of
 from zoo.system.progress import Bar
@@ -59,3 +59,7 @@ def main() -> None:
     except ZooError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(exit_code_of(error))
+    except MemoryError:
+        sys.exit(
+            "Error: Out of memory. Lower --batch-size, --workers or the size of the images, or allow more."
+        )

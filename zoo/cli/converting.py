@@ -8,12 +8,14 @@ import click
 
 import zoo
 from zoo.card import image_shape
-from zoo.cli.options import json_option, model_options
+from zoo.cli.options import has_random_weights, json_option, model_options
 from zoo.cli.output import echo_json
 from zoo.diagnostics import conversion
 from zoo.formats.imported import Request
 from zoo.importing.resolver import is_onnx
-from zoo.model import CARD_FILE, PARAMS_FILE, SYMBOL_FILE
+from zoo.model.folder import FILES, holds_model
+from zoo.system.partials import claimed
+from zoo.system.storage import writing_to
 
 
 @click.command()
@@ -38,16 +40,19 @@ def convert(target: Path, preprocess: bool, force: bool, as_json: bool, **source
     model = zoo.import_model(**source)
     request = Request(input_shape=image_shape(model.input_shape), output=source["output"])
     source_error = conversion.check_onnx_source(path, request) if is_onnx(path) else None
-    runner, error = conversion.convert(model, target, preprocess)
+    with writing_to(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with claimed(target):
+            _check_free(target, force)  # Another process may have been quicker.
+            runner, error = conversion.convert(model, target, preprocess)
     if as_json:
         figures = {"relative_error": error, "source_relative_error": source_error}
         echo_json({"target": str(target), **figures, "parameters": model.num_parameters})
         return
     if source_error is not None:
         click.echo(f"The import agrees with onnxruntime within {source_error:.1e}.")
-    is_fresh = not model.card.origin.get("weights") and not path.is_dir()
     result = f"{runner} agrees with MXNet" if conversion.is_file_target(target) else "it reads back"
-    note = " No weights were given, so they are random." if is_fresh else ""
+    note = " No weights were given, so they are random." if has_random_weights(source) else ""
     click.echo(f"Wrote {model} to {target}; {result} within {error:.1e}.{note}")
 
 
@@ -61,6 +66,6 @@ def _check_free(target: Path, force: bool) -> None:
         raise zoo.ZooError(f"{blocker} is a file, so nothing can be written inside it. Choose another place.")
     if target.exists() and target.is_dir() == is_file:
         raise zoo.ZooError(f"{target} is a {'folder' if is_file else 'file'}. Choose another name.")
-    files = [target] if is_file else [target / name for name in (CARD_FILE, SYMBOL_FILE, PARAMS_FILE)]
-    if not force and any(path.exists() for path in files):
+    files = [target] if is_file else [target / name for name in FILES]
+    if not force and (holds_model(target) or any(path.exists() for path in files)):
         raise zoo.ZooError(f"{target} holds a model. Choose another name, or pass --force to replace it.")

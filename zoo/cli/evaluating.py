@@ -1,20 +1,23 @@
 """``python -m zoo evaluate``"""
 
+import codecs
 import csv
 import io
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from zoo.cli.options import device_option, json_option, model_options, open_trained
 from zoo.cli.output import echo_table
 from zoo.errors import ZooError
-from zoo.scoring.evaluation import Evaluation
-from zoo.system.storage import atomic_file, writing_to
-from zoo.system.text import read_text
+from zoo.scoring.evaluation import Evaluation, hits_and_totals
+from zoo.system.atomic import atomic_file
+from zoo.system.storage import writing_to
+from zoo.system.text import open_text
 
 _ROWS_SHOWN = 20
 _CORNER = "true \\ predicted"
@@ -48,20 +51,40 @@ def evaluate(
 
 def _may_write(path: Path) -> bool:
     """Say whether the matrix may go there. It replaces only an earlier matrix."""
-    return read_text(path).startswith(_CORNER) if path.exists() else path.parent.is_dir()
+    if not path.is_file():
+        return not path.exists() and path.parent.is_dir()
+    with open_text(path) as file:
+        return file.read(len(_CORNER)) == _CORNER
 
 
 def _rows(result: Evaluation) -> list[dict[str, Any]]:
-    counts = zip(result.confusion.sum(axis=1).tolist(), result.confusion.diagonal().tolist(), strict=True)
     return [
         {"label": label, "name": name, "samples": total, "accuracy": right / total if total else None}
-        for label, name, (total, right) in zip(result.labels, result.classes, counts, strict=True)
+        for label, name, (right, total) in zip(
+            result.labels, result.classes, hits_and_totals(result), strict=True
+        )
     ]
+
+
+def _matrix_lines(result: Evaluation, separator: str) -> Iterator[str]:
+    """Give the confusion matrix as text, a row at a time."""
+    counts: dict[int, dict[int, int]] = defaultdict(dict)
+    for (row, column), count in result.pairs.items():
+        counts[row][column] = count
+    for row in range(len(result.labels)):
+        cells = ["0"] * len(result.labels)
+        for column, count in counts[row].items():
+            cells[column] = str(count)
+        yield separator.join(cells)
 
 
 def _echo_as_json(result: Evaluation) -> None:
     figures = {key: getattr(result, key) for key in ("top1", "top5", "samples", "unreadable")}
-    click.echo(json.dumps({**figures, "per_class": _rows(result), "confusion": result.confusion.tolist()}))
+    without_end = json.dumps({**figures, "per_class": _rows(result), "confusion": []}).removesuffix("]}")
+    click.echo(without_end, nl=False)
+    for number, line in enumerate(_matrix_lines(result, ", ")):
+        click.echo(f"{', ' if number else ''}[{line}]", nl=False)
+    click.echo("]}")
 
 
 def _describe(result: Evaluation) -> None:
@@ -88,18 +111,25 @@ def _describe_matrix(result: Evaluation) -> None:
 
 
 def _describe_mistakes(result: Evaluation) -> None:
-    wrong = [(true, given) for true, given in np.argwhere(result.confusion).tolist() if true != given]
-    commonest = sorted(wrong, key=lambda pair: -result.confusion[pair])[: _ROWS_SHOWN // 2]
+    commonest = [(pair, count) for pair, count in result.pairs.most_common() if pair[0] != pair[1]]
     if commonest:
         click.echo("\nThe commonest mistakes; --confusion FILE.csv writes the whole matrix.")
-        rows = [(result.classes[a], result.classes[b], f"{result.confusion[a, b]:,}") for a, b in commonest]
+        rows = [
+            (result.classes[a], result.classes[b], f"{count:,}")
+            for (a, b), count in commonest[: _ROWS_SHOWN // 2]
+        ]
         echo_table([("class", "taken for", "images"), *rows], "<<>")
 
 
 def _write_csv(path: Path, result: Evaluation) -> None:
     names = [f"'{name}" if name.startswith(_STARTS_A_FORMULA) else name for name in result.classes]
-    text = io.StringIO()
-    rows = ([name, *counts] for name, counts in zip(names, result.confusion.tolist(), strict=True))
-    csv.writer(text).writerows([[_CORNER, *names], *rows])
     with writing_to(path), atomic_file(path) as file:
-        file.write(text.getvalue().encode("utf-8-sig", "backslashreplace"))  # Excel needs the mark.
+        file.write(codecs.BOM_UTF8 + _as_cells([_CORNER, *names]) + b"\r\n")  # Excel needs the mark.
+        for name, line in zip(names, _matrix_lines(result, ","), strict=True):
+            file.write(_as_cells([name]) + f",{line}\r\n".encode())
+
+
+def _as_cells(texts: Iterable[str]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(texts)
+    return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")

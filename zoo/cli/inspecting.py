@@ -84,7 +84,8 @@ def _describe(summary: dict[str, Any]) -> None:
     if summary["good"]:
         _describe_balance(summary["classes"])
     bad = [f"Bad: record {one['key']} of {one['file']}: {one['reason']}." for one in summary["bad"]]
-    click.echo("\n".join(["", *summary["notes"], *(summary["problems"] + bad or ["Every record is good."])]))
+    verdict = [*summary["problems"], *bad, *(f"Warning: {one}" for one in summary["warnings"])]
+    click.echo("\n".join(["", *summary["notes"], *(verdict or ["Every record is good."])]))
 
 
 def _describe_balance(classes: list[dict[str, Any]]) -> None:

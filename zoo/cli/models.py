@@ -12,7 +12,9 @@ from zoo.builders.shufflenet import GENERATORS
 from zoo.cli.catalog import echo_weights, weights_json
 from zoo.cli.options import json_option, model_options
 from zoo.pretrained.catalog import published_for
-from zoo.system.storage import atomic_file, writing_to
+from zoo.system.atomic import atomic_file
+from zoo.system.partials import claimed
+from zoo.system.storage import writing_to
 
 
 @click.command()
@@ -61,10 +63,11 @@ def prototxt(version: str, width: float, groups: int | None, output: Path | None
     if output is None:
         click.echo(text, nl=False)
         return
-    if output.exists() and not force:
-        raise zoo.ZooError(f"{output} exists. Choose another name, or pass --force to replace it.")
-    with writing_to(output), atomic_file(output) as file:
-        file.write(text.encode())
+    with writing_to(output), claimed(output):
+        if output.is_file() and not force:
+            raise zoo.ZooError(f"{output} exists. Choose another name, or pass --force to replace it.")
+        with atomic_file(output) as file:
+            file.write(text.encode())
 
 
 COMMANDS = [info, prototxt]

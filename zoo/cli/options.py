@@ -8,7 +8,7 @@ import click
 
 import zoo
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS
-from zoo.importing.resolver import names_a_model
+from zoo.importing.resolver import holds_weights, names_a_model
 from zoo.pretrained import catalog
 from zoo.pretrained.timm import HUB_PREFIXES
 from zoo.scoring.sheet import check_sheet_path
@@ -49,6 +49,12 @@ def numbers(kind: type, or_file: bool = False) -> Callable[[Any, Any, str | None
     return parse
 
 
+window_option = click.option(
+    "--window",
+    callback=numbers(float),
+    metavar="BLACK,WHITE",
+    help="For images of more than 8 bits, such as 0,4095 for 12.",
+)
 _MODEL_OPTIONS = [
     click.argument("definition", metavar="MODEL"),
     click.option(
@@ -60,6 +66,8 @@ _MODEL_OPTIONS = [
     click.option("--classes", metavar="FILE", help="Class names, one on each line."),
     click.option("--mean", callback=numbers(float, or_file=True), help="Numbers, a .binaryproto or a .npy."),
     click.option("--scale", callback=numbers(float), help="Multiplies pixels after the mean is taken off."),
+    click.option("--std", callback=numbers(float), help="Divides them instead. Both count in pixels to 255."),
+    window_option,
     click.option("--channel-order", type=click.Choice(["rgb", "bgr"], case_sensitive=False)),
     click.option("--backbone-only", is_flag=True, help="Start the layers that the weights lack afresh."),
     click.option(
@@ -84,6 +92,10 @@ def open_trained(source: dict[str, Any]) -> zoo.Model:
     if names_a_model(name) and not name.startswith(HUB_PREFIXES) and not source["weights"]:
         source = {**source, "definition": catalog.find(*catalog.split_tag(name))}
     model = zoo.import_model(**source)
-    if model.card.origin.get("weights") is False and not Path(name).is_dir():
+    if isinstance(source["definition"], str) and has_random_weights(source):
         raise zoo.ZooError(f"{name} holds no weights. Pass them with --weights.")
     return model
+
+
+def has_random_weights(source: dict[str, Any]) -> bool:
+    return not source["weights"] and not holds_weights(source["definition"])

@@ -8,7 +8,7 @@ import click
 
 from zoo import data
 from zoo.card.class_names import listed
-from zoo.cli.options import json_option, workers_option
+from zoo.cli.options import json_option, window_option, workers_option
 from zoo.cli.output import echo_json, readable_size
 from zoo.data.pack_files import find_records
 from zoo.system.text import counted
@@ -37,6 +37,7 @@ from zoo.system.text import counted
     help="Encode all images as JPEG, from 1 to 100.  [default: only those that change, at 95]",
 )
 @click.option("--original", is_flag=True, help="Store every file's own bytes.")
+@window_option
 @click.option("--val-fraction", type=float, help="Put this share of each class into PREFIX_val.")
 @click.option("--shards", default=1, help="Split each pack into this many files.")
 @click.option("--shuffle/--no-shuffle", default=None, help="[default: folders are shuffled, lists are not]")

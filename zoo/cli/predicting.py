@@ -11,13 +11,11 @@ import click
 
 from zoo.cli.options import device_option, json_option, model_options, open_trained, sheet_option
 from zoo.cli.output import echo_json_items, echo_table
-from zoo.data.pictures import open_picture
-from zoo.data.walk import Walker
+from zoo.data.intake import picture_of
 from zoo.errors import ZooError
 from zoo.model import forward_of
 from zoo.scoring import sheet
 from zoo.scoring.prediction import Prediction, classify
-from zoo.system.storage import read_file
 from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
@@ -45,35 +43,19 @@ def predict(
         log.warning(problem)
 
     def results() -> Iterator[tuple[str, list[Prediction]]]:
-        for path, predictions in classify(forward_of(model), model.card, _files(images), top_k, skip):
+        for path, predictions in classify(forward_of(model), model.card, images, top_k, skip):
             if sheet_path and len(tiles) < sheet.MAX_TILES:
                 caption = f"{predictions[0].probability:.0%} {predictions[0].label}", Path(path).name
-                tiles.append(sheet.tile(open_picture(read_file(Path(path))), *caption))
-            yield path, predictions
+                tiles.append(sheet.tile(picture_of(path, model.preprocess.window), *caption))
+            yield str(path), predictions
 
     if as_json:
         echo_json_items({"path": path, "predictions": [*map(asdict, best)]} for path, best in results())
-    for path, best in () if as_json else results():
-        click.echo(path)
-        echo_table([("", f"{one.probability:6.1%}", one.label) for one in best], "<><")
+    else:
+        for path, best in results():
+            click.echo(path)
+            echo_table([("", f"{one.probability:6.1%}", one.label) for one in best], "<><")
     if sheet_path and tiles:
         sheet.write_sheet(sheet_path, tiles)
         click.echo(f"Drew {counted(len(tiles), 'image')} on {sheet_path}.", err=as_json)
     sys.exit(f"Error: {counted(len(failures), 'file')} could not be read." if failures else 0)
-
-
-def _files(paths: tuple[Path, ...]) -> Iterator[str]:
-    for path in paths:
-        if not path.is_dir():
-            yield str(path)
-            continue
-        walker = Walker(lambda name, reason: log.warning(f"Skipped {name}: {reason}."), into_archives=False)
-        files = (
-            entry.file
-            for entry in walker.walk(path)
-            if entry.name and not entry.name.lower().endswith(".tar")
-        )
-        if (first := next(files, None)) is None:
-            raise ZooError(f"There are no images in {path}. Pass image files, or a folder with some.")
-        yield first
-        yield from files

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterable
 
+import numpy as np
+
 from zoo.data.sources import Source
 from zoo.errors import ZooError, suggest
 
@@ -19,7 +21,7 @@ class BadRecords:
     def __init__(self, source: Source, policy: str, max_share: float) -> None:
         if policy not in _OUTCOMES:
             raise ZooError(f"bad_records cannot be {policy!r}. {suggest(str(policy), _OUTCOMES)}")
-        if not isinstance(max_share, int | float) or not 0 <= max_share <= 1:
+        if not isinstance(max_share, int | float | np.floating) or not 0 <= max_share <= 1:
             raise ZooError(f"max_bad_share must be a number from 0 to 1, not {max_share!r}.")
         self._source, self._policy, self._max_share = source, policy, max_share
         self.reasons: dict[int, str] = {}

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import ImageShape, Preprocess, image_shape
+from zoo.card.pixels import Window
 from zoo.data.augment import UNCHANGED, Augment
 from zoo.data.bad_records import BadRecords
 from zoo.data.batcher import MISSING, Batcher, Request, Rows
@@ -19,11 +20,11 @@ from zoo.data.crews import BATCHES_AHEAD, Crew
 from zoo.data.crews.processes import Processes
 from zoo.data.crews.sharing import Layout
 from zoo.data.crews.threads import Threads
+from zoo.data.in_memory import ArraySource, source_of_pair
 from zoo.data.mixing import mixed_labels
 from zoo.data.order import LAST_BATCH, Order, rows_of_part
-from zoo.data.pictures import UndecodableError
 from zoo.data.records import Records
-from zoo.data.sources import ArraySource, Source
+from zoo.data.sources import Source
 from zoo.data.transforms import DRAWS
 from zoo.errors import ZooError, suggest
 from zoo.system.parallel import default_workers
@@ -81,7 +82,13 @@ class Loader:
     ) -> None:
         if not isinstance(augment, Augment | None) or not isinstance(preprocess, Preprocess | None):
             raise ZooError("augment takes a zoo.data.Augment(), and preprocess a model's .preprocess.")
-        self._source = source = open_source(source)
+        preprocess = preprocess or Preprocess()
+        self._source = source = open_source(source, preprocess.window)
+        if preprocess.window and source.window != preprocess.window:
+            raise ZooError(
+                f"{source.name} was packed with the window {source.window}, and the model has "
+                f"{preprocess.window}. Pack it again with that window."
+            )
         self._order = Order(
             len(source), batch_size, last_batch, shuffle, seed, source.labels if balanced else None
         )
@@ -92,7 +99,6 @@ class Loader:
         self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
         self._next_epoch, self._part = 0, part
         self._check()
-        preprocess = preprocess or Preprocess()
         self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
         self._batcher = self._new_batcher()
         self._resting: Processes | None = None
@@ -128,7 +134,7 @@ class Loader:
 
     def part_sizes(self) -> list[int]:
         """Say how many samples of a full batch each part has."""
-        size, count = self._order.batch_size, self._part[1]
+        size, count = min(self._order.batch_size, self._order.samples), self._part[1]
         return [len(rows_of_part(size, (index, count), self._augment.mixes)) for index in range(count)]
 
     def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
@@ -207,7 +213,7 @@ class Loader:
                 raise ZooError(f"{name} must be a whole number of at least {least}, not {value!r}.")
         self._source.check_labels(self._num_classes)
         match self._part:
-            case (int(index), int(count)) if 0 <= index < count:
+            case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count:
                 pass
             case _:
                 raise ZooError(f"part must be (index, count), with an index from 0, not {self._part!r}.")
@@ -222,14 +228,15 @@ class Loader:
             )
 
 
-def open_source(source: Any) -> Source:
+def open_source(source: Any, window: Window | None = None) -> Source:
+    """Open records or a pair. The window is for deep images, unless they were packed with one."""
     if isinstance(source, Source):
-        return source
+        return source.seen_through(window)
     parts = source if isinstance(source, tuple | list) else [source]
     if all(isinstance(part, str | os.PathLike) for part in parts):
-        return Records(parts)
+        return Records(parts).seen_through(window)
     if len(parts) == 2:
-        return ArraySource(*parts)
+        return source_of_pair(parts[0], parts[1], window)
     raise ZooError(
         f"Pass the path of a .rec file or an (images, labels) pair, not a {type(source).__name__}."
     )
@@ -243,11 +250,9 @@ def small_shape(source: Source) -> ImageShape | None:
     if isinstance(source, ArraySource):
         return source.shape
     sizes, channels = set(), set()
-    for index in np.unique(np.linspace(0, len(source) - 1, _IMAGES_TO_INSPECT, dtype=int)):
-        with suppress(UndecodableError):  # It is dealt with when a batch needs it.
-            picture = source.picture(index)
-            sizes.add(picture.size)
-            channels.add(picture.channels)
+    for picture in source.some_pictures(_IMAGES_TO_INSPECT):
+        sizes.add(picture.size)
+        channels.add(picture.channels)
     if len(sizes) != 1:
         return None
     width, height = sizes.pop()

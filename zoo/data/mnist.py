@@ -85,7 +85,7 @@ SETS = {
 def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = None) -> tuple[Path, Path]:
     """Give the training and test ``.rec`` files. Without ``root``, the set is downloaded if need be."""
     published, folder = SETS[name], cache_home() / "datasets" / name
-    with writing_to(folder, "Set ZOO_HOME to a folder that you can write."):
+    with writing_to(folder, "set ZOO_HOME to another folder"):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             if root or name == "mnist_sample":

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zoo.card.class_names import listed, read_class_names
+from zoo.card.pixels import Window, as_window
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, read_versioned_json
 
@@ -83,6 +84,17 @@ def class_names_of(paths: Sequence[Path]) -> tuple[str, ...] | None:
                 "Pack both sets with one list, using --classes."
             )
     return names[0] if names and names[0] else None
+
+
+def window_of(paths: Sequence[Path]) -> Window | None:
+    """Read the window that the files were packed with, on which they must agree."""
+    manifests = [pack.manifest for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.manifest.is_file()]
+    windows = {as_window(read_versioned_json(one, FORMAT_VERSION).get("window")) for one in manifests} - {
+        None
+    }
+    if len(windows) > 1:
+        raise ZooError(f"{listed(manifests)} state different windows. Pack all sets with the same --window.")
+    return next(iter(windows), None)
 
 
 def check_against_manifests(paths: Sequence[Path]) -> None:

@@ -1,61 +1,44 @@
 """Decodes image files. A picture knows its size first, so a crop can be chosen before decoding."""
 
-import io
-import struct
-import warnings
+import math
+import threading
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
+from zoo.card.pixels import Window
 from zoo.data import jpeg_header, plain_png
+from zoo.data.pillow_images import (
+    ORIENTATION,
+    Shown,
+    as_it_looks,
+    open_header,
+    pillows_errors,
+    upright_size,
+    with_channels,
+)
+from zoo.data.pillow_images import UndecodableError as UndecodableError
+from zoo.system.memory import GB, free_memory
 
 Pixels = NDArray[np.uint8]
 
 # Decoding more than this would take over 400 MB for one image.
 MAX_PIXELS = 100_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
-_UNKNOWN_FORMAT = "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image"
-_ORIENTATION = 0x0112
+# A larger image is decoded no larger than it is needed, and is not kept.
+_HUGE_PIXELS = 16_000_000
+_ROOM_FOR_A_HUGE_IMAGE = 2 * GB
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 # With fewer, two of libjpeg's reductions could round to one size.
 _FEWEST_ROWS = 64
-_TURNS = {
-    number: Image.Transpose[name]
-    for number, name in enumerate(
-        [
-            "FLIP_LEFT_RIGHT",
-            "ROTATE_180",
-            "FLIP_TOP_BOTTOM",
-            "TRANSPOSE",
-            "ROTATE_270",
-            "TRANSVERSE",
-            "ROTATE_90",
-        ],
-        2,
-    )
-}
 # Warnings of libjpeg after which it fills the rest of the image with grey or noise
 _SIGNS_OF_LOST_PIXELS = ("premature end of data segment", "bad Huffman code")
-# What Pillow's decoders raise for a damaged file
-_PILLOW_ERRORS = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    TypeError,
-    LookupError,
-    OverflowError,
-    struct.error,
-    Image.DecompressionBombError,
-)
-
-
-class UndecodableError(Exception):
-    """Says what is wrong with an image; the caller knows where it came from."""
+_this_thread = threading.local()
 
 
 class Picture(ABC):
@@ -63,6 +46,8 @@ class Picture(ABC):
     channels: int
     # Whether it is a JPEG that has been decoded to its end without a complaint
     is_flawless = False
+    # Once decoded, the highest value of a 16-bit image that is read without a window
+    peak: int | None = None
 
     @abstractmethod
     def decode(self, channels: int) -> Image.Image: ...
@@ -84,9 +69,9 @@ class Picture(ABC):
         """
         return self
 
-    def verify(self) -> None:
-        """Raise if ``decode`` would."""
-        self.pixels(self.channels)
+    def verify(self) -> int:
+        """Raise if ``decode`` would, and give about the brightest value."""
+        return int(self.pixels(self.channels).max())
 
 
 class RawPicture(Picture):
@@ -97,7 +82,7 @@ class RawPicture(Picture):
 
     def decode(self, channels: int) -> Image.Image:
         pixels = self._pixels[..., 0] if self.channels == 1 else self._pixels
-        return _with_channels(Image.fromarray(pixels), channels)
+        return with_channels(Image.fromarray(pixels), channels)
 
     def pixels(self, channels: int) -> Pixels:
         return self._pixels if channels == self.channels else super().pixels(channels)
@@ -115,14 +100,16 @@ class _Jpeg(Picture):
 
     def decode(self, channels: int) -> Image.Image:
         if (pixels := self._decoded(channels, 1)) is None:
-            return _AnyFormat(self._content).decode(channels)
+            return _with_pillow(self._content).decode(channels)
         # Pillow keeps colour in four bytes a pixel, so it can use an RGBX buffer without a copy.
         mode, size = "L" if channels == 1 else "RGBX", (pixels.shape[1], pixels.shape[0])
         return Image.frombuffer(mode, size, pixels, "raw", mode, 0, 1)
 
     def padded_pixels(self, channels: int, reduction: int = 1) -> tuple[Pixels, int]:
         pixels = self._decoded(channels, reduction)
-        return _AnyFormat(self._content).padded_pixels(channels) if pixels is None else (pixels, reduction)
+        if pixels is None:
+            return _with_pillow(self._content).padded_pixels(channels, reduction)
+        return pixels, reduction
 
     def top(self, rows: int) -> Picture:
         rows = max(rows, _FEWEST_ROWS)
@@ -130,9 +117,9 @@ class _Jpeg(Picture):
             _Jpeg(jpeg_header.with_height(self._content, rows), strict=False) if rows < self.size[1] else self
         )
 
-    def verify(self) -> None:
-        if self._decoded(1, 8) is None:  # The smallest size still reads every byte.
-            _AnyFormat(self._content)
+    def verify(self) -> int:
+        pixels = self._decoded(1, 8)  # The smallest size still reads every byte.
+        return _with_pillow(self._content).verify() if pixels is None else int(pixels.max())
 
     def _decoded(self, channels: int, reduction: int) -> Pixels | None:
         """Decode it, or give None for a harmless flaw, such as stray bytes, which only Pillow accepts."""
@@ -153,22 +140,40 @@ class _Jpeg(Picture):
 
 
 class _AnyFormat(Picture):
-    def __init__(self, content: bytes) -> None:
-        try:
-            image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-            _within_limit(*image.size)
-            if image.format == "TIFF" and image.mode in ("I", "F"):
-                raise UndecodableError("its 32-bit pixels have no fixed range; convert it to 8 or 16 bits")
-            image = _as_it_looks(image)
-        except UnidentifiedImageError as error:
-            raise UndecodableError(_UNKNOWN_FORMAT if content else "it is empty") from error
-        except _PILLOW_ERRORS as error:
-            raise UndecodableError(str(error)) from error
-        self._image = image
-        self.size, self.channels = image.size, 1 if self._image.mode in ("1", "L", "LA") else 3
+    def __init__(self, shown: Shown) -> None:
+        self._image, self.peak = shown
+        self.size, self.channels = self._image.size, 1 if self._image.mode in _GREY_MODES else 3
 
     def decode(self, channels: int) -> Image.Image:
-        return _with_channels(self._image, channels)
+        return with_channels(self._image, channels)
+
+
+class _Huge(Picture):
+    """Decodes anew for each use, and reduces the image before anything else gets to hold it."""
+
+    def __init__(self, content: bytes, header: Image.Image, window: Window | None) -> None:
+        self._content, self._window = content, window
+        self.size, self.channels = upright_size(header), 1 if header.mode in _GREY_MODES else 3
+
+    def decode(self, channels: int) -> Image.Image:
+        return self._reduced(channels, 1)
+
+    def padded_pixels(self, channels: int, reduction: int = 1) -> tuple[Pixels, int]:
+        return to_padded_pixels(self._reduced(channels, reduction)), reduction
+
+    def verify(self) -> int:
+        return int(to_pixels(self._reduced(self.channels, 8)).max())
+
+    def _reduced(self, channels: int, reduction: int) -> Image.Image:
+        with pillows_errors():
+            image = open_header(self._content)
+            width, height = image.size
+            image.draft(None, (max(1, width // reduction), max(1, height // reduction)))  # Only a JPEG can.
+            left_to_reduce = reduction // round(width / image.width)
+            with room_for(image.size):
+                shown, self.peak = as_it_looks(image, self._window, self._content)
+                shown = with_channels(shown, self.channels)
+                return with_channels(shown.reduce(left_to_reduce) if left_to_reduce > 1 else shown, channels)
 
 
 class KeptPicture(Picture):
@@ -190,27 +195,53 @@ class KeptPicture(Picture):
         return (6 if isinstance(picture, _Jpeg) else 8) * picture.size[0] * picture.size[1] + 2048
 
 
-def silence_pillows_size_warning() -> None:
-    """Switch off Pillow's warning of large images.
-
-    For the commands, where MAX_PIXELS does its job. A library must leave the filters alone.
-    """
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-
-
-def open_picture(content: bytes) -> Picture:
+def open_picture(content: bytes, window: Window | None = None) -> Picture:
     if content.startswith(b"\xff\xd8") and not is_rotated(content):
         with suppress(ValueError):
             return _Jpeg(content)
     pixels = plain_png.decode(content)
-    return _AnyFormat(content) if pixels is None else RawPicture(pixels)
+    return _with_pillow(content, window) if pixels is None else RawPicture(pixels)
 
 
-def from_pillow(image: Image.Image) -> Picture:
-    try:
-        return RawPicture(to_pixels(_with_channels(_as_it_looks(image), 3)))
-    except _PILLOW_ERRORS as error:
-        raise UndecodableError(str(error)) from error
+def from_pillow(image: Image.Image, window: Window | None = None) -> Picture:
+    """Copy a PIL image, whose owner may then change or close it."""
+    _within_limit(image.width, image.height, most=math.inf)
+    with pillows_errors():
+        shown = _AnyFormat(as_it_looks(image, window))
+        picture = RawPicture(shown.pixels(shown.channels))
+    picture.peak = shown.peak
+    return picture
+
+
+def is_huge(size: tuple[int, int]) -> bool:
+    return size[0] * size[1] > _HUGE_PIXELS
+
+
+@contextmanager
+def room_for(size: tuple[int, int]) -> Iterator[None]:
+    """Wait until few enough other threads hold a huge image, if this is one."""
+    if not is_huge(size) or getattr(_this_thread, "has_room", False):
+        yield
+        return
+    with _room_for_huge_images():
+        _this_thread.has_room = True
+        try:
+            yield
+        finally:
+            _this_thread.has_room = False
+
+
+@cache
+def _room_for_huge_images() -> threading.Semaphore:
+    return threading.Semaphore(max(1, free_memory() // _ROOM_FOR_A_HUGE_IMAGE))
+
+
+def _with_pillow(content: bytes, window: Window | None = None) -> Picture:
+    with pillows_errors():
+        header = open_header(content)
+        if is_huge(_within_limit(*header.size)):
+            return _Huge(content, header, window)
+        return _AnyFormat(as_it_looks(header, window, content))
 
 
 def to_padded_pixels(image: Image.Image) -> Pixels:
@@ -227,46 +258,12 @@ def to_pixels(image: Image.Image) -> Pixels:
 def is_rotated(jpeg: bytes) -> bool:
     if not jpeg_header.may_have_exif(jpeg) or jpeg.find(b"Exif\0\0", 0, 1 << 16) < 0:
         return False
-    try:
-        return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).getexif().get(_ORIENTATION, 1) != 1
-    except _PILLOW_ERRORS:
-        return False
+    with suppress(UndecodableError), pillows_errors():
+        return open_header(jpeg).getexif().get(ORIENTATION, 1) != 1
+    return False
 
 
-def _within_limit(width: int, height: int) -> tuple[int, int]:
-    if not 0 < width * height <= MAX_PIXELS:
+def _within_limit(width: int, height: int, most: float = MAX_PIXELS) -> tuple[int, int]:
+    if not 0 < width * height <= most:
         raise UndecodableError(f"its size, {width}x{height}, is empty or above {MAX_PIXELS:,} pixels")
     return width, height
-
-
-def _as_it_looks(image: Image.Image) -> Image.Image:
-    """Turn an image upright and into 8 bits. Pillow's ``exif_transpose`` fails on a flaw in any other tag."""
-    image.load()
-    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    image = _eight_bit(image if turn is None else image.transpose(turn))
-    return _drawn_in_alpha(image) or image if image.has_transparency_data else image
-
-
-def _drawn_in_alpha(image: Image.Image) -> Image.Image | None:
-    """Put an image of one colour on a background, if only its alpha holds the drawing.
-
-    Any other image's alpha is ignored, as in other loaders.
-    """
-    rgba = image.convert("RGBA")
-    *colours, alpha = (band.getextrema() for band in rgba.split())
-    if alpha[0] == alpha[1] or any(low != high for low, high in colours):
-        return None
-    is_dark = np.mean(rgba.getpixel((0, 0))[:3]) < 128  # type: ignore[index]
-    return Image.alpha_composite(Image.new("RGBA", rgba.size, "white" if is_dark else "black"), rgba)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale 16-bit grey to 8 bits. Pillow's own conversion clips it instead."""
-    if not image.mode.startswith("I"):
-        return image
-    return Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-
-
-def _with_channels(image: Image.Image, channels: int) -> Image.Image:
-    mode = "L" if channels == 1 else "RGB"
-    return image if image.mode == mode else image.convert(mode)

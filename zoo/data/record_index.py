@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import shlex
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ from numpy.typing import NDArray
 
 from zoo.data.record_scan import HEADER, Damage, scan
 from zoo.errors import ZooError
+from zoo.system.atomic import atomic_file
 from zoo.system.progress import progress
-from zoo.system.storage import atomic_file, cache_home
+from zoo.system.storage import cache_home
 from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
@@ -111,6 +113,11 @@ def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
     for run in walk(path, descriptor):
         if isinstance(run, Damage):
             count = len(found) // HEADER.itemsize
+            if not count and path.suffix != ".rec":
+                raise ZooError(
+                    f"{path} is no .rec file. If it is a list, a CSV or an archive of images, "
+                    f"make one with: python -m zoo pack {shlex.quote(str(path))} -o packed"
+                )
             state = f"is damaged after {count:,} records" if count else "is not a whole .rec file"
             raise ZooError(
                 f"{path} {state}: {run.reason}. Copy or pack it again; "

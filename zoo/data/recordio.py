@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from zoo.system.storage import atomic_file
+from zoo.system.atomic import atomic_file
 
 MAGIC = 0xCED7230A
 PART_HEADER = struct.Struct("<II")

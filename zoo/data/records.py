@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo.data import recordio
-from zoo.data.pack_files import check_against_manifests, class_names_of, find_records
+from zoo.data.pack_files import check_against_manifests, class_names_of, find_records, window_of
 from zoo.data.pictures import Picture, UndecodableError, open_picture
 from zoo.data.record_index import RecordIndex, index_records
 from zoo.data.sources import Source
@@ -62,6 +62,7 @@ class Records(Source):
         others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         super().__init__(f"{self.paths[0]}{others}", np.concatenate(labels), class_names_of(self.paths))
         self.encoded_size = sum(file.size for file in self._files)
+        self.window = window_of(self.paths)
 
     def describe(self, index: int) -> str:
         file, position = self._place(index)
@@ -72,8 +73,13 @@ class Records(Source):
         file, position = self._place(index)
         return self._files[file].image_at(int(self._offsets[file][position]))
 
+    def labels_in_a_record(self) -> int:
+        """Count the labels of the first record. ``labels`` has only the first of each."""
+        payload, _ = recordio.read_record(self._files[0].descriptor, int(self._offsets[0][0]))
+        return max(1, recordio.IMAGE_HEADER.unpack_from(payload)[0])
+
     def picture(self, index: int) -> Picture:
-        return open_picture(self.encoded(index))
+        return open_picture(self.encoded(index), self.window)
 
     def _place(self, index: int) -> tuple[int, int]:
         file = bisect.bisect_right(self._starts, index) - 1

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.data.pack_files import check_against_manifests, class_names_of, find_records
+from zoo.card.pixels import Window
+from zoo.data.pack_files import check_against_manifests, class_names_of, find_records, window_of
 from zoo.data.record_index import KeyList, RecordIndex, images_among, read_key_list, walk
 from zoo.data.record_scan import HEADER, Damage
 from zoo.data.records import RecordFile, open_files
@@ -42,7 +43,9 @@ class Salvage:
         self.files, self.findings = open_files(find_records(paths)), Findings()
         self._indexes = [self._index(file) for file in self.files]
         self.classes: tuple[str, ...] | None = None
+        self.window: Window | None = None
         try:
+            self.window = window_of([file.path for file in self.files])
             self.classes = class_names_of([file.path for file in self.files])
             check_against_manifests([file.path for file in self.files])
         except ZooError as error:

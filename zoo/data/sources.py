@@ -4,22 +4,26 @@ import copy
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.card import ImageShape, image_shape
+from zoo.card import ImageShape
 from zoo.card.class_names import listed, positions
-from zoo.card.pixels import as_nhwc_pixels
-from zoo.data.pictures import Picture, RawPicture
+from zoo.card.pixels import Window
+from zoo.data.darkness import Darkness
+from zoo.data.pictures import Picture, UndecodableError
 from zoo.errors import ZooError
 
 log = logging.getLogger(__name__)
 
 # float32, which carries labels in records and to the device, is exact up to here.
 LABEL_LIMIT = 1 << 24
+USUAL_FILE_BYTES = 100_000
+ONLY_THE_FIRST_LABEL = "Training and evaluation use only the first, as the image's class number."
 
 
 def are_class_numbers(labels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -32,6 +36,8 @@ class Source(ABC):
     encoded_size = 0
     # Whether the images are floats that go to the network as they are.
     preprocessed = False
+    # How images of more than 8 bits are read, or were when they were packed
+    window: Window | None = None
 
     def __init__(self, name: str, labels: NDArray[Any], classes: tuple[str, ...] | None = None) -> None:
         self.name, self.classes = name, classes
@@ -77,6 +83,37 @@ class Source(ABC):
         other.classes = tuple(classes)
         return other
 
+    def seen_through(self, window: Window | None) -> "Source":
+        """Give the same images with that window, unless they have one of their own."""
+        if self.window or not window:
+            return self
+        other = copy.copy(self)
+        other.window = window
+        return other
+
+    def some_pictures(self, count: int) -> Iterator[Picture]:
+        """Open that many images from all over the set. A bad one is dealt with when a batch needs it."""
+        for index in np.unique(np.linspace(0, len(self) - 1, count, dtype=int)):
+            with suppress(UndecodableError):
+                yield self.picture(index)
+
+    def labels_in_a_record(self) -> int:
+        return 1
+
+    def warn_of_doubts(self, window_option: str) -> None:
+        """Warn of labels that go unused, and of images that are nearly black."""
+        if self.labels_in_a_record() > 1:
+            log.warning(
+                f"The records of {self.name} have {self.labels_in_a_record()} labels. {ONLY_THE_FIRST_LABEL}"
+            )
+        darkness = Darkness()
+        for picture in () if self.preprocessed else self.some_pictures(8):
+            with suppress(UndecodableError):
+                darkness.look_at(picture)
+        warning = darkness.warning(window_option)
+        if warning:
+            log.warning(f"In a sample of {self.name}, {warning}")
+
     def fingerprint(self) -> str:
         """Tell data sets apart by all their labels and some of their images."""
         digest = hashlib.sha256(self.labels.tobytes())
@@ -98,72 +135,3 @@ class Source(ABC):
 
     @abstractmethod
     def picture(self, index: int) -> Picture: ...
-
-
-class ArraySource(Source):
-    """Integer pixels from 0 to 255 in any usual layout, or floats that are already preprocessed."""
-
-    def __init__(self, images: Any, labels: Any) -> None:
-        images, labels = (_as_array(one) for one in (images, labels))
-        if labels.ndim == 2 and labels.shape[1] == 1:
-            labels = labels[:, 0]
-        if (
-            labels.ndim != 1
-            or labels.dtype.kind not in "biuf"
-            or images.shape[:1] != labels.shape
-            or not images.size
-        ):
-            raise ZooError(
-                f"Got images of shape {images.shape} and {labels.dtype} labels of shape {labels.shape}. "
-                "Pass at least one image, and one class number for each."
-            )
-        super().__init__("the arrays", labels)
-        self.preprocessed = images.dtype.kind == "f"
-        self.images = _checked_floats(images) if self.preprocessed else as_nhwc_pixels(images)
-
-    @property
-    def shape(self) -> ImageShape:
-        sizes = self.images.shape[1:]
-        is_nhwc = len(sizes) == 3 and sizes[2] in (1, 3) and sizes[0] not in (1, 3)
-        if self.preprocessed and not is_nhwc:
-            return image_shape((1, 1, *sizes)[-3:])
-        return sizes[2], sizes[0], sizes[1]
-
-    def encoded(self, index: int) -> bytes:
-        return self.images[index].tobytes()
-
-    def describe(self, index: int) -> str:
-        return f"sample {index} of {self.name}"
-
-    def stacked(self, shape: ImageShape) -> NDArray[Any] | None:
-        channels, height, width = shape
-        given = self.images.shape[1:]
-        if not self.preprocessed:
-            return self.images if given == (height, width, channels) else None
-        if given == shape or (channels == 1 and given in ((height, width), (height * width,))):
-            return self.images.reshape(-1, *shape)
-        if given == (height, width, channels):
-            return self.images.transpose(0, 3, 1, 2)
-        raise ZooError(
-            f"Float images count as preprocessed and must have the model's shape {shape}, not {given}. "
-            "Pass uint8 pixels to have them resized and normalised."
-        )
-
-    def picture(self, index: int) -> Picture:
-        return RawPicture(self.images[index])
-
-
-def _as_array(values: Any) -> NDArray[Any]:
-    try:
-        return np.asarray(values.asnumpy() if hasattr(values, "asnumpy") else values)
-    except ValueError as error:
-        raise ZooError("The images differ in size. Resize them, or pack them into a .rec file.") from error
-
-
-def _checked_floats(images: NDArray[Any]) -> NDArray[Any]:
-    low, high = images.min(), images.max()
-    if not np.isfinite([low, high]).all():  # oneDNN's ReLU would turn NaN into 0 and hide it.
-        raise ZooError("The images hold NaN or infinity. Replace those values.")
-    if low >= 0 and 100 < high <= 255:
-        log.warning("Float images are not normalised, and these look like raw pixels. Pass them as uint8.")
-    return images

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from zoo.card import ImageShape, Preprocess
-from zoo.data.pictures import Picture, Pixels, to_pixels
+from zoo.data.pictures import Picture, Pixels, RawPicture, is_huge, to_pixels
 from zoo.data.resample import Box, resized
 
 _CROP_ATTEMPTS = 10
@@ -64,20 +66,35 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     channels, height, width = shape
     if picture.size == (width, height) and preprocess.crop_fraction == 1:
         return picture.pixels(channels)
+    spare = min(picture.size[0] / width, picture.size[1] / height) * preprocess.crop_fraction
+    image, reduction = coarsely(picture, channels, spare)
     if preprocess.interpolation == "darknet":
-        return _darknet_crop(picture.pixels(channels), height, width, preprocess.crop_fraction)
+        return _darknet_crop(to_pixels(image), height, width, preprocess.crop_fraction)
     covers = [int(side / preprocess.crop_fraction + 1e-6) for side in (width, height)]
     cover, side = max(zip(covers, picture.size, strict=True), key=lambda pair: pair[0] / pair[1])
     sizes = covers if preprocess.resize == "stretch" else [one * cover // side for one in picture.size]
     (left, right), (top, bottom) = map(_central_span, picture.size, sizes, (width, height))
     method = Image.Resampling[preprocess.interpolation.upper()]
-    return to_pixels(picture.decode(channels).resize((width, height), method, (left, top, right, bottom)))
+    box = left / reduction, top / reduction, right / reduction, bottom / reduction
+    return to_pixels(image.resize((width, height), method, box))
+
+
+def coarsely(picture: Picture, channels: int, spare: float) -> tuple[Image.Image, int]:
+    """Decode a picture that is ``spare`` times as large as needed, and give the factor it was reduced by.
+
+    Only a huge one is reduced, and so little that the resizing afterwards gives nearly the same pixels.
+    """
+    wanted = next((factor for factor in (8, 4, 2) if spare >= 4 * factor), 1)
+    if wanted == 1 or not is_huge(picture.size):
+        return picture.decode(channels), 1
+    pixels, reduction = picture.padded_pixels(channels, wanted)
+    return RawPicture(pixels[..., :3]).decode(channels), reduction
 
 
 def _darknet_crop(pixels: Pixels, height: int, width: int, fraction: float) -> Pixels:
     """Crop as Darknet does: first cut, then interpolate with the corners aligned and without antialiasing."""
     scale = fraction * min(pixels.shape[0] / height, pixels.shape[1] / width)
-    values = pixels.astype(np.float32)
+    values: NDArray[Any] = pixels
     for size in (height, width):  # Each pass resizes the first axis and swaps it with the second.
         kept = max(1, round(size * scale))
         places = (len(values) - kept) // 2 + np.linspace(0, kept - 1, size)

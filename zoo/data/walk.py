@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from zoo.errors import ZooError
+from zoo.system.outputs import is_own_folder
 from zoo.system.storage import reading
 
 IMAGE_ENDINGS = (
@@ -29,18 +30,8 @@ IMAGE_ENDINGS = (
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", "icon\r"}
 # A file with any other ending is tried, so that one in a format we lack is reported.
 _NOT_IMAGES = {
-    ".md",
-    ".rec",
-    ".idx",
-    ".lst",
-    ".yaml",
-    ".yml",
-    ".npy",
-    ".npz",
-    ".mat",
-    ".gz",
-    ".log",
-    ".xlsx",
+    *(".md", ".log", ".yaml", ".yml", ".jsonl", ".xlsx", ".cls", ".lst", ".rec", ".idx", ".gz"),
+    *(".npy", ".npz", ".mat", ".onnx", ".params", ".pt", ".pt2", ".pth", ".safetensors", ".prototxt"),
 } | {
     ending for ending, kind in mimetypes.MimeTypes().types_map[True].items() if not kind.startswith("image/")
 }
@@ -61,6 +52,14 @@ class Entry(NamedTuple):
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def subfolders(path: Path) -> list[str]:
+    """Name the folders in a folder that could hold a user's images."""
+    entries = path.iterdir() if path.is_dir() else ()
+    return [
+        one.name for one in entries if one.is_dir() and not is_clutter(one.name) and not is_own_folder(one)
+    ]
 
 
 def is_tar(path: Path) -> bool:
@@ -98,7 +97,10 @@ class Walker:
             file = f"{path}/{name}"
             if self._is_clutter(name):
                 continue
-            if os.path.isdir(file):  # noqa: PTH112
+            is_folder = os.path.isdir(file)  # noqa: PTH112
+            if is_folder and is_own_folder(Path(file)):
+                self.passed_over["run or cache"] += 1
+            elif is_folder:
                 yield from self._folder(file, (*folder, name), above | {identity})
             elif name.lower().endswith(".tar"):
                 yield from self._archive(file, (*folder, name[:-4]))

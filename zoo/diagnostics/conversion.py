@@ -1,7 +1,6 @@
 """Converts a model and proves the result, by running both sides on the same images."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +15,12 @@ from zoo.formats.imported import Request
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.translation import value_names
 from zoo.importing import import_model
-from zoo.model import Model
+from zoo.model import Model, stored
 from zoo.model.exporting import ONNX, TORCH, check_target
+from zoo.model.folder import save_model
 from zoo.runtime import Symbol, mx
+from zoo.system.atomic import keep_permissions
+from zoo.system.partials import partial_folder
 from zoo.system.storage import writing_to
 
 log = logging.getLogger(__name__)
@@ -51,12 +53,19 @@ def convert(model: Model, target: Path, preprocess: bool = False) -> tuple[str, 
         check_target(target, preprocess)
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".converting-", dir=target.parent) as folder:
-            trial = Path(folder, f"trial{target.suffix.lower()}")
-            model.export(trial, preprocess=preprocess) if is_file_target(target) else model.save(trial)
+        with partial_folder(target) as folder:
+            trial = folder / f"trial{target.suffix.lower()}"
+            if is_file_target(target):
+                model.export(trial, preprocess=preprocess)
+            else:
+                model.save(trial)
             side = _side_of(model, trial, preprocess)
             error = max(_compare(model, side, _pixels(model, count)) for count in _BATCHES)
-            trial.replace(target) if is_file_target(target) else model.save(target)
+            if is_file_target(target):
+                keep_permissions(target, trial)
+                trial.replace(target)
+            else:
+                save_model(stored(model), target, replace_others=True)
     return side.title, error
 
 

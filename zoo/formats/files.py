@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.formats import limits
-from zoo.system.storage import PathLike
+from zoo.system.storage import PathLike, reading
 
 _IMPOSTORS = {
     rb"\Z": "is empty. Download or copy it again",
@@ -30,8 +30,5 @@ def model_file(given: PathLike, limit: int) -> Path:
 
 
 def first_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(512)
-    except OSError as error:
-        raise ZooError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    with reading(path), path.open("rb") as file:
+        return file.read(512)

@@ -13,6 +13,7 @@ from zoo.runtime import Symbol
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
+FOR_OTHER_CLASSES = "For another number of classes, pass the original definition with num_classes=."
 _USUAL_SIZES = (224, 227, 299, 32, 28, 256, 24, 12, 48, 64, 96, 112, 128, 160, 192, 331, 384, 448)
 
 

@@ -75,7 +75,7 @@ def attach(layer: _L, convert: Callable[[_L], Any], inputs: list[Tensor]) -> lis
 
     Shapes are thus inferred for one layer at a time: quickly, and with errors that belong to it.
     """
-    with explained("its settings do not fit its input", "Correct this layer or use another input size."):
+    with explained("its settings do not fit its input", "Correct this layer, or the input's shape."):
         result = convert(layer)
         outputs = result if isinstance(result, list) else [result]
         if not all(isinstance(output, mx.sym.Symbol) for output in outputs):

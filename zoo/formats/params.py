@@ -38,7 +38,11 @@ def write_params(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def read_params(path: Path) -> Arrays:
-    cursor = _Cursor(read_file(path))
+    return parse_params(read_file(path), path)
+
+
+def parse_params(content: bytes, path: Path) -> Arrays:
+    cursor = _Cursor(content)
     arrays: list[NDArray[Any]] = []
     try:
         magic, _, count = cursor.unpack("<QQQ")
@@ -57,8 +61,12 @@ def read_params(path: Path) -> Arrays:
 
 
 def read_named_arrays(path: Path) -> Arrays:
-    """Read the arrays by variable name, without the prefix that checkpoints add."""
-    return {re.sub("^(arg|aux):", "", name): array for name, array in read_params(path).items()}
+    return without_prefixes(read_params(path))
+
+
+def without_prefixes(arrays: Arrays) -> Arrays:
+    """Name the arrays as their variables, without the prefix that checkpoints add."""
+    return {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
 
 
 class _Cursor:

@@ -171,7 +171,8 @@ def _owners(internals: Symbol) -> list[int]:
 
 def _infer(symbol: Symbol, input_shapes: Mapping[str, Shape]) -> Any:
     size = next(iter(input_shapes.values()))[1:]
-    with explained(f"The model does not fit an input of {size}", "Choose another input size."):
+    remedy = "Use the input shape that it was made for, or correct that layer."
+    with explained(f"The model does not fit an input of {size}", remedy):
         arguments, outputs, states = symbol.infer_shape_partial(**input_shapes)
     named = zip(symbol.list_arguments(), arguments, strict=True)
     unknown = [name for name, shape in named if not shape or not all(shape)]

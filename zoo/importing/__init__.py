@@ -12,10 +12,11 @@ import numpy as np
 
 from zoo.builders.initialize import initial_arrays
 from zoo.builders.registry import build_model, changed_options, class_count
-from zoo.card import Card, Preprocess, fitted_mean, image_shape
+from zoo.card import Card, Preprocess, image_shape
+from zoo.card import fitted_mean as fitted_mean
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
-from zoo.formats.caffe.caffemodel import read_mean
+from zoo.formats.caffe.caffemodel import read_mean as read_mean
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
@@ -24,6 +25,7 @@ from zoo.graph import Arrays, Graph, array_shapes
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
 from zoo.importing.names import list_models
+from zoo.importing.preprocessing import Stated, preprocess_for
 from zoo.importing.resolver import resolve
 from zoo.model import Model
 from zoo.pretrained import catalog
@@ -105,16 +107,19 @@ def import_model(
     classes: Sequence[str] | PathLike | None = None,
     mean: Any = None,
     scale: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     channel_order: str | None = None,
+    window: Sequence[float] | None = None,
     backbone_only: bool = False,
     batchnorm: str = "standard",
     class_order: str | None = None,
     seed: int | None = None,
 ) -> Model:
-    """Open a saved model, a Caffe, Darknet, MXNet, ONNX or timm file, a Gluon block, or a model by name.
+    """Open a saved model, a run, a Caffe, Darknet, MXNet, ONNX or timm file, a Gluon block, or a name.
 
     The model ends in logits, or in the layer that ``output`` names. Without ``weights`` it starts afresh.
-    ``mean``, ``scale`` and ``channel_order`` replace the files' preprocessing, ``(pixel - mean) * scale``.
+    ``mean``, ``scale`` or ``std``, and ``channel_order`` replace the files' preprocessing: a pixel from 0 to
+    255 becomes ``(pixel - mean) * scale``, or ``(pixel - mean) / std``. ``window`` is for deeper images.
     A ``num_classes`` other than the model's gives it a new head. docs/importing.md has the rest.
     """
     if batchnorm not in BATCHNORM_FORMULAS:
@@ -135,7 +140,7 @@ def import_model(
         imported = resolve(definition, request)
     if imported.format != "darknet" and (class_order or batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
-    preprocess = _preprocess(imported, mean, scale, channel_order)
+    preprocess = preprocess_for(imported, Stated(mean, scale, std, channel_order, window))
     model = _assemble(imported, request, _name_of(definition), preprocess, seed)
     keeps_head = count in (None, len(model.classes))
     if not keeps_head and count:
@@ -210,30 +215,3 @@ def _all_arrays(symbol: Symbol, imported: Imported, request: Request, seed: int 
     # A model must check a view of other memory for edits on every call.
     owned = {name: array if array.base is None else array.copy() for name, array in loaded.items()}
     return owned | initial_arrays(symbol, imported.input_shape, seed, skip=loaded)
-
-
-def _preprocess(imported: Imported, mean: Any, scale: Any, channel_order: str | None) -> Preprocess:
-    shape, has_weights = imported.input_shape, imported.arrays is not None
-    base = imported.preprocess or (imported.unstated if has_weights else Preprocess.usual(shape))
-    if has_weights and not imported.preprocess and mean is None and scale is None:
-        log.warning(
-            "The files do not say how images were prepared, so predict and training feed "
-            f"{base.channel_order.upper()} pixels from 0 to 255. If that is wrong, pass mean= and scale=."
-        )
-    try:
-        std = base.std if scale is None else [1 / max(0, float(factor)) for factor in np.ravel(scale)]
-        centre = fitted_mean(np.asarray(base.mean) if mean is None else _mean_values(mean), shape)
-    except (TypeError, ValueError, ZeroDivisionError) as error:
-        raise ZooError(
-            f"mean and scale take numbers, and scale above 0, not {mean!r} and {scale!r}."
-        ) from error
-    return replace(
-        base, mean=centre, std=tuple(std), channel_order=str(channel_order or base.channel_order).lower()
-    )
-
-
-def _mean_values(mean: Any) -> Any:
-    if not isinstance(mean, str | os.PathLike):
-        return np.asarray(mean, float)
-    path = model_file(mean, limits.WEIGHTS_BYTES)
-    return np.load(path) if path.suffix.lower() == ".npy" else read_mean(path)

@@ -3,6 +3,7 @@
 A kind of source is one row of ``_SOURCES``, and a kind of file one of ``_BINARY_FILES`` or ``_TEXT_FILES``.
 """
 
+import logging
 import os
 import re
 import struct
@@ -25,12 +26,16 @@ from zoo.formats.safetensors_file import is_safetensors
 from zoo.graph import Graph
 from zoo.importing.named import import_named
 from zoo.importing.names import is_model_name, list_models
-from zoo.model import CARD_FILE, read_model
+from zoo.model import Model
+from zoo.model.folder import find_model, holds_model, read_model
 from zoo.pretrained import catalog, timm
 from zoo.pretrained.loading import import_published
 from zoo.system import extras
+from zoo.system.outputs import is_run
 from zoo.system.storage import PathLike
 from zoo.system.text import read_text
+
+log = logging.getLogger(__name__)
 
 _PARAMS_MAGIC = struct.pack("<Q", 0x112)
 _WEIGHTS_ENDINGS = (".caffemodel", ".weights", ".params", ".binaryproto")
@@ -51,8 +56,20 @@ def resolve(definition: Any, request: Request) -> Imported:
 def names_a_model(definition: PathLike) -> bool:
     """Say whether it is a model's name. A file or a model's folder comes before a model of the same name."""
     path = Path(definition).expanduser()
-    is_on_disk = any(map(os.path.isfile, (path, path / CARD_FILE, path / timm.WEIGHTS_FILE)))
+    is_on_disk = (
+        any(map(os.path.isfile, (path, path / timm.WEIGHTS_FILE))) or holds_model(path) or is_run(path)
+    )
     return not is_on_disk and is_model_name(os.fspath(definition))
+
+
+def holds_weights(definition: PathLike) -> bool:
+    """Say whether a source that imports brings weights of its own, unlike a definition or a bare name."""
+    path, name = Path(definition).expanduser(), os.fspath(definition)
+    if names_a_model(name):
+        return name.startswith(timm.HUB_PREFIXES) or (
+            name not in list_models() and bool(catalog.split_tag(name)[1])
+        )
+    return path.is_dir() or any(recognises(path, first_bytes(path)) for recognises, _ in _BINARY_FILES)
 
 
 def is_onnx(path: Path) -> bool:
@@ -68,7 +85,7 @@ def _import_gluon_block(block: Any, request: Request) -> Imported:
 
 def _is_timm_folder(definition: PathLike) -> bool:
     folder = Path(definition).expanduser()
-    return (folder / timm.WEIGHTS_FILE).is_file() and not (folder / CARD_FILE).exists()
+    return (folder / timm.WEIGHTS_FILE).is_file() and not holds_model(folder)
 
 
 def _import_timm_folder(definition: PathLike, request: Request) -> Imported:
@@ -79,7 +96,10 @@ def _import_saved(definition: PathLike, request: Request) -> Imported:
     folder = Path(definition).expanduser()
     if request.weights:
         raise ZooError(f"{folder} is a saved model with its own weights. Leave the weights out.")
-    model = read_model(folder)
+    found = find_model(folder)
+    if found != folder:
+        log.info(f"Using {found}.")
+    model = Model(*read_model(found))
     graph, card = Graph(model.symbol), model.card
     if request.output is not None:
         graph = Graph(graph.output(graph.layer(str(request.output))))

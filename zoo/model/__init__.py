@@ -1,8 +1,7 @@
 """Every model is an MXNet symbol, its arrays and a card."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,22 +13,31 @@ from zoo.backends import Backend, Remembered
 from zoo.backends.edits import WatchedArrays
 from zoo.backends.placement import ON_CPU, placement_for
 from zoo.card import Card, ImageShape, Preprocess
-from zoo.card.class_names import read_class_names
+from zoo.card.class_names import read_class_names as read_class_names
+from zoo.card.pixels import as_array
+from zoo.card.scales import doubt_about
 from zoo.errors import ZooError
 from zoo.execution.repairs import with_right_gradients
-from zoo.formats import limits
-from zoo.formats.files import model_file
-from zoo.formats.mxnet.symbol_file import read_symbol
-from zoo.formats.params import read_named_arrays, write_params
+from zoo.formats import limits as limits
+from zoo.formats.files import model_file as model_file
+from zoo.formats.mxnet.symbol_file import read_symbol as read_symbol
+from zoo.formats.params import read_named_arrays as read_named_arrays
+from zoo.formats.params import write_params as write_params
 from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
 from zoo.graph.summary import Summary, summarize
+from zoo.model.classes import class_names_from
 from zoo.model.exporting import check_target, torch_module, write_export
-from zoo.runtime import Symbol, explained, json_of, mx
+from zoo.model.folder import Stored, save_model
+from zoo.runtime import Symbol, explained, mx
+from zoo.runtime import json_of as json_of
+from zoo.scoring.batches import batches_of
 from zoo.scoring.evaluation import Evaluation, evaluate
 from zoo.scoring.prediction import Prediction, classify
-from zoo.system.storage import PathLike, atomic_file, json_bytes, writing_to
+from zoo.system.atomic import atomic_file
+from zoo.system.storage import PathLike, writing_to
+from zoo.system.storage import json_bytes as json_bytes
 
-SYMBOL_FILE, PARAMS_FILE, CARD_FILE = "model-symbol.json", "model-0000.params", "model.json"
+log = logging.getLogger(__name__)
 
 
 class Model:
@@ -77,12 +85,12 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        """Assign a list, or the path of a file with one name on each line."""
+        """Assign a list, a dict between names and numbers, or the path of a file with a name on each line."""
         return list(self.card.classes)
 
     @classes.setter
-    def classes(self, source: Sequence[str] | PathLike) -> None:
-        names = _class_names(source, len(self.card.classes))
+    def classes(self, source: Sequence[str] | Mapping[Any, Any] | PathLike) -> None:
+        names = class_names_from(source, len(self.card.classes))
         if len(names) != len(self.card.classes):
             raise ZooError(f"The model has {len(self.card.classes)} classes, but got {len(names)} names.")
         self.card = replace(self.card, classes=tuple(names))
@@ -93,7 +101,11 @@ class Model:
 
     @preprocess.setter
     def preprocess(self, preprocess: Preprocess) -> None:
-        self.card = replace(self.card, preprocess=preprocess)
+        before, self.card = self.preprocess, replace(self.card, preprocess=preprocess)
+        is_rescaled = (preprocess.mean, preprocess.std) != (before.mean, before.std)
+        doubt = is_rescaled and doubt_about(preprocess)
+        if doubt:
+            log.warning(doubt)
 
     @property
     def num_parameters(self) -> int:
@@ -109,11 +121,15 @@ class Model:
         return self
 
     def __call__(self, batch: Any) -> NDArray[np.float32]:
-        """Compute the logits for a preprocessed NCHW batch."""
-        return self._runner()(batch)
+        """Compute the logits of a preprocessed NCHW batch of floats, or of what ``predict`` takes."""
+        return self._outputs(batch, None)
 
     def predict(self, images: Any, top_k: int = 5) -> list[list[Prediction]]:
-        """Give the likeliest classes of each image: a path, a PIL image, or an RGB or grey uint8 array."""
+        """Give the likeliest classes of each image.
+
+        An image is a path, a file's bytes, an open file, a PIL image, or RGB or grey uint8 pixels as a NumPy,
+        PyTorch or MXNet array. Pass one, a list, a batch or a folder.
+        """
         return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
 
     def evaluate(self, data: Any, batch_size: int = 32) -> Evaluation:
@@ -121,8 +137,8 @@ class Model:
         return evaluate(forward_of(self), self.card, data, batch_size)
 
     def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
-        """Give the output of a layer that ``summary()`` lists."""
-        return self._runner(layer)(batch)
+        """Give the output of a layer that ``summary()`` lists, for whatever the model can be called on."""
+        return self._outputs(batch, layer)
 
     def summary(self) -> Summary:
         return summarize(self.symbol, self.input_shape)
@@ -157,8 +173,9 @@ class Model:
 
         With ``preprocess``, an ONNX graph takes uint8 NHWC RGB images of the input's size.
         """
-        self._check_params()
-        check_target(target := Path(path).expanduser(), preprocess)
+        require_usable(self)
+        target = Path(path).expanduser()
+        check_target(target, preprocess)
         with writing_to(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             with atomic_file(target) as file:
@@ -166,14 +183,20 @@ class Model:
 
     def save(self, folder: PathLike) -> None:
         """Write a checkpoint that plain MXNet loads, and the card. Other files in the folder stay."""
-        self._check_params()
-        path = Path(folder).expanduser()
-        with writing_to(path):
-            write_model(self, path)
+        contents, problem = stored(self), unusable_array(self)
+        save_model(contents, Path(folder).expanduser())
+        if problem:
+            log.warning(f"In {self.name}, {problem}, so import_model will refuse {folder}.")
+
+    def _outputs(self, given: Any, layer: str | None) -> NDArray[np.float32]:
+        outputs = list(map(self._runner(layer), batches_of(given, self.card)))
+        if not outputs:
+            raise ZooError(f"{self.name} got no images. Pass at least one.")
+        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
 
     def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
         def new_backend() -> Backend:
-            self._check_params()
+            require_usable(self)
             graph = Graph(self.symbol)
             symbol = self.symbol if layer is None else graph.output(graph.layer(layer))
             return Backend(symbol, self._placement)
@@ -182,22 +205,12 @@ class Model:
         key = self.symbol.handle, layer, self._placement, self._watched.version()
         run = self._remembered.get(key, new_backend)
 
-        def forward(batch: Any) -> NDArray[np.float32]:
-            values = self._checked_batch(batch)
+        def forward(batch: NDArray[np.float32]) -> NDArray[np.float32]:
             remedy = f"Pass images of shape {self.input_shape}."
-            with explained(f"{self.name} cannot run on a batch of shape {values.shape}", remedy):
-                return run(values, self._params)
+            with explained(f"{self.name} cannot run on a batch of shape {batch.shape}", remedy):
+                return run(batch, self._params)
 
         return forward
-
-    def _checked_batch(self, batch: Any) -> NDArray[np.float32]:
-        values = _as_float32(batch)
-        if values.ndim != 4 or not values.size or values.shape[1] != self.input_shape[0]:
-            raise ZooError(
-                f"{self.name} takes a batch of shape (N, {', '.join(map(str, self.input_shape))}), not "
-                f"{values.shape}. For uint8 images in NHWC, pass model.preprocess.normalize(images)."
-            )
-        return values
 
     def _check_params(self) -> None:
         self._params.update({name: _as_float32(array) for name, array in self._params.items()})
@@ -217,62 +230,36 @@ class Model:
 
 
 def forward_of(model: Model) -> Callable[[Any], NDArray[np.float32]]:
-    """Give a function that is like calling the model, but is set up once for many batches."""
+    """Give a function that runs the model on preprocessed batches, and is set up once for all of them."""
     return model._runner()
-
-
-def _class_names(classes: Sequence[str] | PathLike, count: int) -> list[str]:
-    if not isinstance(classes, Iterable | os.PathLike):
-        raise ZooError(
-            f"classes takes a list of names or a file, not {classes!r}. For a count, use num_classes."
-        )
-    if not isinstance(classes, str | os.PathLike):
-        return list(classes)
-    path = model_file(classes, limits.DEFINITION_BYTES)
-    names = list(read_class_names(path))
-    is_darknets_imagenet = (count, len(names)) == (1000, 21_842)  # Its first 1,000 are the usual classes.
-    if len(names) != count and not is_darknets_imagenet:
-        raise ZooError(
-            f"{path} has {len(names):,} names and the model {count:,} classes. List one on each line."
-        )
-    return names[:count]
 
 
 def _as_float32(array: Any) -> NDArray[np.float32]:
     try:
-        return np.asarray(array.asnumpy() if isinstance(array, mx.nd.NDArray) else array, np.float32)
+        return np.asarray(as_array(array), np.float32)
     except (TypeError, ValueError) as error:
-        raise ZooError(f"Expected an array of numbers: {error}. For image files, use predict.") from error
+        raise ZooError(f"Expected an array of numbers: {error}.") from error
 
 
-def write_model(model: Model, folder: Path) -> None:
-    states = set(model.symbol.list_auxiliary_states())
-    named = {f"{'aux' if name in states else 'arg'}:{name}": array for name, array in model._params.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:  # No file is replaced until all are written.
-        files = [
-            stack.enter_context(atomic_file(folder / name)) for name in (CARD_FILE, SYMBOL_FILE, PARAMS_FILE)
-        ]
-        files[0].write(json_bytes(model.card.to_json()))
-        files[1].write(json_of(model.symbol).encode())
-        write_params(files[2], named)
-        for file in files:
-            file.flush()
+def stored(model: Model) -> Stored:
+    """Give what is saved of a model."""
+    model._check_params()
+    return Stored(model.symbol, model._params, model.card)
 
 
-def read_model(folder: Path) -> Model:
-    """Open a folder that ``Model.save`` or the trainer wrote."""
-    if not (folder / CARD_FILE).is_file():
-        raise ZooError(
-            f"{folder} holds no {CARD_FILE}. Pass the folder of Model.save, or a run's checkpoints/best."
-        )
-    card = Card.read(folder / CARD_FILE)
-    symbol = read_symbol(folder / SYMBOL_FILE)
-    model = Model(symbol, read_named_arrays(folder / PARAMS_FILE), card)
-    outputs = array_shapes(symbol, (1, *card.input_shape))[1]
-    if card.classes and outputs != [(1, len(card.classes))]:
-        raise ZooError(
-            f"{folder / CARD_FILE} names {len(card.classes)} classes, but the model's output is "
-            f"{outputs[0][1:]}. List one name for each class."
-        )
-    return model
+def unusable_array(model: Model) -> str | None:
+    """Say which array makes the outputs meaningless, if any does. A ReLU would hide that."""
+    for name, array in model._params.items():
+        if not np.isfinite(array).all():
+            return f"{name} holds NaN or infinity"
+    for node in Graph(model.symbol).operators:
+        if node.op == "BatchNorm" and model._params[node.input(4).name].min() + node["eps"] < 0:
+            return f"the variance {node.input(4).name} is negative"
+    return None
+
+
+def require_usable(model: Model) -> None:
+    model._check_params()
+    problem = unusable_array(model)
+    if problem:
+        raise ZooError(f"In {model.name}, {problem}. Correct it, or take weights from before that happened.")

@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 
 from zoo.errors import ZooError
 from zoo.pretrained.catalog import Weights
+from zoo.system.atomic import atomic_file
 from zoo.system.download import RejectedError, download, is_switched_on
-from zoo.system.storage import atomic_file, cache_home, reading, writing_to
+from zoo.system.storage import cache_home, reading, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def fetch(weights: Weights) -> Path:
         log.warning(f"{weights.publisher} publishes no hash for {weights.file}, so only its size is checked.")
     if found := _local_copy(weights, path):
         return found
-    with writing_to(path, "Free some space, or set ZOO_HOME to another folder."):
+    with writing_to(path, "set ZOO_HOME to another folder"):
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path.with_name(f".{path.name}.lock"))
         try:

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
-from zoo.errors import OutOfMemoryError, ZooError
+from zoo.errors import OutOfMemoryError, RefusedError
+from zoo.errors import ZooError as ZooError
 from zoo.runtime.finding import prepare_on_import
 from zoo.runtime.loading import load_mxnet
 from zoo.system.memory import EXHAUSTED
@@ -47,7 +48,7 @@ def explained(
         if isinstance(error, MemoryError) or EXHAUSTED.search(str(error)):
             forget_queued_errors()
             raise OutOfMemoryError(f"{what}: out of memory. {to_save_memory}") from error
-        raise ZooError(f"{what}: {_without_trace(str(error))}. {remedy}") from error
+        raise RefusedError(f"{what}: {_without_trace(str(error))}.", remedy) from error
 
 
 def forget_queued_errors() -> None:

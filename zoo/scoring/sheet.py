@@ -10,11 +10,13 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from zoo.data.pictures import Picture
+from zoo.data.transforms import coarsely
 from zoo.errors import ZooError
-from zoo.system.storage import atomic_file, writing_to
+from zoo.system.atomic import atomic_file
+from zoo.system.outputs import SHEET_MARK
+from zoo.system.storage import writing_to
 
 MAX_TILES = 48
-_MARK = "Symbol Zoo contact sheet"
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SIDE, _GAP, _LINE, _COLUMNS, _FONT_SIZE = 160, 10, 16, 8, 13
 # Pillow's own font has only Latin letters.
@@ -29,7 +31,9 @@ class Tile(NamedTuple):
 def tile(picture: Picture, *caption: str) -> Tile:
     method = Image.Resampling.NEAREST if max(picture.size) < _SIDE / 2 else Image.Resampling.BILINEAR
     size = [max(1, side * _SIDE // max(picture.size)) for side in picture.size]
-    thumbnail = picture.decode(3).resize((size[0], size[1]), method).convert("RGB")
+    thumbnail = (
+        coarsely(picture, 3, max(picture.size) / _SIDE)[0].resize((size[0], size[1]), method).convert("RGB")
+    )
     return Tile(ImageOps.pad(thumbnail, (_SIDE, _SIDE), color="whitesmoke"), caption)
 
 
@@ -43,15 +47,15 @@ def check_sheet_path(path: Path) -> None:
 
 def _is_sheet(path: Path) -> bool:
     with suppress(OSError), Image.open(path) as image:
-        return image.info.get("comment") in (_MARK, _MARK.encode())
+        return image.info.get("comment") in (SHEET_MARK, SHEET_MARK.encode())
     return False
 
 
 def write_sheet(path: Path, tiles: Sequence[Tile]) -> None:
     with writing_to(path), atomic_file(path) as file:
         notes = PngInfo()
-        notes.add_text("comment", _MARK)
-        draw_sheet(tiles).save(file, _FORMATS[path.suffix.lower()], pnginfo=notes, comment=_MARK)
+        notes.add_text("comment", SHEET_MARK)
+        draw_sheet(tiles).save(file, _FORMATS[path.suffix.lower()], pnginfo=notes, comment=SHEET_MARK)
 
 
 def draw_sheet(tiles: Sequence[Tile], columns: int = _COLUMNS) -> Image.Image:

@@ -110,7 +110,7 @@ class Child:
 def handed_over(value: object) -> Iterator[str]:
     """Give a path from which a child can get, with ``taken_over``, a value that JSON cannot hold."""
     with tempfile.TemporaryFile() as file:
-        with writing_to(Path(tempfile.gettempdir())):
+        with writing_to(Path(tempfile.gettempdir()), "set TMPDIR to another folder"):
             cloudpickle.dump(value, file)
             file.flush()
         yield f"/proc/{os.getpid()}/fd/{file.fileno()}"

@@ -14,6 +14,7 @@ _Out = TypeVar("_Out")
 # So many decode for several of today's cards, and as threads they would mostly queue for the GIL.
 _MAX_AUTOMATIC_WORKERS = 32
 _LARGEST_KEPT_BLOCK = 16 << 20
+_MOST_BYTES_OF_A_TASK = 16 << 20
 
 
 def default_workers(sharing: int = 1, gpus: int = 1) -> int:
@@ -31,23 +32,37 @@ def keep_freed_image_buffers() -> None:
     bytes(_LARGEST_KEPT_BLOCK)
 
 
-def _apply(function: Callable[[_In], _Out], chunk: list[_In]) -> list[_Out]:
-    return [function(item) for item in chunk]
-
-
 def map_in_order(
-    function: Callable[[_In], _Out], items: Iterable[_In], workers: int | None, per_task: int = 16
+    function: Callable[[_In], _Out],
+    items: Iterable[_In],
+    workers: int | None,
+    per_task: int = 16,
+    weigh: Callable[[_Out], int] = lambda _: 0,
 ) -> Generator[_Out, None, None]:
+    """Give the result for each item. ``weigh`` counts a result's bytes, so that large ones do not pile up."""
+
+    def start_of(chunk: list[_In]) -> tuple[list[_Out], list[_In]]:
+        """Give the results that a task may hold, and the items that are left."""
+        results, size = list[_Out](), 0
+        while len(results) < len(chunk) and size < _MOST_BYTES_OF_A_TASK:
+            results.append(function(chunk[len(results)]))
+            size += weigh(results[-1])
+        return results, chunk[len(results) :]
+
     keep_freed_image_buffers()
     workers, remaining = workers or default_workers(), iter(items)
     chunks = iter(lambda: list(islice(remaining, per_task)), [])
     pool = ThreadPoolExecutor(workers)
-    tasks = (pool.submit(_apply, function, chunk) for chunk in chunks)
+    tasks = (pool.submit(start_of, chunk) for chunk in chunks)
     try:
         queue = deque(islice(tasks, 2 * workers))
         while queue:
-            results = queue.popleft().result()
-            queue.extend(islice(tasks, 1))
+            results, left = queue.popleft().result()
+            if left:
+                per_task = len(results)
+                queue.appendleft(pool.submit(start_of, left))
+            else:
+                queue.extend(islice(tasks, 1))
             yield from results
     finally:
         pool.shutdown(cancel_futures=True)

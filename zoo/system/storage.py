@@ -1,21 +1,28 @@
-"""Where files live, and how to write them so that a crash leaves the old version whole."""
+"""Where files live, and reading and writing them with errors that a user can act on."""
 
-import ctypes
+import errno
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from zoo.errors import NewerFormatError, ZooError
+from zoo.system.atomic import atomic_file
 
 PathLike = str | os.PathLike[str]
 
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Make its folder writable"),
+    **dict.fromkeys((errno.ENOTDIR, errno.EEXIST), "Move the file that stands where a folder must be"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Allow more open files with `ulimit -n`"),
+    errno.EISDIR: "Add a file's name to the folder's",
+    errno.EFBIG: "Allow larger files with `ulimit -f`",
+    errno.ENOENT: "Create its folder",
+    errno.ENAMETOOLONG: "Shorten the name",
+}
 
 
 def cache_home() -> Path:
@@ -29,84 +36,16 @@ def shipped_folder(package: Path, name: str) -> Path:
 
 
 @contextmanager
-def writing_to(path: Path, remedy: str = "Free some space or choose another place.") -> Iterator[None]:
-    """Turn a full disk or a missing permission into a ZooError."""
+def writing_to(path: Path, elsewhere: str = "choose another place", then: str = "") -> Iterator[None]:
+    """Turn a failure to write into a ZooError, with the remedy for its cause.
+
+    ``elsewhere`` says how the user names another place, if they can, and ``then`` what to do afterwards.
+    """
     try:
         yield
     except OSError as error:
-        raise ZooError(f"Cannot write {path}: {error.strerror or error}. {remedy}") from error
-
-
-@contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """Write beside ``path``, and take its place only once the bytes are on disk."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_folder(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
-    """Fill a new folder, then put it in the place of ``path``. Allows one writer at a time."""
-    recover_folder(path)
-    partial = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        sync_folder(partial)
-        _replace_folder(path, partial)
-        if keep_old_as and partial.exists() and not keep_old_as.exists():
-            partial.rename(keep_old_as)
-        sync_folder(path.parent)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def recover_folder(path: Path) -> None:
-    """Undo a replacement that was killed between its two renames."""
-    if not path.exists() and _set_aside(path).exists():
-        _set_aside(path).rename(path)
-
-
-def _set_aside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.previous")
-
-
-def _replace_folder(path: Path, new: Path) -> None:
-    """Swap a new folder in. The old folder, if any, ends in the new one's place."""
-    if not path.exists():
-        new.rename(path)
-    elif not _exchange(path, new):
-        previous = _set_aside(path)
-        shutil.rmtree(previous, ignore_errors=True)
-        path.rename(previous)
-        new.rename(path)
-        previous.rename(new)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one system call. NFS and some other file systems cannot."""
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    if renameat2 is None:
-        return False
-    return renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        pass  # Some network file systems refuse this for folders; each file is already synced.
-    finally:
-        os.close(descriptor)
+        remedy = ", or ".join(filter(None, (_REMEDIES.get(error.errno or 0, "Check the disk"), elsewhere)))
+        raise ZooError(f"Cannot write {path}: {error.strerror or error}. {remedy}. {then}".strip()) from error
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
@@ -120,9 +59,11 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 @contextmanager
 def reading(path: Path, remedy: str = "Check the path.") -> Iterator[None]:
+    """Turn a failure to read into a ZooError."""
     try:
         yield
     except OSError as error:
+        remedy = "Make it readable." if isinstance(error, PermissionError) else remedy
         raise ZooError(f"Cannot read {path}: {error.strerror or error}. {remedy}") from error
 
 

@@ -201,11 +201,11 @@ def test_half_precision_learns_like_float32(fit, monkeypatch, precision):
 
 def test_divergence_names_the_layer(digits):
     model = zoo.get_model("mlp")
-    model.params["fc2_weight"][0, 0] = np.inf
+    model.params["fc2_weight"][0, 0] = -1e30  # One step's decay makes it infinite.
     with pytest.raises(
         zoo.ZooError, match=r"not finite is fc2 \(FullyConnected, whose fc2_weight is not either"
     ):
-        train.fit(model, digits, engine="torch")
+        train.fit(model, digits, engine="torch", weight_decay=1e9, lr=1)
 
 
 def test_the_profile_lists_pytorchs_operators(fit, capsys):

@@ -14,7 +14,7 @@ import train
 import zoo
 from tests.support import REPOSITORY, board, first, largest_difference, metrics, put, train_command
 from zoo.data import Augment
-from zoo.system import storage
+from zoo.system import atomic
 
 CHECKPOINTS = Path("run/checkpoints")
 KILLS = int(os.environ.get("ZOO_KILLS", 3))
@@ -118,7 +118,7 @@ def test_other_devices_start_from_the_mean_statistics(fit):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_the_newest_checkpoints_are_kept(can_exchange, fit, monkeypatch):
     if not can_exchange:  # As on NFS
-        monkeypatch.setattr(storage, "_exchange", lambda *_: False)
+        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
     fit(run_dir="run", checkpoint_interval=4, keep_checkpoints=4)
     assert names() == ["best", "last", "step-00000008", "step-00000010", "step-00000012"]
     assert largest_difference(zoo.import_model(CHECKPOINTS / "step-00000008"), fit(max_steps=8)[0]) == 0

@@ -236,7 +236,7 @@ def test_a_killed_pack_leaves_the_old_one_whole():
     pack("images", "out")
     Path("long.lst").write_text("".join(f"{n}\t0\timages/a/0.jpg\n" for n in range(30_000)))
     process = subprocess.Popen([sys.executable, "-m", "zoo", "pack", "long.lst", "-o", "out", "--force"])
-    while process.poll() is None and not list(Path().glob(".out.partial/files/.out.rec*")):
+    while process.poll() is None and not list(Path().glob(".out.partial/files/out.rec")):
         time.sleep(0.01)
     process.send_signal(signal.SIGSTOP)
     with pytest.raises(zoo.ZooError, match="Another process is packing"):

@@ -11,7 +11,7 @@ import zoo
 from tests.support import noise, python, randomize, relative_error
 from zoo import mx
 from zoo.formats.params import read_params, write_params
-from zoo.system import storage
+from zoo.system import atomic
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_a_batch_of_the_wrong_shape_is_explained():
         ("model-0000.params", lambda content: content.replace(b"fc_bias", b"fc_bats"), "fc_bias is missing"),
         ("model-symbol.json", lambda content: content[:100], "not a valid symbol"),
         ("model.json", lambda content: b"", "model.json is damaged"),
-        ("model.json", lambda content: content.replace(b'version": 1', b'version": 2'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'version": 1', b'version": 3'), "Upgrade"),
         ("model.json", lambda content: content.replace(b'"3",', b""), "names 9 classes"),
     ],
 )
@@ -89,10 +89,10 @@ def test_params_files_round_trip_through_mxnet(named):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_folder_is_replaced_whole_or_not_at_all(can_exchange, monkeypatch):
     if not can_exchange:
-        monkeypatch.setattr(storage, "_exchange", lambda *_: False)
+        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
 
     def write(text, fail=False):
-        with storage.atomic_folder(Path("last")) as folder:
+        with atomic.atomic_folder(Path("last"), own=("first", "second", "third")) as folder:
             (folder / text).touch()
             if fail:
                 raise OSError
@@ -106,7 +106,7 @@ def test_a_folder_is_replaced_whole_or_not_at_all(can_exchange, monkeypatch):
 
 def test_a_replacement_killed_between_its_renames_is_undone():
     Path(".last.previous").mkdir()
-    storage.recover_folder(Path("last"))
+    atomic.recover_folder(Path("last"), own=())
     assert Path("last").is_dir()
 
 

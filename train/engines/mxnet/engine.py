@@ -9,7 +9,7 @@ from numpy.typing import NDArray as Array
 
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase, QueuedNorms
+from train.engines.base import EngineBase, QueuedNorms, describe_layer
 from train.engines.memory import advice_on_memory
 from train.engines.mxnet import graphs, profiling
 from train.engines.mxnet.buckets import needing_own_memory
@@ -95,7 +95,14 @@ class MXNetEngine(EngineBase):
             logits = self._from_images(self._unfused)
             work = zip(self._replicas, self._passes(batch), strict=True)
             found = (replica.first_non_finite(logits, one) for replica, passes in work for one in passes)
-            return next(filter(None, found), None)
+            piece, array = next(filter(None, found), (None, None))
+        if not piece:
+            return None
+        # The passes name what they make after the layer that it stands for.
+        layers = [node for node in self._graph.operators if piece.startswith(node.name)]
+        layer = max(layers, key=lambda node: len(node.name), default=self._graph.operators[0])
+        own = [one.name for one, _ in layer.inputs if array and array.startswith(one.name)]
+        return describe_layer(layer, own[0] if own else None)
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         self._dismiss_idle_threads()

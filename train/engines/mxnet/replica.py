@@ -85,7 +85,8 @@ class Replica:
                 gradient[:] = 0
         return outputs
 
-    def first_non_finite(self, logits: Symbol, batch: Batch) -> str | None:
+    def first_non_finite(self, logits: Symbol, batch: Batch) -> tuple[str, str | None] | None:
+        """Name the first node whose output is not finite, and its first weight that is not either."""
         variables = {**self.arrays, graphs.IMAGES: upload(batch.images, self.context)}
         statistics = set(logits.list_auxiliary_states())
         with mx.autograd.train_mode():
@@ -94,8 +95,7 @@ class Replica:
                     own = [
                         one.name for one, _ in node.inputs if one.is_variable and one.name not in statistics
                     ]
-                    broken = [name for name in own if not _is_finite(variables[name])]
-                    return f"{node.name} ({node.op}{f', whose {broken[0]} is not either' if broken else ''})"
+                    return node.name, next((name for name in own if not _is_finite(variables[name])), None)
         return None
 
     def _pass(self, batch: Batch, factor: NDArray | None) -> tuple[NDArray, NDArray]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase, QueuedNorms
+from train.engines.base import EngineBase, QueuedNorms, describe_layer
 from train.engines.memory import advice_on_memory
 from train.engines.recipe import Update
 from train.engines.torch.network import Network, summed
@@ -113,10 +113,7 @@ class TorchEngine(EngineBase):
             return None
         layer, arrays = self._network.model.operators[broken[0]], self._updater.arrays
         own = [one.name for one, _ in layer.inputs if one.name in arrays and one.name not in self._statistics]
-        culprit = next(
-            (f", whose {name} is not either" for name in own if not arrays[name].isfinite().all()), ""
-        )
-        return f"{layer.name} ({layer.op}{culprit})"
+        return describe_layer(layer, next((name for name in own if not arrays[name].isfinite().all()), None))
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         with self._explained("Validation"):

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 
 from zoo.data.bad_records import Failure
 from zoo.data.crews.sharing import Slots
-from zoo.data.pictures import silence_pillows_size_warning
+from zoo.data.pillow_images import silence_pillows_size_warning
 from zoo.system.parallel import keep_freed_image_buffers
 
 # The slot, its number of rows, and which of how many parts of them to fill. All workers read tasks from

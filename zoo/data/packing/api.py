@@ -1,6 +1,7 @@
 """``zoo.data.pack``: recognises a source, lists it, and writes one pack or two."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter
 from contextlib import closing
@@ -65,6 +66,9 @@ def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: floa
                 f"{listed([name for name, _ in report.skipped])}. Repair them, or leave out --strict."
             )
         publish(staging, prefixes)
+    dark = writer.darkness.warning("--window {0}, or data.window=[{0}] for data=folder")
+    if dark:
+        log.warning(dark)
     _warn_of_missing_classes(found, counts[0], prefixes[0])
     _warn_of_confusing_names(found.classes or ())
     report.classes = found.classes
@@ -112,8 +116,8 @@ def _conversion(found: Found, options: Options) -> Conversion:
         log.info(
             f"These are ImageNet's classes: larger images shrink to a short side of {IMAGENET_SHORT_SIDE}."
         )
-        return Conversion(IMAGENET_SHORT_SIDE, options.quality)
-    return Conversion(options.resize, options.quality, options.original)
+        return Conversion(IMAGENET_SHORT_SIDE, options.quality, window=options.window)
+    return Conversion(options.resize, options.quality, options.original, options.window)
 
 
 def _warn_of_missing_classes(found: Found, counts: Counter[int], prefix: Path) -> None:
@@ -127,6 +131,14 @@ def _warn_of_confusing_names(classes: tuple[str, ...]) -> None:
     if all(map(str.isdecimal, classes)) and not are_just_numbers(classes):
         log.warning(
             f"The classes named {listed(classes, 3)} get the labels {listed(range(len(classes)), 3)}."
+        )
+    known = set(classes)
+    combined = [
+        name for name in classes if len(parts := re.split(r" ?[,;|] ?", name)) > 1 and known >= set(parts)
+    ]
+    if combined:
+        log.warning(
+            f"An image has one class, so {listed([*map(repr, combined)], 3)} are classes of their own."
         )
     spellings: dict[str, str] = {}
     for name in classes:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from zoo.card.pixels import Window
 from zoo.data.pack_files import FORMAT_VERSION
 from zoo.data.packing.api import pack_with
 from zoo.data.packing.options import Options
@@ -23,17 +24,18 @@ _DONE = "done.json"
 
 
 def packed_folder(
-    root: Path, short_side: int, val_fraction: float, workers: int | None
+    root: Path, short_side: int, val_fraction: float, workers: int | None, window: Window | None
 ) -> tuple[Records, Records | None]:
     """Give the training and validation set. ``val_fraction`` is split off unless the folder has its own."""
-    settings = repr([FORMAT_VERSION, str(root.resolve()), short_side, val_fraction])
+    settings = repr([FORMAT_VERSION, str(root.resolve()), short_side, val_fraction, *(window or ())])
+    options = Options(resize=short_side, window=window, workers=workers, force=True)
     home = cache_home() / "datasets" / "folders" / hashlib.sha256(settings.encode()).hexdigest()[:16]
-    with writing_to(home, "Free some space, or set ZOO_HOME to another folder."):
+    with writing_to(home, "set ZOO_HOME to another folder"):
         home.mkdir(parents=True, exist_ok=True)
         with FileLock(home / ".lock"):
             folder = home / _fingerprint(root)
             if not (folder / _DONE).exists():
-                _pack(root, folder, Options(resize=short_side, workers=workers, force=True), val_fraction)
+                _pack(root, folder, options, val_fraction)
             done = read_versioned_json(folder / _DONE, FORMAT_VERSION)
             train, *val = (Records(folder / f"{name}.rec") for name in done["packs"])
     if done["skipped"]:

@@ -1,6 +1,7 @@
 """Lists a folder or tar archive of classes, or a flat one whose labels are in a file."""
 
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -13,12 +14,18 @@ from zoo.data.packing.layout import UNUSED, Layout, Place, find_layout, has_role
 from zoo.data.packing.listing import Found, Item, Listing, all_of
 from zoo.data.packing.naming import ClassList, can_be_label, number_labels, sorted_classes
 from zoo.data.packing.options import Options, PackReport
-from zoo.data.walk import IMAGE_ENDINGS, Folder, Walker, is_clutter
+from zoo.data.walk import IMAGE_ENDINGS, Folder, Walker, subfolders
 from zoo.errors import ZooError
 from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 
+_SHARD_NAME = re.compile(r"(.*[-_.]|shard|train|val|test|part)?\d{1,7}")
+# The files in which a WebDataset keeps each image's label
+_SIDECARS = (".cls", ".json", ".txt")
+_HOW_TO_UNSHARD = (
+    "Write a CSV of each image's name and label, and give it to `python -m zoo pack` with --labels FILE."
+)
 _HOW_TO_LABEL = (
     "Put the images into one subfolder for each class, or give `python -m zoo pack` their labels with "
     "--labels FILE: a list of file names and labels, or for ImageNet ILSVRC2012_devkit_t12.tar.gz, "
@@ -30,6 +37,8 @@ def list_folders(
     source: Path, listing: Listing, given: ClassList | None, options: Options, report: PackReport
 ) -> Found:
     folders, counts = _walk(source, listing, report)
+    if not options.labels:
+        _question_shards(source, listing, folders, report)
     layout = find_layout(dict(zip(folders, counts, strict=True)))
     places = [layout.place(folder) for folder in folders]
     flat = _flat_roots(source, layout, places, counts, options)
@@ -76,6 +85,23 @@ def _walk(source: Path, listing: Listing, report: PackReport) -> tuple[list[Fold
     return list(numbers), [counts[number] for number in numbers.values()]
 
 
+def _question_shards(source: Path, listing: Listing, folders: list[Folder], report: PackReport) -> None:
+    """Refuse WebDataset's shards, whose names would become the classes, and question what looks like them."""
+    innermost = [folder for folder in folders if folder]
+    are_shards = all(_SHARD_NAME.fullmatch(folder[-1]) for folder in innermost)
+    sidecars = {ending for ending in _SIDECARS if report.passed_over[ending] >= len(listing) / 2}
+    archives = [
+        folder[-1] for folder in innermost if source.joinpath(*folder[:-1], f"{folder[-1]}.tar").exists()
+    ]
+    if are_shards and ".cls" in sidecars and (archives or not innermost):
+        raise ZooError(f"{source} is a WebDataset, whose labels are in .cls files. {_HOW_TO_UNSHARD}")
+    if innermost and (".cls" in sidecars or (archives and (are_shards or sidecars))):
+        log.warning(
+            f"Each archive or folder in {source} is taken for a class, such as {innermost[0][-1]}. "
+            f"If they are the shards of a WebDataset, that is wrong. {_HOW_TO_UNSHARD}"
+        )
+
+
 def _flat_roots(
     source: Path, layout: Layout, places: list[Place], counts: list[int], options: Options
 ) -> list[int]:
@@ -102,10 +128,8 @@ def _sibling_classes(source: Path) -> ClassList | None:
     if not has_role(source.name, "val") and not has_role(source.name, "test"):
         return None
     siblings = [one for one in source.parent.iterdir() if has_role(one.name, "train") and one.is_dir()]
-    folders = [one.name for one in siblings[0].iterdir() if one.is_dir()] if len(siblings) == 1 else []
-    names = sorted_classes(tidy(name) for name in folders if not is_clutter(name))
-    own = {tidy(one.name) for one in source.iterdir() if one.is_dir()} if source.is_dir() else set()
-    if not own & set(names):
+    names = sorted_classes(map(tidy, subfolders(siblings[0]))) if len(siblings) == 1 else ()
+    if not set(map(tidy, subfolders(source))) & set(names):
         return None
     log.info(f"Numbering the classes as in {siblings[0]}.")
     return ClassList(names, str(siblings[0]))

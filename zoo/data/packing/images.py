@@ -2,15 +2,32 @@
 
 import io
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import simplejpeg
 
-from zoo.data.pictures import Picture, Pixels, UndecodableError, is_rotated, open_picture, to_padded_pixels
+from zoo.card.pixels import Window
+from zoo.data.pictures import (
+    Picture,
+    Pixels,
+    UndecodableError,
+    is_rotated,
+    open_picture,
+    room_for,
+    to_padded_pixels,
+)
 from zoo.data.resample import resized
 
 USUAL_QUALITY = 95
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
 _MAX_JPEG_SIDE = 65_500
+_BIT_DEPTH = 24  # Its place in a PNG
+
+
+class Converted(NamedTuple):
+    content: bytes
+    # As a picture's
+    peak: int | None
 
 
 @dataclass(frozen=True)
@@ -20,19 +37,25 @@ class Conversion:
     short_side: int | None = None
     quality: int | None = None
     original: bool = False
+    window: Window | None = None
 
-    def __call__(self, content: bytes) -> bytes:
-        picture = open_picture(content)
+    def __call__(self, content: bytes) -> Converted:
+        picture = open_picture(content, self.window)
+        return Converted(self._encoded(picture, content), picture.peak)
+
+    def _encoded(self, picture: Picture, content: bytes) -> bytes:
         if self.short_side and min(picture.size) > self.short_side:
             return self._jpeg(_resized(picture, self.short_side))
-        if self.original or (not self.quality and _is_read_alike_everywhere(content)):
+        is_windowed = self.window and content.startswith(_PNG) and content[_BIT_DEPTH] == 16
+        if self.original or (not self.quality and not is_windowed and _is_read_alike_everywhere(content)):
             picture.verify()
             return content
-        if self.quality or content.startswith(_JPEG) or _is_lossy_webp(content):
-            return self._jpeg(picture.padded_pixels(picture.channels)[0])
-        buffer = io.BytesIO()
-        picture.decode(picture.channels).save(buffer, "PNG", compress_level=1, exif=b"")
-        return buffer.getvalue()
+        with room_for(picture.size):
+            if self.quality or content.startswith(_JPEG) or _is_lossy_webp(content):
+                return self._jpeg(picture.padded_pixels(picture.channels)[0])
+            buffer = io.BytesIO()
+            picture.decode(picture.channels).save(buffer, "PNG", compress_level=1, exif=b"")
+            return buffer.getvalue()
 
     def _jpeg(self, pixels: Pixels) -> bytes:
         if max(pixels.shape) > _MAX_JPEG_SIDE:

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 
 from zoo.data.pictures import UndecodableError
 from zoo.data.recordio import MAX_IMAGE_BYTES
+from zoo.system.outputs import SHEET_MARK
 
 Positions = NDArray[np.int32]
 _PLACE = struct.Struct("<qi")
+_WITHIN_HEADER = 256
 
 
 class Item(NamedTuple):
@@ -38,11 +40,14 @@ def read_item(item: Item) -> bytes:
             size = os.fstat(descriptor).st_size if item.size is None else item.size
             if size > MAX_IMAGE_BYTES:
                 raise UndecodableError(f"it has {size:,} bytes, more than a record can hold")
-            return os.pread(descriptor, size, item.offset)
+            content = os.pread(descriptor, size, item.offset)
         finally:
             os.close(descriptor)
     except (OSError, ValueError) as error:
         raise UndecodableError(str(getattr(error, "strerror", error)).lower()) from error
+    if SHEET_MARK.encode() in content[:_WITHIN_HEADER]:
+        raise UndecodableError("it is a contact sheet")
+    return content
 
 
 class Listing:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,7 @@ from zoo.data.packing.listing import Found, Item, Listing, all_of
 from zoo.data.packing.naming import ClassList, can_be_label, check_highest, number_labels, whole_number
 from zoo.data.packing.options import Options, PackReport
 from zoo.data.packing.table import SAMPLE_ROWS, Row, Table, is_number
-from zoo.data.sources import LABEL_LIMIT
+from zoo.data.sources import LABEL_LIMIT, ONLY_THE_FIRST_LABEL
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.progress import progress
@@ -65,7 +66,9 @@ def list_table(
 def _list_im2rec(
     table: Table, locate: _Locator, listing: Listing, given: ClassList | None, report: PackReport
 ) -> Found:
-    keys, label_counts = array("q"), set()
+    keys = array("q")
+    # For each number of labels, how many rows have it, and the line of the first
+    rows_with, first_with = Counter[int](), dict[int, int]()
     for row in _with_progress(table, report):
         label, key = whole_number(row.labels[0]), whole_number(row.key)
         if label is None or label >= LABEL_LIMIT or not all(map(_fits_float32, row.labels[1:])):
@@ -75,13 +78,18 @@ def _list_im2rec(
             Item(row.path, locate(row.path), key=key, more_labels=tuple(map(float, row.labels[1:]))), label
         )
         keys.append(-1 if key is None else key)
-        label_counts.add(len(row.labels))
+        rows_with[len(row.labels)] += 1
+        first_with.setdefault(len(row.labels), row.line)
     _require_rows(table.path, listing)
-    if len(label_counts) > 1:
+    usual, *others = (count for count, _ in rows_with.most_common())
+    if others:
         raise ZooError(
-            f"The rows of {table.path} have from {min(label_counts)} to {max(label_counts)} labels, which "
-            "MXNet cannot read as one set. Give each row the same number."
+            f"The rows of {table.path} have from {min(rows_with)} to {max(rows_with)} labels, which MXNet "
+            f"cannot read as one set: line {first_with[others[0]]} has {others[0]}, and most have {usual}. "
+            "Give each row the same number."
         )
+    if usual > 1:
+        log.warning(f"Each row of {table.path} has {usual} labels. {ONLY_THE_FIRST_LABEL}")
     rising = np.frombuffer(keys, np.int64)
     rising.sort()
     if not (are_usable := bool(rising[0] >= 0 and (rising[1:] != rising[:-1]).all())):

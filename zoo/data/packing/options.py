@@ -1,10 +1,14 @@
 """How to pack, and what came of it."""
 
 import logging
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from zoo.card.pixels import Window, as_window
 from zoo.data.pack_files import MAX_SHARDS
 from zoo.errors import raise_together
 from zoo.system.storage import PathLike
@@ -31,6 +35,7 @@ class Options:
     resize: int | None = None
     quality: int | None = None
     original: bool = False
+    window: Window | None = None
     val_fraction: float | None = None
     shards: int = 1
     shuffle: bool | None = None
@@ -40,6 +45,10 @@ class Options:
     workers: int | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "window", as_window(self.window))
+        for key, value in vars(self).items():
+            if isinstance(value, np.generic):
+                object.__setattr__(self, key, value.item())
         problems = [
             f"--{key} must be a whole number from {least} to {most:,}, not {value!r}."
             for key, (least, most) in _RANGES.items()
@@ -48,6 +57,11 @@ class Options:
         ]
         if not 0 <= (self.val_fraction or 0) < 1:
             problems.append(f"--val-fraction must be a share below 1, such as 0.1, not {self.val_fraction}.")
+        problems += [
+            f"--{key} takes a path, not a {type(getattr(self, key)).__name__}."
+            for key in ("root", "labels", "classes")
+            if not isinstance(getattr(self, key), str | os.PathLike | None)
+        ]
         if self.original and (self.resize or self.quality):
             problems.append("--original keeps each file's bytes. Leave out --resize and --quality.")
         raise_together(problems)

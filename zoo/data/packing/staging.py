@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 from zoo.card.class_names import read_class_names
 from zoo.data.pack_files import PackFiles
 from zoo.errors import ZooError
-from zoo.system.storage import sync_folder, writing_to
+from zoo.system.atomic import sync_folder
+from zoo.system.storage import writing_to
 
 log = logging.getLogger(__name__)
 

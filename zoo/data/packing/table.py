@@ -145,7 +145,13 @@ class Table:
                 "Pass --columns PATH,LABEL, as titles or as numbers from 1."
             )
         if len(others) > 1:
-            log.info(f"The labels are read from the column {header[titled[0]]!r}; --columns chooses another.")
+            are_numbers = all(
+                is_number(cell) for _, cells in sample for n, cell in enumerate(cells) if n in others
+            )
+            say = log.warning if are_numbers and len(others) > 2 else log.info  # The rest may be labels too.
+            say(
+                f"The labels are read from the column {header[titled[0]]!r} alone; --columns chooses another."
+            )
         return _Columns(width, path, (titled or others)[:1])
 
     def _named_columns(self, wanted: str, header: list[str], width: int) -> list[int]:

@@ -4,22 +4,24 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from zoo.data.darkness import Darkness
 from zoo.data.pack_files import FORMAT_VERSION, PackFiles
-from zoo.data.packing.images import Conversion, mxnet_can_decode
+from zoo.data.packing.images import Conversion, Converted, mxnet_can_decode
 from zoo.data.packing.listing import Found, Item, Listing, Positions
 from zoo.data.packing.options import Options, PackReport
 from zoo.data.pictures import UndecodableError
 from zoo.data.recordio import image_record
-from zoo.errors import ZooError
+from zoo.errors import OutOfMemoryError, ZooError
+from zoo.system.atomic import synced_file
 from zoo.system.parallel import map_in_order
 from zoo.system.progress import progress
-from zoo.system.storage import atomic_file, write_json
+from zoo.system.storage import write_json
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +35,14 @@ class Writer:
     conversion: Conversion
     options: Options
     report: PackReport
+    darkness: Darkness = field(default_factory=Darkness)
     _has_warned: bool = False
 
     def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
         """Write one pack, and count its records of each label."""
         shards, name = files.records(self.options.shards), files.prefix.name
         with (
-            atomic_file(files.sources) as sources,
+            synced_file(files.sources) as sources,
             progress(f"Packing {name}", len(positions), "images") as advance,
         ):
             counts = [
@@ -60,9 +63,9 @@ class Writer:
         counts, offset = Counter[int](), 0
         items = ((position, self.listing[position]) for position in map(int, positions))
         with (
-            atomic_file(path) as records,
-            atomic_file(path.with_suffix(".idx")) as index,
-            closing(map_in_order(self._convert, items, self.options.workers)) as results,
+            synced_file(path) as records,
+            synced_file(path.with_suffix(".idx")) as index,
+            closing(map_in_order(self._convert, items, self.options.workers, weigh=_bytes_in)) as results,
         ):
             for position, item, image in results:
                 advance(1)
@@ -72,20 +75,26 @@ class Writer:
                 key = item.key if self.found.has_own_keys and item.key is not None else position
                 label = int(self.found.labels[position])
                 index.write(b"%d\t%d\n" % (key, offset))
-                offset += records.write(image_record(key, (label, *item.more_labels), image))
+                offset += records.write(image_record(key, (label, *item.more_labels), image.content))
+                self.darkness.add(image.peak)
                 sources.write(
                     f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
                 )
                 counts[label] += 1
-                self._warn_if_beyond_mxnet(item, image)
+                self._warn_if_beyond_mxnet(item, image.content)
         return counts
 
-    def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, bytes | str]:
+    def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, Converted | str]:
         """Add the converted image to an entry, or the reason why there is none."""
         try:
             return *entry, self.conversion(self.found.read(entry[1]))
         except UndecodableError as error:
             return *entry, str(error)
+        except MemoryError as error:
+            remedy = "Allow" if self.conversion.short_side else "Pass --resize 480, or allow"
+            raise OutOfMemoryError(
+                f"{entry[1].name} is too large to convert. {remedy} more memory."
+            ) from error
 
     def _warn_if_beyond_mxnet(self, item: Item, image: bytes) -> None:
         if not self._has_warned and not mxnet_can_decode(image):
@@ -96,7 +105,7 @@ class Writer:
 
     def _describe(self, files: PackFiles, shards: list[Path], records: int) -> None:
         if self.found.classes:
-            with atomic_file(files.classes) as file:
+            with synced_file(files.classes) as file:
                 file.write("".join(f"{name}\n" for name in self.found.classes).encode())
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -106,3 +115,7 @@ class Writer:
             "skipped": self.report.skipped,
         }
         write_json(files.manifest, manifest)
+
+
+def _bytes_in(result: tuple[int, Item, Converted | str]) -> int:
+    return 0 if isinstance(result[2], str) else len(result[2].content)

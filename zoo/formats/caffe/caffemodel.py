@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from zoo.errors import ZooError, raise_together
 from zoo.formats.caffe.convert import Converted
+from zoo.formats.imported import FOR_OTHER_CLASSES
 from zoo.formats.protobuf_schema import message_classes
 from zoo.graph import Arrays, Shape
 from zoo.system.storage import read_file
@@ -30,11 +31,13 @@ _MESSAGES = {
     "36 transform_param Transform",
     "V0Layer": "1 name bytes; 50 blobs Blob[]",
     "Blob": "1 num int32; 2 channels int32; 3 height int32; 4 width int32; 5 data float[]; 7 shape BlobShape;"
-    "8 double_data double[]",
+    "8 double_data double[]; 10 raw_data_type int32; 12 raw_data bytes",
     "BlobShape": "1 dim int64[]",
     "Transform": "1 scale float = 1; 3 crop_size uint32; 4 mean_file string; 5 mean_value float[]",
     "OldTransform": "2 scale float = 1; 3 mean_file string; 5 crop_size uint32",
 }
+# NVCaffe stores plain bytes, of one of these types.
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 _LEGACY_DIMS = ("num", "channels", "height", "width")
 # The field of a layer in the net -> the field of the name in that layer
 _NAME_FIELDS = {100: 1, 2: 4}
@@ -80,6 +83,18 @@ class Caffemodel:
             if layer.type == "Convolution" and len(shape) == 4
             else None
         )
+
+    def match_nvcaffe(self, batch_norms: list[Any]) -> None:
+        """Put the five blobs of each of these layers into the order of NVCaffe 0.16, and mark them as its.
+
+        Until 0.15, as in DIGITS, every BatchNorm held a scale, a bias, the mean, the variance and a number.
+        """
+        layers = [one for one in batch_norms if len(self.blobs.get(one.name, ())) == 5]
+        if any(_values(self.blobs[one.name][2]).size > 1 for one in layers):
+            for layer in layers:
+                scale, bias, *rest = self.blobs[layer.name]
+                self.blobs[layer.name] = [*rest, scale, bias]
+                layer.batch_norm_param.scale_bias = True
 
     def warn_of_surplus(self, defined: set[str]) -> None:
         """Warn of weights without a layer. Training nets often have heads that the deploy file leaves out."""
@@ -131,6 +146,9 @@ def _shape(blob: Any) -> Shape:
 
 
 def _values(blob: Any) -> NDArray[np.float32]:
+    if blob.raw_data and blob.raw_data_type in _RAW_TYPES and not (blob.double_data or blob.data):
+        kind = np.dtype(_RAW_TYPES[blob.raw_data_type])
+        return np.frombuffer(blob.raw_data, kind, len(blob.raw_data) // kind.itemsize).astype(np.float32)
     return np.array(blob.double_data or blob.data, np.float32)
 
 
@@ -139,15 +157,23 @@ def _listed(shapes: Any) -> str:
 
 
 def _mismatch(blobs: Any, shapes: list[Shape]) -> str | None:
-    def aligned(shape: Shape) -> Shape:  # Legacy blobs always have four dimensions.
-        return (1,) * (4 - len(shape)) + shape
+    def fits(stored: Shape, shape: Shape) -> bool:
+        """Allow for legacy blobs, which have four dimensions, and for cuDNN's vectors of (1, C, 1, 1)."""
+        is_vector = len(shape) == 1 and stored == (1, *shape, 1, 1)
+        return is_vector or (1,) * (4 - len(stored)) + stored == (1,) * (4 - len(shape)) + shape
 
     if not blobs:
         return "has nothing for it. Pass the matching weights, or backbone_only=True to start it afresh."
-    if [aligned(_shape(blob)) for blob in blobs] != list(map(aligned, shapes)):
-        return f"has {_listed(map(_shape, blobs))}. Pass the matching weights and input shape."
+    stored = _shape(blobs[0])
+    is_other_width = (
+        len(shapes[0]) > 1 and stored[1 - len(shapes[0]) :] == shapes[0][1:] and len(blobs) == len(shapes)
+    )
+    hint = f" {FOR_OTHER_CLASSES}" if is_other_width else ""
+    if len(blobs) != len(shapes) or not all(map(fits, map(_shape, blobs), shapes)):
+        return f"has {_listed(map(_shape, blobs))}. Pass the matching weights and input shape.{hint}"
     for blob, shape in zip(blobs, shapes, strict=True):
-        if (count := len(blob.double_data or blob.data)) != math.prod(shape):
+        count = len(blob.double_data or blob.data) or _values(blob).size
+        if count != math.prod(shape):
             return f"holds {count:,} of a blob's {math.prod(shape):,} values. Save it with BVLC Caffe."
     return None
 

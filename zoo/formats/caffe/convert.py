@@ -81,7 +81,8 @@ def _scales_to_merge(wiring: Wiring) -> dict[Entry, Entry]:
             entry.message.type == "Scale" and not others and (settings.axis, settings.num_axes) == (1, 1)
         )
         after_batch_norm = source and CONVERTERS.get(source.message.type) is weighted.batch_norm
-        if source and by_channel and after_batch_norm and readers[source, 0] == 1:
+        is_free = source and readers[source, 0] == 1 and not weighted.has_own_scale(source.message)
+        if source and by_channel and after_batch_norm and is_free:
             merges[source] = entry
     return merges
 

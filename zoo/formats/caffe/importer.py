@@ -9,6 +9,7 @@ from zoo.formats.caffe import inputs
 from zoo.formats.caffe.caffemodel import read_caffemodel
 from zoo.formats.caffe.convert import convert, refuse_unsupported
 from zoo.formats.caffe.prototxt import Definition, parse_prototxt
+from zoo.formats.caffe.weighted import has_own_scale
 from zoo.formats.caffe.wiring import Wiring, wire
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.layer import Tensor
@@ -27,6 +28,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         warn_of_sigmoid(str(path))
     weights = read_caffemodel(request.weights) if request.weights else None
     if weights:
+        weights.match_nvcaffe([one.message for one in wiring.layers if one.message.type == "BatchNorm"])
         _refuse_training_mode(definition, wiring)
         weights.warn_of_surplus({entry.message.name for entry in definition.entries})
     declared = inputs.declared_shape(definition, wiring)
@@ -68,7 +70,8 @@ def _refuse_training_mode(definition: Definition, wiring: Wiring) -> None:
     for entry in wiring.layers:
         message, settings = entry.message, entry.message.batch_norm_param
         pinned = message.HasField("phase") and enum_name(message, "phase") == "TRAIN"
-        if settings.HasField("use_global_stats") and not settings.use_global_stats:
+        is_told_to_train = settings.HasField("use_global_stats") and not settings.use_global_stats
+        if is_told_to_train and not has_own_scale(message):  # NVCaffe goes by the phase alone.
             problems.append(
                 f"{definition.locate(entry)} ignores its stored statistics. Remove use_global_stats."
             )

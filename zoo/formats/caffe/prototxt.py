@@ -60,9 +60,17 @@ def parse_prototxt(text: str, source: str) -> Definition:
         raise ZooError(f"{source}, {flaw}. {_ADVICE}")
     if not entries:
         raise ZooError(f"{source} holds no layers. Pass a Caffe network definition, not a solver.")
-    return Definition(
-        net, [entry for entry in entries if _is_in_test_phase(entry.message, net.state)], source
-    )
+    return Definition(net, _for_inference(entries, net), source)
+
+
+def _for_inference(entries: list[Entry], net: Any) -> list[Entry]:
+    """Choose the layers of the TEST phase: with no stage if that leaves an input, or else a usual one."""
+    choices = [
+        [one for one in entries if _is_in_test_phase(one.message, net.state.level, {*net.state.stage, *more})]
+        for more in ((), ("val",), ("test",), ("deploy",))
+    ]
+    with_input = (chosen for chosen in choices if net.input or any(not one.message.bottom for one in chosen))
+    return next(with_input, choices[-1])
 
 
 def _layer_blocks(text: str, source: str) -> Iterator[tuple[int, int]]:
@@ -117,14 +125,14 @@ def _current(net: Any) -> Any:
     return layer
 
 
-def _is_in_test_phase(layer: Any, state: Any) -> bool:
+def _is_in_test_phase(layer: Any, level: int, stages: set[str]) -> bool:
     def matches(rule: Any) -> bool:
         return (
             (not rule.HasField("phase") or enum_name(rule, "phase") == "TEST")
-            and (not rule.HasField("min_level") or state.level >= rule.min_level)
-            and (not rule.HasField("max_level") or state.level <= rule.max_level)
-            and set(rule.stage) <= set(state.stage)
-            and not set(rule.not_stage) & set(state.stage)
+            and (not rule.HasField("min_level") or level >= rule.min_level)
+            and (not rule.HasField("max_level") or level <= rule.max_level)
+            and set(rule.stage) <= stages
+            and not set(rule.not_stage) & stages
         )
 
     return any(map(matches, layer.include)) if layer.include else not any(map(matches, layer.exclude))

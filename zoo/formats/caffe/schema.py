@@ -16,13 +16,25 @@ _LAYER_COMMON = (
     "tanh_param EngineOnly"
 )
 _OLD_TRANSFORM = "scale float = 1; mean_file string; crop_size uint32; mirror bool"
+# NVCaffe's choices of precision and of algorithm, which change no weight
+_NVCAFFE_NET = (
+    "default_forward_type Type; default_backward_type Type; default_forward_math Type;"
+    "default_backward_math Type; global_grad_scale float; global_grad_scale_adaptive bool;"
+    "reduce_buckets int32;"
+    "default_conv_algos_override string; default_cudnn_math_override int32; eltwise_mem_sharing bool"
+)
+_NVCAFFE_LAYER = (
+    "forward_type Type; backward_type Type; forward_math Type; backward_math Type; debug bool;"
+    "cudnn_math_override int32"
+)
 _MESSAGES = {
     "Net": "name string; input string[]; input_dim int32[]; input_shape BlobShape[]; force_backward bool;"
-    "state State; debug_info bool; engine string; layer Layer[]; layers V1Layer[]",
+    f"state State; debug_info bool; engine string; layer Layer[]; layers V1Layer[]; {_NVCAFFE_NET}",
     "Layer": "name string; type string; param ParamSpec[]; phase Phase; propagate_down bool[]; engine string;"
     f"{_LAYER_COMMON}; batch_norm_param BatchNorm; bias_param Bias; clip_param Clip; elu_param Elu;"
     "flatten_param Flatten; input_param Input; prelu_param PReLU; relu6_param ReLU; reshape_param Reshape;"
-    "scale_param Scale; shuffle_channel_param ShuffleChannel; swish_param Swish",
+    "scale_param Scale; shuffle_channel_param ShuffleChannel; swish_param Swish;"
+    f"{_NVCAFFE_LAYER}",
     "V1Layer": "name string; type V1Type; param string[]; blob_share_mode ShareMode[]; blobs_lr float[];"
     f"weight_decay float[]; {_LAYER_COMMON}",
     "State": "phase Phase = TEST; level int32; stage string[]",
@@ -31,9 +43,11 @@ _MESSAGES = {
     "ParamSpec": "name string; share_mode ShareMode; lr_mult float = 1; decay_mult float = 1",
     "Filler": "type string = constant; value float; min float; max float = 1; mean float; std float = 1;"
     "sparse int32 = -1; variance_norm VarianceNorm",
-    "Transform": f"{_OLD_TRANSFORM}; mean_value float[]; force_color bool; force_gray bool",
+    "Transform": f"{_OLD_TRANSFORM}; mean_value float[]; force_color bool; force_gray bool;"
+    "use_gpu_transform bool; random_seed int64",
     "Data": f"{_OLD_TRANSFORM}; source string; batch_size uint32; rand_skip uint32; backend Database;"
-    "force_encoded_color bool; prefetch uint32; shuffle bool",
+    "force_encoded_color bool; prefetch uint32; shuffle bool; cache bool; threads uint32;"
+    "parser_threads uint32",
     "ImageData": f"{_OLD_TRANSFORM}; source string; batch_size uint32; rand_skip uint32; shuffle bool;"
     "new_height uint32; new_width uint32; is_color bool = true; root_folder string",
     "Hdf5Data": "source string; batch_size uint32; shuffle bool",
@@ -45,15 +59,16 @@ _MESSAGES = {
     "Accuracy": "top_k uint32; axis int32; ignore_label int32",
     "ArgMax": "out_max_val bool; top_k uint32; axis int32",
     "BatchNorm": "use_global_stats bool; moving_average_fraction float = 0.999; eps float = 1e-5;"
-    "engine Engine",
+    "engine Engine; scale_bias bool; scale_filler Filler; bias_filler Filler",
     "Bias": "axis int32 = 1; num_axes int32 = 1; filler Filler",
     "Clip": "min float; max float",
     "Concat": "axis int32 = 1; concat_dim uint32 = 1",
     "Convolution": "num_output uint32; bias_term bool = true; kernel_size uint32[]; stride uint32[];"
     "pad uint32[]; dilation uint32[]; group uint32 = 1; kernel_h uint32; kernel_w uint32; stride_h uint32;"
     "stride_w uint32; pad_h uint32; pad_w uint32; weight_filler Filler; bias_filler Filler; engine Engine;"
-    "axis int32 = 1; force_nd_im2col bool",
-    "Dropout": "dropout_ratio float = 0.5",
+    "axis int32 = 1; force_nd_im2col bool; cudnn_convolution_algo_seeker Seeker;"
+    "conv_algos_override string",
+    "Dropout": "dropout_ratio float = 0.5; engine Engine; random_seed int64",
     "Eltwise": "operation EltwiseOp = SUM; coeff float[]; stable_prod_grad bool",
     "Elu": "alpha float = 1",
     "EngineOnly": "engine Engine",
@@ -98,6 +113,8 @@ _ENUMS = {
     "Phase": "TRAIN TEST",
     "PoolMethod": "MAX AVE STOCHASTIC",
     "RoundMode": "CEIL FLOOR",
+    "Seeker": "GET FINDEX",
+    "Type": "DOUBLE FLOAT FLOAT16 INT UINT BOOL",
     "ShareMode": "STRICT PERMISSIVE",
     "V1Type": " ".join(V1_TYPES),
     "VarianceNorm": "FAN_IN FAN_OUT AVERAGE",

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from zoo.errors import ZooError
+from zoo.formats.caffe import fillers
 from zoo.formats.caffe.layer import CaffeLayer, decimal, pair
 from zoo.formats.layer import Stored
 from zoo.graph import Arrays, Shape
@@ -56,6 +57,8 @@ def inner_product(layer: CaffeLayer) -> Symbol:
 
 def batch_norm(layer: CaffeLayer) -> Symbol:
     settings, scale, size = layer.message.batch_norm_param, layer.scale, layer.shape[1:2]
+    if has_own_scale(layer.message):
+        return _nvcaffe_batch_norm(layer)
     arrays = {part: mx.sym.var(f"{layer.name}_{part}", lr_mult=0) for part in ("gamma", "beta")}
     if scale:
         arrays["gamma"] = scale.blob("gamma", size, scale.message.scale_param.filler)
@@ -70,10 +73,37 @@ def batch_norm(layer: CaffeLayer) -> Symbol:
             loaded[f"{layer.name}_{part}"] *= 1 / count if count else 0
 
     layer.after_loading.append(divide_sums)
-    # Caffe's default of 0.999 relies on a bias correction that MXNet lacks.
-    fraction = settings.moving_average_fraction if settings.HasField("moving_average_fraction") else 0.9
-    numbers = {"eps": decimal(settings.eps), "momentum": decimal(fraction)}
+    numbers = {"eps": decimal(settings.eps), "momentum": _momentum(settings)}
     return mx.sym.BatchNorm(layer.input, name=layer.name, fix_gamma=not scale, **numbers, **arrays)
+
+
+def has_own_scale(message: Any) -> bool:
+    """Say whether it is NVCaffe's BatchNorm, which holds a scale and a bias too."""
+    settings = message.batch_norm_param
+    return settings.scale_bias or settings.HasField("scale_filler") or settings.HasField("bias_filler")
+
+
+def _nvcaffe_batch_norm(layer: CaffeLayer) -> Symbol:
+    """Build NVCaffe's BatchNorm, which ignores its third blob, its ``param`` blocks and an eps below 1e-5."""
+    settings, size = layer.message.batch_norm_param, layer.shape[1:2]
+    arrays = {part: layer.weight(part, size) for part in ("moving_mean", "moving_var")}
+    layer.stored.append(Stored(f"{layer.name}_count", (1,)))
+    for part, filler in (("gamma", settings.scale_filler), ("beta", settings.bias_filler)):
+        arrays[part] = layer.weight(
+            part, size, attr=fillers.as_attribute(filler) if filler.ListFields() else {}
+        )
+
+    def drop_count(loaded: Arrays) -> None:
+        del loaded[f"{layer.name}_count"]
+
+    layer.after_loading.append(drop_count)
+    numbers = {"eps": max(decimal(settings.eps), 1e-5), "momentum": _momentum(settings)}
+    return mx.sym.BatchNorm(layer.input, name=layer.name, fix_gamma=False, **numbers, **arrays)
+
+
+def _momentum(settings: Any) -> float:
+    """Read the momentum. Caffe's default of 0.999 relies on a bias correction that MXNet lacks."""
+    return decimal(settings.moving_average_fraction) if settings.HasField("moving_average_fraction") else 0.9
 
 
 def scale(layer: CaffeLayer) -> Symbol:

@@ -1,9 +1,12 @@
 """Follows bottoms and tops: which value is the output, and which layers lead to it."""
 
+import logging
 from dataclasses import dataclass
 
 from zoo.errors import ZooError, suggest
 from zoo.formats.caffe.prototxt import Definition, Entry
+
+log = logging.getLogger(__name__)
 
 # A layer and one of its tops; or None and the place of a top-level `input`.
 Blob = tuple[Entry | None, int]
@@ -47,11 +50,13 @@ def _connect(definition: Definition) -> tuple[dict[Entry, list[Blob]], dict[str,
     latest: dict[str, Blob] = {name: (None, place) for place, name in enumerate(definition.net.input)}
     reads = {}
     for entry in definition.entries:
-        for name in entry.message.bottom:
+        # A loss's further bottoms are labels, which a deploy net need not have.
+        bottoms = entry.message.bottom
+        for name in bottoms[:1] if _is_scoring(entry) else bottoms:
             if name not in latest:
                 hint = suggest(name, latest) if latest else f'Declare the input, as input: "{name}".'
                 raise ZooError(f"{definition.locate(entry)}: no earlier layer has the top {name!r}. {hint}")
-        reads[entry] = [latest[name] for name in entry.message.bottom]
+        reads[entry] = [latest[name] for name in bottoms if name in latest]
         latest.update((name, (entry, place)) for place, name in enumerate(entry.message.top))
     return reads, latest
 
@@ -65,31 +70,45 @@ def _named(definition: Definition, name: str, latest: dict[str, Blob]) -> Blob:
 
 
 def _classifier_output(definition: Definition, reads: dict[Entry, list[Blob]]) -> Blob:
-    """What feeds the softmax with the highest loss weight, which passes over auxiliary heads."""
+    """Find what feeds the softmax with the highest loss weight, which passes over auxiliary heads."""
     read = {blob for blobs in reads.values() for blob in blobs}
-    weights: dict[Blob, float] = {}
+    scorers: dict[Blob, set[Entry]] = {}
     for entry in definition.entries:
         tops = range(len(entry.message.top) or _is_scoring(entry))
         for blob in ((entry, place) for place in tops if reads[entry] and (entry, place) not in read):
-            logits, weight = _before_scoring(blob, reads)
-            weights[logits] = max(weight, weights.get(logits, 0))
+            logits, layers = _before_scoring(blob, reads)
+            scorers.setdefault(logits, set()).update(layers)
+    weights = {blob: _weight_of_head(layers) for blob, layers in scorers.items()}
     best = [blob for blob, weight in weights.items() if weight == max(weights.values())]
     if len(best) != 1:
         names = ", ".join(_blob_name(definition, blob) for blob in best)
         raise ZooError(f"{definition.source} has {len(best)} outputs ({names}). Choose one with output=.")
+    others = [_blob_name(definition, blob) for blob, layers in scorers.items() if layers and blob != best[0]]
+    if others:
+        log.warning(
+            f"{definition.source} has several heads. Taking {_blob_name(definition, best[0])}, "
+            f"and not {', '.join(others)}; output= chooses another."
+        )
     return best[0]
 
 
-def _before_scoring(blob: Blob, reads: dict[Entry, list[Blob]]) -> tuple[Blob, float]:
-    """The input of the scoring layers that end in ``blob``, also through reshapes after them."""
-    logits, weight = blob, 0.0
+def _before_scoring(blob: Blob, reads: dict[Entry, list[Blob]]) -> tuple[Blob, list[Entry]]:
+    """Find the scoring layers that end in ``blob``, also through reshapes after them, and their input."""
+    logits, layers = blob, []
     while (entry := blob[0]) and reads[entry] and (_is_scoring(entry) or entry.message.type in _RESHAPES):
         blob = reads[entry][0]
         if _is_scoring(entry):
             logits = blob
-        if entry.message.type in _SOFTMAXES:
-            weight = next(iter(entry.message.loss_weight), 1.0)
-    return logits, weight
+            layers.append(entry)
+    return logits, layers
+
+
+def _weight_of_head(scorers: set[Entry]) -> float:
+    """Give the weight of a softmax head's losses, or 1 if it has none. Any other head has 0."""
+    messages = [entry.message for entry in scorers]
+    if not any(one.type in _SOFTMAXES for one in messages):
+        return 0
+    return max((next(iter(one.loss_weight), 1.0) for one in messages if one.type.endswith("Loss")), default=1)
 
 
 def _is_scoring(entry: Entry) -> bool:

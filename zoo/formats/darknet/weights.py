@@ -9,6 +9,7 @@ import numpy as np
 from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON, untranspose
+from zoo.formats.imported import FOR_OTHER_CLASSES
 from zoo.formats.layer import Stored
 from zoo.graph import Arrays
 from zoo.system.storage import read_file
@@ -31,6 +32,7 @@ def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, ma
         with_beta = not with_beta
     expected = offset + _size(layers, with_beta)
     sizes = f"{path} has {len(content):,} bytes, and the cfg needs {expected:,}"
+    other_width = _hint_at_other_width(layers, len(content) - expected, with_beta)
     arrays: Arrays = {}
     for layer in (layer for layer in layers if layer.stored):
         needed, left = _size([layer], with_beta), max(0, len(content) - offset)
@@ -40,7 +42,7 @@ def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, ma
             hint = "" if left or may_end_early else " If it holds only a backbone, pass backbone_only=True."
             raise ZooError(
                 f"{sizes}: layer {layer.name} (line {layer.section.line}) needs {needed:,} and "
-                f"{left:,} are left. Pass the whole file that belongs to this cfg.{hint}"
+                f"{left:,} are left. Pass the whole file that belongs to this cfg.{hint}{other_width}"
             )
         arrays |= _read_layer(content, offset, layer, with_beta, transposed=max(major, minor) > 1000)
         offset += needed
@@ -48,7 +50,7 @@ def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, ma
         last = next((layer.name for layer in reversed(layers) if layer.stored), "none")
         raise ZooError(
             f"{sizes}: {len(content) - expected:,} are left after the last layer with weights, {last}. "
-            "Pass the file that belongs to this cfg."
+            f"Pass the file that belongs to this cfg.{other_width}"
         )
     return arrays
 
@@ -62,6 +64,18 @@ def match_pjreddie_cpu(arrays: Arrays) -> None:
         variance = arrays[name].astype(np.float64)
         factor = np.sqrt(variance + BATCH_NORM_EPSILON) / (np.sqrt(variance) + 1e-6)
         arrays[name.replace("_moving_var", "_gamma")] *= factor.astype(np.float32)
+
+
+def _hint_at_other_width(layers: list[DarknetLayer], surplus: int, with_beta: bool) -> str:
+    """Say so if the file would fit a last layer of another width, as after editing ``filters=``."""
+    last = next((layer for layer in reversed(layers) if layer.stored), None)
+    if not last:
+        return ""
+    width = last.stored[0].shape[0]
+    more, rest = divmod(surplus, _size([last], with_beta) // width)
+    if rest or width + more < 1:
+        return ""
+    return f" It fits a cfg whose last layer has {width + more:,} outputs, not {width:,}. {FOR_OTHER_CLASSES}"
 
 
 def _in_file(layer: DarknetLayer, with_beta: bool) -> list[Stored]:

@@ -1,5 +1,6 @@
 """From an MXNet symbol and named arrays to a classifier: one input, logits, float32."""
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,15 @@ from zoo.card import ImageShape
 from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
 from zoo.formats.files import model_file
-from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
+from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
+from zoo.formats.mxnet.layouts import fed_with_nchw, takes_nhwc, with_nchw_windows
 from zoo.formats.mxnet.symbol_file import read_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
 from zoo.graph.node import Node, operator, variable
 from zoo.runtime import Symbol
+
+log = logging.getLogger(__name__)
 
 _LOSS_SOFTMAXES = ("SoftmaxOutput", "Softmax")
 # Besides the softmaxes, these only mark a model's end.
@@ -43,6 +47,17 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
     graph = Graph(_output(whole, request.output, source))
     data = _input_variable(graph, arrays, source)
     symbol = _plain(graph, data, arrays or {})
+    stated = tuple(map(int, re.findall(r"\d+", data.attrs.get("__shape__", ""))))[1:]
+    is_nhwc = takes_nhwc(symbol)
+    symbol, turned = with_nchw_windows(symbol, arrays or {})
+    arrays = arrays and turned
+    given = request.input_shape
+    if is_nhwc and given and given[2] in (1, 3) and given[0] not in (1, 3):
+        log.warning(
+            f"With input_shape={given}, {source} keeps its NHWC input. For predict, put the channels first."
+        )
+    elif is_nhwc:
+        symbol, stated = fed_with_nchw(symbol), stated[2:] + stated[:2]
 
     def fit(shape: ImageShape) -> Imported:
         limits.check_tensor(f"The input of {source}", shape)
@@ -50,7 +65,6 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
         array_shapes(symbol, (1, *shape))
         return Imported(symbol, fitted, shape, "mxnet")
 
-    stated = tuple(map(int, re.findall(r"\d+", data.attrs.get("__shape__", ""))))[1:]
     if request.input_shape:
         return fit(request.input_shape)
     if len(stated) == 3 and all(stated):
@@ -130,7 +144,12 @@ def _fitted(symbol: Symbol, shape: ImageShape, arrays: Arrays, whole: Graph, req
             for name in missing
         ]
         + [
-            f"{name} should be {shapes[name]}, but is {array.shape} in {file}. Check the input shape."
+            f"{name} should be {shapes[name]}, but is {array.shape} in {file}. "
+            + (
+                f"Pass the matching weights. {FOR_OTHER_CLASSES}"
+                if shapes[name][1:] == array.shape[1:]
+                else "Check the input shape."
+            )
             for name, array in arrays.items()
             if shapes.get(name, array.shape) != array.shape
         ]

@@ -18,8 +18,11 @@ _POSITIVE = ("stride", "dilate", "num_group", "num_outputs", "num_filter", "num_
 
 
 def read_symbol(path: Path) -> Symbol:
+    return parse_symbol(read_text(path), path)
+
+
+def parse_symbol(text: str, path: Path) -> Symbol:
     try:
-        text = read_text(path)
         content = json.loads(text)
         _check_structure(content, path)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -20,6 +20,7 @@ from zoo.formats.onnx.call import Variables
 from zoo.formats.onnx.exporter import CARD_KEY, MULTIPLIERS_KEY
 from zoo.formats.onnx.read_arithmetic import FLOATS
 from zoo.formats.onnx.reader import Reader, needed_nodes, opset_of
+from zoo.formats.onnx.tidying import drop_nan_guards, sort_nodes
 from zoo.formats.onnx.values import Tensor
 from zoo.graph import INPUT, Shape
 from zoo.runtime import mx
@@ -44,17 +45,23 @@ class Input:
 
     @property
     def image_sizes(self) -> Shape:
+        if len(self.sizes) == 3:  # Grey images, without an axis for their channel
+            return 1, *self.sizes[1:]
         return (self.sizes[3], *self.sizes[1:3]) if self.has_channels_last else self.sizes[1:]
 
     def laid_out(self, batch: Any) -> Any:
         """Lay NCHW images out as the file takes them."""
         if len(self.sizes) == 2:
             return batch.reshape(len(batch), -1)
+        if len(self.sizes) == 3:
+            return batch[:, 0]
         return batch.transpose(0, 2, 3, 1) if self.has_channels_last else batch
 
     def shape_for(self, batch: int, shape: ImageShape) -> Shape:
         if len(self.sizes) == 2:
             return batch, math.prod(shape)
+        if len(self.sizes) == 3:
+            return batch, *shape[1:]
         return (batch, *shape[1:], shape[0]) if self.has_channels_last else (batch, *shape)
 
 
@@ -127,6 +134,8 @@ def _load(path: Path) -> Any:
             "Convert it with onnx.version_converter, or upgrade onnx."
         )
     limits.check_layer_count(len(model.graph.node), path)
+    sort_nodes(model.graph, path)
+    drop_nan_guards(model.graph)
     return model
 
 
@@ -183,7 +192,7 @@ def _input(graph: Any, output: str, path: Path) -> Input:
         )
     described = inputs[0].type.tensor_type
     sizes = tuple(max(0, one.dim_value) for one in described.shape.dim) or (0,) * 4
-    if described.elem_type not in FLOATS or len(sizes) not in (2, 4):
+    if described.elem_type not in FLOATS or len(sizes) not in (2, 3, 4):
         kind = onnx.TensorProto.DataType.Name(described.elem_type)
         raise ZooError(
             f"{path} takes {kind} on {len(sizes)} axes. Export it for a batch of images, as floats."
@@ -199,6 +208,10 @@ def _fed(source: Input, shape: ImageShape, path: Path) -> Tensor:
         if source.sizes[1] not in (0, shapes[0][1]):
             raise ZooError(f"{path} takes {source.sizes[1]} numbers, and {shape} has {shapes[0][1]}.")
         return Tensor(mx.sym.flatten(data, name="data_flat"), shapes)
+    if len(source.sizes) == 3:
+        if shape[0] != 1:
+            raise ZooError(f"{path} takes grey images, as (N, H, W). Pass an input shape with 1 channel.")
+        return Tensor(mx.sym.squeeze(data, axis=1, name="data_grey"), shapes)
     return Tensor(
         mx.sym.transpose(data, (0, 2, 3, 1), name="data_nhwc") if source.has_channels_last else data, shapes
     )

@@ -128,7 +128,23 @@ def _slice(call: Call) -> Symbol:
     return x
 
 
+def _reads_all_in_order(call: Call) -> bool:
+    """Say whether a Gather only gives a flat tensor a shape, which is how PyTorch writes ``as_strided``."""
+    indices = call.known(1)
+    sizes = [math.prod(shape) for shape in call.tensor().shapes]
+    pairs = list(zip(indices.arrays, sizes, strict=True))[: 1 if call.fixed_batch and indices.is_fixed else 2]
+    return len(call.shape) == 1 and all(
+        array.ndim > 1 and np.array_equal(array.ravel(), np.arange(size)) for array, size in pairs
+    )
+
+
 def _gather(call: Call) -> Symbol:
+    if _reads_all_in_order(call):
+        call.attribute("axis")
+        first, second = (array.shape for array in call.known(1).arrays)
+        if call.fixed_batch and first == second:
+            second = _for_other_batch(call.tensor(), first, call.fixed_batch)
+        return call.reshaped(call.x, [first, second])
     axis, indices = call.axis(call.attribute("axis", 0)), call.known(1).fixed()
     if not indices.size or indices.ndim + len(call.shape) == 1:
         raise UnsupportedError("that gives nothing, or a single number")

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -12,26 +11,20 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from train.cli.arguments import CONFIG_FOLDER, for_hydra, is_sweep
 from train.command.job import run_job
 from train.config import Config
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
-from zoo.data.pictures import silence_pillows_size_warning
-from zoo.errors import ZooError, suggest
+from zoo.data.pillow_images import silence_pillows_size_warning
+from zoo.errors import OutOfMemoryError, ZooError, suggest
 from zoo.system.child import exit_code_of
-from zoo.system.storage import shipped_folder
-
-CONFIG_FOLDER = shipped_folder(Path(__file__).resolve().parent, "configs")
-_PATH_OVERRIDE = re.compile(
-    r"(\+{0,2}(?:run_dir|pretrained|data\.(?:root|train|val)|model\.(?:prototxt|path|weights|classes)))=(.+)",
-    re.DOTALL,
-)
+from zoo.system.storage import shipped_folder as shipped_folder
 
 
 def register_schema() -> None:
@@ -46,11 +39,7 @@ def main() -> None:
     register_schema()
     silence_pillows_size_warning()
     _allow_lazy_help()
-    sweeping = bool({"-m", "--multirun"} & set(sys.argv))
-    arguments = [_quote_path(argument, sweeping) for argument in sys.argv[1:]]
-    arguments += _implied_recipe(arguments)
-    # argparse refuses a flag between two overrides, so the overrides go last.
-    sys.argv[1:] = sorted(arguments, key=lambda argument: bool(re.match(r"[+~]*[\w.@]+=", argument)))
+    sweeping = is_sweep(sys.argv)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors instead of printing them.
     failures: list[ZooError] = []
     launching_process = os.getpid()
@@ -69,6 +58,7 @@ def main() -> None:
 
     try:
         with logging_to_console():
+            _prepare_arguments()
             hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"Error: {_explain(error)}")
@@ -80,6 +70,13 @@ def main() -> None:
         sys.exit(
             f"Error: {len(failures)} of the sweep's jobs failed." if sweeping else exit_code_of(failures[0])
         )
+
+
+def _prepare_arguments() -> None:
+    try:
+        sys.argv[1:] = for_hydra(sys.argv[1:])
+    except ZooError as error:
+        sys.exit(f"Error: {error}")
 
 
 def _allow_lazy_help() -> None:
@@ -102,35 +99,28 @@ def _run(composed: DictConfig) -> float | None:
         config.lr_batch_size, config.scale_lr = None, False
     if "lr_steps" in given and "schedule" not in given:
         config.schedule = "step"
+    if "model.name" in given and config.model["name"] != "mlp" and _has_default_model(given):
+        config.model = {key: value for key, value in config.model.items() if f"model.{key}" in given}
     folders = [Path(one.path) for one in state.runtime.config_sources if one.schema == "file"]
-    summary = run_job(config, folders, str(state.sweep.dir) if state.mode == RunMode.MULTIRUN else None)
+    try:
+        summary = run_job(config, folders, str(state.sweep.dir) if state.mode == RunMode.MULTIRUN else None)
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            "The machine is out of memory. Lower batch_size, workers or data.size."
+        ) from error
     return next((score for key, score in summary.items() if key.startswith("best_val_")), None)
 
 
-def _implied_recipe(arguments: list[str]) -> list[str]:
-    """Add the fine-tuning recipe for ``pretrained=``. Hydra cannot choose a group by a key's value."""
-    values = {key.lstrip("+"): value for key, _, value in (argument.partition("=") for argument in arguments)}
-    is_pretrained = values.get("pretrained", "").lower() not in ("", "false", "null")
-    return ["recipe=finetune"] if is_pretrained and "recipe" not in values else []
-
-
-def _quote_path(argument: str, sweeping: bool) -> str:
-    """Quote a path, since Hydra's grammar rejects a bare one with =, parentheses or non-ASCII letters."""
-    override = _PATH_OVERRIDE.fullmatch(argument)
-    if (
-        not override
-        or set(override[2].lower().split(",")) <= {"null", "true", "false"}
-        or override[2][0] in "'\"["
-    ):
-        return argument
-    paths = override[2].split(",") if sweeping else [override[2]]
-    return f"{override[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+def _has_default_model(given: set[str]) -> bool:
+    """Say whether the model's options are those of the MLP only because no config was chosen."""
+    return HydraConfig.get().runtime.choices.get("model") == "mlp" and not given & {"model", "experiment"}
 
 
 def _explain(error: BaseException) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        return f"There is no {group} config named {name!r}. {suggest(name, error.options)}"
+        hint = f" For a builder without a config, pass model.name={name}." if group == "model" else ""
+        return f"There is no {group} config named {name!r}. {suggest(name, error.options)}{hint}"
     if isinstance(error, OverrideParseException):
         return f"Cannot parse {error.override!r}. Write key=value, and quote text as \"key='a (b)'\"."
     cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__ or error.__context__

@@ -1,0 +1,66 @@
+"""``--config-dir RUN``: the settings of an earlier run, to train it again."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from train.run.checkpoints import LAST
+from train.run.folder import CONFIG_FILE, FORMAT_VERSION
+from zoo.card import Card
+from zoo.errors import ZooError
+from zoo.system.outputs import CARD_FILE, CHECKPOINTS, RUN_FILE, is_run
+from zoo.system.storage import read_file, read_versioned_json
+from zoo.system.text import read_text
+
+_MODEL_PATHS = ("path", "weights", "classes", "mean", "prototxt")
+
+
+def recorded_settings(folder: Path) -> dict[str, Any] | None:
+    """Read a run's config.yaml, or a copy of one, for a new run. Any other folder gives None."""
+    path = folder / CONFIG_FILE
+    if not path.is_file() and not is_run(folder):
+        return None
+    try:
+        config = OmegaConf.to_container(OmegaConf.create(read_text(path)))
+    except yaml.YAMLError as error:
+        raise ZooError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(config, dict) or "defaults" in config or not {"model", "run_dir"} <= config.keys():
+        return None
+    if "data" not in config:
+        raise ZooError(f"train.fit made the run in {folder}, from a script's model and data. Run that again.")
+    settings: dict[str, Any] = {**config, "run_dir": None, "resume": False}  # type: ignore[dict-item]
+    if is_run(folder):
+        _start_paths_in(read_versioned_json(folder / RUN_FILE, FORMAT_VERSION).get("started_in"), settings)
+        _correct_crop(folder / CHECKPOINTS / LAST / CARD_FILE, settings["data"])
+    return settings
+
+
+def _start_paths_in(started_in: str | None, settings: dict[str, Any]) -> None:
+    """Make relative paths mean what they meant in the run's working folder, if that is still there."""
+    if not started_in or not Path(started_in).is_dir() or Path(started_in).samefile("."):
+        return
+
+    def whole(path: Any) -> Any:
+        if isinstance(path, list):
+            return list(map(whole, path))
+        return path and str(Path(started_in, Path(path).expanduser()))
+
+    def whole_if_there(name: Any) -> Any:
+        """Leave a model's name, a tag or a module as it is."""
+        return whole(name) if isinstance(name, str) and os.path.exists(whole(name)) else name  # noqa: PTH110
+
+    data, model = settings["data"], settings["model"]
+    data.update({key: whole(data[key]) for key in (["root"] if data["root"] else ["train", "val"])})
+    model.update({key: whole_if_there(model[key]) for key in _MODEL_PATHS if key in model})
+    settings["pretrained"] = whole_if_there(settings["pretrained"])
+    settings["imports"] = list(map(whole_if_there, settings["imports"]))
+
+
+def _correct_crop(card_file: Path, data: dict[str, Any]) -> None:
+    """Leave the crop to the model where it had its own. Release 0.1.0 recorded the usual one for it."""
+    if card_file.is_file():
+        used = Card.parse(read_file(card_file), card_file).preprocess.crop_fraction
+        data["crop_fraction"] = data["crop_fraction"] if data["crop_fraction"] == used else None

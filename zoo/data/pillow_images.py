@@ -1,0 +1,151 @@
+"""Opens an image with Pillow, and makes it what a viewer would show: upright, and in 8 bits."""
+
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from zoo.card.pixels import Window, through_window
+
+ORIENTATION = 0x0112
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
+_UNKNOWN_FORMAT = "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image"
+_NEEDS_A_WINDOW = "pixels have no fixed range; name the values for black and white with --window or window="
+_TURN_NAMES = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+_TURNS = {number: Image.Transpose[name] for number, name in enumerate(_TURN_NAMES.split(), 2)}
+_SIDEWAYS = (5, 6, 7, 8)
+# The end of the name of a layout with 16 bits a colour: big-endian, little-endian, or this machine's
+_DEEP_COLOUR = re.compile(r";16[BLN]$")
+# What Pillow's decoders raise for a damaged file
+_PILLOW_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+
+
+class UndecodableError(Exception):
+    """Says what is wrong with an image; the caller knows where it came from."""
+
+
+class Shown(NamedTuple):
+    image: Image.Image
+    # The highest value of a 16-bit image that was read without a window
+    peak: int | None = None
+
+
+def silence_pillows_size_warning() -> None:
+    """Switch off Pillow's warning of large images, in a command. A library leaves the filters alone."""
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+@contextmanager
+def pillows_errors() -> Iterator[None]:
+    """Turn whatever Pillow raises for a damaged file into an UndecodableError."""
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise UndecodableError(_UNKNOWN_FORMAT) from error
+    except _PILLOW_ERRORS as error:
+        raise UndecodableError(str(error)) from error
+
+
+def open_header(content: bytes) -> ImageFile.ImageFile:
+    if not content:
+        raise UndecodableError("it is empty")
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def upright_size(header: Image.Image) -> tuple[int, int]:
+    """Give the size without decoding anything. Pillow turns a TIFF by itself."""
+    is_sideways = header.format != "TIFF" and Image.Image.getexif(header).get(ORIENTATION) in _SIDEWAYS
+    return (header.height, header.width) if is_sideways else header.size
+
+
+def as_it_looks(image: Image.Image, window: Window | None, content: bytes | None = None) -> Shown:
+    """Decode an image, whose file is ``content`` if that is at hand."""
+    has_deep_colour = image.mode in ("RGB", "RGBA") and _DEEP_COLOUR.search(_layout(image))
+    image = _upright(image)
+    if has_deep_colour and window and content:
+        return Shown(Image.fromarray(through_window(_deep_colours(image, content), window)))
+    if has_deep_colour and not window:  # Pillow has kept the upper byte.
+        highest = max(high for _, high in image.getextrema()[:3])  # type: ignore[misc]
+        return Shown(_without_drawing_in_alpha(image), int(highest) << 8 | 255)
+    if image.mode.startswith(("I", "F")):
+        return _grey_in_8_bits(image, window)
+    return Shown(_without_drawing_in_alpha(image))
+
+
+def with_channels(image: Image.Image, channels: int) -> Image.Image:
+    mode = "L" if channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Turn an image as its EXIF data says. Pillow's ``exif_transpose`` fails on a flaw in any other tag."""
+    image.load()
+    turn = _TURNS.get(image.getexif().get(ORIENTATION, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _layout(image: Image.Image) -> str:
+    """Name the layout of the file's bytes, which Pillow knows until it has decoded them."""
+    tiles = getattr(image, "tile", None)
+    arguments = tiles[0][3] if tiles else ""
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _deep_colours(upper: Image.Image, content: bytes) -> NDArray[np.uint16]:
+    """Add the lower bytes, which Pillow keeps instead if it is told the other byte order."""
+    lower = open_header(content)
+    layout = _layout(lower)
+    swapped = layout[:-1] + ("L" if layout.endswith("B") else "B")
+    tiles: list[Any] = lower.tile
+    lower.tile = [
+        tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+        for tile in tiles
+    ]
+    return np.asarray(upper)[..., :3].astype(np.uint16) << 8 | np.asarray(_upright(lower))[..., :3]
+
+
+def _grey_in_8_bits(image: Image.Image, window: Window | None) -> Shown:
+    """Scale deep grey. Pillow's own conversion clips it instead."""
+    values = np.asarray(image)
+    if window:
+        return Shown(Image.fromarray(through_window(values, window)))
+    if image.format == "TIFF" and image.mode in ("I", "F"):
+        raise UndecodableError(f"its signed or 32-bit {_NEEDS_A_WINDOW}")
+    if image.mode != "F":
+        return Shown(Image.fromarray((values >> 8).clip(0, 255).astype(np.uint8)), int(values.max()))
+    if not (values.min() >= 0 and 1 < values.max() <= 255):
+        raise UndecodableError(f"its floating-point {_NEEDS_A_WINDOW}")
+    return Shown(image.convert("L"))
+
+
+def _without_drawing_in_alpha(image: Image.Image) -> Image.Image:
+    """Put an image of one colour on a background, if only its alpha holds the drawing.
+
+    Any other image's alpha is ignored, as in other loaders.
+    """
+    if not image.has_transparency_data:
+        return image
+    rgba = image if image.mode == "RGBA" else image.convert("RGBA")
+    extremes: Any = rgba.getextrema()
+    *colours, alpha = extremes
+    if alpha[0] == alpha[1] or any(low != high for low, high in colours):
+        return image
+    is_dark = np.mean([low for low, _ in colours]) < 128
+    return Image.alpha_composite(Image.new("RGBA", rgba.size, "white" if is_dark else "black"), rgba)

@@ -1,0 +1,53 @@
+"""Brings an MXNet graph that has its channels last into the NCHW of every other model."""
+
+from dataclasses import replace
+
+from zoo.graph import INPUT, Arrays, Graph
+from zoo.graph.node import Node, Port, operator
+from zoo.runtime import Symbol
+
+_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def takes_nhwc(symbol: Symbol) -> bool:
+    """Say whether the first layer to care about the input's layout moves its last axis to the channels."""
+    graph = Graph(symbol)
+    untouched = {node for node in graph.nodes if node.is_variable and node.name == INPUT}
+    for node in graph.operators:
+        if not any(source in untouched for source, _ in node.inputs):
+            continue
+        if node.op == "transpose":
+            return node["axes"][:2] == _TO_NCHW[:2]
+        if node.op == "SwapAxis":
+            return node["dim1"] % 4 == 3 or node["dim2"] % 4 == 3
+        if "layout" in node.kind.settings:
+            return node["layout"] == "NHWC"
+        if node.op in ("FullyConnected", "Flatten", "Reshape"):
+            return False
+        untouched.add(node)
+    return False
+
+
+def fed_with_nchw(symbol: Symbol) -> Symbol:
+    def transposed(_original: Node, node: Node) -> Node:
+        is_input = node.is_variable and node.name == INPUT
+        return operator("data_nhwc", "transpose", node, axes=_TO_NHWC) if is_input else node
+
+    return Graph(symbol).rewritten(transposed).symbol
+
+
+def with_nchw_windows(symbol: Symbol, arrays: Arrays) -> tuple[Symbol, Arrays]:
+    """Run each NHWC convolution and pool between two transposes. Only cuDNN has them in that layout."""
+    turned = dict(arrays)
+
+    def between_transposes(_original: Node, node: Node) -> Node:
+        if node.op not in ("Convolution", "Pooling") or node["layout"] != "NHWC":
+            return node
+        weight = node.input(1).name if node.op == "Convolution" else None
+        if weight in arrays:
+            turned[weight] = arrays[weight].transpose(_TO_NCHW).copy()
+        planes: Port = operator(f"{node.name}_nchw", "transpose", node.inputs[0], axes=_TO_NCHW), 0
+        layer = replace(node, inputs=(planes, *node.inputs[1:])).changed(layout="NCHW")
+        return operator(f"{node.name}_nhwc", "transpose", layer, axes=_TO_NHWC)
+
+    return Graph(symbol).rewritten(between_transposes).symbol, turned

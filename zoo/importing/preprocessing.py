@@ -1,0 +1,87 @@
+"""An imported model's preprocessing: what its files say, with the user's corrections."""
+
+import logging
+import os
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import Preprocess, fitted_mean
+from zoo.card.scales import advice_for_unit_pixels, doubt_about, is_for_unit_pixels
+from zoo.errors import ZooError
+from zoo.formats import limits
+from zoo.formats.caffe.caffemodel import read_mean
+from zoo.formats.files import model_file
+from zoo.formats.imported import Imported
+
+log = logging.getLogger(__name__)
+
+
+class Stated(NamedTuple):
+    """The arguments of ``import_model``."""
+
+    mean: Any
+    scale: Any
+    std: Any
+    channel_order: str | None
+    window: Any
+
+
+def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
+    shape, has_weights = imported.input_shape, imported.arrays is not None
+    base = imported.preprocess or (imported.unstated if has_weights else Preprocess.usual(shape))
+    is_rescaled = any(one is not None for one in (stated.mean, stated.scale, stated.std))
+    if has_weights and not imported.preprocess and not is_rescaled:
+        log.warning(
+            "The files do not say how images were prepared, so predict and training feed "
+            f"{base.channel_order.upper()} pixels from 0 to 255. If that is wrong, pass mean= and scale=."
+        )
+    mean = fitted_mean(np.asarray(base.mean) if stated.mean is None else _mean_values(stated.mean), shape)
+    preprocess = replace(
+        base,
+        mean=mean,
+        std=_std(stated, mean) or base.std,
+        channel_order=str(stated.channel_order or base.channel_order).lower(),
+        window=base.window if stated.window is None else stated.window,
+    )
+    doubt = is_rescaled and doubt_about(preprocess)
+    if doubt:
+        log.warning(doubt)
+    return preprocess
+
+
+def _std(stated: Stated, mean: NDArray[Any]) -> tuple[float, ...]:
+    """Give the std that the user has stated in either form, if any. torchvision's numbers are refused."""
+    if stated.scale is not None and stated.std is not None:
+        raise ZooError("scale multiplies by what std divides by. Pass only one of them.")
+    if stated.scale is None and stated.std is None:
+        return ()
+    is_scale = stated.std is None
+    numbers = _numbers(stated.scale if is_scale else stated.std).ravel()
+    if not (numbers > 0).all():
+        raise ZooError(f"mean, std and scale take numbers, and the last two above 0, not {numbers.tolist()}.")
+    # One scale for all channels may be meant as it stands, and gets only a warning.
+    if is_for_unit_pixels(mean, numbers) and (not is_scale or len(numbers) > 1):
+        raise ZooError(advice_for_unit_pixels(mean, numbers) + (" Leave scale out." if is_scale else ""))
+    return tuple(1 / numbers if is_scale else numbers)
+
+
+def _mean_values(mean: Any) -> NDArray[Any]:
+    if not isinstance(mean, str | os.PathLike):
+        return _numbers(mean)
+    path = model_file(mean, limits.WEIGHTS_BYTES)
+    if path.suffix.lower() != ".npy":
+        return read_mean(path)
+    try:
+        return _numbers(np.load(path))
+    except (EOFError, ValueError) as error:
+        raise ZooError(f"{path} is not a whole .npy file of numbers. Save it again.") from error
+
+
+def _numbers(given: Any) -> NDArray[np.float64]:
+    try:
+        return np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ZooError(f"mean, std and scale take numbers, not {given!r}.") from error

@@ -1,0 +1,136 @@
+"""From whatever a user passes to the batches that a model takes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import Card
+from zoo.card.pixels import as_nhwc_pixels
+from zoo.data import intake
+from zoo.data.darkness import how_to_brighten, is_dim
+from zoo.data.in_memory import check_floats
+from zoo.data.pictures import UndecodableError
+from zoo.data.transforms import central_crop
+from zoo.errors import OutOfMemoryError, ZooError
+from zoo.system.parallel import map_in_order
+
+log = logging.getLogger(__name__)
+
+_BATCH_SIZE = 32
+Floats = NDArray[np.float32]
+
+
+class _Crop(NamedTuple):
+    path: Any
+    pixels: NDArray[np.uint8]
+    peak: int | None
+
+
+def batches_of(given: Any, card: Card) -> Iterator[Floats]:
+    """Give the batches for ``model(given)``. Floats count as preprocessed, and anything else as images."""
+    values = intake.numbers_in(given)
+    if values is not None and not _are_pixels(values, card):
+        yield _checked(values, card)
+    elif values is not None and _has_input_size(values, card):
+        yield card.preprocess.normalize(values)
+    else:
+        yield from (batch for _, batch in image_batches(given, card))
+
+
+def image_batches(
+    images: Any, card: Card, skip: Callable[[str], None] | None = None
+) -> Iterator[tuple[list[Any], Floats]]:
+    """Give each batch with its images' paths, if any. A bad image goes to ``skip``, or raises."""
+    if card.input_shape[0] not in (1, 3):
+        raise ZooError(f"{card.name} takes {card.input_shape[0]} channels. Call it on a batch of floats.")
+    crops = _crops(images, card, skip)
+    while batch := list(islice(crops, _BATCH_SIZE)):
+        yield (
+            [crop.path for crop in batch],
+            card.preprocess.normalize(np.stack([crop.pixels for crop in batch])),
+        )
+
+
+def _are_pixels(values: NDArray[Any], card: Card) -> bool:
+    """Say whether an array needs the card's preprocessing. One that a net takes raw needs none."""
+    preprocess = card.preprocess
+    if values.dtype != np.uint8:
+        return bool(preprocess.window) and values.dtype.kind in "iu"
+    is_nchw = values.ndim == 4 and values.shape[1] == card.input_shape[0]
+    if not is_nchw or not _takes_raw_pixels(card):
+        return True
+    if preprocess.channel_order == "bgr" and values.shape[1] == 3:
+        log.warning(
+            f"{card.name} takes raw pixels, so this NCHW batch counts as BGR. Pass RGB images as NHWC."
+        )
+    return False
+
+
+def _takes_raw_pixels(card: Card) -> bool:
+    mean, std = card.preprocess.mean_and_std()
+    return not mean.any() and bool((std == 1).all())
+
+
+def _has_input_size(values: NDArray[Any], card: Card) -> bool:
+    """Say whether it is a batch that is cropped already, as a loader's is."""
+    channels, height, width = card.input_shape
+    with suppress(ZooError):
+        stand_in = np.broadcast_to(np.uint8(0), values.shape)
+        return values.size > 0 and as_nhwc_pixels(stand_in).shape[1:] == (height, width, channels)
+    return False
+
+
+def _checked(values: NDArray[Any], card: Card) -> Floats:
+    if values.ndim != 4 or not values.size or values.shape[1] != card.input_shape[0]:
+        raise ZooError(
+            f"{card.name} takes a batch of shape (N, {', '.join(map(str, card.input_shape))}), not "
+            f"{values.shape}. Pass preprocessed floats of that shape, or images as uint8."
+        )
+    if values.dtype.kind == "c":
+        raise ZooError("The batch holds complex numbers. Pass floats.")
+    with np.errstate(over="ignore"):
+        floats = values.astype(np.float32, copy=False)
+    check_floats(floats, may_be_raw=max(card.preprocess.std) <= 1)
+    return floats
+
+
+def _crops(images: Any, card: Card, skip: Callable[[str], None] | None) -> Iterator[_Crop]:
+    """Crop each image. Files are decoded on threads, and anything else at once: its owner may reuse it."""
+
+    def crop_now_or_later(image: Any) -> Any:
+        return image if intake.is_encoded(image) else _crop(image, card)
+
+    def finish(image: Any) -> _Crop | ZooError:
+        return _crop(image, card) if intake.is_encoded(image) else image
+
+    started = map(crop_now_or_later, intake.each_image(images, card.input_shape[0]))
+    has_warned = False
+    for crop in map_in_order(finish, started, None, per_task=4):
+        if isinstance(crop, ZooError):
+            if not skip:
+                raise crop
+            skip(str(crop))
+            continue
+        if is_dim(crop.peak) and not has_warned:
+            has_warned = True
+            advice = how_to_brighten(crop.peak, "--window {0}, or window=({0}) for import_model")
+            log.warning(f"{crop.path or 'An image'} is nearly black. {advice}")
+        yield crop
+
+
+def _crop(image: Any, card: Card) -> _Crop | ZooError:
+    try:
+        picture = intake.picture_of(image, card.preprocess.window)
+        pixels = np.array(central_crop(picture, card.input_shape, card.preprocess))
+    except UndecodableError as error:
+        return ZooError(f"Cannot decode {intake.describe(image)}: {error}. Pass a whole image file.")
+    except MemoryError:
+        return OutOfMemoryError(f"There is not enough memory for {intake.describe(image)}. Shrink it first.")
+    except ZooError as error:
+        return error
+    return _Crop(image if intake.is_path(image) else None, pixels, picture.peak)

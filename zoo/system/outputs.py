@@ -1,0 +1,35 @@
+"""Recognises the folders that Symbol Zoo has written, so that they are never taken for a user's data."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from zoo.system.storage import cache_home
+
+SYMBOL_FILE, PARAMS_FILE, CARD_FILE = "model-symbol.json", "model-0000.params", "model.json"
+RUN_FILE, RUN_LOCK, CHECKPOINTS, CURVES = "run.json", ".lock", "checkpoints", "tensorboard"
+USUAL_RUNS = "runs"
+_SWEEP_FILE = "multirun.yaml"
+# It stands near the start of the image file.
+SHEET_MARK = "Symbol Zoo contact sheet"
+
+
+def is_run(folder: Path) -> bool:
+    with suppress(OSError), (folder / RUN_FILE).open("rb") as file:
+        return b'"format_version"' in file.read(100)
+    return False
+
+
+def is_own_folder(folder: Path) -> bool:
+    """Say whether a folder holds a run, a part of one, a sweep or the cache."""
+    if folder.name in (CHECKPOINTS, CURVES) and is_run(folder.parent):
+        return True
+    if is_run(folder) or os.path.isfile(folder / _SWEEP_FILE):  # noqa: PTH113 - never raises
+        return True
+    with suppress(OSError):
+        # A run that was refused leaves no more than this.
+        is_bare = os.path.isfile(folder / RUN_LOCK) or folder.name == USUAL_RUNS  # noqa: PTH113
+        if is_bare and all(entry.name == RUN_LOCK for entry in folder.iterdir()):
+            return True
+        return folder.samefile(cache_home())
+    return False
