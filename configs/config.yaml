@@ -29,6 +29,7 @@ hydra:
         python -m train model=import model.path=net.cfg model.weights=net.weights data.train=a.rec
         python -m train model=lenet run_dir=runs/a resume=true   # starts or continues runs/a
         python -m train model=lenet dist=local dist.workers=2   # dist=cluster for many machines
+        python -m train --config-dir runs/a   # repeats that run
         python -m train --multirun lr=0.01,0.1
 
       Choose from each group with group=name. A model brings its usual data and recipe.
