@@ -21,9 +21,10 @@ from zoo.card import imagenet
 from zoo.data import Augment
 from zoo.data.augment import UNCHANGED
 from zoo.data.loader import open_source, small_shape
-from zoo.errors import raise_together
+from zoo.errors import out_of_memory, raise_together
 
 
+@out_of_memory("Lower batch_size or workers, or pack the images.")
 def fit(
     model: Model,
     train_data: Any,

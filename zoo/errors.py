@@ -1,7 +1,8 @@
 """The exception for everything a user can get wrong."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ZooError(Exception):
@@ -26,6 +27,15 @@ class NewerFormatError(ZooError):
 
 class ClusterLostError(ZooError):
     """Another process of the cluster has died, stalled or never come. Starting again may cure it."""
+
+
+@contextmanager
+def out_of_memory(remedy: str) -> Iterator[None]:
+    """Turn a MemoryError into a ZooError. It works as a decorator too."""
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError(f"The machine is out of memory. {remedy}") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -22,7 +22,7 @@ from train.config import Config
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
 from zoo.data.pillow_images import silence_pillows_size_warning
-from zoo.errors import OutOfMemoryError, ZooError, suggest
+from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.system.child import exit_code_of
 from zoo.system.storage import shipped_folder as shipped_folder
 
@@ -102,12 +102,8 @@ def _run(composed: DictConfig) -> float | None:
     if "model.name" in given and config.model["name"] != "mlp" and _has_default_model(given):
         config.model = {key: value for key, value in config.model.items() if f"model.{key}" in given}
     folders = [Path(one.path) for one in state.runtime.config_sources if one.schema == "file"]
-    try:
+    with out_of_memory("Lower batch_size, workers or data.size."):
         summary = run_job(config, folders, str(state.sweep.dir) if state.mode == RunMode.MULTIRUN else None)
-    except MemoryError as error:
-        raise OutOfMemoryError(
-            "The machine is out of memory. Lower batch_size, workers or data.size."
-        ) from error
     return next((score for key, score in summary.items() if key.startswith("best_val_")), None)
 
 

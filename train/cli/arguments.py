@@ -10,7 +10,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from train.command.repeating import recorded_settings
 from zoo.errors import ZooError
-from zoo.system.storage import shipped_folder
+from zoo.model.folder import holds_model
+from zoo.system.outputs import SWEEP_FILE, is_run
+from zoo.system.storage import shipped_folder, user_path
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +46,27 @@ def _for_earlier_run(arguments: list[str]) -> list[str] | None:
     known, others = parser.parse_known_args(arguments)
     if not known.folder or known.name not in (None, "config", "config.yaml"):
         return None
-    folder = Path(known.folder).expanduser()
+    folder = user_path(known.folder)
     settings = recorded_settings(folder)
     if settings is None:
+        is_output = (
+            holds_model(folder) or (folder / SWEEP_FILE).exists() or any(map(is_run, folder.glob("*")))
+        )
+        if is_output and not any(any(folder.glob(f"{group}/*.yaml")) for group in (*_GROUPS, "experiment")):
+            raise ZooError(
+                f"{folder} holds no configs. To repeat a run, pass the folder with its config.yaml."
+            )
         if not any(one.startswith(("--config-path", "-cp")) for one in arguments):
             _question_shadowed(folder, is_config_wanted=bool(known.name))
         return None
-    chosen = [one for one in others if one.partition("=")[0] in (*_GROUPS, "experiment")]
+    keys = [one.partition("=")[0] for one in others]
+    if {"data.root", "data.train"} & set(keys):  # The run has filled these in from its own data.
+        settings["data"] |= {"num_classes": None, "channels": None}
+    chosen = [key for key in keys if key in (*_GROUPS, "experiment", "model.name")]
     if chosen:
         raise ZooError(
-            f"The run in {folder} is repeated as it was, so {chosen[0]} cannot apply. Change single keys."
+            f"The run in {folder} is repeated as it was, so {chosen[0]}= cannot apply. "
+            "Change single keys, or write the whole command."
         )
     log.info(f"Repeating the run in {folder}.")
     ConfigStore.instance().store("run", settings, group="repeated")

@@ -21,7 +21,7 @@ from zoo.data.packing.api import IMAGENET_SHORT_SIDE
 from zoo.data.packing.cached import packed_folder
 from zoo.data.sources import Source
 from zoo.errors import suggest
-from zoo.system.storage import cache_home
+from zoo.system.storage import cache_home, user_path
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def data_problems(data: DataConfig) -> list[str]:
         return problems + _missing_folder(data)
     if data.root and "root" in _LOCATION_KEYS[data.name]:
         try:
-            mnist.find_files(Path(data.root).expanduser())
+            mnist.find_files(user_path(data.root))
         except ZooError as error:
             problems.append(str(error))
     return problems
@@ -63,11 +63,11 @@ def open_data(data: DataConfig, workers: int | None) -> tuple[Source, Source | N
     if data.name == "synthetic":
         return _synthetic(data, seed=0), _synthetic(data, seed=1)
     if data.name in mnist.SETS:
-        train, test = mnist.packed(data.name, Path(data.root).expanduser() if data.root else None, data.urls)
+        train, test = mnist.packed(data.name, user_path(data.root) if data.root else None, data.urls)
         return Records(train), Records(test)
     if data.name == "folder":
         short_side = IMAGENET_SHORT_SIDE * max(data.size or 0, PHOTO_SIZE) // PHOTO_SIZE
-        root = Path(data.root or "").expanduser()
+        root = user_path(data.root or "")
         return packed_folder(root, short_side, data.val_fraction or 0, workers, as_window(data.window))
     paths = _record_paths(data)
     source = Records(paths["train"]).seen_through(as_window(data.window))
@@ -141,7 +141,7 @@ def _record_paths(data: DataConfig) -> dict[str, list[Path]]:
     ``data.train`` and ``data.val`` count from ``data.root``, which alone means train.rec and val.rec.
     """
     is_usual_imagenet = data.name == "imagenet" and not data.train
-    root = Path(data.root or (_imagenet_home() if is_usual_imagenet else "")).expanduser()
+    root = user_path(data.root or (_imagenet_home() if is_usual_imagenet else ""))
     paths = {"train": _files(root, data.train or "train.rec")}
     if data.val:
         paths["val"] = _files(root if data.root else Path(), data.val)
@@ -152,7 +152,7 @@ def _record_paths(data: DataConfig) -> dict[str, list[Path]]:
 
 def _files(root: Path, names: Any) -> list[Path]:
     return find_records(
-        [root / Path(str(name)).expanduser() for name in (names if isinstance(names, list) else [names])]
+        [root / user_path(str(name)) for name in (names if isinstance(names, list) else [names])]
     )
 
 
@@ -177,7 +177,7 @@ def _missing_records(data: DataConfig) -> list[str]:
 
 
 def _missing_folder(data: DataConfig) -> list[str]:
-    if data.root and Path(data.root).expanduser().is_dir():
+    if data.root and user_path(data.root).is_dir():
         return []
     state = f"{data.root} is not a folder" if data.root else "data=folder needs its images"
     return [f"{state}. Pass data.root=FOLDER, with one subfolder for each class."]

@@ -28,6 +28,7 @@ from zoo.cluster.roles import Role
 from zoo.cluster.team import ALONE, Team
 from zoo.data.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, raise_together
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ def _located(imports: list[str], config_folders: list[Path]) -> list[str]:
 
 
 def _find_file(name: str, folders: list[Path]) -> Path | None:
-    candidates = (folder / Path(name).expanduser() for folder in folders)
+    candidates = (folder / user_path(name) for folder in folders)
     return next(filter(Path.is_file, candidates), None)
 
 

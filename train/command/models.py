@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import zoo
@@ -19,6 +18,7 @@ from zoo.importing.fitting import input_shape_for
 from zoo.importing.heads import head_layers, reorder_classes, with_new_head
 from zoo.importing.names import is_model_name
 from zoo.importing.resolver import holds_weights
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -154,6 +154,6 @@ def _import_problems(config: dict[str, Any]) -> list[str]:
     for key in ("path", "weights"):
         given = config.get(key)
         is_name = key == "path" and given is not None and is_model_name(str(given))
-        if given is not None and not is_name and not Path(str(given)).expanduser().exists():
+        if given is not None and not is_name and not user_path(str(given)).exists():
             problems.append(f"model.{key} is {given}, which does not exist. Check the path.")
     return problems

@@ -12,7 +12,7 @@ from train.run.folder import CONFIG_FILE, FORMAT_VERSION
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.system.outputs import CARD_FILE, CHECKPOINTS, RUN_FILE, is_run
-from zoo.system.storage import read_file, read_versioned_json
+from zoo.system.storage import read_file, read_versioned_json, user_path
 from zoo.system.text import read_text
 
 _MODEL_PATHS = ("path", "weights", "classes", "mean", "prototxt")
@@ -46,7 +46,7 @@ def _start_paths_in(started_in: str | None, settings: dict[str, Any]) -> None:
     def whole(path: Any) -> Any:
         if isinstance(path, list):
             return list(map(whole, path))
-        return path and str(Path(started_in, Path(path).expanduser()))
+        return path and str(Path(started_in, user_path(path)))
 
     def whole_if_there(name: Any) -> Any:
         """Leave a model's name, a tag or a module as it is."""

@@ -30,7 +30,7 @@ from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data import Augment, Loader
 from zoo.data.sources import Source
-from zoo.errors import OutOfMemoryError
+from zoo.errors import out_of_memory
 from zoo.model import require_usable
 from zoo.system.parallel import default_workers
 
@@ -140,13 +140,12 @@ class Run:
 
 def _run_with_advice(loop: Loop, chief: Chief | None) -> None:
     try:
-        loop.run()
+        with out_of_memory("Lower batch_size or workers."):
+            loop.run()
     except DivergedError as symptom:
         if chief:
             raise chief.advice_on(symptom, loop.progress.best) from None
         raise ZooError(f"{symptom}. Training has diverged. The chief's log says what to do.") from None
-    except MemoryError as error:
-        raise OutOfMemoryError("The machine is out of memory. Lower batch_size or workers.") from error
 
 
 def _check_epochs(step: int, data: Loader, settings: Settings) -> None:

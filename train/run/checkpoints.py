@@ -22,7 +22,7 @@ from zoo.graph import Arrays
 from zoo.model.folder import FILES, Stored, read_model, write_model
 from zoo.runtime import mx
 from zoo.system.atomic import atomic_folder, recover_folder, synced_file
-from zoo.system.outputs import PARAMS_FILE, SYMBOL_FILE
+from zoo.system.outputs import PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE
 from zoo.system.storage import read_versioned_json, reading, write_json, writing_to
 from zoo.system.text import read_text
 
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 LAST, BEST = "last", "best"
-_PROGRESS_FILE, _STATE_FILE = "training.json", "training.params"
-_OWN_FILES = (*FILES, _PROGRESS_FILE, _STATE_FILE)
+_STATE_FILE = "training.params"
+_OWN_FILES = (*FILES, PROGRESS_FILE, _STATE_FILE)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Checkpoints:
             write_model(Stored(self._model.symbol, checkpoint.weights, self._model.card), partial)
             with synced_file(partial / _STATE_FILE) as file:
                 write_params(file, checkpoint.state)
-            write_json(partial / _PROGRESS_FILE, progress | {"crc32": _checksums(partial, progress)})
+            write_json(partial / PROGRESS_FILE, progress | {"crc32": _checksums(partial, progress)})
 
     def _try(self, path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
         recover_folder(path, _OWN_FILES)
@@ -147,7 +147,7 @@ class Checkpoints:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
-    progress = read_versioned_json(path / _PROGRESS_FILE, FORMAT_VERSION)
+    progress = read_versioned_json(path / PROGRESS_FILE, FORMAT_VERSION)
     stated = progress.pop("crc32", None)
     for name, checksum in _checksums(path, progress).items():
         if not isinstance(stated, dict) or stated.get(name) != checksum:
@@ -167,7 +167,7 @@ def _best_in(progress: dict[str, Any]) -> Best | None:
 
 def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
     """Take the checksum of each file. The card has none, so that class names may be edited."""
-    checksums = {_PROGRESS_FILE: zlib.crc32(json.dumps(progress).encode())}
+    checksums = {PROGRESS_FILE: zlib.crc32(json.dumps(progress).encode())}
     for name in (SYMBOL_FILE, PARAMS_FILE, _STATE_FILE):
         checksums[name] = 0
         with reading(folder / name), (folder / name).open("rb") as file:
@@ -179,6 +179,9 @@ def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:
 def _remove(checkpoint: Path) -> None:
     """Remove a checkpoint. What the user has put into it stays, in a folder of another name."""
     with suppress(OSError):
+        if checkpoint.is_symlink():  # What it points to is the user's.
+            checkpoint.unlink()
+            return
         for name in _OWN_FILES:
             (checkpoint / name).unlink(missing_ok=True)
         if any(checkpoint.iterdir()):

@@ -19,7 +19,7 @@ _FINETUNING_IN_FIT = 'optimizer="adam", lr=0.0003, head_lr=0.009, weight_decay=0
 def warn_of_doubts(
     model: Model, data: Source, settings: Settings, is_trained: bool, from_python: bool
 ) -> None:
-    data.warn_of_doubts("zoo.data.pack(..., window=({}))" if from_python else "data.window=[{}]")
+    data.warn_of_doubts()
     doubts = [
         _about_classes(model, data),
         _about_schedule(settings),
@@ -44,10 +44,6 @@ def _about_schedule(settings: Settings) -> str | None:
         return (
             f"warmup_epochs={settings.warmup_epochs:g} is longer than the run, so the rate never reaches lr. "
             f"Lower it below epochs={settings.epochs}."
-        )
-    if settings.lr_steps and settings.schedule == "step" and settings.lr_steps[0] >= settings.epochs:
-        return (
-            f"The first of lr_steps comes after the run's {settings.epochs} epochs, so the rate never falls."
         )
     return None
 

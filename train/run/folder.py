@@ -18,7 +18,7 @@ from train.config.settings import Settings, literal
 from zoo import ZooError
 from zoo.system.atomic import atomic_file
 from zoo.system.outputs import CHECKPOINTS, RUN_FILE, RUN_LOCK, USUAL_RUNS
-from zoo.system.storage import read_versioned_json, write_json, writing_to
+from zoo.system.storage import read_versioned_json, user_path, write_json, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _CONTENTS = (RUN_FILE, CONFIG_FILE, "train.log", "metrics.jsonl", SUMMARY_FILE, 
 @contextmanager
 def claim_run_folder(settings: Settings, model_name: str) -> Iterator[Path]:
     """Hold the run's folder, making one under ``runs/`` if the settings name none."""
-    folder = Path(settings.run_dir or USUAL_RUNS).expanduser()
+    folder = user_path(settings.run_dir or USUAL_RUNS)
     with writing_to(folder, "choose another run_dir"):
         folder.mkdir(parents=True, exist_ok=True)
         folder = folder if settings.run_dir else _new_folder(folder, model_name)
@@ -79,7 +79,7 @@ def begin_run(folder: Path, config: dict[str, Any], step: int) -> None:
 def _folder_to_resume(settings: Settings) -> Path | None:
     if not settings.run_dir:
         return None
-    folder = Path(settings.run_dir).expanduser()
+    folder = user_path(settings.run_dir)
     _refuse_to_overwrite(folder, settings.resume)
     has_checkpoint = (folder / RUN_FILE).exists() and any(folder.glob("checkpoints/[!.]*"))
     return folder if has_checkpoint else None

@@ -127,8 +127,13 @@ def changed_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in options.items()
-        if key not in parameters or value != parameters[key].default
+        if key not in parameters or _comparable(value) != _comparable(parameters[key].default)
     }
+
+
+def _comparable(value: Any) -> Any:
+    """Make a config's list equal to a default's tuple."""
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _module_of(builder: Builder) -> str | None:

@@ -14,7 +14,7 @@ from zoo.formats.caffe.wiring import wire
 from zoo.formats.layer import Tensor
 from zoo.graph import Shape, shape_of
 from zoo.runtime import Symbol, mx
-from zoo.system.storage import PathLike, shipped_folder
+from zoo.system.storage import PathLike, shipped_folder, user_path
 
 GENERATORS: dict[str, Any] = {"v1": shufflenet_v1_text, "v2": shufflenet_v2_text}
 
@@ -48,7 +48,7 @@ def _definition(version: str, prototxt: PathLike | None = None, **options: Any) 
     if options:
         return parse_prototxt(GENERATORS[version](**options), f"ShuffleNet {version} with {options}")
     shipped = shipped_folder(Path(__file__).parents[1], "prototxt") / f"shufflenet_{version}.prototxt"
-    return read_prototxt(Path(str(prototxt)).expanduser() if prototxt else shipped)
+    return read_prototxt(user_path(str(prototxt)) if prototxt else shipped)
 
 
 def _classifier(definition: Definition, data: Symbol, num_classes: int) -> Symbol:

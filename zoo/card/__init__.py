@@ -54,8 +54,8 @@ class Preprocess:
         object.__setattr__(self, "std", tuple(map(float, np.ravel(self.std))))
         object.__setattr__(self, "window", as_window(self.window))
         rules = {
-            "mean must be finite": np.isfinite(self.mean).all(),
-            "std must be positive": all(0 < value < np.inf for value in self.std),
+            "mean must be finite": np.size(self.mean) and np.isfinite(self.mean).all(),
+            "std must be positive": self.std and all(0 < value < np.inf for value in self.std),
             "channel_order must be rgb or bgr": self.channel_order in ("rgb", "bgr"),
             "crop_fraction must be above 0 and at most 1": 0 < self.crop_fraction <= 1,
             "resize must be cover or stretch": self.resize in ("cover", "stretch"),

@@ -25,7 +25,7 @@ def as_array(value: Any) -> NDArray[Any]:
     if hasattr(value, "asnumpy"):
         return value.asnumpy()
     if hasattr(value, "detach"):  # NumPy takes a tensor only from the CPU, and without gradients or bfloat16.
-        return (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
+        return (value.float() if value.is_floating_point() else value).detach().cpu().to_dense().numpy()
     return np.asarray(value)
 
 
@@ -60,8 +60,8 @@ def as_bytes(images: NDArray[Any], window: Window | None) -> NDArray[np.uint8]:
         return through_window(images, window)
     if images.dtype.kind not in "iu" or images.min(initial=0) < 0 or images.max(initial=0) > 255:
         raise ZooError(
-            f"The images are {images.dtype}, not whole numbers from 0 to 255. Pass uint8 pixels, or give the "
-            "model a window=(BLACK, WHITE) for deeper ones."
+            f"The images are {images.dtype}, not whole numbers from 0 to 255. Pass uint8 pixels, or for "
+            "deeper ones assign model.preprocess = zoo.Preprocess(window=(BLACK, WHITE), ...)."
         )
     return images.astype(np.uint8)
 

@@ -18,7 +18,7 @@ from zoo.cli import (
     predicting,
 )
 from zoo.data.pillow_images import silence_pillows_size_warning
-from zoo.errors import ZooError
+from zoo.errors import ZooError, out_of_memory
 from zoo.system.child import exit_code_of
 from zoo.system.progress import Bar
 
@@ -55,11 +55,8 @@ def main() -> None:
     logging.basicConfig(handlers=[_AboveProgressBars()])
     logging.getLogger("zoo").setLevel(logging.INFO)
     try:
-        commands()
+        with out_of_memory("Lower --batch-size, --workers or the size of the images."):
+            commands()
     except ZooError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(exit_code_of(error))
-    except MemoryError:
-        sys.exit(
-            "Error: Out of memory. Lower --batch-size, --workers or the size of the images, or allow more."
-        )

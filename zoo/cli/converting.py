@@ -15,7 +15,7 @@ from zoo.formats.imported import Request
 from zoo.importing.resolver import is_onnx
 from zoo.model.folder import FILES, holds_model
 from zoo.system.partials import claimed
-from zoo.system.storage import writing_to
+from zoo.system.storage import user_path, writing_to
 
 
 @click.command()
@@ -35,7 +35,7 @@ def convert(target: Path, preprocess: bool, force: bool, as_json: bool, **source
 
     It runs both sides, and writes nothing if they differ.
     """
-    target, path = target.expanduser(), Path(source["definition"]).expanduser()
+    target, path = user_path(target), user_path(source["definition"])
     _check_free(target, force)
     model = zoo.import_model(**source)
     request = Request(input_shape=image_shape(model.input_shape), output=source["output"])

@@ -1,8 +1,9 @@
 """Notices images that come out nearly black, as 12-bit pixels in a 16-bit file do."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from zoo.data.pictures import Picture
+from numpy.typing import NDArray
 
 # Twelve bits of sixteen reach 15, and JPEG's ripples a little further.
 _NEARLY_BLACK = 20
@@ -15,14 +16,23 @@ def is_dim(peak: int | None) -> bool:
     return peak is not None and peak < _DIM_PEAK
 
 
-def how_to_brighten(peak: int | None, option: str) -> str:
-    """Advise on a window. ``option`` is how the user sets one, with {} for its two values."""
+def peak_of(values: NDArray[Any], shift: int = 0) -> int:
+    """Find about the highest value, leaving out a few hot pixels. ``shift`` lower bits are unknown."""
+    step = max(1, min(values.shape[:2]) // 256)
+    sample = ((values[::step, ::step].astype(int) + 1) << shift) - 1
+    is_low = sample < _DIM_PEAK
+    return int(sample[is_low].max() if is_low.mean() > 0.98 else sample.max())
+
+
+def how_to_brighten(peak: int | None) -> str:
     if not peak:
-        return (
-            f"If the files had 16 bits, name the values for black and white, as in {option.format('0,4095')}."
-        )
-    window = option.format(f"0,{(1 << peak.bit_length()) - 1}")
-    return f"The 16-bit values reach only {peak:,}. Name those for black and white, as in {window}."
+        return "If the files had 16 bits, pack them again with a window, as in --window 0,4095."
+    high = (1 << peak.bit_length()) - 1
+    return (
+        f"The 16-bit values reach only {peak:,}. Name those for black and white: --window 0,{high}, "
+        f"in training data.window=[0,{high}], or in a script "
+        f"model.preprocess = zoo.Preprocess(window=(0, {high}), ...)."
+    )
 
 
 @dataclass
@@ -40,12 +50,8 @@ class Darkness:
         if is_dim(peak) or brightest < _NEARLY_BLACK:
             self.dark += 1
 
-    def look_at(self, picture: Picture) -> None:
-        brightest = picture.verify()
-        self.add(picture.peak, brightest)
-
-    def warning(self, option: str) -> str | None:
+    def warning(self) -> str | None:
         """Say what is wrong, if any 16-bit image is dark, or most images."""
         if self.peak is None and self.dark <= self.seen / 2:
             return None
-        return f"{self.dark:,} of {self.seen:,} images are nearly black. {how_to_brighten(self.peak, option)}"
+        return f"{self.dark:,} of {self.seen:,} images are nearly black. {how_to_brighten(self.peak)}"

@@ -3,20 +3,19 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from zoo.card import ImageShape, image_shape
+from zoo.card import ImageShape, Preprocess, image_shape
 from zoo.card.pixels import Window, as_array, as_nhwc_pixels
 from zoo.data import intake
 from zoo.data.pictures import Picture, RawPicture, UndecodableError
 from zoo.data.sources import USUAL_FILE_BYTES, Source
 from zoo.errors import ZooError
-from zoo.system.storage import read_file
+from zoo.system.storage import read_file, user_path
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +25,7 @@ class ArraySource(Source):
 
     def __init__(self, images: NDArray[Any], labels: Any, window: Window | None = None) -> None:
         super().__init__("the arrays", _one_label_each(labels, images.shape))
-        self.preprocessed, self.window = images.dtype.kind == "f", window
-        if self.preprocessed:
-            check_floats(images)
+        self.preprocessed, self.window = images.dtype.kind == "f" and not window, window
         self.images = images if self.preprocessed else as_nhwc_pixels(images, window)
 
     @property
@@ -80,14 +77,14 @@ class ImageList(Source):
         image = self._images[index]
         if isinstance(image, Picture):
             return image.pixels(image.channels).tobytes()
-        return read_file(Path(image).expanduser()) if intake.is_path(image) else image
+        return read_file(user_path(image)) if intake.is_path(image) else image
 
     def picture(self, index: int) -> Picture:
         image = self._images[index]
         return image if isinstance(image, Picture) else intake.picture_of(image, self.window)
 
     def _kept(self, image: Any) -> Any:
-        if intake.is_path(image) and not Path(image).expanduser().is_file():
+        if intake.is_path(image) and not user_path(image).is_file():
             raise ZooError(f"There is no image file {image}. Check the path.")
         values = intake.numbers_in(image)
         if values is not None and values.dtype.kind == "f" and not self.window:
@@ -113,13 +110,18 @@ def source_of_pair(images: Any, labels: Any, window: Window | None) -> Source:
     return ImageList(images, labels, window)
 
 
-def check_floats(images: NDArray[Any], may_be_raw: bool = False) -> None:
-    """Refuse NaN, which oneDNN's ReLU would turn into 0 and hide, and question raw pixels."""
+def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
+    """Refuse NaN, which oneDNN's ReLU would turn into 0 and hide, and question unprepared pixels."""
     low, high = images.min(), images.max()
     if not np.isfinite([low, high]).all():
         raise ZooError("The images hold NaN or infinity. Replace those values.")
-    if low >= 0 and high > 100 and not may_be_raw:
+    if low >= 0 and high > 100 and max(preprocess.std) > 1:
         log.warning("Float images are not normalised, and these look like raw pixels. Pass them as uint8.")
+    elif 0 <= low < high <= 1 and np.any(preprocess.mean):
+        log.warning(
+            "Float images are not normalised, and these run from 0 to 1, unlike the model's own input. "
+            "Pass them as uint8, or assign model.preprocess = zoo.Preprocess(), which only divides by 255."
+        )
 
 
 def _one_label_each(given: Any, images: tuple[int, ...]) -> NDArray[Any]:

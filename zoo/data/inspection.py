@@ -63,7 +63,7 @@ class Inspection:
     def summary(self) -> dict[str, Any]:
         records, findings = self._records, self._records.findings
         labels = range(len(records.classes)) if records.classes else sorted(self._labels)
-        dark = self._darkness.warning("`pack --window {}`")
+        dark = self._darkness.warning()
         return {
             "files": [str(file.path) for file in records.files],
             "bytes": sum(file.size for file in records.files),

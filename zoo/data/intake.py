@@ -12,17 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from zoo.card import ImageShape
 from zoo.card.pixels import Window, as_array, as_bytes, is_array
 from zoo.data.pictures import Picture, RawPicture, from_pillow, open_picture
 from zoo.data.walk import Walker
 from zoo.errors import ZooError
-from zoo.system.storage import read_file
+from zoo.system.storage import read_file, user_path
 
 log = logging.getLogger(__name__)
 
 _WHAT_TO_PASS = "Pass a path, bytes, an open file, a PIL image or an array of pixels, or a list of them."
 # Grey or colour, each with or without alpha
 _CHANNELS = (1, 2, 3, 4)
+_LEAST_FILE_BYTES = 60
 
 
 def is_path(image: Any) -> bool:
@@ -46,16 +48,16 @@ def numbers_in(given: Any) -> NDArray[Any] | None:
     return None
 
 
-def each_image(images: Any, channels: int) -> Iterator[Any]:
-    """Split what a user has passed into single images, for a model with that many channels."""
+def each_image(images: Any, shape: ImageShape) -> Iterator[Any]:
+    """Split what a user has passed into single images, for a model with that input."""
     is_list_of_arrays = isinstance(images, list | tuple) and images and is_array(images[0])
     values = None if is_list_of_arrays else numbers_in(images)
     if values is not None:
-        yield from _images_in_array(values, channels)
+        yield from _images_in_array(values, shape)
         return
     is_several = isinstance(images, Iterable) and not isinstance(images, Mapping) and not _is_one(images)
     for image in images if is_several else [images]:
-        if is_path(image) and os.path.isdir(folder := Path(image).expanduser()):  # noqa: PTH112 - never raises
+        if is_path(image) and image != "" and os.path.isdir(folder := user_path(image)):  # noqa: PTH112 - never raises
             yield from _files_in(folder)
         else:
             yield taken_over(image)
@@ -81,7 +83,7 @@ def taken_over(image: Any) -> Any:
 def picture_of(image: Any, window: Window | None) -> Picture:
     """Open one image. A damaged one raises an UndecodableError."""
     if is_path(image):
-        return open_picture(read_file(Path(image).expanduser()), window)
+        return open_picture(read_file(user_path(image)), window)
     if isinstance(image, bytes):
         return open_picture(image, window)
     if isinstance(image, Image.Image):
@@ -105,25 +107,33 @@ def _is_one(image: Any) -> bool:
     return is_encoded(image) or isinstance(image, bytearray | memoryview) or hasattr(image, "read")
 
 
-def _images_in_array(values: NDArray[Any], channels: int) -> Iterable[Any]:
+def _images_in_array(values: NDArray[Any], shape: ImageShape) -> Iterable[Any]:
     """Take three axes for one image if they can be, and else for a batch of grey ones."""
     if values.shape == (0,) or (values.ndim > 3 and values.shape[0] == 0):
         return []
+    channels, height, width = shape
+    if values.ndim == 2 and values.shape[1] == channels * height * width and height > 1:
+        if channels > 1:
+            raise ZooError(
+                f"The rows of an array of {values.shape} look like whole images. Give it four axes."
+            )
+        return values.reshape(-1, height, width)  # As in a CSV of MNIST
     if values.ndim != 3:
         return values if values.ndim == 4 else [values]
     count, _, last = values.shape
     if last in _CHANNELS or count == channels == 3 or not all(values.shape[1:]):
         return [values]
-    if count == 3 or (count == 4 and channels == 3):
+    if count == 3 or (count == 4 and channels == 3) or last < min(width, values.shape[1] / 2):
         log.warning(
             f"An array of shape {values.shape} is taken for {count} grey images. "
-            "If it is one image in colour, pass it in a list."
+            "If it is one image, pass it in a list."
         )
     return values
 
 
 def _channels_last(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if pixels.size and pixels.ndim == 2:
+    is_buffer = pixels.shape[1:] == (1,) and len(pixels) > _LEAST_FILE_BYTES  # As OpenCV's imencode gave
+    if pixels.size and pixels.ndim == 2 and not is_buffer:
         return pixels[..., None]
     if pixels.size and pixels.ndim == 3:
         first, _, last = pixels.shape

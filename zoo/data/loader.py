@@ -20,12 +20,13 @@ from zoo.data.crews import BATCHES_AHEAD, Crew
 from zoo.data.crews.processes import Processes
 from zoo.data.crews.sharing import Layout
 from zoo.data.crews.threads import Threads
-from zoo.data.in_memory import ArraySource, source_of_pair
+from zoo.data.in_memory import ArraySource, check_floats, source_of_pair
 from zoo.data.mixing import mixed_labels
 from zoo.data.order import LAST_BATCH, Order, rows_of_part
 from zoo.data.records import Records
 from zoo.data.sources import Source
 from zoo.data.transforms import DRAWS
+from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError, suggest
 from zoo.system.parallel import default_workers
 
@@ -84,6 +85,8 @@ class Loader:
             raise ZooError("augment takes a zoo.data.Augment(), and preprocess a model's .preprocess.")
         preprocess = preprocess or Preprocess()
         self._source = source = open_source(source, preprocess.window)
+        if isinstance(source, ArraySource) and source.preprocessed:
+            check_floats(source.images, preprocess)
         if preprocess.window and source.window != preprocess.window:
             raise ZooError(
                 f"{source.name} was packed with the window {source.window}, and the model has "
@@ -234,6 +237,8 @@ def open_source(source: Any, window: Window | None = None) -> Source:
         return source.seen_through(window)
     parts = source if isinstance(source, tuple | list) else [source]
     if all(isinstance(part, str | os.PathLike) for part in parts):
+        if any(os.fspath(part).lower().endswith(IMAGE_ENDINGS) for part in parts):
+            raise ZooError("Image files need their labels. Pass the pair (images, labels).")
         return Records(parts).seen_through(window)
     if len(parts) == 2:
         return source_of_pair(parts[0], parts[1], window)

@@ -10,7 +10,7 @@ from pathlib import Path
 from zoo.card.class_names import listed, read_class_names
 from zoo.card.pixels import Window, as_window
 from zoo.errors import ZooError
-from zoo.system.storage import PathLike, read_versioned_json
+from zoo.system.storage import PathLike, read_versioned_json, user_path
 
 FORMAT_VERSION = 1
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.(?:rec|idx)", re.DOTALL)
@@ -67,7 +67,7 @@ def find_records(paths: PathLike | Sequence[PathLike]) -> list[Path]:
     Each of ``paths`` is a ``.rec``, its ``.idx``, a pack's prefix or a wildcard.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    found = [path for one in given for path in _expand(Path(one).expanduser())]
+    found = [path for one in given for path in _expand(user_path(one))]
     if not found:
         raise ZooError("The list of .rec files is empty. Name at least one.")
     return list({path.resolve(): path for path in found}.values())

@@ -265,5 +265,7 @@ def is_rotated(jpeg: bytes) -> bool:
 
 def _within_limit(width: int, height: int, most: float = MAX_PIXELS) -> tuple[int, int]:
     if not 0 < width * height <= most:
-        raise UndecodableError(f"its size, {width}x{height}, is empty or above {MAX_PIXELS:,} pixels")
+        raise UndecodableError(
+            f"its size, {width}x{height}, is empty or above {MAX_PIXELS:,} pixels; resize it"
+        )
     return width, height

@@ -13,11 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from zoo.card.pixels import Window, through_window
+from zoo.data.darkness import peak_of
 
 ORIENTATION = 0x0112
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
 _UNKNOWN_FORMAT = "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image"
-_NEEDS_A_WINDOW = "pixels have no fixed range; name the values for black and white with --window or window="
+_UNKNOWN_TIFF = "this TIFF is damaged, or of a kind such as floats in colour; save it with 8 or 16 bits"
+_NEEDS_A_WINDOW = (
+    "pixels have no fixed range; name the values for black and white with --window or data.window"
+)
 _TURN_NAMES = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _TURNS = {number: Image.Transpose[name] for number, name in enumerate(_TURN_NAMES.split(), 2)}
 _SIDEWAYS = (5, 6, 7, 8)
@@ -32,6 +36,7 @@ _PILLOW_ERRORS = (
     TypeError,
     LookupError,
     OverflowError,
+    AssertionError,  # For an image whose file has been closed
     struct.error,
     Image.DecompressionBombError,
 )
@@ -57,16 +62,18 @@ def pillows_errors() -> Iterator[None]:
     """Turn whatever Pillow raises for a damaged file into an UndecodableError."""
     try:
         yield
-    except UnidentifiedImageError as error:
-        raise UndecodableError(_UNKNOWN_FORMAT) from error
     except _PILLOW_ERRORS as error:
-        raise UndecodableError(str(error)) from error
+        raise UndecodableError(str(error) or "its file is closed") from error
 
 
 def open_header(content: bytes) -> ImageFile.ImageFile:
     if not content:
         raise UndecodableError("it is empty")
-    return Image.open(io.BytesIO(content), formats=_FORMATS)
+    try:
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError as error:
+        is_tiff = content.startswith((b"II*\0", b"MM\0*"))
+        raise UndecodableError(_UNKNOWN_TIFF if is_tiff else _UNKNOWN_FORMAT) from error
 
 
 def upright_size(header: Image.Image) -> tuple[int, int]:
@@ -78,12 +85,16 @@ def upright_size(header: Image.Image) -> tuple[int, int]:
 def as_it_looks(image: Image.Image, window: Window | None, content: bytes | None = None) -> Shown:
     """Decode an image, whose file is ``content`` if that is at hand."""
     has_deep_colour = image.mode in ("RGB", "RGBA") and _DEEP_COLOUR.search(_layout(image))
+    stretch = _stretch_of_pnm(image)
     image = _upright(image)
+    if window and ((has_deep_colour and not content) or (stretch and image.mode == "RGB")):
+        raise UndecodableError("Pillow keeps only 8 bits of its colours; pass it as a PNG or TIFF file")
+    if window and stretch:
+        window = window[0] * stretch, window[1] * stretch
     if has_deep_colour and window and content:
         return Shown(Image.fromarray(through_window(_deep_colours(image, content), window)))
     if has_deep_colour and not window:  # Pillow has kept the upper byte.
-        highest = max(high for _, high in image.getextrema()[:3])  # type: ignore[misc]
-        return Shown(_without_drawing_in_alpha(image), int(highest) << 8 | 255)
+        return Shown(_without_drawing_in_alpha(image), peak_of(np.asarray(image)[..., :3], shift=8))
     if image.mode.startswith(("I", "F")):
         return _grey_in_8_bits(image, window)
     return Shown(_without_drawing_in_alpha(image))
@@ -108,6 +119,13 @@ def _layout(image: Image.Image) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
+def _stretch_of_pnm(image: Image.Image) -> float | None:
+    """Give the factor by which Pillow stretches a deep PNM file's values, to fill 16 bits."""
+    tiles = getattr(image, "tile", None)
+    highest = tiles[0][3][-1] if tiles and image.format == "PPM" else None
+    return 65535 / highest if isinstance(highest, int) and highest > 255 else None
+
+
 def _deep_colours(upper: Image.Image, content: bytes) -> NDArray[np.uint16]:
     """Add the lower bytes, which Pillow keeps instead if it is told the other byte order."""
     lower = open_header(content)
@@ -129,7 +147,7 @@ def _grey_in_8_bits(image: Image.Image, window: Window | None) -> Shown:
     if image.format == "TIFF" and image.mode in ("I", "F"):
         raise UndecodableError(f"its signed or 32-bit {_NEEDS_A_WINDOW}")
     if image.mode != "F":
-        return Shown(Image.fromarray((values >> 8).clip(0, 255).astype(np.uint8)), int(values.max()))
+        return Shown(Image.fromarray((values >> 8).clip(0, 255).astype(np.uint8)), peak_of(values))
     if not (values.min() >= 0 and 1 < values.max() <= 255):
         raise UndecodableError(f"its floating-point {_NEEDS_A_WINDOW}")
     return Shown(image.convert("L"))

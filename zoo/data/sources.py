@@ -100,7 +100,7 @@ class Source(ABC):
     def labels_in_a_record(self) -> int:
         return 1
 
-    def warn_of_doubts(self, window_option: str) -> None:
+    def warn_of_doubts(self) -> None:
         """Warn of labels that go unused, and of images that are nearly black."""
         if self.labels_in_a_record() > 1:
             log.warning(
@@ -109,8 +109,9 @@ class Source(ABC):
         darkness = Darkness()
         for picture in () if self.preprocessed else self.some_pictures(8):
             with suppress(UndecodableError):
-                darkness.look_at(picture)
-        warning = darkness.warning(window_option)
+                brightest = picture.verify()
+                darkness.add(picture.peak, brightest)
+        warning = darkness.warning()
         if warning:
             log.warning(f"In a sample of {self.name}, {warning}")
 

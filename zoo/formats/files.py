@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.formats import limits
-from zoo.system.storage import PathLike, reading
+from zoo.system.storage import PathLike, reading, user_path
 
 _IMPOSTORS = {
     rb"\Z": "is empty. Download or copy it again",
@@ -20,7 +20,7 @@ _IMPOSTORS = {
 
 def model_file(given: PathLike, limit: int) -> Path:
     """Give the path, if it could be a model's file."""
-    path = Path(given).expanduser()
+    path = user_path(given)
     start = first_bytes(path)
     for pattern, complaint in _IMPOSTORS.items():
         if re.match(pattern, start):

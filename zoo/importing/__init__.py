@@ -14,7 +14,7 @@ from zoo.builders.initialize import initial_arrays
 from zoo.builders.registry import build_model, changed_options, class_count
 from zoo.card import Card, Preprocess, image_shape
 from zoo.card import fitted_mean as fitted_mean
-from zoo.errors import ZooError, suggest
+from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.formats import limits
 from zoo.formats.caffe.caffemodel import read_mean as read_mean
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
@@ -31,11 +31,12 @@ from zoo.model import Model
 from zoo.pretrained import catalog
 from zoo.pretrained.timm import HUB_PREFIXES
 from zoo.runtime import Symbol, mx
-from zoo.system.storage import PathLike
+from zoo.system.storage import PathLike, user_path
 
 log = logging.getLogger(__name__)
 
 
+@out_of_memory("Ask for a smaller model or input.")
 def get_model(
     name: str,
     *,
@@ -88,7 +89,7 @@ def _file_or_repository(model: str, text: str) -> str | None:
         return None
     if text.startswith(HUB_PREFIXES):
         return text
-    if (path := Path(text).expanduser()).exists():
+    if (path := user_path(text)).exists():
         return str(path.absolute())  # So that it is never taken for a model's name
     if re.fullmatch(r"[\w-]+/[\w.@-]+(?<!\.safetensors)", text):
         return HUB_PREFIXES[0] + text
@@ -97,6 +98,7 @@ def _file_or_repository(model: str, text: str) -> str | None:
     return None
 
 
+@out_of_memory("Check the input shape, or free some.")
 def import_model(
     definition: Any,
     weights: PathLike | None = None,
@@ -157,7 +159,7 @@ def _name_of(definition: Any) -> str:
         return definition.model
     if not isinstance(definition, str | os.PathLike):
         return type(definition).__name__
-    return Path(definition).stem if Path(definition).expanduser().is_file() else os.fspath(definition)
+    return Path(definition).stem if user_path(definition).is_file() else os.fspath(definition)
 
 
 def _assemble(

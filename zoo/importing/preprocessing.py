@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -69,7 +70,7 @@ def _std(stated: Stated, mean: NDArray[Any]) -> tuple[float, ...]:
 
 
 def _mean_values(mean: Any) -> NDArray[Any]:
-    if not isinstance(mean, str | os.PathLike):
+    if not isinstance(mean, str | os.PathLike) or re.fullmatch(r"[-0-9., ]+", os.fspath(mean)):
         return _numbers(mean)
     path = model_file(mean, limits.WEIGHTS_BYTES)
     if path.suffix.lower() != ".npy":
@@ -82,6 +83,6 @@ def _mean_values(mean: Any) -> NDArray[Any]:
 
 def _numbers(given: Any) -> NDArray[np.float64]:
     try:
-        return np.asarray(given, np.float64)
+        return np.asarray(given.split(",") if isinstance(given, str) else given, np.float64)
     except (TypeError, ValueError) as error:
         raise ZooError(f"mean, std and scale take numbers, not {given!r}.") from error

@@ -31,8 +31,8 @@ from zoo.model.folder import find_model, holds_model, read_model
 from zoo.pretrained import catalog, timm
 from zoo.pretrained.loading import import_published
 from zoo.system import extras
-from zoo.system.outputs import is_run
-from zoo.system.storage import PathLike
+from zoo.system.outputs import CARD_FILE, is_run
+from zoo.system.storage import PathLike, user_path
 from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def resolve(definition: Any, request: Request) -> Imported:
 
 def names_a_model(definition: PathLike) -> bool:
     """Say whether it is a model's name. A file or a model's folder comes before a model of the same name."""
-    path = Path(definition).expanduser()
+    path = user_path(definition)
     is_on_disk = (
         any(map(os.path.isfile, (path, path / timm.WEIGHTS_FILE))) or holds_model(path) or is_run(path)
     )
@@ -64,12 +64,16 @@ def names_a_model(definition: PathLike) -> bool:
 
 def holds_weights(definition: PathLike) -> bool:
     """Say whether a source that imports brings weights of its own, unlike a definition or a bare name."""
-    path, name = Path(definition).expanduser(), os.fspath(definition)
+    path, name = user_path(definition), os.fspath(definition)
     if names_a_model(name):
         return name.startswith(timm.HUB_PREFIXES) or (
             name not in list_models() and bool(catalog.split_tag(name)[1])
         )
-    return path.is_dir() or any(recognises(path, first_bytes(path)) for recognises, _ in _BINARY_FILES)
+    return (
+        path.is_dir()
+        or _is_card(path)
+        or any(recognises(path, first_bytes(path)) for recognises, _ in _BINARY_FILES)
+    )
 
 
 def is_onnx(path: Path) -> bool:
@@ -84,16 +88,16 @@ def _import_gluon_block(block: Any, request: Request) -> Imported:
 
 
 def _is_timm_folder(definition: PathLike) -> bool:
-    folder = Path(definition).expanduser()
+    folder = user_path(definition)
     return (folder / timm.WEIGHTS_FILE).is_file() and not holds_model(folder)
 
 
 def _import_timm_folder(definition: PathLike, request: Request) -> Imported:
-    return timm.import_timm(Path(definition).expanduser() / timm.WEIGHTS_FILE, request)
+    return timm.import_timm(user_path(definition) / timm.WEIGHTS_FILE, request)
 
 
 def _import_saved(definition: PathLike, request: Request) -> Imported:
-    folder = Path(definition).expanduser()
+    folder = user_path(definition)
     if request.weights:
         raise ZooError(f"{folder} is a saved model with its own weights. Leave the weights out.")
     found = find_model(folder)
@@ -109,8 +113,13 @@ def _import_saved(definition: PathLike, request: Request) -> Imported:
     )
 
 
+def _is_card(definition: PathLike) -> bool:
+    path = user_path(definition)
+    return path.name == CARD_FILE and path.is_file() and b'"format_version"' in first_bytes(path)
+
+
 def _import_file(definition: PathLike, request: Request) -> Imported:
-    path = Path(definition).expanduser()
+    path = user_path(definition)
     start = first_bytes(model_file(path, limits.WEIGHTS_BYTES))
     for recognises, importer in _BINARY_FILES:
         if recognises(path, start):
@@ -149,8 +158,9 @@ _SOURCES: list[tuple[Callable[[Any], bool], Callable[[Any, Request], Imported]]]
     (lambda source: not isinstance(source, str | os.PathLike), _import_gluon_block),
     (names_a_model, lambda name, request: import_named(os.fspath(name), request)),
     (_is_timm_folder, _import_timm_folder),
-    (lambda path: Path(path).expanduser().is_dir(), _import_saved),
-    (lambda path: Path(path).expanduser().exists(), _import_file),
+    (lambda path: user_path(path).is_dir(), _import_saved),
+    (_is_card, lambda path, request: _import_saved(user_path(path).parent, request)),
+    (lambda path: user_path(path).exists(), _import_file),
 ]
 _BINARY_FILES: list[tuple[Callable[[Path, bytes], bool], Callable[[Path, Request], Imported]]] = [
     (lambda _, start: start.startswith(_PARAMS_MAGIC), _import_params),

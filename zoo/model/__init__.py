@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from zoo.card import Card, ImageShape, Preprocess
 from zoo.card.class_names import read_class_names as read_class_names
 from zoo.card.pixels import as_array
 from zoo.card.scales import doubt_about
-from zoo.errors import ZooError
+from zoo.errors import ZooError, out_of_memory
 from zoo.execution.repairs import with_right_gradients
 from zoo.formats import limits as limits
 from zoo.formats.files import model_file as model_file
@@ -27,14 +26,14 @@ from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
 from zoo.graph.summary import Summary, summarize
 from zoo.model.classes import class_names_from
 from zoo.model.exporting import check_target, torch_module, write_export
-from zoo.model.folder import Stored, save_model
+from zoo.model.folder import Stored, holds_model, save_model
 from zoo.runtime import Symbol, explained, mx
 from zoo.runtime import json_of as json_of
 from zoo.scoring.batches import batches_of
 from zoo.scoring.evaluation import Evaluation, evaluate
 from zoo.scoring.prediction import Prediction, classify
 from zoo.system.atomic import atomic_file
-from zoo.system.storage import PathLike, writing_to
+from zoo.system.storage import PathLike, user_path, writing_to
 from zoo.system.storage import json_bytes as json_bytes
 
 log = logging.getLogger(__name__)
@@ -124,6 +123,7 @@ class Model:
         """Compute the logits of a preprocessed NCHW batch of floats, or of what ``predict`` takes."""
         return self._outputs(batch, None)
 
+    @out_of_memory("Pass fewer or smaller images.")
     def predict(self, images: Any, top_k: int = 5) -> list[list[Prediction]]:
         """Give the likeliest classes of each image.
 
@@ -132,6 +132,7 @@ class Model:
         """
         return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
 
+    @out_of_memory("Lower batch_size, or pass the images as files.")
     def evaluate(self, data: Any, batch_size: int = 32) -> Evaluation:
         """Score it on ``.rec`` files, a folder of classes or an ``(images, labels)`` pair."""
         return evaluate(forward_of(self), self.card, data, batch_size)
@@ -174,7 +175,7 @@ class Model:
         With ``preprocess``, an ONNX graph takes uint8 NHWC RGB images of the input's size.
         """
         require_usable(self)
-        target = Path(path).expanduser()
+        target = user_path(path)
         check_target(target, preprocess)
         with writing_to(target):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -184,10 +185,15 @@ class Model:
     def save(self, folder: PathLike) -> None:
         """Write a checkpoint that plain MXNet loads, and the card. Other files in the folder stay."""
         contents, problem = stored(self), unusable_array(self)
-        save_model(contents, Path(folder).expanduser())
+        if problem and holds_model(user_path(folder)):
+            raise ZooError(
+                f"In {self.name}, {problem}. Save it into another folder, to keep the model in {folder}."
+            )
+        save_model(contents, user_path(folder))
         if problem:
             log.warning(f"In {self.name}, {problem}, so import_model will refuse {folder}.")
 
+    @out_of_memory("Pass fewer or smaller images.")
     def _outputs(self, given: Any, layer: str | None) -> NDArray[np.float32]:
         outputs = list(map(self._runner(layer), batches_of(given, self.card)))
         if not outputs:
@@ -250,7 +256,8 @@ def stored(model: Model) -> Stored:
 def unusable_array(model: Model) -> str | None:
     """Say which array makes the outputs meaningless, if any does. A ReLU would hide that."""
     for name, array in model._params.items():
-        if not np.isfinite(array).all():
+        is_mask = array.ndim == 1 and "bias" in name and (array < np.inf).all()  # It rules classes out.
+        if not is_mask and not np.isfinite(array).all():
             return f"{name} holds NaN or infinity"
     for node in Graph(model.symbol).operators:
         if node.op == "BatchNorm" and model._params[node.input(4).name].min() + node["eps"] < 0:

@@ -1,8 +1,10 @@
 """A model's class names, from the forms in which people hold them."""
 
+import ast
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +13,7 @@ from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.formats.files import model_file
 from zoo.system.storage import PathLike
+from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,8 @@ def class_names_from(given: Any, count: int) -> list[str]:
         return _from_file(given, count)
     if isinstance(given, Mapping):
         return _from_mapping(given)
+    if hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1 and _has_numbers(given.to_dict()):
+        return _from_mapping(given.to_dict())  # A pandas Series
     if isinstance(given, set | frozenset):
         raise ZooError("A set of classes has no order. Pass a list, in the order of the model's outputs.")
     if not isinstance(given, Iterable) or isinstance(given, bytes):
@@ -32,6 +37,10 @@ def class_names_from(given: Any, count: int) -> list[str]:
 
 def _from_file(given: PathLike, count: int) -> list[str]:
     path = model_file(given, limits.DEFINITION_BYTES)
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        literal = ast.literal_eval(read_text(path).strip())
+        if isinstance(literal, dict | list):  # As JSON, or as Python prints it
+            return class_names_from(literal, count)
     names = list(read_class_names(path))
     is_darknets_imagenet = (count, len(names)) == (1000, 21_842)  # Its first 1,000 are the usual classes.
     if len(names) != count and not is_darknets_imagenet:
@@ -39,6 +48,13 @@ def _from_file(given: PathLike, count: int) -> list[str]:
             f"{path} has {len(names):,} names and the model {count:,} classes. List one on each line."
         )
     return names[:count]
+
+
+def _has_numbers(series: dict[Any, Any]) -> bool:
+    """Say whether a Series is indexed by class numbers, or holds those under the names."""
+    return set(series) == set(range(len(series))) or all(
+        isinstance(key, str) and isinstance(value, Integral) for key, value in series.items()
+    )
 
 
 def _from_mapping(given: Mapping[Any, Any]) -> list[str]:
@@ -52,9 +68,11 @@ def _from_mapping(given: Mapping[Any, Any]) -> list[str]:
         log.warning("The dict of classes holds no class numbers, so its keys are taken in their order.")
         pairs = list(enumerate(given))
     names = dict(pairs)
-    if sorted(names) != list(range(len(pairs))):
-        numbers = sorted(number for number, _ in pairs)
-        raise ZooError(f"The classes are numbered {listed(numbers)}. Number them from 0, each once.")
+    numbers = sorted(number for number, _ in pairs)
+    if len(names) < len(pairs):
+        raise ZooError(f"The classes are numbered {listed(numbers)}. Give each its own number.")
+    if numbers != list(range(len(pairs))):
+        log.warning(f"The classes numbered {listed(numbers)} become the outputs {listed(range(len(pairs)))}.")
     # Keras's imagenet_class_index.json has the synset and then the name.
     return [
         str(name[-1] if isinstance(name, list | tuple) and name else name)

@@ -1,6 +1,9 @@
 """A saved model: a folder with a checkpoint that plain MXNet loads, and the card."""
 
 import json
+import logging
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +17,10 @@ from zoo.formats.params import parse_params, without_prefixes, write_params
 from zoo.graph import Arrays, array_shapes
 from zoo.runtime import Symbol, json_of
 from zoo.system.atomic import atomic_files, is_in_set, read_files, synced_file
-from zoo.system.outputs import CARD_FILE, CHECKPOINTS, PARAMS_FILE, SYMBOL_FILE, is_run
+from zoo.system.outputs import CARD_FILE, CHECKPOINTS, PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE, is_run
 from zoo.system.storage import json_bytes, reading, write_json, writing_to
+
+log = logging.getLogger(__name__)
 
 FILES = (CARD_FILE, SYMBOL_FILE, PARAMS_FILE)
 
@@ -33,12 +38,23 @@ def holds_model(folder: Path) -> bool:
 def find_model(folder: Path) -> Path:
     """Find the model that a folder stands for: its own, or a run's best checkpoint, or else its last."""
     checkpoints = folder if folder.name == CHECKPOINTS else folder / CHECKPOINTS
-    for place in (folder, checkpoints / "best", checkpoints / "last"):
+    best, last = checkpoints / "best", checkpoints / "last"
+    if holds_model(folder) and holds_model(last):
+        log.warning(f"{folder} is a run, but a model was saved into it. That is used, and not {best}.")
+    # A run that went on with other validation data, or with none, has left its best behind.
+    is_best_stale = holds_model(last) and _validation_of(best) != _validation_of(last)
+    for place in (folder, last if is_best_stale else best, last):
         if holds_model(place):
             return place
     if is_run(folder):
         raise ZooError(f"The run in {folder} has no checkpoint yet. Let it train for longer.")
     raise ZooError(f"{folder} holds no {CARD_FILE}. Pass the folder of Model.save, or that of one run.")
+
+
+def _validation_of(checkpoint: Path) -> object:
+    with suppress(ValueError, OSError, LookupError, TypeError):
+        return json.loads((checkpoint / PROGRESS_FILE).read_bytes())["val_data"]
+    return None
 
 
 def read_model(folder: Path) -> Stored:
@@ -102,13 +118,14 @@ def _has_own_card(folder: Path) -> bool:
         return holds_model(folder)
     start = first_bytes(folder / CARD_FILE)
     has_checkpoint = (folder / SYMBOL_FILE).exists() and (folder / PARAMS_FILE).exists()
-    return not start or (b'"format_version"' in start and (has_checkpoint or b'"input_shape"' in start))
+    is_cut_short = b'{\n  "format_version"'.startswith(start.strip())
+    return is_cut_short or (b'"format_version"' in start and (has_checkpoint or b'"input_shape"' in start))
 
 
 def _is_checkpoint(folder: Path) -> bool:
     place = folder.resolve()
     is_in_run = place.parent.name == CHECKPOINTS and is_run(place.parent.parent)
-    return is_in_run and (folder / "training.json").exists()
+    return is_in_run and bool(re.fullmatch(r"best|last|step-\d+", place.name)) and holds_model(folder)
 
 
 def _replace_card(model: Stored, checkpoint: Path) -> None:

@@ -16,7 +16,7 @@ from zoo.errors import ZooError
 from zoo.pretrained.catalog import Weights
 from zoo.system.atomic import atomic_file
 from zoo.system.download import RejectedError, download, is_switched_on
-from zoo.system.storage import cache_home, reading, writing_to
+from zoo.system.storage import cache_home, reading, user_path, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _places(weights: Weights, path: Path) -> Iterator[Path]:
             yield Path(cached)
     else:
         for home in dict.fromkeys([os.environ.get("MXNET_HOME") or "~/.mxnet", "~/.mxnet"]):
-            yield Path(home, "models", weights.file).expanduser()
+            yield user_path(home) / "models" / weights.file
 
 
 def _download(weights: Weights, path: Path) -> None:

@@ -22,6 +22,8 @@ from zoo.system.parallel import map_in_order
 log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 32
+# Of a batch of pixels that is run at once
+_MOST_VALUES = 1 << 24
 Floats = NDArray[np.float32]
 
 
@@ -37,7 +39,8 @@ def batches_of(given: Any, card: Card) -> Iterator[Floats]:
     if values is not None and not _are_pixels(values, card):
         yield _checked(values, card)
     elif values is not None and _has_input_size(values, card):
-        yield card.preprocess.normalize(values)
+        count = max(1, _MOST_VALUES // values[0].size)
+        yield from (card.preprocess.normalize(values[at : at + count]) for at in range(0, len(values), count))
     else:
         yield from (batch for _, batch in image_batches(given, card))
 
@@ -59,6 +62,8 @@ def image_batches(
 def _are_pixels(values: NDArray[Any], card: Card) -> bool:
     """Say whether an array needs the card's preprocessing. One that a net takes raw needs none."""
     preprocess = card.preprocess
+    if card.input_shape[0] not in (1, 3):
+        return False
     if values.dtype != np.uint8:
         return bool(preprocess.window) and values.dtype.kind in "iu"
     is_nchw = values.ndim == 4 and values.shape[1] == card.input_shape[0]
@@ -95,7 +100,7 @@ def _checked(values: NDArray[Any], card: Card) -> Floats:
         raise ZooError("The batch holds complex numbers. Pass floats.")
     with np.errstate(over="ignore"):
         floats = values.astype(np.float32, copy=False)
-    check_floats(floats, may_be_raw=max(card.preprocess.std) <= 1)
+    check_floats(floats, card.preprocess)
     return floats
 
 
@@ -108,7 +113,7 @@ def _crops(images: Any, card: Card, skip: Callable[[str], None] | None) -> Itera
     def finish(image: Any) -> _Crop | ZooError:
         return _crop(image, card) if intake.is_encoded(image) else image
 
-    started = map(crop_now_or_later, intake.each_image(images, card.input_shape[0]))
+    started = map(crop_now_or_later, intake.each_image(images, card.input_shape))
     has_warned = False
     for crop in map_in_order(finish, started, None, per_task=4):
         if isinstance(crop, ZooError):
@@ -118,8 +123,7 @@ def _crops(images: Any, card: Card, skip: Callable[[str], None] | None) -> Itera
             continue
         if is_dim(crop.peak) and not has_warned:
             has_warned = True
-            advice = how_to_brighten(crop.peak, "--window {0}, or window=({0}) for import_model")
-            log.warning(f"{crop.path or 'An image'} is nearly black. {advice}")
+            log.warning(f"{crop.path or 'An image'} is nearly black. {how_to_brighten(crop.peak)}")
         yield crop
 
 
@@ -128,7 +132,8 @@ def _crop(image: Any, card: Card) -> _Crop | ZooError:
         picture = intake.picture_of(image, card.preprocess.window)
         pixels = np.array(central_crop(picture, card.input_shape, card.preprocess))
     except UndecodableError as error:
-        return ZooError(f"Cannot decode {intake.describe(image)}: {error}. Pass a whole image file.")
+        remedy = "" if ";" in str(error) else " Pass a whole image file."  # Some reasons bring their own.
+        return ZooError(f"Cannot decode {intake.describe(image)}: {error}.{remedy}")
     except MemoryError:
         return OutOfMemoryError(f"There is not enough memory for {intake.describe(image)}. Shrink it first.")
     except ZooError as error:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from zoo.data.sources import LABEL_LIMIT, Source
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.scoring.prediction import require_classifier, require_finite
 from zoo.system.progress import progress
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def evaluate(
     pairs, top5 = Counter[tuple[int, int]](), 0
     window = card.preprocess.window
     with _opened(data, window) as (source, skipped), progress("Evaluating", len(source), "images") as advance:
-        source.warn_of_doubts("--window {}")
+        source.warn_of_doubts()
         options: dict[str, Any] = {"shape": card.input_shape, "preprocess": card.preprocess}
         loader = Loader(
             _numbered_for(card, source), batch_size, bad_records="omit", max_bad_share=1, **options
@@ -131,7 +131,7 @@ def evaluate(
 
 @contextmanager
 def _opened(data: Any, window: Window | None) -> Iterator[tuple[Source, dict[str, str]]]:
-    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    path = user_path(data) if isinstance(data, str | os.PathLike) else None
     if path and path.exists() and (path.is_dir() or find_records(path)[0].suffix != ".rec"):
         with open_unpacked(path) as (source, skipped):
             yield source.seen_through(window), skipped

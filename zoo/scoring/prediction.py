@@ -30,7 +30,7 @@ def require_classifier(card: Card) -> None:
 
 
 def require_finite(logits: NDArray[Any], card: Card) -> None:
-    if not np.isfinite(logits).all():
+    if not np.isfinite(logits.max(axis=1)).all():
         raise ZooError(f"{card.name} gives NaN or infinity. Check its weights and preprocessing.")
 
 

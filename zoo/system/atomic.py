@@ -136,7 +136,9 @@ def recover_folder(path: Path, own: Container[str]) -> None:
     if not path.exists() and _set_aside(path).exists():
         _set_aside(path).rename(path)
     for leftover in filter(Path.exists, (_being_filled(path), _set_aside(path))):
-        if path.exists():
+        if leftover.is_symlink():
+            leftover.unlink()
+        elif path.exists():
             _move_strangers(leftover, path, own)
         shutil.rmtree(leftover, ignore_errors=True)
 
@@ -150,7 +152,7 @@ def _set_aside(path: Path) -> Path:
 
 
 def _move_strangers(old: Path, new: Path, own: Container[str]) -> None:
-    for entry in list(old.iterdir()):
+    for entry in [] if old.is_symlink() else list(old.iterdir()):
         if entry.name not in own and not (new / entry.name).exists():
             entry.rename(new / entry.name)
 

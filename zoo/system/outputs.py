@@ -8,8 +8,9 @@ from zoo.system.storage import cache_home
 
 SYMBOL_FILE, PARAMS_FILE, CARD_FILE = "model-symbol.json", "model-0000.params", "model.json"
 RUN_FILE, RUN_LOCK, CHECKPOINTS, CURVES = "run.json", ".lock", "checkpoints", "tensorboard"
+PROGRESS_FILE = "training.json"
 USUAL_RUNS = "runs"
-_SWEEP_FILE = "multirun.yaml"
+SWEEP_FILE = "multirun.yaml"
 # It stands near the start of the image file.
 SHEET_MARK = "Symbol Zoo contact sheet"
 
@@ -24,7 +25,7 @@ def is_own_folder(folder: Path) -> bool:
     """Say whether a folder holds a run, a part of one, a sweep or the cache."""
     if folder.name in (CHECKPOINTS, CURVES) and is_run(folder.parent):
         return True
-    if is_run(folder) or os.path.isfile(folder / _SWEEP_FILE):  # noqa: PTH113 - never raises
+    if is_run(folder) or os.path.isfile(folder / SWEEP_FILE):  # noqa: PTH113 - never raises
         return True
     with suppress(OSError):
         # A run that was refused leaves no more than this.

@@ -25,8 +25,15 @@ _REMEDIES = {
 }
 
 
+def user_path(given: object) -> Path:
+    """Take a path that a user gave, in which ~ means a home folder if there is such a one."""
+    if not isinstance(given, str | os.PathLike):
+        raise ZooError(f"Expected a path, not {'None' if given is None else f'a {type(given).__name__}'}.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's own raises for a file named ~a.png.
+
+
 def cache_home() -> Path:
-    return Path(os.environ.get("ZOO_HOME") or "~/.cache/symbol-zoo").expanduser()
+    return user_path(os.environ.get("ZOO_HOME") or "~/.cache/symbol-zoo")
 
 
 def shipped_folder(package: Path, name: str) -> Path:

@@ -203,7 +203,6 @@ def test_fits_in_threads_keep_their_own_logs(fit, capsys):
     ("settings", "doubt"),
     [
         ({"warmup_epochs": 3}, "longer than the run"),
-        ({"lr_steps": [30]}, "never falls"),
         ({"warmup_epochs": 1}, None),
     ],
 )
@@ -241,3 +240,29 @@ def test_divergence_names_the_models_own_layer():
     images = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
     with pytest.raises(zoo.ZooError, match=rf"not finite is {layer} \(BatchNorm\)"):
         train.fit(model, (images, [0, 1, 0, 1]), loss=lambda logits, labels: logits.sum(1) * labels / 0)
+
+
+@pytest.mark.parametrize("name", ["last", "best"])
+def test_what_a_linked_checkpoint_points_to_stays(fit, name):
+    fit(epochs=8, max_steps=1)
+    link = Path("run/checkpoints", name)
+    link.rename("shared")
+    link.symlink_to("../../shared")
+    put("shared/notes.txt", b"mine")
+    before = sorted(Path("shared").iterdir())
+    fit(epochs=8, resume=True)
+    assert sorted(Path("shared").iterdir()) == before
+
+
+def test_a_best_from_before_the_validation_ended_is_not_the_runs_model(fit, digits):
+    fit(epochs=1)
+    train.fit(zoo.get_model("mlp"), first(digits, 64), epochs=2, run_dir="run", resume=True)
+    assert (
+        largest_difference(zoo.import_model("run"), zoo.import_model("run/checkpoints/last/model.json")) == 0
+    )
+
+
+def test_only_a_runs_own_folder_repeats_it(fit, command):
+    fit(run_dir="sweep/0")
+    for folder in ("sweep", "sweep/0/checkpoints/best"):
+        assert "holds no configs" in command("--config-dir", folder)

@@ -63,7 +63,7 @@ def test_floats_and_signed_pixels_need_a_window(dtype, low, high, caplog):
 
 
 def test_a_float_image_is_not_taken_for_black():
-    with pytest.raises(zoo.ZooError, match="window="):
+    with pytest.raises(zoo.ZooError, match="--window"):
         zoo.get_model("mlp").predict(Image.fromarray(np.full((8, 8), 0.5, "f4")))
 
 
@@ -99,3 +99,21 @@ def test_a_model_without_a_window_questions_dark_images(caplog):
         caplog.clear()
         use("scans")
         assert re.search("nearly black.*--window 0,4095", caplog.text)
+
+
+def test_a_hot_pixel_does_not_hide_the_darkness(caplog):
+    values = np.full((16, 16), 800, np.uint16)
+    values[3, 3] = 65535
+    zoo.get_model("mlp").predict(Image.fromarray(values))
+    assert "--window 0,1023" in caplog.text
+
+
+def test_a_window_counts_in_the_files_own_values_or_the_image_is_refused():
+    model, values = zoo.get_model("mlp"), np.random.default_rng(0).integers(0, 4096, (28, 28))
+    model.preprocess = zoo.Preprocess(window=(0, 4095))
+    np.testing.assert_allclose(
+        model(b"P5 28 28 4095\n" + values.astype(">u2").tobytes()), model(values), atol=0.02
+    )
+    assert model.evaluate((values[None].astype("f4"), model(values).argmax(axis=1))).top1 == 1
+    with pytest.raises(zoo.ZooError, match="only 8 bits"):
+        model.predict(Image.open(next(iter(scans(depth=(3,))))))

@@ -175,3 +175,27 @@ def test_pytorchs_current_exporter(batch, dynamic):
     assert (
         relative_error(model(noise(model, 3)), module(torch.tensor(noise(model, 3))).detach().numpy()) < 1e-5
     )
+
+
+@pytest.mark.parametrize("axes", [(2, 3), (1, 3)])
+def test_a_net_that_fits_nchw_keeps_it_whatever_it_swaps(axes):
+    symbol = mx.sym.FullyConnected(
+        mx.sym.swapaxes(mx.sym.var("data"), *axes), num_hidden=2, no_bias=True, name="fc"
+    )
+    weight = np.arange(96, dtype="f4").reshape(2, 48)
+    mx.model.save_checkpoint("net", 0, symbol, {"fc_weight": mx.nd.array(weight)}, {})
+    model = zoo.import_model("net-0000.params", input_shape=(3, 4, 4))
+    assert relative_error(model(noise(model)), noise(model).swapaxes(*axes).reshape(2, -1) @ weight.T) < 1e-6
+
+
+def test_a_template_without_a_class_count_takes_it_from_the_weights_or_the_caller():
+    text = INPUT % 1 + layer("fc", "InnerProduct", "data")
+    assert len(zoo.import_model(*write(text), num_classes=5).classes) == 5
+    assert len(zoo.import_model(*write(text, {"fc": [np.ones((3, 4)), np.ones(3)]})).classes) == 3
+
+
+def test_a_class_token_that_was_repeated_for_a_fixed_batch():
+    header = '<ir_version: 7, opset_import: ["": 13]> net (float[2,2,2] x) => (float[2,6] y)'
+    body = "<float[2,1,2] token = {7,8,7,8}> { c = Concat<axis=1>(token, x) y = Flatten(c) }"
+    onnx.save(parser.parse_model(f"{header} {body}"), "net.onnx")
+    assert zoo.import_model("net.onnx")(X.repeat(3, axis=0)).tolist() == [[7, 8, 1, 2, 3, 4]] * 3

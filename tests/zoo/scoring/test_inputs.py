@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -178,6 +179,10 @@ def test_numpy_numbers_count_as_numbers(models):
         {1: "dog", 0: "cat"},
         {"1": "dog", "0": "cat"},
         {"dog": 1, "cat": 0},
+        {"dog": 2, "cat": 1},
+        pd.Series({"dog": 1, "cat": 0}),
+        pd.Series({1: "dog", 0: "cat"}),
+        pd.Series(["cat", "dog"], index=[7, 3]),
         {"0": ["n1", "cat"], "1": ["n2", "dog"]},
         np.array([b"cat", b"dog"]),
     ],
@@ -188,7 +193,7 @@ def test_classes_go_by_their_numbers(classes):
     assert model.classes == ["cat", "dog"]
 
 
-@pytest.mark.parametrize("classes", [{1: "cat", 2: "dog"}, {"cat": 0, "dog": 0}, {"cat", "dog"}, b"ab"])
+@pytest.mark.parametrize("classes", [{"cat": 0, "dog": 0}, {"cat", "dog"}, b"ab"])
 def test_classes_without_a_clear_order_are_refused(classes):
     with pytest.raises(zoo.ZooError):
         zoo.get_model("mlp", num_classes=2).classes = classes
@@ -228,3 +233,31 @@ def test_an_assigned_preprocessing_is_questioned_too(caplog):
     model = small()
     model.preprocess = replace(model.preprocess, mean=(0.5,), std=(0.5,))
     assert "mean=127.5 and std=127.5" in caplog.text
+
+
+def test_classes_in_a_file_as_python_prints_them():
+    model = zoo.get_model("mlp", num_classes=2)
+    model.classes = put("names.txt", b"{1: 'dog, hound',\n 0: \"cat's\"}\n")
+    assert model.classes == ["cat's", "dog, hound"]
+
+
+def test_flat_rows_are_a_batch_and_a_tilde_is_part_of_a_name(models):
+    images = pixels_of(5, 8, 8)
+    assert models[1].predict(images.reshape(5, 64)) == models[1].predict(images)
+    assert models[1].predict(put("~a.png", encoded(images[0]))) == models[1].predict(images[0])
+    with Image.open("~a.png") as closed:
+        pass
+    for bad in (closed, "", np.frombuffer(encoded(images[0]), "u1")[:, None]):
+        with pytest.raises(zoo.ZooError):
+            models[1].predict(bad)
+
+
+def test_training_on_other_floats_than_the_card_makes_is_questioned(capsys):
+    train.fit(small(), (pixels_of(4, 3, 8, 8) / 255, [0, 1, 2, 3]), epochs=1)
+    assert "run from 0 to 1" in capsys.readouterr().out
+
+
+def test_a_bias_of_minus_infinity_rules_a_class_out():
+    model = zoo.get_model("mlp", seed=0)
+    model.params["fc_bias"][1:] = -np.inf
+    assert model.predict(pixels_of(28, 28))[0][0].probability == 1

@@ -26,7 +26,7 @@ from zoo.data.packing.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.packing.writer import Writer
 from zoo.data.walk import is_tar
 from zoo.errors import ZooError, suggest
-from zoo.system.storage import PathLike
+from zoo.system.storage import PathLike, user_path
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def pack(source: PathLike, prefix: PathLike, **options: Any) -> PackReport:
     known = [one.name for one in fields(Options)]
     if unknown := [key for key in options if key not in known]:
         raise ZooError(f"pack has no option {unknown[0]}. {suggest(unknown[0], known)}")
-    return pack_with(Path(source).expanduser(), _checked_prefix(prefix), Options(**options))
+    return pack_with(user_path(source), _checked_prefix(prefix), Options(**options))
 
 
 def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: float = 0) -> PackReport:
@@ -66,7 +66,7 @@ def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: floa
                 f"{listed([name for name, _ in report.skipped])}. Repair them, or leave out --strict."
             )
         publish(staging, prefixes)
-    dark = writer.darkness.warning("--window {0}, or data.window=[{0}] for data=folder")
+    dark = writer.darkness.warning()
     if dark:
         log.warning(dark)
     _warn_of_missing_classes(found, counts[0], prefixes[0])
@@ -77,14 +77,14 @@ def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: floa
 
 
 def _checked_prefix(given: PathLike) -> Path:
-    prefix = Path(str(given).removesuffix(".rec")).expanduser()
+    prefix = user_path(str(given).removesuffix(".rec"))
     if str(given).endswith("/") or prefix.name in ("", ".."):
         raise ZooError(f"{given} is a folder. Add a name for the pack, as in {Path(given, 'train')}.")
     return prefix
 
 
 def read_source(source: Path, listing: Listing, options: Options, report: PackReport) -> Found:
-    given = read_class_list(Path(options.classes).expanduser()) if options.classes else None
+    given = read_class_list(user_path(options.classes)) if options.classes else None
     if files := find_idx_images(source):
         return list_idx(files, listing, given, options)
     if source.is_dir() or is_tar(source):

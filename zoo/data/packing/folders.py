@@ -17,6 +17,7 @@ from zoo.data.packing.options import Options, PackReport
 from zoo.data.walk import IMAGE_ENDINGS, Folder, Walker, subfolders
 from zoo.errors import ZooError
 from zoo.system.progress import progress
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +146,7 @@ def _label_flat(
 ) -> ClassList | None:
     """Fill in ``labels``, and give the classes that they count in."""
     names = [listing[position].name for position in positions.tolist()]
-    texts = read_flat_labels(Path(options.labels or "").expanduser(), names, options.columns, report.skip)
+    texts = read_flat_labels(user_path(options.labels or ""), names, options.columns, report.skip)
     distinct = Counter(text for text in texts if text and (classes or can_be_label(text)))
     numbers, classes = number_labels(distinct, classes, str(options.labels))
     number_of = dict(zip(distinct, numbers, strict=True))

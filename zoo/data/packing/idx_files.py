@@ -13,7 +13,7 @@ from zoo.data.packing.listing import Found, Item, Listing
 from zoo.data.packing.naming import ClassList, check_highest
 from zoo.data.packing.options import Options
 from zoo.errors import ZooError
-from zoo.system.storage import read_file
+from zoo.system.storage import read_file, user_path
 
 _IMAGES = re.compile(r"images([-.])idx3")
 _IMAGES_MAGIC = b"\0\0\x08\x03"
@@ -38,7 +38,7 @@ def list_idx(files: list[Path], listing: Listing, given: ClassList | None, optio
     for file in files:
         paths = [
             file,
-            Path(options.labels).expanduser() if options.labels and len(files) == 1 else _labels_of(file),
+            user_path(options.labels) if options.labels and len(files) == 1 else _labels_of(file),
         ]
         images[str(file)], labels = parse_pair([unzipped(read_file(path)) for path in paths], paths)
         parts.append(len(listing) + np.arange(len(labels), dtype=np.int32))

@@ -20,6 +20,7 @@ from zoo.data.sources import LABEL_LIMIT, ONLY_THE_FIRST_LABEL
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.progress import progress
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ def _with_progress(table: Table, report: PackReport) -> Iterator[Row]:
 
 def _possible_roots(source: Path, options: Options) -> list[str]:
     if options.root:
-        return [str(Path(options.root).expanduser())]
+        return [str(user_path(options.root))]
     return [str(root) for root in (source.parent, Path(), source.with_suffix(""), source.parent / "images")]
 
 

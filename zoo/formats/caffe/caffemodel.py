@@ -84,6 +84,11 @@ class Caffemodel:
             else None
         )
 
+    def outputs_of(self, layer: Any) -> int | None:
+        """Count a dense layer's outputs, going by its stored weight."""
+        shape = _shape(self.blobs[layer.name][0]) if layer.name in self.blobs else ()
+        return shape[-2] if len(shape) > 1 else None
+
     def match_nvcaffe(self, batch_norms: list[Any]) -> None:
         """Put the five blobs of each of these layers into the order of NVCaffe 0.16, and mark them as its.
 

@@ -6,7 +6,7 @@ from zoo.card import ImageShape, image_shape
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
 from zoo.formats.caffe import inputs
-from zoo.formats.caffe.caffemodel import read_caffemodel
+from zoo.formats.caffe.caffemodel import Caffemodel, read_caffemodel
 from zoo.formats.caffe.convert import convert, refuse_unsupported
 from zoo.formats.caffe.prototxt import Definition, parse_prototxt
 from zoo.formats.caffe.weighted import has_own_scale
@@ -31,6 +31,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         weights.match_nvcaffe([one.message for one in wiring.layers if one.message.type == "BatchNorm"])
         _refuse_training_mode(definition, wiring)
         weights.warn_of_surplus({entry.message.name for entry in definition.entries})
+    _fill_in_class_count(definition, wiring, weights, request.num_classes)
     declared = inputs.declared_shape(definition, wiring)
     transform = inputs.transform_of(wiring) or (weights and weights.transform)
     folders = [file.parent for file in (path, request.weights) if file]
@@ -59,6 +60,19 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
     if weights:
         return first_fitting(path, build, channels)
     raise ZooError(f"{path} does not state its input's size. Pass input_shape=(channels, height, width).")
+
+
+def _fill_in_class_count(
+    definition: Definition, wiring: Wiring, weights: Caffemodel | None, count: int | None
+) -> None:
+    """Give the last layer a width if it has none, as in DIGITS's templates."""
+    last = wiring.layers[-1]
+    settings = last.message.inner_product_param
+    if last.message.type == "InnerProduct" and not settings.HasField("num_output"):
+        count = (weights and weights.outputs_of(last.message)) or count
+        if not count:
+            raise ZooError(f"{definition.locate(last)} has no num_output. Pass num_classes=.")
+        settings.num_output = count
 
 
 def _refuse_training_mode(definition: Definition, wiring: Wiring) -> None:

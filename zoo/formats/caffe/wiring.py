@@ -83,10 +83,10 @@ def _classifier_output(definition: Definition, reads: dict[Entry, list[Blob]]) -
     if len(best) != 1:
         names = ", ".join(_blob_name(definition, blob) for blob in best)
         raise ZooError(f"{definition.source} has {len(best)} outputs ({names}). Choose one with output=.")
-    others = [_blob_name(definition, blob) for blob, layers in scorers.items() if layers and blob != best[0]]
+    others = [_blob_name(definition, blob) for blob in scorers if blob != best[0]]
     if others:
         log.warning(
-            f"{definition.source} has several heads. Taking {_blob_name(definition, best[0])}, "
+            f"{definition.source} has several outputs. Taking {_blob_name(definition, best[0])}, "
             f"and not {', '.join(others)}; output= chooses another."
         )
     return best[0]

@@ -12,7 +12,7 @@ from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
 from zoo.formats.files import model_file
 from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
-from zoo.formats.mxnet.layouts import fed_with_nchw, takes_nhwc, with_nchw_windows
+from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_windows
 from zoo.formats.mxnet.symbol_file import read_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
@@ -48,22 +48,32 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
     data = _input_variable(graph, arrays, source)
     symbol = _plain(graph, data, arrays or {})
     stated = tuple(map(int, re.findall(r"\d+", data.attrs.get("__shape__", ""))))[1:]
-    is_nhwc = takes_nhwc(symbol)
+    nhwc = evidence_of_nhwc(symbol)
     symbol, turned = with_nchw_windows(symbol, arrays or {})
     arrays = arrays and turned
     given = request.input_shape
-    if is_nhwc and given and given[2] in (1, 3) and given[0] not in (1, 3):
+    if nhwc.is_sure and given and given[2] in (1, 3) and given[0] not in (1, 3):
         log.warning(
             f"With input_shape={given}, {source} keeps its NHWC input. For predict, put the channels first."
         )
-    elif is_nhwc:
+    elif nhwc.is_sure:
+        log.info(f"{source} takes NHWC. The model takes NCHW, as all do.")
         symbol, stated = fed_with_nchw(symbol), stated[2:] + stated[:2]
 
-    def fit(shape: ImageShape) -> Imported:
+    def fit_to(candidate: Symbol, shape: ImageShape) -> Imported:
         limits.check_tensor(f"The input of {source}", shape)
-        fitted = None if arrays is None else _fitted(symbol, shape, arrays, whole, request)
-        array_shapes(symbol, (1, *shape))
-        return Imported(symbol, fitted, shape, "mxnet")
+        fitted = None if arrays is None else _fitted(candidate, shape, arrays, whole, request)
+        array_shapes(candidate, (1, *shape))
+        return Imported(candidate, fitted, shape, "mxnet")
+
+    def fit(shape: ImageShape) -> Imported:
+        try:
+            return fit_to(symbol, shape)
+        except ZooError:
+            if not (nhwc.is_possible and given):
+                raise
+        log.info(f"The weights of {source} do not fit NCHW, so it is taken to want NHWC.")
+        return fit_to(fed_with_nchw(symbol), shape)
 
     if request.input_shape:
         return fit(request.input_shape)

@@ -1,31 +1,41 @@
 """Brings an MXNet graph that has its channels last into the NCHW of every other model."""
 
+import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.node import Node, Port, operator
 from zoo.runtime import Symbol
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+_KEEPS_AXES = re.compile(r"(broadcast|elemwise)_.*|.*_scalar|Cast|_copy|BatchNorm|clip|reverse")
 
 
-def takes_nhwc(symbol: Symbol) -> bool:
-    """Say whether the first layer to care about the input's layout moves its last axis to the channels."""
+class Evidence(NamedTuple):
+    """What the first layer to care about the input's layout says for NHWC."""
+
+    is_sure: bool = False
+    # It swaps the channels' axis with the last, which a net for NCHW might do too.
+    is_possible: bool = False
+
+
+def evidence_of_nhwc(symbol: Symbol) -> Evidence:
     graph = Graph(symbol)
     untouched = {node for node in graph.nodes if node.is_variable and node.name == INPUT}
     for node in graph.operators:
         if not any(source in untouched for source, _ in node.inputs):
             continue
         if node.op == "transpose":
-            return node["axes"][:2] == _TO_NCHW[:2]
+            return Evidence(node["axes"] == _TO_NCHW, node["axes"] == (0, 3, 2, 1))
         if node.op == "SwapAxis":
-            return node["dim1"] % 4 == 3 or node["dim2"] % 4 == 3
+            return Evidence(is_possible={node["dim1"] % 4, node["dim2"] % 4} == {1, 3})
         if "layout" in node.kind.settings:
-            return node["layout"] == "NHWC"
-        if node.op in ("FullyConnected", "Flatten", "Reshape"):
-            return False
+            return Evidence(is_sure=node["layout"] == "NHWC")
+        if not _KEEPS_AXES.fullmatch(node.op):
+            break
         untouched.add(node)
-    return False
+    return Evidence()
 
 
 def fed_with_nchw(symbol: Symbol) -> Symbol:

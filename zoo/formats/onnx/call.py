@@ -154,7 +154,16 @@ class Call:
             return self.symbol(value)
         known = self.known(slot)
         is_weight = self._variables.multipliers is not None or (self._is_learned and known.arrays[0].size > 1)
-        return self.weight(slot, f"operand{slot}", learns=bool(known.stored) and is_weight)
+        array = self._once_for_all_images(known.for_one_image())
+        return self.weight(slot, f"operand{slot}", array, learns=bool(known.stored) and is_weight)
+
+    def _once_for_all_images(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Undo the repeats of an array, such as a class token, for each image of a fixed batch."""
+        tensor = next((one for one in self.inputs if isinstance(one, Tensor)), None)
+        if not tensor or tensor.batch_axis is None or array.ndim != len(tensor.shape):
+            return array
+        once = array.take([0], tensor.batch_axis)
+        return once if (array == once).all() else array
 
     def reshaped(self, x: Symbol, shapes: Sequence[Sequence[int]]) -> Symbol:
         """Reshape to a shape that is given for both batch sizes."""
