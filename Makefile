@@ -16,7 +16,7 @@ REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist $(PHOTOS)
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models lint bench bench-gpu gpu-kit prototxt docs
+.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models census lint bench bench-gpu gpu-kit prototxt docs
 
 quickstart: $(VENV)/.runtime
 	$(BIN)/python -m train
@@ -45,13 +45,16 @@ test-gpu: setup
 	exit $$status
 
 test-weights: setup
-	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/zoo/pretrained/test_pretrained.py
+	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/zoo/pretrained
 
 test-kills: setup
 	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/train/run/test_resume.py -k sigkill
 
 test-models: setup
 	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/zoo/diagnostics/test_conversion.py tests/zoo/formats/test_onnx_backend.py
+
+census: setup
+	$(BIN)/python -m benchmarks.census $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -87,7 +90,7 @@ $(VENV)/.tools: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools
-	$(INSTALL) -e '.[onnx,torch,bench]'
+	$(INSTALL) -e '.[onnx,torch,timm,transformers]'
 	touch $@
 
 # DALI sets upper bounds that the pins need not keep.

@@ -22,6 +22,7 @@ _CASES = {
     "training": training.cases,
     "inference": inference.cases,
     "torch": training.engine_cases,
+    "imported": training.imported_cases,
     "packing": packing.cases,
 }
 _REPORTS = {"host": host.report, "scaling": scaling.report}

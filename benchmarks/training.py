@@ -27,6 +27,14 @@ _NETWORKS = {
 }
 
 
+# timm's networks to import, and the steps of each
+_IMPORTED = {"mobilenetv3_large_100": 10, "efficientnet_b0": 7, "convnext_atto": 8, "vit_tiny_patch16_224": 7}
+
+
+def imported_cases(inputs: Inputs) -> list[Case]:
+    return [_imported_case(inputs, name, steps) for name, steps in _IMPORTED.items()]
+
+
 def cases(inputs: Inputs) -> list[Case]:
     return [_mlp_case(inputs), *(_network_case(inputs, name) for name in _NETWORKS)]
 
@@ -102,6 +110,24 @@ def _network_case(inputs: Inputs, name: str, *overrides: str) -> Case:
         f"{name} at 224 px, batch {BATCH}, from {inputs.kind}, steps 2 to {steps}",
         partial(_ours, *settings, "lr=0.01", *overrides),
         peers,
+        _flops(name),
+    )
+
+
+def _imported_case(inputs: Inputs, name: str, steps: int) -> Case:
+    settings = [
+        "model=timm",
+        f"model.name={name}",
+        "recipe=imagenet",
+        "lr=0.01",
+        f"data.train={inputs.records()}",
+    ]
+    settings += [f"batch_size={BATCH}", f"max_steps={steps}"]
+    timm = partial(torch_peer, inputs.peer_python, "train", name, BATCH, steps)
+    return Case(
+        f"timm:{name} at 224 px, batch {BATCH}, from {inputs.kind}, steps 2 to {steps}",
+        lambda: {"": _ours(*settings, "engine=torch"), ", on MXNet": _ours(*settings, "engine=mxnet")},
+        {"timm, channels-last": timm(), "The same, malloc tuned": timm(**TUNED_MALLOC)},
         _flops(name),
     )
 

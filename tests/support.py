@@ -34,6 +34,12 @@ def sample(cases, *left_out):
     return [pytest.param(*row, marks=[pytest.mark.thorough] * (row[0] in left_out)) for row in rows]
 
 
+def is_a_sibling(name):
+    """Whether it is one of the modern families' builders, other than the smallest."""
+    smallest = ("mobilenetv3_small_050", "efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224")
+    return name.startswith(("mobilenetv3", "efficientnet", "convnext", "vit_")) and name not in smallest
+
+
 def python(*arguments, env=None, timeout=600):
     command = [sys.executable, *map(str, arguments)]
     environment = {**os.environ, **(env or {})}
@@ -136,7 +142,7 @@ def randomize(model, seed=0):
     generator = np.random.default_rng(seed)
     for name, array in model.params.items():
         if array.ndim == 1 and name not in ("data_bn_gamma", "data_bn_beta"):
-            low, high = (0.5, 1.1) if name.endswith(("_gamma", "_var")) else (-0.1, 0.1)
+            low, high = (0.5, 1.1) if name.endswith(("_gamma", "_var", ".weight")) else (-0.1, 0.1)
             array[:] = generator.uniform(low, high, array.shape)
     return model
 

@@ -100,7 +100,7 @@ def test_the_fused_updates_on_a_gpu_match_mxnet_on_the_cpu(optimizer, on_one, di
     assert largest_difference(*models) < 1e-4
 
 
-@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars"])
+@pytest.mark.parametrize("optimizer", ["nesterov", "adamw", "lars", "lamb"])
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_an_ordinary_step_does_not_synchronise(precision, optimizer, on_pytorch, normed, digits):
     import torch

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from train.command.datasets import numbered_like
 from train.command.models import adopt_classes
 from train.config.checks import setting_problems
+from train.config.recipes import with_recipe
 from train.config.settings import Settings, typed
 from train.engines.choice import device_problems
 from train.launch import start
@@ -30,6 +31,7 @@ def fit(
     train_data: Any,
     val_data: Any = None,
     *,
+    recipe: str | None = None,
     augment: Augment | None = None,
     loss: Loss | None = None,
     metrics: Mapping[str, Metric] | None = None,
@@ -39,7 +41,8 @@ def fit(
     """Train ``model`` in place, and return the run's ``summary.json`` as a dict.
 
     Each data set is the path of a ``.rec`` file or an ``(images, labels)`` pair. ``settings`` are the
-    keys of ``python -m train``, such as ``epochs``, ``lr``, ``gpus`` and ``run_dir``.
+    keys of ``python -m train``, such as ``epochs``, ``lr``, ``gpus`` and ``run_dir``. They change
+    the ``recipe``, such as "finetune", if one is named. ``augment`` replaces a recipe's augmentation.
 
     ``loss(logits, labels)`` builds a symbol with each sample's loss. Each of ``metrics`` takes the same
     as NumPy arrays. Each of ``callbacks`` gets an ``Event`` after every step and validation.
@@ -49,6 +52,11 @@ def fit(
     if not isinstance(augment, Augment | None):
         raise ZooError(f"augment must be a zoo.data.Augment, not {augment!r}.")
     hooks = Hooks(metrics or {}, callbacks or ())
+    if "lr_steps" in settings:
+        settings.setdefault("schedule", "step")
+    if recipe is not None:
+        settings, of_data = with_recipe(recipe, settings)
+        augment = augment or _augmentation_in(of_data)
     checked = _settings_of_fit(settings)
     with logging_to_console(), joined(checked) as (place, own), _restored_after_errors(model):
         raise_together(device_problems(own))
@@ -79,8 +87,14 @@ def _restored_after_errors(model: Model) -> Iterator[None]:
         raise
 
 
+def _augmentation_in(of_data: dict[str, Any]) -> Augment | None:
+    """Take a recipe's random changes. The size and the crop stay the model's."""
+    stated = {field.name: of_data[field.name] for field in fields(Augment) if field.name in of_data}
+    return Augment(**stated) if stated else None
+
+
 def _settings_of_fit(given: dict[str, Any]) -> Settings:
-    values = {"schedule": "step", **given} if "lr_steps" in given else dict(given)
+    values = dict(given)
     if isinstance(values.get("dist"), str):
         values["dist"] = {"name": values["dist"]}
     settings = typed(Settings, values)

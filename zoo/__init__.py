@@ -4,10 +4,14 @@ from zoo import data
 from zoo.builders import channel_shuffle, conv_act_layer
 
 # Importing a family registers its models.
+from zoo.builders import convnext as _convnext  # noqa: F401
 from zoo.builders import darknet as _darknet  # noqa: F401
+from zoo.builders import efficientnet as _efficientnet  # noqa: F401
+from zoo.builders import mobilenet as _mobilenet  # noqa: F401
 from zoo.builders import resnet as _resnet  # noqa: F401
 from zoo.builders import shufflenet as _shufflenet  # noqa: F401
 from zoo.builders import small as _small  # noqa: F401
+from zoo.builders import vit as _vit  # noqa: F401
 from zoo.builders.registry import register_model
 from zoo.card import Preprocess
 from zoo.errors import ZooError

@@ -38,12 +38,14 @@ def out_of_memory(remedy: str) -> Iterator[None]:
         raise OutOfMemoryError(f"The machine is out of memory. {remedy}") from error
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """Write a sentence that offers the nearest known names, or all of them if none is near."""
+def suggest(name: str, known: Iterable[str], few: bool = False) -> str:
+    """Write a sentence that offers the nearest known names, or else all, unless ``few`` are wanted."""
     choices = sorted(known)
     near = difflib.get_close_matches(name, choices, n=3)
     if near:
         return f"Did you mean {' or '.join(near)}?"
+    if few:
+        return "`python -m zoo list` takes a pattern, such as 'timm:vit*'."
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
 
 

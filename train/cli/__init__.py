@@ -16,9 +16,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from train.cli.arguments import CONFIG_FOLDER, for_hydra, is_sweep
+from train.cli.arguments import for_hydra, is_sweep
 from train.command.job import run_job
 from train.config import Config
+from train.config.recipes import CONFIG_FOLDER, register_resolvers
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
 from zoo.data.pillow_images import silence_pillows_size_warning
@@ -31,8 +32,7 @@ def register_schema() -> None:
     ConfigStore.instance().store(name="schema", node=Config)
     sweep = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_sweep"
     OmegaConf.register_new_resolver("sweep_dir", lambda run_dir: run_dir or sweep, replace=True)
-    OmegaConf.register_new_resolver("times", lambda first, second: float(f"{first * second:g}"), replace=True)
-    OmegaConf.register_new_resolver("auto_on_gpus", lambda gpus: "auto" if gpus else "float32", replace=True)
+    register_resolvers()
 
 
 def main() -> None:

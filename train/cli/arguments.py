@@ -9,14 +9,14 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from train.command.repeating import recorded_settings
+from train.config.recipes import CONFIG_FOLDER
 from zoo.errors import ZooError
 from zoo.model.folder import holds_model
 from zoo.system.outputs import SWEEP_FILE, is_run
-from zoo.system.storage import shipped_folder, user_path
+from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
-CONFIG_FOLDER = shipped_folder(Path(__file__).resolve().parents[1], "configs")
 _GROUPS = ("data", "recipe", "model", "dist")
 _PATH_OVERRIDE = re.compile(
     r"(\+{0,2}(?:run_dir|pretrained|data\.(?:root|train|val)|model\.(?:prototxt|path|weights|classes)))=(.+)",

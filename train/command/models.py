@@ -11,24 +11,25 @@ from zoo.builders.registry import check_options
 from zoo.card import ImageShape
 from zoo.card.class_names import are_just_numbers, listed, positions
 from zoo.errors import suggest
-from zoo.formats.mxnet import gluoncv
 from zoo.graph import Graph
-from zoo.importing import pretrained_source
 from zoo.importing.fitting import input_shape_for
 from zoo.importing.heads import head_layers, reorder_classes, with_new_head
 from zoo.importing.names import is_model_name
 from zoo.importing.resolver import holds_weights
+from zoo.importing.sources import pretrained_source
 from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
+_IMAGENET_CLASSES = 1000
+_LIBRARIES = ("gluoncv", "timm", "torchvision")
 _FROM_THE_DATA = (
     "The data sets the model's classes and input. Use data.num_classes, data.size or data.channels."
 )
 
 
 def is_imported(config: dict[str, Any]) -> bool:
-    return config.get("name") == "import" or config.get("library") == "gluoncv"
+    return config.get("name") == "import" or config.get("library") in _LIBRARIES
 
 
 def has_trained_weights(config: dict[str, Any], pretrained: Any) -> bool:
@@ -82,7 +83,14 @@ def build_pretrained(
     The head stays only if the classes are the model's own.
     """
     name, options = _pretrained_arguments(config)
-    model = zoo.get_model(name, pretrained=pretrained, input_shape=size and (3, *size), **options)
+    options.setdefault("input_shape", size and (3, *size))
+    if (
+        _is_from_pytorch(config) and count != _IMAGENET_CLASSES
+    ):  # The library knows which layers are its head.
+        options |= {"num_classes": count, "seed": seed}
+    model = zoo.get_model(name, pretrained=pretrained, **options)
+    if "num_classes" in options:
+        return model
     is_same = count == len(model.classes) and (not names or _order_among(model, names))
     return model if is_same else with_new_head(model, count, seed)
 
@@ -132,6 +140,11 @@ def build_model(config: dict[str, Any], shape: ImageShape, classes: int, seed: i
         )
     definition, options = _import_arguments(config)
     options["seed"] = seed
+    if _is_from_pytorch(config):  # Its other options are the library's own.
+        options = {"input_shape": input_shape_for(shape, definition, options), **options}
+        return zoo.get_model(
+            definition, pretrained=options.pop("weights", False), num_classes=classes, **options
+        )
     if "input_shape" not in options:
         options["input_shape"] = input_shape_for(shape, definition, options)
     return zoo.import_model(definition, num_classes=classes, **options)
@@ -140,12 +153,18 @@ def build_model(config: dict[str, Any], shape: ImageShape, classes: int, seed: i
 def _import_arguments(config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     options = {key: value for key, value in config.items() if value is not None}
     name, path = options.pop("name"), options.pop("path", None)
-    return f"{gluoncv.PREFIX}{name}" if options.pop("library", None) else path, options
+    library = options.pop("library", None)
+    return f"{library}:{name}" if library else path, options
+
+
+def _is_from_pytorch(config: dict[str, Any]) -> bool:
+    return config.get("library") in ("timm", "torchvision")
 
 
 def _import_problems(config: dict[str, Any]) -> list[str]:
     definition, options = _import_arguments(config)
-    known = list(inspect.signature(zoo.import_model).parameters)[1:]
+    known = list(options if _is_from_pytorch(config) else inspect.signature(zoo.import_model).parameters)
+    known = [key for key in known if key != "definition"]
     problems = [
         f"There is no setting model.{key}. {suggest(key, known)}" for key in options if key not in known
     ]

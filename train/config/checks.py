@@ -23,9 +23,13 @@ _AT_LEAST = {
     **dict.fromkeys(("epochs", "lr_batch_size", "accumulate", "cpu_replicas", "threads", "workers"), 1),
     **dict.fromkeys(("log_interval", "checkpoint_interval", "keep_checkpoints", "max_steps", "patience"), 1),
     **dict.fromkeys(("lr", "head_lr", "momentum", "weight_decay", "lr_factor", "warmup_epochs", "seed"), 0),
-    **dict.fromkeys(("label_smoothing", "ema_decay"), 0),
+    **dict.fromkeys(("label_smoothing", "ema_decay", "drop_path", "binary_threshold"), 0),
+    "repeats": 1,
 }
-_BELOW = {"momentum": 1, "label_smoothing": 1, "ema_decay": 1, "seed": 1 << 31}
+_BELOW = {
+    **dict.fromkeys(("momentum", "label_smoothing", "ema_decay", "drop_path", "binary_threshold"), 1),
+    "seed": 1 << 31,
+}
 _POSITIVE = ("lars_trust", "clip_norm", "lr_power", "memory_limit", "checkpoint_minutes")
 _MAX_DEVICES = 64
 _TIMEOUTS = ("start_timeout", "timeout", "heartbeat_timeout")
@@ -50,6 +54,8 @@ def setting_problems(settings: Settings) -> list[str]:
     ]
     if settings.head_lr and not settings.lr:
         problems.append("head_lr needs an lr above 0. To train only the head, use freeze=backbone.")
+    if settings.binary_threshold is not None and not settings.binary_loss:
+        problems.append("binary_threshold belongs to binary_loss=true. Set it to null, or use that loss.")
     if settings.scale_lr and not settings.lr_batch_size:
         problems.append("scale_lr=true needs lr_batch_size=, the batch that lr is meant for.")
     if settings.resume and not settings.run_dir:
@@ -73,6 +79,8 @@ def _number_problems(settings: Settings) -> list[str]:
         if value is not None and not least <= value < limit:
             below = f" and below {limit}" if key in _BELOW else ""
             problems.append(f"{key} must be a number of at least {least}{below}, not {value}.")
+    if not 0 < settings.layer_decay <= 1:
+        problems.append(f"layer_decay must be a number above 0 and at most 1, not {settings.layer_decay}.")
     if not 0 <= settings.max_bad_share <= 1:
         problems.append(f"max_bad_share must be a number from 0 to 1, not {settings.max_bad_share}.")
     return problems

@@ -26,7 +26,7 @@ class OptimizerKind(NamedTuple):
 
 
 _SGD, _ADAM = OptimizerKind(("momentum",)), OptimizerKind(("mean", "variance"), is_adaptive=True)
-OPTIMIZERS = {"sgd": _SGD, "nesterov": _SGD, "adam": _ADAM, "adamw": _ADAM, "lars": _SGD}
+OPTIMIZERS = {"sgd": _SGD, "nesterov": _SGD, "adam": _ADAM, "adamw": _ADAM, "lars": _SGD, "lamb": _ADAM}
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Recipe:
     optimizer: str = "sgd"
     lr: float = 0.05
     head_lr: float | None = None
+    layer_decay: float = 1
     freeze: Any = None  # A wildcard, or a list of them
     momentum: float = 0.9
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
@@ -51,11 +52,15 @@ class Recipe:
     lr_power: float = 2
     warmup_epochs: float = 0
     label_smoothing: float = 0
+    binary_loss: bool = False
+    binary_threshold: float | None = None
+    drop_path: float = 0
     class_weights: Any = None  # "balanced", a list, or a dict by class name
     zero_gamma: bool = False
     ema_decay: float | None = None
     last_batch: str = "keep"
     balanced: bool = False
+    repeats: int = 1
     seed: int = 0
 
     @property

@@ -6,6 +6,7 @@ from train.config.settings import Recipe, Settings
 from zoo.graph.node import Node
 
 ADAM_EPSILON = 1e-8
+LAMB_EPSILON = 1e-6
 
 
 class Rule(NamedTuple):

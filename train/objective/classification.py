@@ -29,6 +29,9 @@ class Classification(Objective):
     smoothing: float = 0
     class_weights: tuple[float, ...] = ()
     own_loss: Loss | None = None
+    # Whether each class is a question of yes or no, and the share above which the answer is yes
+    is_binary: bool = False
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         self.best_by, self.titles = "top1", {"top1": "accuracy", "top5": "top-5"}
@@ -37,15 +40,22 @@ class Classification(Objective):
     def loss(self, logits: Symbol, labels: Symbol) -> Symbol:
         if self.own_loss:
             return self.own_loss(logits, labels)
-        if not (self.mixed or self.smoothing or self.class_weights):
+        if not (self.mixed or self.smoothing or self.class_weights or self.is_binary):
             return self.validation_loss(logits, labels)
         targets = labels if self.mixed else mx.sym.one_hot(labels, self.classes)
         if self.smoothing:
             targets = targets * (1 - self.smoothing) + self.smoothing / self.classes
-        if self.class_weights:
-            weights = mx.sym.var(_CLASS_WEIGHTS, shape=(1, self.classes), lr_mult=0)
-            targets = mx.sym.broadcast_mul(targets, weights)
-        return -mx.sym.sum(mx.sym.log_softmax(logits) * mx.sym.BlockGrad(targets), axis=1)
+        if not self.is_binary:
+            return -mx.sym.sum(mx.sym.log_softmax(logits) * mx.sym.BlockGrad(self._weighted(targets)), axis=1)
+        if self.threshold is not None:
+            targets = targets > self.threshold
+        terms = mx.sym.Activation(logits, act_type="softrelu") - logits * mx.sym.BlockGrad(targets)
+        return mx.sym.mean(self._weighted(terms), axis=1)
+
+    def _weighted(self, by_class: Symbol) -> Symbol:
+        if not self.class_weights:
+            return by_class
+        return mx.sym.broadcast_mul(by_class, mx.sym.var(_CLASS_WEIGHTS, shape=(1, self.classes), lr_mult=0))
 
     def validation_loss(self, logits: Symbol, labels: Symbol) -> Symbol:
         """Build plain cross-entropy, which compares across recipes."""
@@ -79,10 +89,20 @@ def classification_for(
     model: Model, data: Source, recipe: Recipe, mixed: bool, loss: Loss | None
 ) -> Objective:
     weights = () if recipe.class_weights is None else _class_weights(recipe.class_weights, model, data)
-    objective = Classification(len(model.classes), mixed, recipe.label_smoothing, weights, loss)
+    objective = Classification(
+        len(model.classes),
+        mixed,
+        recipe.label_smoothing,
+        weights,
+        loss,
+        recipe.binary_loss,
+        recipe.binary_threshold,
+    )
     if loss is not None:
-        if objective.smoothing or weights:
-            raise ZooError("label_smoothing and class_weights belong to the built-in loss. Leave them out.")
+        if objective.smoothing or weights or objective.is_binary:
+            raise ZooError(
+                "binary_loss, label_smoothing and class_weights belong to the built-in loss. Leave them out."
+            )
         _check_loss(_traced(loss), objective)
     return objective
 

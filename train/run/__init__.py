@@ -179,6 +179,7 @@ def loaders(model: Model, data: Data, settings: Settings, team: Team) -> tuple[L
         augment=data.augment,
         last_batch=settings.last_batch,
         balanced=settings.balanced,
+        repeats=settings.repeats,
         bad_records="replace",
         max_bad_share=settings.max_bad_share,
         num_classes=len(model.classes),

@@ -13,7 +13,6 @@ log = logging.getLogger(__name__)
 
 # The names that exporters give to the weights into which they have folded a BatchNorm
 _SIGNS_OF_FOLDING = ("onnx::Conv", "_fused_bn", ".weight_bias")
-_FINETUNING_IN_FIT = 'optimizer="adam", lr=0.0003, head_lr=0.009, weight_decay=0, warmup_epochs=1'
 
 
 def warn_of_doubts(
@@ -52,7 +51,7 @@ def _about_recipe(model: Model, settings: Settings, from_python: bool) -> str | 
     """Question plain SGD for trained weights, with which a new head learns as slowly as the rest."""
     if OPTIMIZERS[settings.optimizer].is_adaptive or settings.head_lr is not None or settings.frozen_patterns:
         return None
-    other = f"The fine-tuning recipe ({_FINETUNING_IN_FIT})" if from_python else "recipe=finetune"
+    other = 'recipe="finetune"' if from_python else "recipe=finetune"
     return (
         f"{model.name} has trained weights, and {settings.optimizer} at lr {settings.lr:g} moves all layers "
         f"alike. {other} often reaches a far higher accuracy on new classes."

@@ -1,8 +1,9 @@
-"""Freezes layers and gives the head its own rate. Only the engine sees this graph; checkpoints do not."""
+"""Freezes layers and gives them their rates. Only the engine sees this graph; checkpoints do not."""
 
 from fnmatch import fnmatchcase
 
 from train.config.settings import Recipe
+from train.run.stochastic_depth import with_stochastic_depth
 from zoo import Model, ZooError
 from zoo.card.class_names import listed
 from zoo.graph import INPUT, Graph
@@ -11,16 +12,24 @@ from zoo.importing.heads import head_layers
 from zoo.runtime import Symbol
 
 BACKBONE = "backbone"
+# layer_decay applies this often from the head to the first layer, as it does in a ViT of 12 blocks.
+_DECAY_STEPS = 12
 
 
 def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
-    if not recipe.frozen_patterns and recipe.head_lr is None:
-        return model.symbol
-    graph = Graph(model.symbol)
+    symbol = _with_rates(model.symbol, recipe)
+    return with_stochastic_depth(symbol, model.input_shape, recipe.drop_path) if recipe.drop_path else symbol
+
+
+def _with_rates(symbol: Symbol, recipe: Recipe) -> Symbol:
+    if not recipe.frozen_patterns and recipe.head_lr is None and recipe.layer_decay == 1:
+        return symbol
+    graph = Graph(symbol)
     head = head_layers(graph)
     frozen = {node for pattern in recipe.frozen_patterns for node in _matching(graph, head, pattern)}
     frozen |= _arrays_of(frozen)
     faster = _arrays_of(set(head)) if recipe.head_lr is not None and recipe.lr else set()
+    slower = _decayed_rates(graph, head, recipe.layer_decay) if recipe.layer_decay < 1 else {}
 
     def adjust(original: Node, node: Node) -> Node:
         if node.op == "BatchNorm" and original.input(3) in frozen:
@@ -29,9 +38,22 @@ def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
             return node.changed(__lr_mult__=0)
         if original in faster and node.multiplier("lr_mult"):
             return node.changed(__lr_mult__=(recipe.head_lr or 0) / recipe.lr)
+        if original in slower:
+            return node.changed(__lr_mult__=node.multiplier("lr_mult") * slower[original])
         return node
 
     return graph.rewritten(adjust).symbol
+
+
+def _decayed_rates(graph: Graph, head: list[Node], decay: float) -> dict[Node, float]:
+    """Cut the layers before the head into equal groups, and give each array its factor on the rate."""
+    trainable = set(graph.trainable()) - _arrays_of(set(head))
+    layers = [arrays for node in graph.operators if (arrays := _arrays_of({node}) & trainable)]
+    return {
+        array: decay ** (_DECAY_STEPS - _DECAY_STEPS * place // len(layers))
+        for place, arrays in enumerate(layers)
+        for array in arrays
+    }
 
 
 def _matching(graph: Graph, head: list[Node], pattern: str) -> list[Node]:

@@ -14,6 +14,7 @@ from train.run.folder import FORMAT_VERSION, SUMMARY_FILE
 from zoo import Model
 from zoo.cluster.team import LinkedTeam
 from zoo.data.order import shares
+from zoo.card.state import CONSTANT
 from zoo.graph import Graph
 from zoo.system.storage import write_json
 from zoo.system.text import counted
@@ -109,4 +110,5 @@ def _recipe(settings: Settings, of_workers: list[int]) -> str:
 
 def _frozen_weights(model: Model) -> list[str]:
     trainable = {node.name for node in Graph(model.symbol).trainable()}
-    return [name for name, array in model.params.items() if array.ndim > 1 and name not in trainable]
+    weights = [name for name, array in model.params.items() if array.ndim > 1]
+    return [name for name in weights if name not in trainable and not name.startswith(CONSTANT)]

@@ -1,6 +1,6 @@
 """Redmon's Darknet classifiers."""
 
-from zoo.builders.layers import conv_act_layer, halve, head_weight, is_imgclsmob, pooled_classifier
+from zoo.builders.layers import conv_act_layer, halve, head_weight, is_variant, pooled_classifier
 from zoo.builders.registry import register_model
 from zoo.graph.blocks import activation, global_average
 from zoo.runtime import Symbol, mx
@@ -26,6 +26,7 @@ DARKNET19: Stages = [
 ]
 # (filters, residual units)
 DARKNET53 = [(64, 1), (128, 2), (256, 8), (512, 8), (1024, 4)]
+_TIMMS_LEAKY = "leaky_relu"
 
 
 @register_model
@@ -37,7 +38,7 @@ def darknet_tiny(data: Symbol, num_classes: int, *, act_type: str = "leaky") -> 
 def darknet_ref(
     data: Symbol, num_classes: int, *, act_type: str = "leaky", variant: str | None = None
 ) -> Symbol:
-    if not is_imgclsmob(variant):
+    if not is_variant(variant, "imgclsmob"):
         return _plain_darknet(data, REFERENCE, num_classes, act_type)
     x = _head(_stages(data, REFERENCE, act_type, keep_odd_row=False), num_classes)
     return mx.sym.flatten(global_average(activation(x, "fc_leaky", "leaky")), name="logits")
@@ -49,16 +50,41 @@ def darknet19(data: Symbol, num_classes: int, *, act_type: str = "leaky") -> Sym
 
 
 @register_model
-def darknet53(data: Symbol, num_classes: int, *, act_type: str = "leaky") -> Symbol:
+def darknet53(
+    data: Symbol, num_classes: int, *, act_type: str = "leaky", variant: str | None = None
+) -> Symbol:
+    act_type = _TIMMS_LEAKY if is_variant(variant, "timm") and act_type == "leaky" else act_type
     x = _conv(data, "stem", 32, 3, act_type)
     for stage, (filters, units) in enumerate(DARKNET53, 1):
         x = _conv(x, f"stage{stage}_down", filters, 3, act_type, stride=2)
-        for unit in range(1, units + 1):
-            name = f"stage{stage}_unit{unit}"
-            branch = _conv(x, f"{name}_1", filters // 2, 1, act_type)
-            branch = _conv(branch, f"{name}_2", filters, 3, act_type)
-            x = mx.sym.elemwise_add(branch, x, name=f"{name}_add")
+        x = _units(x, f"stage{stage}", units, filters // 2, filters, act_type)
     return pooled_classifier(x, num_classes)
+
+
+def cspdarknet53(data: Symbol, num_classes: int, *, act_type: str = _TIMMS_LEAKY) -> Symbol:
+    """Build Darknet-53 in which half of each stage's channels pass its units by (Wang et al., 2020)."""
+    x = _conv(data, "stem", 32, 3, act_type)
+    for stage, (filters, units) in enumerate(DARKNET53, 1):
+        name, half = f"stage{stage}", filters if stage == 1 else filters // 2
+        x = _conv(x, f"{name}_down", filters, 3, act_type, stride=2)
+        x = _conv(x, f"{name}_expand", 2 * half, 1, act_type)
+        passed, worked = mx.sym.split(x, 2, name=f"{name}_split")
+        worked = _units(worked, name, units, filters // 2, half, act_type)
+        worked = _conv(worked, f"{name}_close", half, 1, act_type)
+        x = _conv(mx.sym.concat(passed, worked, name=f"{name}_concat"), f"{name}_join", filters, 1, act_type)
+    return pooled_classifier(x, num_classes)
+
+
+register_model(cspdarknet53, input_shape=(3, 256, 256))
+
+
+def _units(x: Symbol, stage: str, count: int, inner: int, outer: int, act_type: str) -> Symbol:
+    for unit in range(1, count + 1):
+        name = f"{stage}_unit{unit}"
+        branch = _conv(x, f"{name}_1", inner, 1, act_type)
+        branch = _conv(branch, f"{name}_2", outer, 3, act_type)
+        x = mx.sym.elemwise_add(branch, x, name=f"{name}_add")
+    return x
 
 
 def _plain_darknet(x: Symbol, stages: Stages, num_classes: int, act_type: str) -> Symbol:

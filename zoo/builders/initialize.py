@@ -19,15 +19,19 @@ def he_normal() -> Any:
     return mx.init.Xavier(rnd_type="gaussian", factor_type="in", magnitude=2)
 
 
+def checked_seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 1 << 31):
+        raise ZooError(f"seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
+    return None if seed is None else int(seed)
+
+
 def initial_arrays(symbol: Symbol, input_shape: Shape, seed: int | None, skip: Container[str] = ()) -> Arrays:
     """Draw from MXNet's generator, seeding it first unless ``seed`` is None."""
     shapes = {
         name: shape for name, shape in array_shapes(symbol, (1, *input_shape))[0].items() if name not in skip
     }
     if seed is not None:
-        if not isinstance(seed, int | np.integer) or not 0 <= seed < 1 << 31:
-            raise ZooError(f"seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
-        mx.random.seed(int(seed))
+        mx.random.seed(checked_seed(seed))
     graph = Graph(symbol)
     rules = _rules(graph, shapes)
     stated = {node.name: node.attrs.get(fillers.ATTRIBUTE) for node in graph.nodes if node.is_variable}

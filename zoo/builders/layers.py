@@ -21,7 +21,8 @@ def conv_act_layer(
     """Convolution, then BatchNorm or a bias, then an activation.
 
     The layers are named ``{name}_conv``, ``{name}_bn`` and ``{name}_{act_type}``. ``act_type`` is relu,
-    leaky (slope 0.1), prelu (a learned slope a channel), mish, sigmoid, tanh, softrelu or linear.
+    leaky (slope 0.1), leaky_relu (0.01), prelu (a learned slope a channel), mish, silu, gelu, hard_swish,
+    sigmoid, hard_sigmoid, tanh, softrelu or linear.
     """
     kernel, pad, stride = ((one, one) if isinstance(one, int) else one for one in (kernel, pad, stride))
     x = mx.sym.Convolution(
@@ -43,13 +44,10 @@ def batch_norm(x: Symbol, name: str) -> Symbol:
     return mx.sym.BatchNorm(x, name=name, fix_gamma=False, eps=1e-5, momentum=0.9)
 
 
-def is_imgclsmob(variant: str | None) -> bool:
-    """Say whether it is to be imgclsmob's variant.
-
-    Some of that project's networks differ from the originals in details, and its weights need those.
-    """
-    if variant not in (None, "imgclsmob"):
-        raise ZooError(f"variant can only be 'imgclsmob', not {variant!r}.")
+def is_variant(variant: str | None, publisher: str) -> bool:
+    """Say whether it is to be a publisher's variant, which differs in details that its weights need."""
+    if variant not in (None, publisher):
+        raise ZooError(f"variant can only be {publisher!r}, not {variant!r}.")
     return variant is not None
 
 

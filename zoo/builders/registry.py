@@ -27,6 +27,8 @@ _SIDES_TO_TRY = (32, 64, 224, 256, 512)
 class _Entry:
     builder: Builder
     defaults: Defaults
+    # How its published weights want their images, if not in the usual way
+    preprocess: Preprocess | None = None
 
 
 _entries: dict[str, _Entry] = {}
@@ -56,11 +58,19 @@ def register_model(
     return register(builder) if builder else register
 
 
-def register_with_defaults(name: str, builder: Builder, defaults: Defaults) -> None:
+def register_with_defaults(
+    name: str, builder: Builder, defaults: Defaults, preprocess: Preprocess | None = None
+) -> None:
     # A notebook cell that runs again may replace its own builder, but no one else's.
     if name in _entries and _module_of(_entries[name].builder) != _module_of(builder):
         raise ZooError(f"A model named {name} is already registered. Pass another name=.")
-    _entries[name] = _Entry(builder, defaults)
+    _entries[name] = _Entry(builder, defaults, preprocess)
+
+
+def usual_input(name: str) -> tuple[ImageShape, Preprocess]:
+    entry = _find(name)
+    shape = image_shape(entry.defaults({})[0])
+    return shape, entry.preprocess or Preprocess.usual(shape)
 
 
 def registered_names() -> list[str]:

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from zoo.builders.layers import batch_norm, conv_act_layer, pooled_classifier
+import numpy as np
+
+from zoo.builders.layers import batch_norm, conv_act_layer, is_variant, pooled_classifier
 from zoo.builders.registry import register_model
+from zoo.builders.timm_layers import residual
 from zoo.graph.blocks import activation
 from zoo.runtime import Symbol, mx
 
@@ -30,9 +33,11 @@ DEPTHS: dict[int, tuple[Callable[[int, int], Branch], tuple[int, ...]]] = {
 }
 
 
-def resnet_v1b(depth: int, data: Symbol, num_classes: int) -> Symbol:
+def resnet_v1b(depth: int, data: Symbol, num_classes: int, *, drop_path_rate: float = 0) -> Symbol:
     x = _stem(data)
-    for name, branch, projection_stride in resnet_units(depth):
+    for (name, branch, projection_stride), rate in zip(
+        resnet_units(depth), _rates(depth, drop_path_rate), strict=True
+    ):
         shortcut = x
         for index, (filters, size, stride) in enumerate(branch, 1):
             x = batch_norm(_conv(x, f"{name}_conv{index}", filters, size, stride), f"{name}_bn{index}")
@@ -41,20 +46,29 @@ def resnet_v1b(depth: int, data: Symbol, num_classes: int) -> Symbol:
         if projection_stride:
             shortcut = _conv(shortcut, f"{name}_shortcut", filters, 1, projection_stride)
             shortcut = batch_norm(shortcut, f"{name}_shortcut_bn")
-        x = activation(mx.sym.elemwise_add(x, shortcut, name=f"{name}_add"), f"{name}_relu", "relu")
+        x = activation(residual(shortcut, x, f"{name}_add", rate), f"{name}_relu", "relu")
     return pooled_classifier(x, num_classes)
 
 
-def resnet_v2(depth: int, data: Symbol, num_classes: int) -> Symbol:
-    x = _stem(_standardize(data))
-    for name, branch, projection_stride in resnet_units(depth):
+def resnet_v2(
+    depth: int, data: Symbol, num_classes: int, *, drop_path_rate: float = 0, variant: str | None = None
+) -> Symbol:
+    # timm's has no BatchNorm on the input, and only the convolution in its stem.
+    x = (
+        _pool(_conv(data, "stem_conv", WIDTHS[0], 7, 2))
+        if is_variant(variant, "timm")
+        else _stem(_standardize(data))
+    )
+    for (name, branch, projection_stride), rate in zip(
+        resnet_units(depth), _rates(depth, drop_path_rate), strict=True
+    ):
         shortcut = x
         for index, (filters, size, stride) in enumerate(branch, 1):
             x = activation(batch_norm(x, f"{name}_bn{index}"), f"{name}_relu{index}", "relu")
             if projection_stride and index == 1:
                 shortcut = _conv(x, f"{name}_shortcut", branch[-1][0], 1, projection_stride)
             x = _conv(x, f"{name}_conv{index}", filters, size, stride)
-        x = mx.sym.elemwise_add(x, shortcut, name=f"{name}_add")
+        x = residual(shortcut, x, f"{name}_add", rate)
     x = activation(batch_norm(x, "final_bn"), "final_relu", "relu")
     return pooled_classifier(x, num_classes)
 
@@ -71,6 +85,11 @@ def resnet_units(depth: int) -> Iterator[tuple[str, Branch, int | None]]:
             channels = branch[-1][0]
 
 
+def _rates(depth: int, last: float) -> list[float]:
+    """Give each unit's rate of stochastic depth, which rises evenly from 0."""
+    return np.linspace(0, last, sum(DEPTHS[depth][1])).tolist()
+
+
 def _standardize(data: Symbol) -> Symbol:
     """Add BatchNorm on the input, with nothing to learn."""
     beta = mx.sym.var("data_bn_beta", lr_mult=0)
@@ -78,7 +97,10 @@ def _standardize(data: Symbol) -> Symbol:
 
 
 def _stem(x: Symbol) -> Symbol:
-    x = conv_act_layer(x, "stem", WIDTHS[0], kernel=(7, 7), pad=(3, 3), stride=(2, 2))
+    return _pool(conv_act_layer(x, "stem", WIDTHS[0], kernel=(7, 7), pad=(3, 3), stride=(2, 2)))
+
+
+def _pool(x: Symbol) -> Symbol:
     return mx.sym.Pooling(x, name="stem_pool", pool_type="max", kernel=(3, 3), stride=(2, 2), pad=(1, 1))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from zoo.builders.layers import is_imgclsmob
+from zoo.builders.layers import is_variant
 from zoo.errors import ZooError
 from zoo.formats.caffe.schema import new_message
 
@@ -34,7 +34,7 @@ def shufflenet_v1_text(width: float = 1, groups: int = 3, variant: str | None = 
     def whole_groups(channels: float) -> int:
         return math.ceil(channels / groups) * groups
 
-    net = _Writer(f"shufflenet_v1_{width:g}x_g{groups}", is_imgclsmob(variant))
+    net = _Writer(f"shufflenet_v1_{width:g}x_g{groups}", is_variant(variant, "imgclsmob"))
     channels = whole_groups(STEM * width)
     x = net.stem(channels)
     for unit, stage, first in _units():

@@ -99,7 +99,7 @@ class Card:
     input_shape: ImageShape
     classes: tuple[str, ...]
     preprocess: Preprocess
-    origin: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))

@@ -8,7 +8,8 @@ import click
 import zoo
 from zoo.cli.options import json_option
 from zoo.cli.output import echo_json, echo_table, readable_size
-from zoo.pretrained import catalog, timm
+from zoo.importing.names import repository_of
+from zoo.pretrained import catalog, hub
 from zoo.pretrained.catalog import Weights
 
 
@@ -29,7 +30,9 @@ def list_command(pattern: str, pretrained: bool, as_json: bool) -> None:
         raise zoo.ZooError(f"No model matches {pattern!r}. Wildcards work, as in 'resnet*' and 'gluoncv:*'.")
     echo_weights(names)
     if pattern == "*":
-        click.echo("`python -m zoo list 'gluoncv:*'` has GluonCV's classifiers.")
+        click.echo(
+            "`python -m zoo list 'gluoncv:*'` has GluonCV's classifiers; 'timm:*' and 'torchvision:*' theirs."
+        )
 
 
 @click.command()
@@ -42,13 +45,14 @@ def download(models: tuple[str, ...], as_json: bool) -> None:
     """
     from zoo.pretrained.store import fetch  # Imported late: most commands need no HTTP stack.
 
-    names = [timm.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models]
-    on_hub = {name for name in names if name.startswith(timm.HUB_PREFIXES)}
+    names = [hub.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models]
+    names = [repository_of(*catalog.split_tag(name)) or name for name in names]
+    on_hub = {name for name in names if name.startswith(hub.HUB_PREFIXES)}
     entries = {name: catalog.find(*catalog.split_tag(name)) for name in names if name not in on_hub}
     paths = {}
     for name in names:
         if name in on_hub:
-            paths[name] = timm.from_hub(name)
+            paths[name] = hub.from_hub(name)
         else:
             paths[entries[name].name] = fetch(entries[name])
     if as_json:

@@ -9,6 +9,7 @@ import click
 
 import zoo
 from zoo.builders.shufflenet import GENERATORS
+from zoo.card.state import STATE_KEY
 from zoo.cli.catalog import echo_weights, weights_json
 from zoo.cli.options import json_option, model_options
 from zoo.pretrained.catalog import published_for
@@ -33,7 +34,10 @@ def info(as_json: bool, **source: Any) -> None:
             "macs": summary.macs,
             "weights": weights_json(model.name),
         }
-        click.echo(json.dumps({**asdict(model.card), **figures, **asdict(summary)}, indent=2))
+        origin = {key: value for key, value in model.card.origin.items() if key != STATE_KEY}
+        click.echo(
+            json.dumps({**asdict(model.card), "origin": origin, **figures, **asdict(summary)}, indent=2)
+        )
         return
     names = ", ".join(model.classes[:10]) + (", ..." if len(model.classes) > 10 else "")
     classes = f"{len(model.classes)}: {names}" if names else "none: it ends in features"

@@ -9,8 +9,7 @@ import click
 import zoo
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS
 from zoo.importing.resolver import holds_weights, names_a_model
-from zoo.pretrained import catalog
-from zoo.pretrained.timm import HUB_PREFIXES
+from zoo.importing.sources import pretrained_source
 from zoo.scoring.sheet import check_sheet_path
 
 
@@ -89,8 +88,9 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
 def open_trained(source: dict[str, Any]) -> zoo.Model:
     """Import a model that must have trained weights. A bare name means its default weights."""
     name = source["definition"]
-    if names_a_model(name) and not name.startswith(HUB_PREFIXES) and not source["weights"]:
-        source = {**source, "definition": catalog.find(*catalog.split_tag(name))}
+    default = names_a_model(name) and not source["weights"] and pretrained_source(name, True, {})
+    if default:
+        source = {**source, "definition": default.definition}
     model = zoo.import_model(**source)
     if isinstance(source["definition"], str) and has_random_weights(source):
         raise zoo.ZooError(f"{name} holds no weights. Pass them with --weights.")

@@ -53,6 +53,7 @@ class Loader:
     random crop in ``augment``, images get the central crop of ``preprocess``; arrays that already have
     the shape are used as they are. ``last_batch`` decides on the samples that do not fill a batch: keep
     them, discard them, or roll them over to the next epoch. ``balanced`` draws all classes equally often.
+    With ``repeats``, a shuffled epoch draws a part of the set, each image that often in a row.
 
     ``bad_records`` decides on an image that cannot be decoded: stop, replace it with another, or omit it.
     More than ``max_bad_share`` of the set always stops. ``num_classes`` is the width of mixed labels.
@@ -71,6 +72,7 @@ class Loader:
         shape: Sequence[int] | None = None,
         shuffle: bool = False,
         balanced: bool = False,
+        repeats: int = 1,
         augment: Augment | None = None,
         preprocess: Preprocess | None = None,
         last_batch: str = "keep",
@@ -93,7 +95,7 @@ class Loader:
                 f"{preprocess.window}. Pack it again with that window."
             )
         self._order = Order(
-            len(source), batch_size, last_batch, shuffle, seed, source.labels if balanced else None
+            len(source), batch_size, last_batch, shuffle, seed, source.labels if balanced else None, repeats
         )
         self.workers = default_workers() if workers is None else workers
         self._augment = augment or UNCHANGED
@@ -210,6 +212,7 @@ class Loader:
             ("batch_size", order.batch_size, 1),
             ("workers", self.workers, 1),
             ("seed", order.seed, 0),
+            ("repeats", order.repeats, 1),
             ("num_classes", self._num_classes, 1),
         ):
             if not isinstance(value, int | np.integer) or value < least:
@@ -220,6 +223,8 @@ class Loader:
                 pass
             case _:
                 raise ZooError(f"part must be (index, count), with an index from 0, not {self._part!r}.")
+        if order.repeats > 1 and not order.shuffle:
+            raise ZooError("repeats would leave the same images out of every epoch. Pass shuffle=True.")
         if order.last_batch not in LAST_BATCH:
             raise ZooError(
                 f"last_batch cannot be {order.last_batch!r}. {suggest(order.last_batch, LAST_BATCH)}"

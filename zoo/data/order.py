@@ -21,6 +21,8 @@ class Order:
     seed: int
     # The labels, if all classes are to be drawn equally often
     balance: NDArray[np.int32] | None = None
+    # How often in a row a sample is drawn. The epoch keeps its length.
+    repeats: int = 1
     _recent: dict[int, NDArray[np.int64]] = field(default_factory=dict)
 
     def steps_before(self, epoch: int) -> int:
@@ -68,6 +70,8 @@ class Order:
             order = generator.permutation(self.samples)
             if self.balance is not None:
                 order = _balanced(order, self.balance, generator)
+            if self.repeats > 1:
+                order = order[np.arange(self.samples) // self.repeats]
             self._recent[epoch] = order
         return order
 

@@ -15,6 +15,7 @@ from zoo.formats.imported import Request
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.translation import value_names
 from zoo.importing import import_model
+from zoo.importing.checking import TOLERANCE, relative_error
 from zoo.model import Model, stored
 from zoo.model.exporting import ONNX, TORCH, check_target
 from zoo.model.folder import save_model
@@ -25,7 +26,6 @@ from zoo.system.storage import writing_to
 
 log = logging.getLogger(__name__)
 
-TOLERANCE = 1e-4
 _BATCHES = (1, 3)
 Array = NDArray[Any]
 # A layer's name, with its output on one side and on the other
@@ -91,14 +91,6 @@ def check_onnx_source(path: Path, request: Request) -> float | None:
     layers = Session(found.model, names, found.source.name).run(found.source.laid_out(batch))
     pairs = ((name, ours(name), value) for name, value in zip(names, layers, strict=True))
     raise _mismatch(f"The import of {path} differs from onnxruntime", error, pairs)
-
-
-def relative_error(ours: Array, theirs: Array) -> float:
-    """Divide the largest difference by the largest value."""
-    if ours.shape != theirs.shape:
-        return np.inf
-    with np.errstate(invalid="ignore", over="ignore"):
-        return float(np.nan_to_num(np.abs(ours - theirs).max() / (np.abs(theirs).max() or 1), nan=np.inf))
 
 
 def _pixels(model: Model, count: int) -> Array:

@@ -41,6 +41,8 @@ def _repaired(original: Node, node: Node, on_cpu: bool) -> Node:
         return _plain_selu(node)
     if node.op == "Concat" and on_cpu and onednn_block():
         return _concat_with_plain_gradient(original, node)
+    if on_cpu and onednn_block() and _makes_maps_of_a_transpose(original):
+        return _with_plain_gradient(node)
     if is_average_rounded_up(node) and node["count_include_pad"]:
         return _padded_average(node)
     return node
@@ -53,18 +55,32 @@ def _plain_selu(node: Node) -> Node:
 
 
 def _concat_with_plain_gradient(original: Node, node: Node) -> Node:
-    """Put a slice behind it, whose gradient is never in oneDNN's blocks.
-
-    MXNet fails to cut a gradient in the middle of a block.
-    """
+    """Keep its gradient from oneDNN's blocks, in the middle of which MXNet fails to cut one."""
     if original.rank != 4 or original.axis("dim") != 1:
         return node
     widths = [shape[1] for shape in original.input_shapes]
     if not any(width % onednn_block() for width in widths) or sum(widths) % 4:
         return node
-    return operator(
-        node.name, "slice_axis", replace(node, name=f"{node.name}_joined"), axis=1, begin=0, end=None
-    )
+    return _with_plain_gradient(node)
+
+
+def _makes_maps_of_a_transpose(node: Node) -> bool:
+    """Say whether it reshapes a transposed value into maps, as from tokens.
+
+    MXNet reshapes a gradient without taking it out of oneDNN's blocks, and then fails to transpose that.
+    """
+    if node.op != "Reshape" or len(node.shape) != 4:
+        return False
+    source = node.input(0)
+    while source.op in ("Reshape", "Flatten"):
+        source = source.input(0)
+    return source.op == "transpose" and source.rank <= 4
+
+
+def _with_plain_gradient(node: Node) -> Node:
+    """Put a slice behind a node. A slice's gradient is never in oneDNN's blocks."""
+    inner = replace(node, name=f"{node.name}_inner")
+    return operator(node.name, "slice_axis", inner, axis=1, begin=0, end=None)
 
 
 def _padded_average(node: Node) -> Node:

@@ -7,13 +7,14 @@ from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.system.storage import PathLike, reading, user_path
 
+_PYTORCH_ENDINGS = (".pt", ".pt2", ".pth", ".bin", ".ckpt", ".tar")
 _IMPOSTORS = {
     rb"\Z": "is empty. Download or copy it again",
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`",
     rb"(\.\./)*(\.git)?/annex/objects/": "is a git-annex pointer, not the file itself. Run `git annex get`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "is an HTML page. Download the raw file",
     rb"\x89HDF": "is an HDF5 file, which is not supported. Save the weights as a binary .caffemodel",
-    rb"PK\x03\x04": "is a zip archive or a PyTorch file. Unpack the archive, or export the model as ONNX",
+    rb"PK\x03\x04": "is a zip archive or a PyTorch file. Unpack the archive, or end the name in .pt2 or .pth",
     rb"\x1f\x8b\x08": "is a gzip archive. Unpack it first",
 }
 
@@ -23,10 +24,15 @@ def model_file(given: PathLike, limit: int) -> Path:
     path = user_path(given)
     start = first_bytes(path)
     for pattern, complaint in _IMPOSTORS.items():
-        if re.match(pattern, start):
+        if re.match(pattern, start) and not is_pytorch_file(path):
             raise ZooError(f"{path} {complaint}.")
     limits.check_file_size(path, limit)
     return path
+
+
+def is_pytorch_file(path: Path) -> bool:
+    """Say whether it is one of the zip archives that PyTorch writes."""
+    return path.suffix.lower() in _PYTORCH_ENDINGS and first_bytes(path).startswith(b"PK\3\4")
 
 
 def first_bytes(path: Path) -> bytes:

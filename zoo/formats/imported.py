@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from zoo.card import Card, ImageShape, Preprocess
 from zoo.errors import ZooError
 from zoo.graph import Arrays
@@ -28,6 +31,20 @@ class Request:
     batchnorm: str = "standard"
     # Whether the caller supplies the mean, so that the one the files name is not needed
     has_mean: bool = False
+    seed: int | None = None
+    # For the builder, or the library, of a model that is built by name
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the source itself gives for a batch, which the whole of its import must give too."""
+
+    symbol: Symbol
+    arrays: Arrays
+    batch: NDArray[np.float32]
+    # Runs the source on the batch, in float64 if asked to
+    run: Callable[[bool], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,9 @@ class Imported:
     unstated: Preprocess = field(default_factory=lambda: Preprocess(std=(1,)))
     # Of a saved model, or one of the zoo's
     card: Card | None = None
+    # Further facts for a card that is yet to be made
+    origin: dict[str, Any] = field(default_factory=dict)
+    reference: Reference | None = None
 
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:

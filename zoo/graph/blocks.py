@@ -3,16 +3,24 @@
 from zoo.errors import ZooError, suggest
 from zoo.runtime import Symbol, mx
 
-_ACTIVATIONS = ("relu", "leaky", "prelu", "mish", "sigmoid", "tanh", "softrelu", "linear")
+_ACTIVATIONS = (
+    *("relu", "leaky", "leaky_relu", "prelu", "mish", "silu", "gelu", "hard_swish"),
+    *("sigmoid", "hard_sigmoid", "tanh", "softrelu", "linear"),
+)
+# Darknet's and PyTorch's
+_SLOPES = {"leaky": 0.1, "leaky_relu": 0.01}
+_GATES = {"silu": "sigmoid", "hard_swish": "hard_sigmoid"}
+_OTHER_NAMES = {"swish": "silu", "hardswish": "hard_swish", "hswish": "hard_swish"}
 
 
 def activation(x: Symbol, name: str, act_type: str) -> Symbol:
+    act_type = _OTHER_NAMES.get(act_type, act_type)
     if act_type not in _ACTIVATIONS:
         raise ZooError(f"There is no activation {act_type!r}. {suggest(str(act_type), _ACTIVATIONS)}")
     if act_type == "linear":
         return x
-    if act_type == "leaky":
-        return mx.sym.LeakyReLU(x, name=name, act_type="leaky", slope=0.1)
+    if act_type in _SLOPES:
+        return mx.sym.LeakyReLU(x, name=name, act_type="leaky", slope=_SLOPES[act_type])
     if act_type == "prelu":
         # Weight decay would pull the slope to 0, which is a plain ReLU.
         slope = mx.sym.var(f"{name}_gamma", init=mx.init.Constant(0.25), wd_mult=0)
@@ -20,6 +28,12 @@ def activation(x: Symbol, name: str, act_type: str) -> Symbol:
     if act_type == "mish":
         softplus = mx.sym.Activation(x, name=f"{name}_softplus", act_type="softrelu")
         return mx.sym.elemwise_mul(x, mx.sym.tanh(softplus, name=f"{name}_tanh"), name=name)
+    if act_type == "gelu":
+        return mx.sym.LeakyReLU(x, name=name, act_type="gelu")
+    if act_type == "hard_sigmoid":
+        return mx.sym.hard_sigmoid(x, name=name, alpha=1 / 6, beta=0.5)
+    if act_type in _GATES:
+        return mx.sym.elemwise_mul(x, activation(x, f"{name}_gate", _GATES[act_type]), name=name)
     return mx.sym.Activation(x, name=name, act_type=act_type)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo.builders.initialize import initial_arrays
-from zoo.builders.registry import build_model, changed_options, class_count
+from zoo.builders.initialize import checked_seed, initial_arrays
+from zoo.builders.registry import build_model, class_count
+from zoo.builders.registry import changed_options as changed_options
 from zoo.card import Card, Preprocess, image_shape
 from zoo.card import fitted_mean as fitted_mean
 from zoo.errors import ZooError, out_of_memory, suggest
@@ -22,14 +22,16 @@ from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
 from zoo.graph import Arrays, Graph, array_shapes
+from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
-from zoo.importing.names import list_models
-from zoo.importing.preprocessing import Stated, preprocess_for
+from zoo.importing.names import list_models as list_models
+from zoo.importing.preprocessing import NOTHING_STATED, Stated, preprocess_for
 from zoo.importing.resolver import resolve
+from zoo.importing.sources import pretrained_source
 from zoo.model import Model
 from zoo.pretrained import catalog
-from zoo.pretrained.timm import HUB_PREFIXES
+from zoo.pretrained.hub import HUB_PREFIXES
 from zoo.runtime import Symbol, mx
 from zoo.system.storage import PathLike, user_path
 
@@ -46,56 +48,26 @@ def get_model(
     seed: int | None = None,
     **options: Any,
 ) -> Model:
-    """Build a zoo model, or GluonCV's as "gluoncv:NAME".
+    """Build a zoo model, or another library's as "timm:NAME", "torchvision:NAME" or "gluoncv:NAME".
 
     ``pretrained`` is True for the default weights, a tag, a Hugging Face repository or a safetensors file.
     "NAME.TAG" also selects weights. With them, another ``num_classes`` gives the model a new head.
     ``options`` go to the model's builder. A ``seed`` seeds MXNet's generator first.
     """
-    if source := pretrained_source(str(name), pretrained, options):
-        model = import_model(source, num_classes=num_classes, input_shape=input_shape, seed=seed)
-        if source != name and not isinstance(source, catalog.Weights):
-            require_same_model(name, source, model.name)
+    source = pretrained_source(str(name), pretrained, options)
+    if source:
+        request = _request(source.weights, input_shape, num_classes, seed, options=source.options)
+        model = _imported(source.definition, request)
+        text = str(source.definition)
+        is_repository = text.startswith(HUB_PREFIXES) or Path(text).is_absolute()
+        if source.definition != name and is_repository:
+            require_same_model(catalog.split_tag(name)[0], str(source.definition), model.name)
         return model
     if not str(name).startswith(gluoncv.PREFIX):
         return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
     if options:
         raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
     return import_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed)
-
-
-def pretrained_source(name: str, pretrained: Any, options: dict[str, Any]) -> str | catalog.Weights | None:
-    """Say what to import for ``get_model``'s arguments, or None for fresh weights. It downloads nothing."""
-    if name.startswith(HUB_PREFIXES) and isinstance(pretrained, bool) and not options:
-        return name
-    model, tag = (name, None) if name in list_models() else catalog.split_tag(name)
-    if not isinstance(pretrained, bool | str | os.PathLike | None):
-        raise ZooError(f"pretrained takes true, false, a tag, a repository or a file, not {pretrained!r}.")
-    if not pretrained and not tag:
-        return None
-    wanted = os.fspath(pretrained) if pretrained and pretrained is not True else tag
-    if tag and wanted != tag:
-        raise ZooError(f"{name} names its weights already. Leave pretrained out.")
-    changed = options if model.startswith(gluoncv.PREFIX) else changed_options(model, options)
-    source = (wanted and _file_or_repository(model, wanted)) or catalog.find(model, wanted)
-    variant = source.variant if isinstance(source, catalog.Weights) else {}
-    if others := [key for key, value in changed.items() if variant.get(key) != value]:
-        raise ZooError(f"These weights were trained without your {' and '.join(others)}. Leave that out.")
-    return source
-
-
-def _file_or_repository(model: str, text: str) -> str | None:
-    if f"{model}.{text}" in catalog.catalog():
-        return None
-    if text.startswith(HUB_PREFIXES):
-        return text
-    if (path := user_path(text)).exists():
-        return str(path.absolute())  # So that it is never taken for a model's name
-    if re.fullmatch(r"[\w-]+/[\w.@-]+(?<!\.safetensors)", text):
-        return HUB_PREFIXES[0] + text
-    if "/" in text or text.endswith(".safetensors"):
-        raise ZooError(f"There is no {text}. Pass a tag, a safetensors file, or a repository as OWNER/NAME.")
-    return None
 
 
 @out_of_memory("Check the input shape, or free some.")
@@ -117,7 +89,7 @@ def import_model(
     class_order: str | None = None,
     seed: int | None = None,
 ) -> Model:
-    """Open a saved model, a run, a Caffe, Darknet, MXNet, ONNX or timm file, a Gluon block, or a name.
+    """Open a saved model, a run, a Caffe, Darknet, MXNet, ONNX or .pt2 file, a module or block, or a name.
 
     The model ends in logits, or in the layer that ``output`` names. Without ``weights`` it starts afresh.
     ``mean``, ``scale`` or ``std``, and ``channel_order`` replace the files' preprocessing: a pixel from 0 to
@@ -128,25 +100,49 @@ def import_model(
         raise ZooError(f"batchnorm cannot be {batchnorm!r}. {suggest(str(batchnorm), BATCHNORM_FORMULAS)}")
     if class_order not in (None, "imagenet"):
         raise ZooError(f"class_order can only be 'imagenet', not {class_order!r}.")
-    count = None if num_classes is None else class_count(num_classes)
-    request = Request(
-        weights=None if weights is None else model_file(weights, limits.WEIGHTS_BYTES),
-        input_shape=None if input_shape is None else image_shape(input_shape),
+    request = _request(
+        weights,
+        input_shape,
+        num_classes,
+        seed,
         output=output,
-        num_classes=count,
         backbone_only=backbone_only,
         batchnorm=batchnorm,
         has_mean=mean is not None,
     )
+    return _imported(
+        definition, request, Stated(mean, scale, std, channel_order, window), classes, class_order
+    )
+
+
+def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None, **others: Any) -> Request:
+    return Request(
+        weights=None if weights is None else model_file(weights, limits.WEIGHTS_BYTES),
+        input_shape=None if input_shape is None else image_shape(input_shape),
+        num_classes=None if num_classes is None else class_count(num_classes),
+        seed=checked_seed(seed),
+        **others,
+    )
+
+
+def _imported(
+    definition: Any,
+    request: Request,
+    stated: Stated = NOTHING_STATED,
+    classes: Any = None,
+    class_order: str | None = None,
+) -> Model:
     with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
         imported = resolve(definition, request)
-    if imported.format != "darknet" and (class_order or batchnorm != "standard"):
+    if imported.format != "darknet" and (class_order or request.batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
-    preprocess = preprocess_for(imported, Stated(mean, scale, std, channel_order, window))
-    model = _assemble(imported, request, _name_of(definition), preprocess, seed)
+    model = _assemble(imported, request, _name_of(definition), preprocess_for(imported, stated))
+    if imported.reference:
+        check_import(imported.reference, model.name)
+    count = request.num_classes
     keeps_head = count in (None, len(model.classes))
     if not keeps_head and count:
-        model = with_new_head(model, count, seed)
+        model = with_new_head(model, count, request.seed)
     if classes is not None:
         model.classes = classes
     if class_order and keeps_head:
@@ -162,9 +158,7 @@ def _name_of(definition: Any) -> str:
     return Path(definition).stem if user_path(definition).is_file() else os.fspath(definition)
 
 
-def _assemble(
-    imported: Imported, request: Request, name: str, preprocess: Preprocess, seed: int | None
-) -> Model:
+def _assemble(imported: Imported, request: Request, name: str, preprocess: Preprocess) -> Model:
     is_cut = request.output is not None or bool(imported.card and not imported.card.classes)
     symbol, count = _with_logits(imported, is_cut)
     card = Card(
@@ -177,7 +171,8 @@ def _assemble(
     if saved := imported.card:
         classes = saved.classes if request.output is None else ()
         card = replace(saved, input_shape=card.input_shape, classes=classes, preprocess=preprocess)
-    return Model(symbol, _all_arrays(symbol, imported, request, seed), card)
+    card = replace(card, origin=card.origin | imported.origin)
+    return Model(symbol, _all_arrays(symbol, imported, request), card)
 
 
 def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
@@ -200,7 +195,7 @@ def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
     return mx.sym.flatten(symbol, name="logits") if len(sizes) > 1 else symbol, sizes[0]
 
 
-def _all_arrays(symbol: Symbol, imported: Imported, request: Request, seed: int | None) -> Arrays:
+def _all_arrays(symbol: Symbol, imported: Imported, request: Request) -> Arrays:
     loaded = imported.arrays or {}
     for name, array in loaded.items():
         if not np.isfinite(array).all():
@@ -216,4 +211,4 @@ def _all_arrays(symbol: Symbol, imported: Imported, request: Request, seed: int 
         log.warning(f"The weights hold only a backbone. These start afresh: {', '.join(unfilled)}.")
     # A model must check a view of other memory for edits on every call.
     owned = {name: array if array.base is None else array.copy() for name, array in loaded.items()}
-    return owned | initial_arrays(symbol, imported.input_shape, seed, skip=loaded)
+    return owned | initial_arrays(symbol, imported.input_shape, request.seed, skip=loaded)

@@ -9,6 +9,7 @@ from zoo.card import ImageShape
 from zoo.errors import ZooError
 from zoo.importing import import_model
 from zoo.model import Model
+from zoo.pretrained import libraries
 
 
 def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
@@ -16,6 +17,8 @@ def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any])
 
     An importer builds the graph for one size, so only importing shows whether another size works.
     """
+    if str(definition).startswith(libraries.PREFIXES):  # These build a model for any size.
+        return shape if str(definition).startswith("timm:") else (3, shape[1], shape[2])
 
     def attempt(input_shape: ImageShape | None) -> Model | None:
         with suppress(ZooError), _quietly():

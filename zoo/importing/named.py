@@ -12,19 +12,29 @@ from zoo.formats.mxnet.importer import import_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.formats.safetensors_file import is_safetensors
 from zoo.graph import Arrays
-from zoo.importing.names import is_in_gluon, list_models
-from zoo.pretrained import catalog, timm
+from zoo.importing.names import is_in_gluon, list_models, repository_of
+from zoo.pretrained import catalog, libraries
+from zoo.pretrained.hub import HUB_PREFIXES
 from zoo.pretrained.loading import import_published
+from zoo.pretrained.repositories import import_from_hub, import_repository
 from zoo.runtime import mx
 
 
 def import_named(name: str, request: Request) -> Imported:
-    if name.startswith(timm.HUB_PREFIXES):
-        return timm.import_timm(timm.from_hub(name), request)
-    if name not in list_models() and (parts := catalog.split_tag(name))[1]:
-        return import_published(catalog.find(*parts), request)
+    if name.startswith(libraries.PREFIXES):
+        return libraries.import_from_library(name, request)
+    if name.startswith(HUB_PREFIXES):
+        return import_from_hub(name, request)
+    model, tag = catalog.split_tag(name)
+    if name not in list_models() and tag:
+        repository = repository_of(model, tag)
+        return (
+            import_from_hub(repository, request)
+            if repository
+            else import_published(catalog.find(model, tag), request)
+        )
     if request.weights and is_safetensors(first_bytes(request.weights)):
-        imported = timm.import_timm(request.weights, replace(request, weights=None))
+        imported = import_repository(request.weights, replace(request, weights=None), name)
         require_same_model(name, str(request.weights), imported.card.name if imported.card else "")
         return imported
     return _import_architecture(name, request)

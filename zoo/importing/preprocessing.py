@@ -30,14 +30,20 @@ class Stated(NamedTuple):
     window: Any
 
 
+NOTHING_STATED = Stated(None, None, None, None, None)
+
+
 def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
     shape, has_weights = imported.input_shape, imported.arrays is not None
     base = imported.preprocess or (imported.unstated if has_weights else Preprocess.usual(shape))
     is_rescaled = any(one is not None for one in (stated.mean, stated.scale, stated.std))
     if has_weights and not imported.preprocess and not is_rescaled:
+        assumed = (
+            "pixels from 0 to 255" if base.std == (1,) else "pixels as PyTorch's examples normalise them"
+        )
         log.warning(
             "The files do not say how images were prepared, so predict and training feed "
-            f"{base.channel_order.upper()} pixels from 0 to 255. If that is wrong, pass mean= and scale=."
+            f"{base.channel_order.upper()} {assumed}. If that is wrong, pass mean= and scale=."
         )
     mean = fitted_mean(np.asarray(base.mean) if stated.mean is None else _mean_values(stated.mean), shape)
     preprocess = replace(

@@ -17,7 +17,7 @@ from zoo.formats import limits
 from zoo.formats.caffe.importer import import_caffe
 from zoo.formats.darknet.cfg import is_cfg
 from zoo.formats.darknet.importer import import_darknet
-from zoo.formats.files import first_bytes, model_file
+from zoo.formats.files import first_bytes, is_pytorch_file, model_file
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_checkpoint, symbol_beside
@@ -28,8 +28,9 @@ from zoo.importing.named import import_named
 from zoo.importing.names import is_model_name, list_models
 from zoo.model import Model
 from zoo.model.folder import find_model, holds_model, read_model
-from zoo.pretrained import catalog, timm
+from zoo.pretrained import catalog, hub, libraries
 from zoo.pretrained.loading import import_published
+from zoo.pretrained.repositories import import_any_module, import_repository, is_module
 from zoo.system import extras
 from zoo.system.outputs import CARD_FILE, is_run
 from zoo.system.storage import PathLike, user_path
@@ -57,7 +58,7 @@ def names_a_model(definition: PathLike) -> bool:
     """Say whether it is a model's name. A file or a model's folder comes before a model of the same name."""
     path = user_path(definition)
     is_on_disk = (
-        any(map(os.path.isfile, (path, path / timm.WEIGHTS_FILE))) or holds_model(path) or is_run(path)
+        any(map(os.path.isfile, (path, path / hub.WEIGHTS_FILE))) or holds_model(path) or is_run(path)
     )
     return not is_on_disk and is_model_name(os.fspath(definition))
 
@@ -65,8 +66,10 @@ def names_a_model(definition: PathLike) -> bool:
 def holds_weights(definition: PathLike) -> bool:
     """Say whether a source that imports brings weights of its own, unlike a definition or a bare name."""
     path, name = user_path(definition), os.fspath(definition)
+    if name.startswith(libraries.PREFIXES):
+        return bool(libraries.LibraryModel.of(name).tag)
     if names_a_model(name):
-        return name.startswith(timm.HUB_PREFIXES) or (
+        return name.startswith(hub.HUB_PREFIXES) or (
             name not in list_models() and bool(catalog.split_tag(name)[1])
         )
     return (
@@ -87,13 +90,13 @@ def _import_gluon_block(block: Any, request: Request) -> Imported:
     return import_block(block, read_named_arrays(request.weights) if request.weights else None, request)
 
 
-def _is_timm_folder(definition: PathLike) -> bool:
+def _is_repository(definition: PathLike) -> bool:
     folder = user_path(definition)
-    return (folder / timm.WEIGHTS_FILE).is_file() and not holds_model(folder)
+    return bool(hub.weights_in(folder)) and not holds_model(folder)
 
 
-def _import_timm_folder(definition: PathLike, request: Request) -> Imported:
-    return timm.import_timm(user_path(definition) / timm.WEIGHTS_FILE, request)
+def _import_repository(definition: PathLike, request: Request) -> Imported:
+    return import_repository(hub.weights_in(user_path(definition)) or Path(), request)
 
 
 def _import_saved(definition: PathLike, request: Request) -> Imported:
@@ -148,6 +151,18 @@ def _import_onnx(path: Path, request: Request) -> Imported:
     return import_onnx(path, request)
 
 
+def _import_pytorch_file(path: Path, request: Request) -> Imported:
+    if path.suffix.lower() != ".pt2":
+        raise ZooError(
+            f"{path} is a PyTorch file of weights or TorchScript. Name its model first, as timm:NAME or "
+            "torchvision:NAME, and pass it as the weights; or import the module itself, or a .pt2 file."
+        )
+    extras.require("torch", f"Reading {path}")
+    from zoo.formats.aten.importer import import_program
+
+    return import_program(path, request)
+
+
 def _weights_in_first_place(path: Path) -> ZooError:
     return ZooError(f"{path} holds weights. Pass the definition first, and this file as the weights.")
 
@@ -155,16 +170,18 @@ def _weights_in_first_place(path: Path) -> ZooError:
 # In each table, a row is a test and an importer, and the first test that passes decides.
 _SOURCES: list[tuple[Callable[[Any], bool], Callable[[Any, Request], Imported]]] = [
     (lambda source: isinstance(source, catalog.Weights), import_published),
+    (is_module, import_any_module),
     (lambda source: not isinstance(source, str | os.PathLike), _import_gluon_block),
     (names_a_model, lambda name, request: import_named(os.fspath(name), request)),
-    (_is_timm_folder, _import_timm_folder),
+    (_is_repository, _import_repository),
     (lambda path: user_path(path).is_dir(), _import_saved),
     (_is_card, lambda path, request: _import_saved(user_path(path).parent, request)),
     (lambda path: user_path(path).exists(), _import_file),
 ]
 _BINARY_FILES: list[tuple[Callable[[Path, bytes], bool], Callable[[Path, Request], Imported]]] = [
     (lambda _, start: start.startswith(_PARAMS_MAGIC), _import_params),
-    (lambda path, start: is_safetensors(start) or path.suffix.lower() == ".safetensors", timm.import_timm),
+    (lambda path, start: is_safetensors(start) or path.suffix.lower() == ".safetensors", import_repository),
+    (lambda path, _: is_pytorch_file(path), _import_pytorch_file),
     (lambda path, _: is_onnx(path), _import_onnx),
 ]
 _TEXT_FILES: list[tuple[Callable[[str], bool], Callable[[Path, str, Request], Imported]]] = [

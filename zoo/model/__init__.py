@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zoo.backends import Backend, Remembered
 from zoo.backends.edits import WatchedArrays
 from zoo.backends.placement import ON_CPU, placement_for
-from zoo.card import Card, ImageShape, Preprocess
+from zoo.card import Card, ImageShape, Preprocess, state
 from zoo.card.class_names import read_class_names as read_class_names
 from zoo.card.pixels import as_array
 from zoo.card.scales import doubt_about
@@ -143,6 +143,18 @@ class Model:
 
     def summary(self) -> Summary:
         return summarize(self.symbol, self.input_shape)
+
+    def state_dict(self) -> Arrays:
+        """Copy the arrays, under the names and in the shapes of the module that the model came from."""
+        self._check_params()
+        return state.state_dict(self._params, self.card.origin.get(state.STATE_KEY))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the arrays or tensors of a state dict, which must have the same names and shapes."""
+        arrays, record = state.with_state(state_dict, self._params, self.card.origin.get(state.STATE_KEY))
+        self.params.update(arrays)
+        if record:
+            self.card = replace(self.card, origin=self.card.origin | {state.STATE_KEY: record})
 
     def to_gluon(self, ctx: Any = None) -> Any:
         """Make a hybridized ``gluon.SymbolBlock`` with a copy of the weights, ready to run or train."""

@@ -27,21 +27,26 @@ class Layer(NamedTuple):
     scope: str = ""
 
 
-def renamed(saved: Arrays, model: str, symbol: Symbol) -> Arrays:
-    """Give the arrays under our names, in any of the namings. One that has no place keeps its name."""
-    namings = _namings(model, symbol)
-    prefixes = {name.partition("_")[0] + "_" for name in saved}
-    if len(prefixes) == 1:
-        saved = {name.partition("_")[2]: array for name, array in saved.items()}
-    naming = max(namings, key=lambda names: len(names.keys() & saved.keys()))
-    return {naming.get(name, name): array for name, array in saved.items()}
+def our_names(saved: Arrays, model: str, symbol: Symbol) -> dict[str, str]:
+    """Give our name for each of a file's arrays, in any naming. One that has no place keeps its own."""
+    if not _has_layout(model):
+        return {name: name for name in saved}
+    namings = _namings(model, symbol, is_timms="head.fc.weight" in saved)
+    has_prefix = len({name.partition("_")[0] for name in saved}) == 1
+    bare = {name: name.partition("_")[2] if has_prefix else name for name in saved}
+    naming = max(namings, key=lambda names: len(names.keys() & set(bare.values())))
+    return {name: naming.get(bare[name], bare[name]) for name in saved}
 
 
-def _namings(model: str, symbol: Symbol) -> tuple[dict[str, str], ...]:
+def _has_layout(model: str) -> bool:
+    return model.startswith(("resnet", "darknet", "cspdarknet", "shufflenet"))
+
+
+def _namings(model: str, symbol: Symbol, is_timms: bool) -> tuple[dict[str, str], ...]:
     graph, counts = Graph(symbol), Counter[tuple[str, str]]()
     nodes = {node.name: node for node in graph.operators}
     by_path, by_scope, in_pytorch = {}, {}, {}
-    for ours, path, scope in _layers(model):
+    for ours, path, scope in _timm_layers(model) if is_timms else _layers(model):
         kind, arrays = _KINDS[nodes[ours].op]
         for (variable, _), array in zip(nodes[ours].inputs[1:], arrays, strict=False):
             by_path[f"{path}.{array}"] = variable.name
@@ -61,6 +66,30 @@ def _layers(model: str) -> Iterator[Layer]:
         "shufflenet_v1": _shufflenet_v1,
         "shufflenet_v2": _shufflenet_v2,
     }[model]()
+
+
+def _timm_layers(model: str) -> Iterator[Layer]:
+    """Give the layers of timm's Darknets and ResNet v2."""
+    yield Layer("fc", "head.fc")
+    if model.startswith("resnet"):
+        yield from (Layer("stem_conv", "stem.conv"), Layer("final_bn", "norm"))
+        for name, stage, unit, parts, has_projection in _resnet_places(int(re.findall(r"\d+", model)[0])):
+            path = f"stages.{stage - 1}.blocks.{unit}"
+            yield from (Layer(f"{name}_{part}", f"{path}.{part.replace('bn', 'norm')}") for part in parts)
+            yield from [Layer(f"{name}_shortcut", f"{path}.downsample.conv")] if has_projection else []
+        return
+    blocks = {"stem": "stem.conv1"}
+    crossing = {"expand": "conv_exp", "close": "conv_transition_b", "join": "conv_transition"}
+    for stage, (_, units) in enumerate(darknet.DARKNET53):
+        parts_of_stage = {"down": "conv_down", **(crossing if model.startswith("csp") else {})}
+        parts_of_stage |= {
+            f"unit{n + 1}_{half}": f"blocks.{n}.conv{half}" for n in range(units) for half in (1, 2)
+        }
+        blocks |= {
+            f"stage{stage + 1}_{ours}": f"stages.{stage}.{theirs}" for ours, theirs in parts_of_stage.items()
+        }
+    for name, path in blocks.items():
+        yield from (Layer(f"{name}_conv", f"{path}.conv"), Layer(f"{name}_bn", f"{path}.bn"))
 
 
 def _resnet_v1b(depth: int) -> Iterator[Layer]:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from zoo.builders.darknet import DARKNET19
 from zoo.builders.registry import build_symbol
+from zoo.builders.vit import resized_positions
 from zoo.card import Card, ImageShape
+from zoo.card.state import STATE_KEY, state_record
 from zoo.errors import ZooError
 from zoo.formats.darknet.importer import imagenet_order, import_darknet
 from zoo.formats.imported import Imported, Request
@@ -17,7 +19,7 @@ from zoo.formats.safetensors_file import read_safetensors
 from zoo.graph import INPUT, Arrays, array_shapes
 from zoo.graph.resizing import for_any_size
 from zoo.pretrained.catalog import Weights
-from zoo.pretrained.layouts import renamed
+from zoo.pretrained.layouts import our_names
 from zoo.runtime import Symbol
 
 
@@ -61,17 +63,29 @@ def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) 
 
     A publisher's dense layer may be a 1x1 convolution here.
     """
-    shapes, arrays = array_shapes(symbol, (1, *(request.input_shape or ())))[0], renamed(saved, model, symbol)
+    shape = request.input_shape or ()
+    shapes, names = array_shapes(symbol, (1, *shape))[0], our_names(saved, model, symbol)
+    arrays = {names[name]: array for name, array in saved.items()}
+    if "pos_embed" in arrays and "pos_embed" in shapes:
+        arrays["pos_embed"] = resized_positions(
+            arrays["pos_embed"], shape, shapes["patch_embed.proj.weight"][-1]
+        )
     for name, array in arrays.items():
-        if shapes.get(name) == (*array.shape, 1, 1):
+        if shapes.get(name) == (*array.shape, 1, 1) or array.shape == (*shapes.get(name, ()), 1, 1):
             arrays[name] = array.reshape(shapes[name])
-    return import_symbol(symbol, arrays, request, model)
+    imported = import_symbol(symbol, arrays, request, model)
+    places = {name: (names[name], array.shape) for name, array in saved.items()}
+    is_renamed = any(name != ours for name, ours in names.items())
+    return replace(imported, origin={STATE_KEY: state_record(places, {}, [])}) if is_renamed else imported
 
 
 def _import_zoo(weights: Weights, request: Request) -> Imported:
     path = Path(request.weights or "")
     symbol = build_symbol(
-        weights.model, request.input_shape or weights.input_shape, len(weights.classes), weights.variant
+        weights.model,
+        request.input_shape or weights.input_shape,
+        len(weights.classes),
+        weights.variant | request.options,
     )
     if weights.publisher == "Darknet":
         return import_symbol(symbol, _darknet19_arrays(path, symbol), request, weights.name)

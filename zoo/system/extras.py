@@ -8,8 +8,18 @@ from importlib.util import find_spec
 
 from zoo.errors import ZooError
 
-_PACKAGES = {"torch": ("torch",), "onnx": ("onnx", "onnxruntime")}
-_TITLES = {"torch": "PyTorch", "onnx": "onnx and onnxruntime"}
+_PACKAGES = {
+    "torch": ("torch",),
+    "onnx": ("onnx", "onnxruntime"),
+    "timm": ("timm", "torchvision"),
+    "transformers": ("transformers", "torch"),
+}
+_TITLES = {
+    "torch": "PyTorch",
+    "onnx": "onnx and onnxruntime",
+    "timm": "timm and torchvision",
+    "transformers": "transformers and PyTorch",
+}
 
 
 def is_installed(extra: str) -> bool:
@@ -25,7 +35,7 @@ def require(extra: str, purpose: str) -> None:
         raise ZooError(f"{purpose} needs {_TITLES[extra]}. {how_to_install(extra)}")
     try:
         importlib.import_module(_PACKAGES[extra][0])
-    except (ImportError, OSError) as error:
+    except (ImportError, OSError, RuntimeError) as error:  # The last, from a torchvision for another PyTorch
         if "nccl" in str(error).lower():
             raise ZooError(
                 f"PyTorch does not load: {error}. MXNet's CUDA wheels overwrite its NCCL. Install it without "

@@ -53,6 +53,8 @@ def test_every_model_has_a_config_and_every_config_composes():
         *zoo.list_models(),
         "import",
         "gluoncv",
+        "timm",
+        "torchvision",
     }
     for path in cli.CONFIG_FOLDER.glob("*/*.yaml"):
         config = composed(f"{path.parent.name}={path.stem}")

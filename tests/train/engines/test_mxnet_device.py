@@ -33,7 +33,7 @@ def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, nor
     assert largest_difference(usual, trained()) < 1e-5 < largest_difference(usual, normed())
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "lars"])
+@pytest.mark.parametrize("optimizer", ["adamw", "lars", "lamb"])
 def test_a_deconvolution_trains_beside_the_buckets_as_on_pytorch(register, digits, optimizer):
     def enlarging(data, classes):
         x = zoo.conv_act_layer(data, "a", 16, stride=4)

@@ -84,13 +84,20 @@ def lars(w, g, state, _count):
     return w - RATE * state["m"]
 
 
+def lamb(w, g, state, count):
+    state["m"] = 0.8 * state["m"] + 0.2 * g
+    state["v"] = 0.9 * state["v"] + 0.1 * g**2
+    move = state["m"] / (1 - 0.8**count) / (np.sqrt(state["v"] / (1 - 0.9**count)) + 1e-6) + DECAY * w
+    return w - RATE * move * np.linalg.norm(w) / np.linalg.norm(move)
+
+
 def assert_close(ours, expected):
     print(f"largest difference {max(np.abs(ours[name] - expected[name]).max() for name in ours):.1e}")
     for name, array in expected.items():
         np.testing.assert_allclose(ours[name], array, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("update", [sgd, nesterov, adam, adamw, lars])
+@pytest.mark.parametrize("update", [sgd, nesterov, adam, adamw, lars, lamb])
 @pytest.mark.parametrize("clip", [None, 0.3])
 @pytest.mark.parametrize("where", [{"cpu_replicas": 2}, {"engine": "torch"}], ids=str)
 def test_each_optimizer_follows_its_formula(update, clip, where):

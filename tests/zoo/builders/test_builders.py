@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import copy_into_gluon, gluoncv_zoo, noise, randomize, relative_error
+from tests.support import copy_into_gluon, gluoncv_zoo, is_a_sibling, noise, randomize, relative_error
 from zoo import mx
 
 PUBLISHED_PARAMETERS = {
@@ -64,7 +64,11 @@ def test_logits_match_darknets_own_cfg_in_opencv(name, cfg, reference_data, tmp_
 
 @pytest.mark.parametrize(
     "name",
-    [name for name in zoo.list_models() if "101" not in name and "152" not in name],
+    [
+        name
+        for name in zoo.list_models()
+        if "101" not in name and "152" not in name and not is_a_sibling(name)
+    ],
 )
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 50)])
 @pytest.mark.thorough

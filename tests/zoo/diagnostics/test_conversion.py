@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import zoo
-from tests.support import noise, put, python, randomize, relative_error, zoo_command
+from tests.support import is_a_sibling, noise, put, python, randomize, relative_error, zoo_command
 from tests.translations import bare_model, in_onnxruntime
 from zoo import mx
 from zoo.formats.onnx import exporter
@@ -25,7 +25,8 @@ IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
 BUILT = [
     (name, {})
     for name in zoo.list_models()
-    if IS_FULL or not any(map(name.__contains__, ("34", "101", "152", "53", "50_v1b")))
+    if IS_FULL
+    or not (is_a_sibling(name) or any(map(name.__contains__, ("34", "101", "152", "53", "50_v1b"))))
 ]
 BUILT += [
     ("lenet", {"spatial_transformer": True}),

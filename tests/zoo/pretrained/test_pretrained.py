@@ -25,6 +25,7 @@ from tests.support import (
 from zoo import mx
 from zoo.card import imagenet
 from zoo.pretrained import catalog, docs_table
+from zoo.system.extras import hidden
 
 # `make test-weights` checks every entry. These cover each layout and each way to resize a head.
 SOME = [
@@ -225,7 +226,7 @@ def test_other_networks_are_refused_even_if_the_shapes_fit(tuned_in_timm):
         {"global_pool": "max"},
     ):
         put("mine/config.json", json.dumps({"architecture": "resnet18", **change}).encode())
-        with pytest.raises(zoo.ZooError, match=r"describes resnet.*Only the plain"):
+        with hidden("timm"), pytest.raises(zoo.ZooError, match=r"describes resnet.*does not build.*timm"):
             zoo.import_model("mine")
 
 

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 from train.config.settings import Recipe
 from train.engines.mxnet.optimizers import Parameters
-from zoo.execution import InPlace
+from train.engines.mxnet.squares import Squares
 from zoo.runtime import Context, NDArray, mx
-
-# On the CPU, ``multi_sum_sq`` and ``norm`` are ten times slower than ``dot``, and off by 0.1 %.
-_HAS_MULTI_SUM = {"cpu": False, "gpu": True}
 
 
 class Verdict(NamedTuple):
@@ -32,8 +29,8 @@ class Guard:
     def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
         self._recipe = recipe
         context, rules = parameters.context, parameters.rules.values()
-        self._gradient_squares = _Squares(list(parameters.gradients.named.values()), context)
-        self._weight_squares = _Squares(list(parameters.weights.named.values()), context)
+        self._gradient_squares = Squares(list(parameters.gradients.named.values()), context)
+        self._weight_squares = Squares(list(parameters.weights.named.values()), context)
         self._decays = mx.nd.array([rule.decay for rule in rules], context)
         self._is_matrix = mx.nd.array([rule.is_matrix for rule in rules], context)
 
@@ -56,25 +53,6 @@ class Guard:
         options = {"eta": self._recipe.lars_trust, "eps": 0, "rescale_grad": rescale}
         ones = mx.nd.ones_like(weight_squares)
         return mx.nd.multi_lars(ones, weight_squares, gradient_squares, self._decays, **options)
-
-
-class _Squares:
-    """The sum of squares of each of some arrays."""
-
-    def __init__(self, arrays: Sequence[NDArray], context: Context) -> None:
-        self._sums = mx.nd.zeros(len(arrays), context)
-        self._calls: list[tuple[InPlace, list[int]]] = []
-        if _HAS_MULTI_SUM[context.device_type]:
-            self._calls.append((InPlace("multi_sum_sq", arrays, ["num_arrays"], [self._sums]), [len(arrays)]))
-            return
-        for index, array in enumerate(arrays):
-            flat = array.reshape(-1)
-            self._calls.append((InPlace("dot", (flat, flat), (), [self._sums[index : index + 1]]), []))
-
-    def queue(self) -> NDArray:
-        for call, options in self._calls:
-            call(*options)
-        return self._sums.copy()
 
 
 class Rollback:

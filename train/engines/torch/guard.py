@@ -29,7 +29,7 @@ class Guard:
     @torch.no_grad()
     def judge(self, gradients: list[Tensor], rescale: float) -> Verdict:
         """Queue the judging of gradients that have yet to be multiplied by ``rescale``."""
-        norms = _norms(gradients)
+        norms = norms_of(gradients)
         sizes = norms * rescale
         clip = trust = None
         if self._recipe.clip_norm:
@@ -41,7 +41,7 @@ class Guard:
 
     def _trust(self, gradient_norms: Tensor) -> Tensor:
         """Make each layer's step proportional to its weights."""
-        weight_norms = _norms(self._weights)
+        weight_norms = norms_of(self._weights)
         ratios = self._recipe.lars_trust * weight_norms / (gradient_norms + self._decays * weight_norms)
         return torch.where((weight_norms > 0) & (gradient_norms > 0), ratios, 1).float()
 
@@ -62,6 +62,6 @@ class Rollback:
         torch._foreach_copy_(self._statistics, self._pieces)
 
 
-def _norms(arrays: list[Tensor]) -> Tensor:
+def norms_of(arrays: list[Tensor]) -> Tensor:
     """Give each array's norm. The CPU's sum in float32 loses digits on a large layer."""
     return torch.stack(torch._foreach_norm(arrays, 2, torch.float64 if arrays[0].is_cpu else None))

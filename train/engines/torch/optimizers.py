@@ -6,6 +6,7 @@ long as a small model's update.
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,8 +15,8 @@ import torch
 from torch import Tensor
 
 from train.config.settings import OPTIMIZERS, Recipe
-from train.engines.recipe import ADAM_EPSILON, Rule, Update, rule_for
-from train.engines.torch.guard import Verdict
+from train.engines.recipe import ADAM_EPSILON, LAMB_EPSILON, Rule, Update, rule_for
+from train.engines.torch.guard import Verdict, norms_of
 from zoo.graph.node import Node
 
 _FUSED_SGD = partial(torch._fused_sgd_, lr=-1.0, dampening=0, maximize=False, is_first_step=False)
@@ -126,14 +127,33 @@ def _sgd(recipe: Recipe, group: _Group, step: _Step) -> None:
 
 
 def _adam(recipe: Recipe, group: _Group, step: _Step) -> None:
-    _multiply_gradients(group, step.rescale, step.clip)
-    beta1, beta2 = recipe.betas
     kernel, epsilon = torch._fused_adamw_, ADAM_EPSILON
     if recipe.optimizer == "adam":  # MXNet's adds epsilon before correcting the variance.
-        kernel, epsilon = torch._fused_adam_, ADAM_EPSILON / math.sqrt(1 - beta2**step.number)
+        kernel, epsilon = torch._fused_adam_, ADAM_EPSILON / math.sqrt(1 - recipe.betas[1] ** step.number)
+    _run_adam(partial(kernel, group.weights, eps=epsilon), recipe, group, step)
+
+
+def _lamb(recipe: Recipe, group: _Group, step: _Step) -> None:
+    """Take AdamW's step, scaled to each array's own length. One without decay gets it unscaled."""
+    moves = list(torch._foreach_mul(group.weights, -step.decay))
+    kernel = partial(torch._fused_adamw_, moves, eps=LAMB_EPSILON)
+    _run_adam(kernel, recipe, group, step._replace(rate=1, decay=0))
+    rates = group.divisor.new_full((len(moves),), step.rate)
+    if step.decay:
+        own, moved = norms_of(group.weights), norms_of(moves)
+        rates *= torch.where((own > 0) & (moved > 0), own / moved, 1)
+    if step.failed is not None:
+        rates *= 1 - step.failed
+    torch._foreach_mul_(moves, rates.unbind())
+    torch._foreach_add_(group.weights, moves)
+
+
+def _run_adam(kernel: Callable[..., None], recipe: Recipe, group: _Group, step: _Step) -> None:
+    """Run one of Adam's kernels, which has been given the arrays to move and its epsilon."""
+    _multiply_gradients(group, step.rescale, step.clip)
+    beta1, beta2 = recipe.betas
     means, variances = group.slots
     kernel(
-        group.weights,
         step.gradients,
         means,
         variances,
@@ -143,7 +163,6 @@ def _adam(recipe: Recipe, group: _Group, step: _Step) -> None:
         beta1=beta1,
         beta2=beta2,
         weight_decay=step.decay,
-        eps=epsilon,
         amsgrad=False,
         maximize=False,
         grad_scale=group.divisor,
@@ -151,7 +170,7 @@ def _adam(recipe: Recipe, group: _Group, step: _Step) -> None:
     )
 
 
-_RULES = {"sgd": _sgd, "nesterov": _sgd, "lars": _sgd, "adam": _adam, "adamw": _adam}
+_RULES = {"sgd": _sgd, "nesterov": _sgd, "lars": _sgd, "adam": _adam, "adamw": _adam, "lamb": _lamb}
 
 
 def _multiply_gradients(group: _Group, factor: float, clip: Tensor | None) -> None:

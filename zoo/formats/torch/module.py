@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
+from zoo.formats.torch.fusions import fusions_in
 from zoo.formats.torch.layers import LAYERS, Function
 from zoo.formats.torch.tensors import TENSORS
 from zoo.graph import Arrays, Graph
@@ -18,6 +19,8 @@ TRANSLATORS = LAYERS | TENSORS
 
 
 class _Step(NamedTuple):
+    # Of its operator, among the graph's
+    place: int
     function: Function
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -54,7 +57,7 @@ class SymbolModule(nn.Module):
             for part in path:
                 found = getattr(found, part)
             values[name] = found
-        for place, (function, names, outputs, takes_mode, drops) in enumerate(self._steps):
+        for place, function, names, outputs, takes_mode, drops in self._steps:
             operands = [values[name] for name in names]
             result = function(*operands, self.training) if takes_mode else function(*operands)
             if len(outputs) == 1:
@@ -104,18 +107,25 @@ def _steps(graph: Graph) -> tuple[tuple[_Step, ...], str]:
     """Translate each operator, and name the value that is the result."""
     names, readers = value_names(graph), graph.readers()
     head, slot = graph.heads[0]
-    reads_left = Counter(names[source][slot] for node in graph.operators for source, slot in node.inputs)
+    fusions = fusions_in(graph)
+    absorbed = {inner for fusion in fusions.values() for inner in fusion.absorbed}
+    places = {node: place for place, node in enumerate(graph.operators) if node not in absorbed}
+    ports = {node: fusions[node].inputs if node in fusions else node.inputs for node in places}
+    reads_left = Counter(names[source][slot] for read in ports.values() for source, slot in read)
     reads_left[names[head][slot]] += 1
     steps = []
 
     def add(node: Node, translator: Callable[[Node], Function]) -> None:
-        function = translator(node)
+        if node in absorbed:
+            return
+        function = fusions[node].function if node in fusions else translator(node)
         if function is torch.relu and node.input(0).kind.spares_output and readers[node.input(0)] == 1:
             function = torch.relu_
-        inputs = tuple(names[source][slot] for source, slot in node.inputs)
+        inputs = tuple(names[source][slot] for source, slot in ports[node])
         reads_left.subtract(inputs)
         drops = tuple(name for name in dict.fromkeys(inputs) if not reads_left[name])
-        steps.append(_Step(function, inputs, tuple(names[node]), node.kind.differs_in_training, drops))
+        takes_mode = node.kind.differs_in_training
+        steps.append(_Step(places[node], function, inputs, tuple(names[node]), takes_mode, drops))
 
     translate_each(graph, TRANSLATORS, add, "PyTorch")
     return tuple(steps), names[head][slot]

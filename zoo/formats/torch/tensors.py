@@ -75,7 +75,13 @@ def _reduction(node: Node) -> Function:
     return lambda x: torch.atleast_1d(function(x, axes, keepdim=keeps)) if axes else x
 
 
+def is_pytorchs_hard_sigmoid(node: Node) -> bool:
+    return node.op == "hard_sigmoid" and (node["alpha"], node["beta"]) == (1 / 6, 0.5)
+
+
 def _hard_sigmoid(node: Node) -> Function:
+    if is_pytorchs_hard_sigmoid(node):
+        return functional.hardsigmoid
     slope, offset = node["alpha"], node["beta"]
     return lambda x: (x * slope + offset).clamp(0, 1)
 

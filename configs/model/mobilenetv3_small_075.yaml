@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /data: imagenet
+  - override /recipe: a1
+
+model:
+  name: mobilenetv3_small_075

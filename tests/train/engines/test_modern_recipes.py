@@ -1,0 +1,121 @@
+"""What timm's recipes need: against timm itself, where it has the same."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import train
+import zoo
+from tests.support import first, largest_difference, train_command
+from tests.train.engines.test_recipes import DECAY, IMAGES, LABELS, RATE, STEPS, assert_close, fitted, linear
+from train.config.settings import Recipe
+from train.run.finetuning import graph_to_train
+from zoo.data import Loader
+from zoo.graph import Graph
+
+
+@pytest.mark.parametrize("engine", ["mxnet", "torch"])
+@pytest.mark.parametrize("threshold", [None, 0.2])
+def test_lamb_with_the_binary_loss_follows_timms(engine, threshold):
+    from timm.loss import BinaryCrossEntropy
+    from timm.optim import Lamb
+
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in linear().params.items()}
+    groups = [{"params": [one], "weight_decay": DECAY * (one.ndim > 1)} for one in weights.values()]
+    optimizer, loss = Lamb(groups, RATE, max_grad_norm=0.1), BinaryCrossEntropy(0.1, threshold)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        logits = torch.tensor(IMAGES).flatten(1) @ weights["fc_weight"].T + weights["fc_bias"]
+        loss(logits, torch.tensor(LABELS)).backward()
+        optimizer.step()
+    binary = {"binary_loss": True, "binary_threshold": threshold, "label_smoothing": 0.1}
+    ours = fitted(optimizer="lamb", no_bias_decay=True, clip_norm=0.1, engine=engine, **binary)
+    assert_close(ours, {name: one.detach().numpy() for name, one in weights.items()})
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.integers(1, 9), st.integers(0, 3))
+def test_repeats_draw_each_chosen_image_that_often_in_a_row(samples, repeats, batch_size, epoch):
+    data = np.zeros((samples, 2, 2, 1), np.uint8), np.arange(samples)
+    loader = Loader(data, batch_size, shuffle=True, repeats=repeats, workers=1)
+    drawn = np.concatenate([labels for _, labels in loader.epoch(epoch)])
+    assert drawn.tolist() == drawn[::repeats].repeat(repeats)[:samples].tolist()
+    assert len(set(drawn)) == -(-samples // repeats)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("vit_tiny_patch16_224", 24), ("efficientnet_b0", 9), ("resnet18_v1b", 5)]
+)
+def test_stochastic_depth_finds_each_residual_branch(name, count):
+    model = zoo.get_model(name, input_shape=(3, 32, 32), num_classes=2, drop_path_rate=0.5)
+    graph = Graph(graph_to_train(model, Recipe(drop_path=0.2)))
+    added = [node for node in graph.operators if node.name.endswith("/drop_path")]
+    assert [node["p"] for node in added] == pytest.approx(np.linspace(0, 0.2, count + 1)[1:])
+    assert all(node.input(0).op in ("BatchNorm", "FullyConnected") for node in added)
+
+
+def test_layer_decay_gives_a_vits_blocks_timms_rates():
+    model = zoo.get_model("vit_tiny_patch16_224", input_shape=(3, 32, 32), num_classes=2)
+    graph = Graph(graph_to_train(model, Recipe(layer_decay=0.75)))
+    rates = {node.name: node.multiplier("lr_mult") for node in graph.trainable()}
+    assert rates["head.weight"] == 1
+    assert rates["patch_embed.proj.weight"] == pytest.approx(0.75**12)
+    of_blocks = [rates[f"blocks.{block}.attn.proj.weight"] for block in range(12)]
+    assert of_blocks == pytest.approx([0.75 ** (12 - block) for block in range(12)])
+
+
+def small_net():
+    return zoo.get_model("mobilenetv3_small_050", input_shape=(1, 28, 28), num_classes=10, seed=0)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("engine", ["mxnet", "torch"])
+def test_a_run_with_recipe_a1_resumes_exactly(engine, digits):
+    settings = {
+        "recipe": "a1",
+        "epochs": 2,
+        "warmup_epochs": 1,
+        "batch_size": 16,
+        "lr": 0.01,
+        "engine": engine,
+    }
+    whole, stopped, data = small_net(), small_net(), first(digits, 48)
+    train.fit(whole, data, run_dir="whole", drop_path=0.5, **settings)
+    train.fit(small_net(), data, run_dir="run", drop_path=0.5, max_steps=2, **settings)
+    train.fit(stopped, data, run_dir="run", drop_path=0.5, resume=True, **settings)
+    assert largest_difference(whole, stopped) == 0 < largest_difference(whole, small_net())
+    assert "cutmix: 1" in Path("run/config.yaml").read_text()
+
+
+def test_fit_takes_a_recipe_by_name_and_works_out_what_follows_from_the_rate():
+    train.fit(linear(), (IMAGES, LABELS), recipe="finetune", lr=0.001, epochs=1, run_dir="run")
+    assert {"head_lr: 0.03", "optimizer: adam"} <= set(Path("run/config.yaml").read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"recipe": "fine_tune"}, "no recipe named 'fine_tune'.*finetune"),
+        ({"drop_path": 0.1}, "needs residual branches"),
+        ({"drop_path": 1}, "drop_path must be"),
+        ({"layer_decay": 0}, "layer_decay must be"),
+        ({"repeats": 0}, "repeats must be"),
+        ({"binary_threshold": 0.2}, "belongs to binary_loss"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(zoo.ZooError, match=message):
+        fitted(**settings)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "model", [["model=vit_tiny_patch16_224"], ["model=mobilenetv3_small_050", "recipe=a3"]]
+)
+def test_the_imagenet_recipes_run_from_the_command_line(model, photographs):
+    train_command(*model, f"data.train={photographs}", "data.size=32", "batch_size=8", "max_steps=2")
+    assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"] == 2

@@ -1,0 +1,1 @@
+"""PyTorch modules and programs, read through ``torch.export`` as ATen operators."""

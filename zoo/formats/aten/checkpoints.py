@@ -1,0 +1,51 @@
+"""Loads a file of weights into a module."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from zoo.errors import ZooError
+from zoo.formats.aten import tracing
+from zoo.formats.files import first_bytes
+from zoo.formats.safetensors_file import is_safetensors
+
+
+def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> None:
+    """Load a safetensors file or a PyTorch checkpoint, of which only the tensors are unpickled."""
+    state = _read_state(path)
+    own = module.state_dict()
+    if may_lack_head:
+        state = own | {
+            name: one for name, one in state.items() if name in own and one.shape == own[name].shape
+        }
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:400]
+        raise ZooError(
+            f"{path} does not fit the module. {reason} Pass the num_classes that it was trained with."
+        ) from error
+
+
+def _read_state(path: Path) -> dict[str, torch.Tensor]:
+    try:
+        saved = (
+            load_file(path)
+            if is_safetensors(first_bytes(path))
+            else torch.load(path, "cpu", weights_only=True)
+        )
+    except Exception as error:
+        raise ZooError(
+            f"{path} is not a file of tensors alone: {tracing.first_line(error)}. "
+            "Save the module's state_dict()."
+        ) from error
+    for key in ("state_dict_ema", "state_dict", "model"):
+        if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping):
+            saved = saved[key]
+    if not isinstance(saved, Mapping):
+        raise ZooError(f"{path} holds a {type(saved).__name__}. Save the module's state_dict().")
+    return {re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): one for name, one in saved.items()}

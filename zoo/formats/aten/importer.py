@@ -1,0 +1,145 @@
+"""Imports a ``torch.nn.Module``, or a ``.pt2`` file."""
+
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from zoo.card import Card, ImageShape, Preprocess, image_shape
+from zoo.card.pixels import as_array
+from zoo.card.state import STATE_KEY, Record, state_record
+from zoo.errors import ZooError
+from zoo.formats import limits
+from zoo.formats.aten import programs, tracing
+from zoo.formats.aten.programs import Translated
+from zoo.formats.imported import Imported, Reference, Request
+from zoo.formats.torch.files import CARD_FILE
+from zoo.graph import INPUT, Graph
+
+# With two, an operator that mixes the images of a batch shows.
+_IMAGES_COMPARED = 2
+# The parts of an archive that PyTorch would run as code, or unpickle without limits
+_HOLDS_CODE = re.compile(r".*(/aotinductor/|/custom_obj_|/opaque_obj_|\.so$).*")
+
+
+def import_module(module: nn.Module, shape: ImageShape, request: Request, name: str) -> Imported:
+    limits.check_tensor(f"The input of {name}", shape)
+    copied = tracing.working_copy(module)
+    state = copied.state_dict(keep_vars=True)
+    batch = tracing.stand_in_batch(state, shape)
+    program = tracing.export(copied, (batch, *shape), name)
+    undecayed = copied.no_weight_decay() if hasattr(copied, "no_weight_decay") else ()  # type: ignore[operator]
+    translated = programs.translate(program, batch, shape, name, undecayed)
+
+    def run(images: torch.Tensor) -> torch.Tensor:
+        return copied.to(images.dtype)(images)
+
+    return _imported(
+        translated, _record(program, state, translated), (_IMAGES_COMPARED, *shape), run, request
+    )
+
+
+def import_program(path: Path, request: Request) -> Imported:
+    if request.weights:
+        raise ZooError(f"{path} holds its own weights. Leave the weights out.")
+    program, card = _load(path)
+    batch, *sizes = programs.images_of(program, str(path)).shape
+    wanted = request.input_shape or [size if isinstance(size, int) else size.node.hint for size in sizes]
+    if any(
+        not one or (isinstance(size, int) and size != one) for size, one in zip(sizes, wanted, strict=True)
+    ):
+        raise ZooError(
+            f"{path} was exported for images of {tuple(sizes)}. Pass an input_shape that fits those."
+        )
+    shape = image_shape(wanted)
+    stand_in = tracing.stand_in_batch(program.state_dict, shape)
+    translated = programs.translate(program, stand_in, shape, str(path))
+    imported = _imported(
+        translated,
+        _record(program, program.state_dict, translated),
+        (batch if isinstance(batch, int) else _IMAGES_COMPARED, *shape),
+        lambda images: programs.run(program, images, str(path)),
+        request,
+    )
+    return replace(imported, card=card, preprocess=card.preprocess, origin={}) if card else imported
+
+
+def _imported(
+    translated: Translated,
+    record: Record,
+    batch_shape: tuple[int, ...],
+    run: Callable[[torch.Tensor], torch.Tensor],
+    request: Request,
+) -> Imported:
+    batch = np.random.default_rng(0).standard_normal(batch_shape, np.float32)
+
+    def run_source(is_precise: bool) -> Any:
+        with torch.no_grad(), tracing.quietly():
+            return run(torch.tensor(batch, dtype=torch.float64 if is_precise else torch.float32)).numpy()
+
+    symbol, shape = translated.symbol, image_shape(batch_shape[1:])
+    if request.output is not None:
+        graph = Graph(symbol)
+        symbol = graph.output(graph.layer(str(request.output)))
+    return Imported(
+        symbol,
+        {name: translated.arrays[name] for name in symbol.list_inputs() if name != INPUT},
+        shape,
+        "pytorch",
+        unstated=Preprocess.usual(shape),
+        origin={STATE_KEY: record},
+        reference=Reference(*translated, batch, run_source),
+    )
+
+
+def _record(program: ExportedProgram, state: Mapping[str, Any], translated: Translated) -> Record:
+    """Note where each entry of the module's state dict has gone."""
+    tensors = {name: one for name, one in state.items() if isinstance(one, torch.Tensor)}
+    ours = {id(one): name for name, one in tensors.items() if name in translated.arrays}
+    arrays = {name: (ours[id(one)], tuple(one.shape)) for name, one in tensors.items() if id(one) in ours}
+    others = {name: as_array(one) for name, one in tensors.items() if name not in arrays}
+    read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
+    buffers = program.graph_signature.inputs_to_buffers
+    return state_record(
+        arrays, others, [name for node, name in buffers.items() if node in read and name in others]
+    )
+
+
+def _load(path: Path) -> tuple[ExportedProgram, Card | None]:
+    extra = {CARD_FILE: ""}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        if any(map(_HOLDS_CODE.fullmatch, names)):
+            raise ZooError(f"{path} holds compiled code or objects. Save the program with torch.export.save.")
+        with _weights_only(), tracing.quietly(), path.open("rb") as file:
+            program = torch.export.load(file, extra_files=extra)
+    except ZooError:
+        raise
+    except Exception as error:
+        raise ZooError(
+            f"PyTorch {torch.__version__} cannot open {path} with weights_only: {tracing.first_line(error)}. "
+            "Export it again with this version."
+        ) from error
+    return program, Card.parse(extra[CARD_FILE], f"The card in {path}") if extra.get(CARD_FILE) else None
+
+
+@contextmanager
+def _weights_only() -> Iterator[None]:
+    """Keep ``torch.export.load`` from its second attempt, which would unpickle anything."""
+    variable = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+    before = os.environ.get(variable, "0")
+    os.environ[variable] = "1"
+    try:
+        yield
+    finally:
+        os.environ[variable] = before

@@ -1,0 +1,174 @@
+"""ATen's convolutions, pools and resizing."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.net import Tensor, Value
+from zoo.formats.aten.read_products import dense
+from zoo.formats.aten.read_shapes import pad
+from zoo.graph.node import UnsupportedError
+from zoo.runtime import mx
+
+_RESIZES = ("nearest", "bilinear", "bicubic")
+Sizes = Sequence[int]
+
+
+def _for_each(values: Sizes | int, count: int) -> tuple[int, ...]:
+    """Give a setting for each axis, where PyTorch allows one for all."""
+    listed = (values,) if isinstance(values, int) else tuple(values)
+    return listed * count if len(listed) == 1 else listed
+
+
+def _convolution(
+    call: Call,
+    given: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+    output_padding: Sizes | None = None,
+) -> Result:
+    """Build a convolution, which is transposed if it has an ``output_padding``."""
+    net, kernel = call.net, tuple(weight.shape[2:])
+    x, count = net.tensor(given), len(kernel)
+    if x.rank != count + 2 or any(map(net.has_batch, (*weight.shape, *x.shape[1:]))):
+        raise UnsupportedError("whose first axis is not the batch")
+    dilation = _for_each(dilation, count)
+    if padding == "same":
+        totals = [spacing * (size - 1) for size, spacing in zip(kernel, dilation, strict=True)]
+        x = pad(call, x, [width for total in reversed(totals) for width in (0, total % 2)])
+        padding = [total // 2 for total in totals]
+    options = {
+        "kernel": kernel,
+        "stride": _for_each(stride, count),
+        "pad": _for_each(0 if isinstance(padding, str) else padding, count),
+        "dilate": dilation,
+        "num_filter": call.shape[1],
+        "num_group": groups,
+        "no_bias": bias is None,
+    }
+    inputs = [net.symbol(one) for one in (x, weight, bias) if one is not None]
+    if output_padding is None:
+        return mx.sym.Convolution(*inputs, name=call.name, **options)
+    return mx.sym.Deconvolution(*inputs, name=call.name, adj=_for_each(output_padding, count), **options)
+
+
+def _transposed(call: Call, *arguments: Any) -> Result:
+    *first, output_padding, groups, dilation = arguments
+    return _convolution(call, *first, dilation, groups, output_padding)  # type: ignore[call-arg]
+
+
+def _either_convolution(call: Call, *arguments: Any) -> Result:
+    *first, is_transposed, output_padding, groups = arguments
+    return _convolution(call, *first, groups, output_padding if is_transposed else None)  # type: ignore[call-arg]
+
+
+def _pool(call: Call, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, **options: Any) -> Result:
+    """Pool the last one or two axes. The result's shape says whether PyTorch has rounded up."""
+    net, count = call.net, _count_of_axes(call)
+    kernel, stride, padding = (_for_each(one, count) for one in (kernel, stride or kernel, padding))
+    if count == 1:
+        kernel, stride, padding = (1, *kernel), (1, *stride), (0, *padding)
+    maps, wanted = _as_maps(call, x), (1, *call.shape[-count:])[-2:]
+    padded = [size + 2 * side for size, side in zip(maps.shape[2:], padding, strict=True)]
+    kernel = tuple(map(min, kernel, padded))  # MXNet refuses a window that is larger than the map.
+    rooms = [(size - k) / s for size, k, s in zip(padded, kernel, stride, strict=True)]
+    sizes = [math.floor(room) + 1 for room in rooms]
+    if tuple(sizes) != wanted:
+        sizes, options["pooling_convention"] = [math.ceil(room) + 1 for room in rooms], "full"
+    elif "count_include_pad" in options and not any(padding):
+        options["count_include_pad"] = True  # It makes no difference, but MXNet prints a line for the other.
+    symbol = mx.sym.Pooling(maps.symbol, name=call.name, kernel=kernel, stride=stride, pad=padding, **options)
+    pooled = Tensor(symbol, (*maps.shape[:2], *sizes))
+    for axis, size in enumerate(wanted, 2):  # MXNet keeps a last window that starts in the padding.
+        pooled = net.narrow(pooled, axis, 0, size)
+    return net.reshape(pooled, call.shape)
+
+
+def _count_of_axes(call: Call) -> int:
+    return 1 if "1d" in call.op else 2
+
+
+def _as_maps(call: Call, x: Tensor) -> Tensor:
+    count = _count_of_axes(call)
+    for axis in range(-count, 0):
+        call.net.along(x, axis)
+    return call.net.reshape(x, (*(1, *x.shape[:-count])[-2:], *(1, *x.shape[-count:])[-2:]))
+
+
+def _max_pool(
+    call: Call, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
+) -> Result:
+    if max(_for_each(dilation, 1)) > 1:
+        raise UnsupportedError("with dilation")
+    return _pool(call, x, kernel, stride, padding, pool_type="max")
+
+
+def _average_pool(call: Call, x: Tensor, *settings: Any) -> Result:
+    kernel, stride, padding, _, counts_padding, *divisor = settings
+    if any(divisor):
+        raise UnsupportedError("with divisor_override")
+    counts_padding = counts_padding and any(_for_each(padding, 1))
+    return _pool(
+        call, x, kernel, stride, padding, pool_type="avg", count_include_pad=counts_padding
+    )
+
+
+def _adaptive_pool(call: Call, x: Tensor, _sizes: Sizes) -> Result:
+    count, kind = _count_of_axes(call), "max" if "max" in call.op else "avg"
+    sizes, wanted = x.shape[-count:], call.shape[-count:]
+    if max(wanted) == 1:
+        maps = _as_maps(call, x)
+        pooled = mx.sym.Pooling(maps.symbol, name=call.name, pool_type=kind, global_pool=True, kernel=(1, 1))
+        return call.net.reshape(Tensor(pooled, (*maps.shape[:2], 1, 1)), call.shape)
+    if sizes == wanted:
+        return x
+    if not any(size % cells for size, cells in zip(sizes, wanted, strict=True)):
+        kernel = [size // cells for size, cells in zip(sizes, wanted, strict=True)]
+        return _pool(call, x, kernel, kernel, [0], pool_type=kind)
+    if kind == "max" or count == 1:
+        raise UnsupportedError("to a size that does not divide the map's")
+    return _separable(call, x, lambda probe: call.target(probe, wanted))
+
+
+def _resize(call: Call, x: Tensor, *settings: Any) -> Result:
+    factors = {new / old for new, old in zip(call.shape[2:], x.shape[2:], strict=True)}
+    factor = factors.pop()
+    if call.op == "upsample_nearest2d" and not factors and factor.is_integer():
+        return mx.sym.UpSampling(x.symbol, scale=int(factor), sample_type="nearest") if factor > 1 else x
+    return _separable(call, x, lambda probe: call.target(probe, *settings))
+
+
+def _separable(call: Call, x: Tensor, resample: Callable[[torch.Tensor], torch.Tensor]) -> Result:
+    """Resample each of the last two axes by a matrix, which PyTorch's own result for single lines gives."""
+    net, (height, width) = call.net, x.shape[-2:]
+    for axis in (-2, -1):
+        net.along(x, axis)
+    rows = torch.eye(height, dtype=torch.float64)[None, :, :, None].expand(1, height, height, width)
+    columns = torch.eye(width, dtype=torch.float64)[None, :, None, :].expand(1, width, height, width)
+    down, across = resample(rows.contiguous())[0, :, :, 0].T, resample(columns.contiguous())[0, :, 0, :].T
+    swapped = [*range(x.rank - 2), -1, -2]
+    for matrix in (across, down):
+        x = net.permute(dense(net, x, matrix), swapped)
+    return x
+
+
+WINDOWS: dict[str, Converter] = {
+    **dict.fromkeys(("conv1d", "conv2d"), _convolution),
+    **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool2d_with_indices"), _max_pool),
+    **dict.fromkeys(("avg_pool1d", "avg_pool2d"), _average_pool),
+    **{f"adaptive_{kind}_pool{axes}d": _adaptive_pool for kind in ("avg", "max") for axes in (1, 2)},
+    **{f"upsample_{kind}2d": _resize for kind in _RESIZES},
+    **dict.fromkeys(
+        ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "_upsample_nearest_exact2d"), _resize
+    ),
+    "_adaptive_avg_pool2d": _adaptive_pool,
+    "conv_transpose2d": _transposed,
+    "convolution": _either_convolution,
+}

@@ -1,0 +1,184 @@
+"""Walks an exported program: it computes what is constant, and converts the rest."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node, map_arg
+from torch.utils import _pytree as pytree
+
+from zoo.card.class_names import listed
+from zoo.errors import ZooError
+from zoo.formats.aten.call import Call
+from zoo.formats.aten.fixed_batch import for_other_batch
+from zoo.formats.aten.net import Names, Net, Tensor
+from zoo.formats.aten.read_layers import CONVERTERS
+from zoo.formats.aten.tracing import first_line
+from zoo.graph.node import UnsupportedError
+
+# The operators that read only the shape or type of the argument in that place
+_READS_NO_NUMBERS = {
+    **dict.fromkeys(("sym_size", "sym_numel", "sym_stride", "zeros_like", "ones_like", "full_like"), 0),
+    **dict.fromkeys(("new_zeros", "new_ones", "new_full", "new_empty", "empty_like"), 0),
+    **dict.fromkeys(("type_as", "to", "expand_as", "view_as", "reshape_as"), 1),
+}
+_RANDOM = torch.Tag.nondeterministic_seeded
+
+
+class _Refused(Tensor):
+    """What an unsupported operator gives. Its shape lets the rest be judged, and all be listed."""
+
+
+class Reader:
+    """``traced_batch`` is the batch size that is built into the program, if any."""
+
+    def __init__(self, net: Net, traced_batch: int | None) -> None:
+        self._net, self._traced_batch, self._names = net, traced_batch, Names()
+        self._lacking: dict[str, list[str]] = defaultdict(list)
+
+    def read(self, graph: Graph, inputs: Mapping[str, Any], output: Node, source: str) -> Tensor:
+        """Give the output. ``inputs`` has the value of each placeholder, by its name."""
+        values: dict[Node, Any] = {}
+        needed = _ancestors(output)
+        with self._names:
+            for node in graph.nodes:
+                if node.op == "placeholder":
+                    values[node] = inputs[node.name]
+                elif node.op == "call_function" and all(one in values for one in node.all_input_nodes):
+                    with self._blaming(node, source):
+                        self._take(node, values, is_needed=node in needed)
+        if self._lacking:
+            lines = "".join(
+                f"\n  {what}: {listed([*dict.fromkeys(names)])}" for what, names in self._lacking.items()
+            )
+            raise ZooError(
+                f"{source} has operators that cannot be imported exactly:{lines}\n"
+                "Rewrite those modules with other operators. docs/libraries.md lists what is supported."
+            )
+        if not isinstance(values.get(output), Tensor):
+            raise ZooError(f"The output of {source} does not depend on its input. Check its forward method.")
+        return values[output]
+
+    def _take(self, node: Node, values: dict[Node, Any], is_needed: bool) -> None:
+        arguments: Any
+        arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.target is operator.getitem:
+            values[node] = self._item(node, arguments[0], arguments[1], is_needed)
+            return
+        op, tensors = op_name(node), _tensors_in((arguments, keywords))
+        if self._traced_batch and self._traced_batch != self._net.batch:
+            arguments = for_other_batch(node, op, arguments, self._traced_batch, self._net)
+        only_shape = _READS_NO_NUMBERS.get(op, len(arguments))
+        if all(only_shape < len(arguments) and one is arguments[only_shape] for one in tensors):
+            # It may change a constant in place, so it runs even if nothing reads its result.
+            if not op.startswith(("_assert", "sym_constrain")):
+                values[node] = self._folded(node, arguments, keywords, is_needed)
+        elif is_needed:
+            values[node] = self._converted(node, arguments, keywords)
+
+    def _item(self, node: Node, results: Any, index: int, is_needed: bool) -> Any:
+        if is_needed and isinstance(results[index], _Refused) and not isinstance(results[0], _Refused):
+            self._note(node.all_input_nodes[0], "with more than its first result in use")
+        return results[index]
+
+    def _folded(self, node: Node, arguments: Any, keywords: Any, is_needed: bool) -> Any:
+        is_dropout = "dropout" in op_name(node)
+        if is_needed and _RANDOM in getattr(node.target, "tags", ()) and not is_dropout:
+            self._note(node, "which draws random numbers")
+        arguments, keywords = pytree.tree_map_only(Tensor, _zeros_like, (arguments, keywords))
+        arguments, keywords = pytree.tree_map_only(
+            torch.device, lambda _: torch.device("cpu"), (arguments, keywords)
+        )
+        return node.target(*arguments, **keywords)  # type: ignore[operator]
+
+    def _converted(self, node: Node, arguments: Any, keywords: Any) -> Any:
+        op, (module, kind) = op_name(node), module_of(node)
+        is_as_traced = self._traced_batch == self._net.batch
+        expected = node.meta["val"] if is_as_traced else _results_without_numbers(node, arguments, keywords)
+        several = expected if isinstance(expected, list | tuple) else [expected]
+        shapes = [tuple(one.shape) for one in several]
+        self._names.module = module
+        results: list[Tensor] = [_Refused(self._net.data, shape) for shape in shapes]
+        try:
+            if op not in CONVERTERS:
+                raise UnsupportedError
+            if not several[0].is_floating_point():
+                raise UnsupportedError(f"to {several[0].dtype}")
+            call = Call(self._net, op, node.target, shapes, module, kind)
+            made = CONVERTERS[op](call, *_all_arguments(node, arguments, keywords))
+            for place, one in enumerate(made if isinstance(made, list) else [made]):
+                results[place] = Tensor(one.symbol if isinstance(one, Tensor) else one, shapes[place])
+        except UnsupportedError as error:
+            self._note(node, str(error))
+        return results if several is expected else results[0]
+
+    def _note(self, node: Node, reason: str) -> None:
+        module, kind = module_of(node)
+        self._lacking[f"{op_name(node)} {reason}".strip()].append(module or kind or node.name)
+
+    @contextmanager
+    def _blaming(self, node: Node, source: str) -> Iterator[None]:
+        try:
+            yield
+        except ZooError:
+            raise
+        except Exception as error:  # PyTorch's and MXNet's share no narrower class.
+            if not self._lacking:  # Else it may only follow from a refusal.
+                where = module_of(node)[0] or node.name
+                raise ZooError(
+                    f"{op_name(node)} in {where} of {source} cannot be imported for any batch size: "
+                    f"{first_line(error)}. Rewrite that module, or export it with a dynamic batch."
+                ) from error
+
+
+def op_name(node: Node) -> str:
+    """Name a node's operator without its overload. One that works in place has its plain form's name."""
+    schema = getattr(node.target, "_schema", None)
+    if not schema:
+        return getattr(node.target, "__name__", str(node.target))
+    name = schema.name.removeprefix("aten::")
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def module_of(node: Node) -> tuple[str, str]:
+    """Give the path and the class of the innermost module that runs a node."""
+    path, kind = next(reversed((node.meta.get("nn_module_stack") or {"": ("", "")}).values()))
+    return path, str(kind).rpartition(".")[2]
+
+
+def _ancestors(output: Node) -> set[Node]:
+    needed = {output}
+    for node in reversed(output.graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    return needed
+
+
+def _tensors_in(values: Any) -> list[Tensor]:
+    return [one for one in pytree.tree_leaves(values) if isinstance(one, Tensor)]
+
+
+def _zeros_like(tensor: Tensor) -> torch.Tensor:
+    return torch.zeros(()).expand(tensor.shape)
+
+
+def _results_without_numbers(node: Node, arguments: Any, keywords: Any) -> Any:
+    """Run a node on tensors that have only a shape and a type."""
+
+    def bare(value: Tensor | torch.Tensor) -> torch.Tensor:
+        return torch.empty(value.shape, dtype=getattr(value, "dtype", torch.float32), device="meta")
+
+    arguments, keywords = pytree.tree_map_only((Tensor, torch.Tensor), bare, (arguments, keywords))
+    arguments, keywords = pytree.tree_map_only(
+        torch.device, lambda _: torch.device("meta"), (arguments, keywords)
+    )
+    return node.target(*arguments, **keywords)  # type: ignore[operator]
+
+
+def _all_arguments(node: Node, arguments: Any, keywords: Any) -> list[Any]:
+    """List the arguments in the order of the schema, with the defaults of those that are left out."""
+    declared = node.target._schema.arguments  # type: ignore[union-attr]
+    return [*arguments, *(keywords.get(one.name, one.default_value) for one in declared[len(arguments) :])]

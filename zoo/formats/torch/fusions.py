@@ -1,0 +1,74 @@
+"""Finds the groups of operators for which PyTorch has one kernel: gated activations, and attention."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional
+
+from zoo.formats.torch.layers import Function
+from zoo.formats.torch.tensors import is_pytorchs_hard_sigmoid
+from zoo.graph import Graph
+from zoo.graph.node import Node, Port
+
+
+class Fusion(NamedTuple):
+    """One function that gives the result of a group's last operator."""
+
+    function: Function
+    inputs: tuple[Port, ...]
+    # The group's other operators, which need not run
+    absorbed: tuple[Node, ...]
+
+
+def fusions_in(graph: Graph) -> dict[Node, Fusion]:
+    """Give each group by its last operator. Nothing outside a group may read one of the others."""
+    readers = graph.readers()
+    found = {node: _FINDERS[node.op](node) for node in graph.operators if node.op in _FINDERS}
+    return {
+        node: fusion
+        for node, fusion in found.items()
+        if fusion and all(readers[inner] == 1 for inner in fusion.absorbed)
+    }
+
+
+def _gated_activation(product: Node) -> Fusion | None:
+    x, gate = product.inputs[0], product.input(1)
+    if gate.inputs != (x,):
+        return None
+    if gate.op == "sigmoid" or gate.activation == "sigmoid":
+        return Fusion(functional.silu, (x,), (gate,))
+    if is_pytorchs_hard_sigmoid(gate):
+        return Fusion(functional.hardswish, (x,), (gate,))
+    return None
+
+
+def _attention(mixed: Node) -> Fusion | None:
+    """Match softmax(query x scale @ key.T + bias) @ value, in which the bias is optional."""
+    shares = mixed.input(0)
+    if shares.op != "softmax" or mixed["transpose_a"] or mixed["transpose_b"] or mixed.rank != 4:
+        return None
+    if shares.axis() != 3 or shares.settings().keys() - {"axis"}:
+        return None
+    logits = shares.input(0)
+    has_bias = logits.op == "broadcast_add"
+    scores = logits.input(0) if has_bias else logits
+    if scores.op != "batch_dot" or scores["transpose_a"] or not scores["transpose_b"]:
+        return None
+    scaled = scores.input(0)
+    if scaled.op != "_mul_scalar" or scores.shape != logits.shape or len(logits.input_shapes[1]) < 2:
+        return None
+    scale = scaled["scalar"]
+
+    def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+        return functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
+
+    bias = logits.inputs[1:] if has_bias else ()
+    inputs = (scaled.inputs[0], scores.inputs[1], mixed.inputs[1], *bias)
+    return Fusion(attend, inputs, (scaled, scores, logits, shares))
+
+
+_FINDERS: dict[str, Callable[[Node], Fusion | None]] = {
+    "elemwise_mul": _gated_activation,
+    "batch_dot": _attention,
+}

@@ -1,0 +1,42 @@
+"""Compares an import with what its source gives."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.backends import Backend
+from zoo.backends.placement import ON_CPU
+from zoo.errors import ZooError
+from zoo.formats.imported import Reference
+from zoo.runtime import explained
+
+TOLERANCE = 1e-4
+
+
+def relative_error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    """Divide the largest difference by the largest value."""
+    if ours.shape != theirs.shape:
+        return np.inf
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(np.nan_to_num(np.abs(ours - theirs).max() / (np.abs(theirs).max() or 1), nan=np.inf))
+
+
+def check_import(reference: Reference, name: str) -> None:
+    """Refuse an import that differs from its source by more than the source's own rounding explains."""
+    theirs = reference.run(False)
+    if not np.isfinite(theirs).all():
+        raise ZooError(
+            f"{name} itself gives NaN or infinity, so its import cannot be checked. Check its weights."
+        )
+    with explained(f"MXNet cannot run the import of {name}", "Please report that."):
+        ours = Backend(reference.symbol, ON_CPU)(reference.batch, reference.arrays)
+    error = relative_error(ours, theirs)
+    if error <= TOLERANCE:
+        return
+    precise = reference.run(True)
+    if relative_error(ours, precise) > max(TOLERANCE, 4 * relative_error(theirs, precise)):
+        raise ZooError(
+            f"The import of {name} differs from PyTorch's result by {error:.1e}, and {TOLERANCE:.0e} "
+            "is allowed. If the module treats each image by itself and draws no random numbers, report that."
+        )

@@ -1,0 +1,105 @@
+"""Any of timm's models, built by timm itself."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import nn
+
+from zoo.card import ImageShape
+from zoo.errors import ZooError, suggest
+from zoo.formats.aten.checkpoints import load_weights
+from zoo.formats.imported import Imported, Request
+from zoo.pretrained.hub import HUB_PREFIXES, from_hub
+from zoo.pretrained.libraries import DEFAULT, LibraryModel
+from zoo.pretrained.modules import building, import_with_card
+from zoo.pretrained.timm_config import class_names_of, input_of
+from zoo.system.download import is_switched_on
+
+
+def names(pretrained: bool) -> list[str]:
+    return [name for name in timm.list_models() if not pretrained or timm.is_model_pretrained(name)]
+
+
+def import_named(model: LibraryModel, request: Request) -> Imported:
+    if not timm.is_model(model.name):
+        raise ZooError(
+            f"timm has no model named {model.name!r}. {suggest(model.name, names(False), few=True)}"
+        )
+    name = model.name if model.tag in (None, DEFAULT) else f"{model.name}.{model.tag}"
+    options: dict[str, Any] = {"pretrained": bool(model.tag) and not request.weights}
+    if options["pretrained"]:
+        options["pretrained_cfg_overlay"] = _local_weights(name)
+    module = _create(name, str(model), request, options)
+    if request.weights:
+        load_weights(module, request.weights, request.backbone_only)
+    return import_timm_module(module, request, str(model), has_weights=bool(model.tag or request.weights))
+
+
+def import_repository(weights: Path, config: dict[str, Any], request: Request) -> Imported:
+    """Import a repository's files. timm adapts the weights to another size or head as it loads them."""
+    architecture = str(config["architecture"])
+    if not timm.is_model(architecture):
+        raise ZooError(
+            f"{weights.parent} holds a {architecture}, which timm {timm.__version__} lacks. Upgrade timm."
+        )
+    stated = {**config.get("pretrained_cfg", {}), "file": str(weights), "custom_load": False}
+    stated["num_classes"] = config.get("num_classes", stated.get("num_classes", 1000))
+    known = {key: value for key, value in stated.items() if hasattr(timm.models.PretrainedCfg, key)}
+    options = {"pretrained": True, "pretrained_cfg": known, **config.get("model_args", {})}
+    if config.get("global_pool"):
+        options["global_pool"] = config["global_pool"]
+    module = _create(architecture, f"timm:{architecture}", request, options)
+    return import_timm_module(module, request, f"timm:{architecture}", has_weights=True, config=config)
+
+
+def import_timm_module(
+    module: Any, request: Request, name: str, has_weights: bool, config: dict[str, Any] | None = None
+) -> Imported:
+    stated = module.pretrained_cfg
+    channels = request.input_shape[0] if request.input_shape else _channels_of(module)
+    own_shape, preprocess = input_of(stated, channels)
+    count = getattr(module, "num_classes", None)
+    classes = () if count == 0 else None
+    if has_weights and count and count == (config or stated).get("num_classes"):
+        classes = class_names_of(config or stated, count)  # type: ignore[assignment]
+    return import_with_card(
+        module, request, name, request.input_shape or own_shape, preprocess, classes, has_weights
+    )
+
+
+def _create(architecture: str, name: str, request: Request, options: dict[str, Any]) -> nn.Module:
+    options = options | request.options
+    if request.num_classes is not None:
+        options["num_classes"] = request.num_classes
+    with building(name, request.seed):
+        stated = options.get("pretrained_cfg") or _config_of(architecture)
+        return timm.create_model(architecture, **_for_input(request.input_shape, stated) | options)
+
+
+def _for_input(shape: ImageShape | None, config: dict[str, Any]) -> dict[str, Any]:
+    """Give timm's options for an input. Only a model with position embeddings must know its size."""
+    own = tuple(config.get("input_size", (3, 224, 224)))
+    if shape is None or shape == own:
+        return {}
+    options: dict[str, Any] = {"in_chans": shape[0]} if shape[0] != own[0] else {}
+    if config.get("fixed_input_size") and shape[1:] != own[1:]:
+        options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
+    return options
+
+
+def _local_weights(name: str) -> dict[str, Any]:
+    """Keep timm from the network under ZOO_OFFLINE, by giving it the file in the hub's cache."""
+    if not is_switched_on("ZOO_OFFLINE"):
+        return {}
+    repository = f"{HUB_PREFIXES[0]}{_config_of(name).get('hf_hub_id')}"
+    return {"file": str(from_hub(repository)), "custom_load": False}
+
+
+def _config_of(name: str) -> dict[str, Any]:
+    config = timm.models.get_pretrained_cfg(name)
+    return config.to_dict() if config else {}
+
+
+def _channels_of(module: Any) -> int:
+    return getattr(module, "in_chans", None) or module.pretrained_cfg.get("input_size", (3,))[0]

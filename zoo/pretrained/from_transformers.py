@@ -1,0 +1,103 @@
+"""The image classifiers and backbones of transformers. A repository's own code is never run."""
+
+import copy
+import inspect
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from zoo.card import ImageShape, Preprocess, imagenet
+from zoo.errors import ZooError
+from zoo.formats.imported import Imported, Request
+from zoo.pretrained.hub import PROCESSOR_FILE
+from zoo.pretrained.modules import building, import_with_card
+from zoo.pretrained.timm_config import by_channel
+
+log = logging.getLogger(__name__)
+
+_BICUBIC = 3
+# From this size on, the processors that have a crop_pct stretch the whole image instead.
+_STRETCHED_FROM = 384
+
+
+def import_repository(folder: Path, config: dict[str, Any], request: Request) -> Imported:
+    name = f"transformers:{config['model_type']}"
+    if config["model_type"] not in transformers.CONFIG_MAPPING:
+        raise ZooError(
+            f"{folder} holds a {config['model_type']}, which transformers {transformers.__version__} lacks. "
+            "A repository's own code is never run. Upgrade transformers, or import the module itself."
+        )
+    has_head = any("ForImageClassification" in one for one in config.get("architectures") or ())
+    kind = transformers.AutoModelForImageClassification if has_head else transformers.AutoModel
+    with building(name, request.seed):
+        module, found = kind.from_pretrained(
+            folder, trust_remote_code=False, weights_only=True, output_loading_info=True, **request.options
+        )
+        processor = _processor_in(folder)
+    missing = sorted(key for key in found["missing_keys"] if "mask_token" not in key)
+    if missing and all(key.startswith("pooler.") for key in missing):
+        module.pooler = None  # Its weights would be random.
+    elif missing:
+        raise ZooError(f"The weights in {folder} lack {', '.join(missing[:5])}. Download or save them again.")
+    return import_transformers_module(module, request, name, processor)
+
+
+def import_transformers_module(module: Any, request: Request, name: str, processor: Any = None) -> Imported:
+    config = module.config
+    channels, side = getattr(config, "num_channels", 3), getattr(config, "image_size", 224)
+    own_shape: ImageShape = (channels, side, side) if isinstance(side, int) else (channels, side[0], side[1])
+    shape, preprocess = (
+        _input_of(processor, channels) if processor else (own_shape, Preprocess.usual(own_shape))
+    )
+    if not processor and not request.has_mean:
+        log.warning(f"{name} comes without its image processor. Assuming ImageNet's mean and std.")
+    shape = request.input_shape or shape
+    has_head = "ForImageClassification" in type(module).__name__
+    labels = [config.id2label[number] for number in range(config.num_labels)] if has_head else []
+    is_unnamed = has_head and all(label.startswith("LABEL_") for label in labels)
+    classes = None if is_unnamed else [imagenet.readable(label) for label in labels]
+    if shape != own_shape and _can_interpolate(module):
+        module = copy.copy(module)
+        module.forward = partial(type(module).forward, module, interpolate_pos_encoding=True)
+    return import_with_card(module, request, name, shape, preprocess, classes, has_weights=True)
+
+
+def _can_interpolate(module: Any) -> bool:
+    return "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
+
+
+def _processor_in(folder: Path) -> Any:
+    if not (folder / PROCESSOR_FILE).is_file():
+        return None
+    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
+
+
+def _input_of(processor: dict[str, Any], channels: int) -> tuple[ImageShape, Preprocess]:
+    size, crop = (_sizes_in(processor.get(key)) for key in ("size", "crop_size"))
+    short = size.get("shortest_edge")
+    height, width = (short, short) if short else (size["height"], size["width"])
+    fraction, is_stretched = 1.0, not short
+    if short and processor.get("crop_pct"):
+        is_stretched = short >= _STRETCHED_FROM
+        fraction = 1 if is_stretched else processor["crop_pct"]
+    elif processor.get("do_center_crop") and crop:
+        fraction, height, width = min(1, crop["height"] / height), crop["height"], crop["width"]
+    # Pixels times the rescale factor are what the mean and the std apply to.
+    unit = 1 / (255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1))
+    normalizes = processor.get("do_normalize") and processor.get("image_mean") is not None
+    mean, std = (processor["image_mean"], processor["image_std"]) if normalizes else (0, 1)
+    return (channels, height, width), Preprocess(
+        mean=tuple(unit * value for value in by_channel(mean, channels)),
+        std=tuple(unit * value for value in by_channel(std, channels)),
+        channel_order="bgr" if processor.get("do_flip_channel_order") else "rgb",
+        crop_fraction=fraction,
+        resize="stretch" if is_stretched else "cover",
+        interpolation="bicubic" if processor.get("resample") == _BICUBIC else "bilinear",
+    )
+
+
+def _sizes_in(given: Any) -> dict[str, Any]:
+    return {key: value for key, value in dict(given or {}).items() if value}
