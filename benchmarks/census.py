@@ -101,7 +101,10 @@ def examine(name: str) -> dict[str, Any]:
     seconds, images = time.perf_counter() - start, torch.randn(1, *shape)
     with torch.no_grad():
         error_of_logits = relative_error(model(images), module(images).numpy())
-    module.load_state_dict({key: torch.from_numpy(array) for key, array in model.state_dict().items()})
+    state = module.state_dict()
+    state.clear()  # It keeps its layers' versions, which torchvision's MNASNet needs.
+    state.update({key: torch.from_numpy(array) for key, array in model.state_dict().items()})
+    module.load_state_dict(state, strict=True)
     outcome = "exact" if error_of_logits <= TOLERANCE else "WRONG"
     return {"name": name, "outcome": outcome, "error": error_of_logits, "seconds": round(seconds, 1)}
 

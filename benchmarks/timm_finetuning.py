@@ -7,6 +7,10 @@ import sys
 
 import timm
 import torch
+from timm.data.config import resolve_data_config
+from timm.data.transforms_factory import create_transform
+from timm.optim import create_optimizer_v2  # type: ignore[attr-defined]
+from timm.scheduler.cosine_lr import CosineLRScheduler
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
@@ -17,14 +21,12 @@ def finetune(name: str, folder: str, epochs: int, rate: float, size: int | None)
     classes = len(ImageFolder(f"{folder}/train").classes)
     of_size = {"img_size": size} if size and name.startswith("vit_") else {}
     model = timm.create_model(name, pretrained=True, num_classes=classes, **of_size)  # type: ignore[arg-type]
-    config = timm.data.resolve_data_config({"img_size": size}, model=model)
-    training = ImageFolder(f"{folder}/train", timm.data.create_transform(**config, is_training=True))
-    validation = ImageFolder(f"{folder}/val", timm.data.create_transform(**config))
+    config = resolve_data_config({"img_size": size}, model=model)
+    training = ImageFolder(f"{folder}/train", create_transform(**config, is_training=True))
+    validation = ImageFolder(f"{folder}/val", create_transform(**config))
     batches = DataLoader(training, 32, shuffle=True)
-    optimizer = timm.optim.create_optimizer_v2(model, "adamw", rate, weight_decay=0.05)
-    schedule = timm.scheduler.CosineLRScheduler(
-        optimizer, epochs * len(batches), warmup_t=len(batches), t_in_epochs=False
-    )
+    optimizer = create_optimizer_v2(model, "adamw", rate, weight_decay=0.05)
+    schedule = CosineLRScheduler(optimizer, epochs * len(batches), warmup_t=len(batches), t_in_epochs=False)
     for step, (images, labels) in enumerate(batch for _ in range(epochs) for batch in batches):
         schedule.step_update(step + 1)
         optimizer.zero_grad()

@@ -28,7 +28,7 @@ _NETWORKS = {
 
 
 # timm's networks to import, and the steps of each
-_IMPORTED = {"mobilenetv3_large_100": 10, "efficientnet_b0": 7, "convnext_atto": 8, "vit_tiny_patch16_224": 7}
+_IMPORTED = {"mobilenetv3_large_100": 8, "efficientnet_b0": 5, "convnext_atto": 6, "vit_tiny_patch16_224": 5}
 
 
 def imported_cases(inputs: Inputs) -> list[Case]:

@@ -12,9 +12,9 @@ from train.loop import Loop
 from train.run.chief import Chief
 from train.run.folder import FORMAT_VERSION, SUMMARY_FILE
 from zoo import Model
+from zoo.card.state import CONSTANT
 from zoo.cluster.team import LinkedTeam
 from zoo.data.order import shares
-from zoo.card.state import CONSTANT
 from zoo.graph import Graph
 from zoo.system.storage import write_json
 from zoo.system.text import counted

@@ -39,6 +39,8 @@ def _repaired(original: Node, node: Node, on_cpu: bool) -> Node:
         return plain_prelu(original, node)
     if node.activation == "selu":
         return _plain_selu(node)
+    if node.op == "take":
+        return _with_own_indices(node)
     if node.op == "Concat" and on_cpu and onednn_block():
         return _concat_with_plain_gradient(original, node)
     if on_cpu and onednn_block() and _makes_maps_of_a_transpose(original):
@@ -46,6 +48,15 @@ def _repaired(original: Node, node: Node, on_cpu: bool) -> Node:
     if is_average_rounded_up(node) and node["count_include_pad"]:
         return _padded_average(node)
     return node
+
+
+def _with_own_indices(node: Node) -> Node:
+    """Keep the gradient from a take's indices. MXNet fails to sum it over layers that share them.
+
+    The note keeps MXNet from merging the copies again.
+    """
+    indices = operator(f"{node.name}_indices", "BlockGrad", node.inputs[1], __reader__=node.name)
+    return replace(node, inputs=(node.inputs[0], (indices, 0)))
 
 
 def _plain_selu(node: Node) -> Node:

@@ -74,7 +74,18 @@ def _create(architecture: str, name: str, request: Request, options: dict[str, A
         options["num_classes"] = request.num_classes
     with building(name, request.seed):
         stated = options.get("pretrained_cfg") or _config_of(architecture)
-        return timm.create_model(architecture, **_for_input(request.input_shape, stated) | options)
+        module = timm.create_model(architecture, **_for_input(request.input_shape, stated) | options)
+        if options["pretrained"] and request.num_classes not in (None, stated.get("num_classes")):
+            _start_head_small(module)
+    return module
+
+
+def _start_head_small(module: Any) -> None:
+    """Start a new head as the zoo does. Some of timm's are so large that they upset the rest."""
+    heads = module.get_classifier()
+    for head in heads if isinstance(heads, tuple) else [heads]:
+        if isinstance(head, nn.Linear | nn.Conv2d):
+            nn.init.normal_(head.weight, std=0.01)
 
 
 def _for_input(shape: ImageShape | None, config: dict[str, Any]) -> dict[str, Any]:

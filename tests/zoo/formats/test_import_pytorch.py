@@ -38,6 +38,7 @@ def written_into_a_view(x, extra):
     x = x * 2
     x[:, 1:3] += extra[:, :2]
     x[:, 0] = x[:, 3].exp()
+    x[:, :, 4:].zero_()
     return x
 
 
@@ -123,6 +124,7 @@ FUNCTIONS = {
     ),
     "seven axes": lambda x, _: x.view(-1, 2, 2, 2, 3, 2, 3).permute(0, 6, 2, 4, 1, 5, 3),
     "batch second": lambda x, _: x.flatten(2).permute(2, 0, 1).softmax(0).transpose(0, 1),
+    "lines": lambda x, _: torch.cat([x[:, :, 0, :0], F.interpolate(x[:, :, 0], 9, mode="linear")], 2),
     "a view": written_into_a_view,
     "windows": windows,
 }
@@ -177,6 +179,12 @@ def test_operators_give_pytorchs_results_and_gradients_and_export(name):
             assert relative_error(again.get_parameter(key).grad.numpy(), weight.grad.numpy()) < 1e-4
     model.export("net.onnx")
     assert relative_error(in_onnxruntime("net.onnx", images(3).numpy()), model(images(3))) < 1e-5
+
+
+def test_a_norm_over_a_large_map_keeps_its_digits():
+    module, batch = nn.GroupNorm(1, 64), torch.randn(1, 64, 128, 128) + 3
+    model = zoo.import_model(module, input_shape=(64, 128, 128))
+    assert relative_error(model(batch), module(batch).detach().numpy()) < 1e-5
 
 
 def test_what_matters_in_training_survives_and_the_module_is_left_as_it_was():

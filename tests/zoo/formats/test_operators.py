@@ -243,3 +243,33 @@ def test_any_pool_agrees(kind, window, rounding, counts_padding, sizes):
     model = model_of(pool(kind, *window, rounding, count_include_pad=counts_padding), (2, *sizes))
     check_outputs(model)
     check_gradients(model)
+
+
+def test_the_gradient_passes_from_maps_back_to_tokens():
+    def build(x):
+        maps = S.reshape(S.transpose(S.reshape(x, (0, 16, 16)), (0, 2, 1)), (0, 16, 4, 4))
+        return S.Convolution(maps, kernel=(3, 3), pad=(1, 1), num_filter=16, num_group=16)
+
+    check_gradients(model_of(build, (4, 8, 8)))
+
+
+def test_layers_may_share_their_indices():
+    def build(x):
+        indices = S.var("indices", shape=(5,), lr_mult=0)
+        return S.take(x, indices, axis=2) * S.take(S.tanh(x), indices, axis=2) + S.take(
+            x * 2, indices, axis=2
+        )
+
+    check_gradients(model_of(build))
+
+
+def test_one_image_gets_the_right_gradient_through_a_batch_norm_before_tokens():
+    def build(x):
+        scaled = S.broadcast_mul(S.BatchNorm(x, name="bn", fix_gamma=False), var("scale", 1, 16, 1, 1))
+        return S.transpose(S.reshape(scaled, (0, 16, 49)), (0, 2, 1)) * 1
+
+    model = model_of(build, (16, 7, 7))
+    module, direction = model.to_torch().train(), torch.randn(1, 49, 16)
+    module(torch.randn(1, 16, 7, 7)).backward(direction)
+    expected = direction.sum((0, 1)).numpy() * model.params["scale"].ravel()
+    assert module.bn_beta.grad.numpy() == pytest.approx(expected, abs=1e-4)

@@ -34,7 +34,13 @@ FAMILIES = {
     "test_nfnet": {},
     "test_mambaout": {},
     "ghostnet_050": {"drop_rate": 0},
-    "swin_tiny_patch4_window7_224": {"img_size": 64, "embed_dim": 24, "depths": (2, 2), "window_size": 4, "drop_path_rate": 0},
+    "swin_tiny_patch4_window7_224": {
+        "img_size": 64,
+        "embed_dim": 24,
+        "depths": (2, 2),
+        "window_size": 4,
+        "drop_path_rate": 0,
+    },
     "mixer_s32_224": {"img_size": 64},
     "levit_128s": {"img_size": 64, "depth": (1, 1, 1)},
     "xcit_nano_12_p16_224": {"img_size": 64, "depth": 2},
@@ -190,10 +196,10 @@ def test_the_real_files_of_transformers_predict_as_there(repository, photos):
         return
     theirs = np.concatenate([one.pooler_output for one in results])
     on_pixels = relative_error(np.concatenate([model(batch) for batch in batches]), theirs)
-    from_files = relative_error(model.features(photos), theirs)
-    print(f"features: {on_pixels:.1e} on the same pixels, {from_files:.1e} from the files")
+    from_files = torch.cosine_similarity(torch.from_numpy(model(photos)), torch.from_numpy(theirs)).min()
+    print(f"features: {on_pixels:.1e} on the same pixels, and a cosine of {from_files:.4f} from the files")
     assert on_pixels < 1e-4
-    assert from_files < 0.1
+    assert from_files > 0.98  # The two round a crop's corner differently.
 
 
 @pytest.mark.thorough

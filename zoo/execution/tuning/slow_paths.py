@@ -1,4 +1,4 @@
-"""The pass that keeps a few operators from MXNet's slow paths on the CPU."""
+"""The pass that keeps a few operators from MXNet's slow or imprecise paths on the CPU."""
 
 import math
 from dataclasses import replace
@@ -8,6 +8,8 @@ import numpy as np
 from zoo.execution.repairs import is_average_rounded_up, plain_prelu
 from zoo.graph import Graph
 from zoo.graph.node import Node, Port, operator
+
+_LONGEST_PLAIN_SUM = 1 << 14
 
 
 def without_slow_paths(graph: Graph) -> Graph:
@@ -20,6 +22,8 @@ def _faster(original: Node, node: Node) -> Node:
         return _without_blocks_of_4(original, node)
     if node.activation == "prelu" and len(original.input_shapes[1]) > 1:  # MXNet's takes only a vector.
         return plain_prelu(original, node)
+    if node.op == "InstanceNorm" and math.prod(original.shape[2:]) > _LONGEST_PLAIN_SUM:
+        return _norm_by_means(original, node)
     if is_average_rounded_up(node) and not node["count_include_pad"]:
         return _symmetric_average(original, node)
     return node
@@ -37,6 +41,19 @@ def _without_blocks_of_4(original: Node, node: Node) -> Node:
     before = operator(f"{node.name}_in", "Reshape", node.inputs[0], shape=(-2,))  # For the gradient
     convolution = replace(node, inputs=((before, 0), *node.inputs[1:]))
     return operator(f"{node.name}_out", "Reshape", convolution, shape=(-2,))
+
+
+def _norm_by_means(original: Node, node: Node) -> Node:
+    """Write InstanceNorm with means. Its own sums lose four digits over a whole map, as in a GroupNorm."""
+    name, (x, *vectors) = node.name, node.inputs
+    over_map = {"axis": tuple(range(2, original.rank)), "keepdims": True}
+    by_channel = (1, -1) + (1,) * (original.rank - 2)
+    gamma, beta = (operator(f"{name}_{n}", "Reshape", one, shape=by_channel) for n, one in enumerate(vectors))
+    centred = operator(f"{name}_centred", "broadcast_sub", x, operator(f"{name}_mean", "mean", x, **over_map))
+    variance = operator(f"{name}_variance", "mean", operator(f"{name}_square", "square", centred), **over_map)
+    floored = operator(f"{name}_floored", "_plus_scalar", variance, scalar=node["eps"])
+    factor = operator(f"{name}_factor", "broadcast_mul", operator(f"{name}_root", "rsqrt", floored), gamma)
+    return operator(name, "broadcast_add", operator(f"{name}_scaled", "broadcast_mul", centred, factor), beta)
 
 
 def _symmetric_average(original: Node, node: Node) -> Node:

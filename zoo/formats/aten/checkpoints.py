@@ -22,8 +22,10 @@ def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> 
         state = own | {
             name: one for name, one in state.items() if name in own and one.shape == own[name].shape
         }
+    own.clear()  # It keeps its layers' versions, without which torchvision's MNASNet loads nothing.
+    own.update(state)
     try:
-        module.load_state_dict(state)
+        module.load_state_dict(own)
     except RuntimeError as error:
         reason = " ".join(str(error).split())[:400]
         raise ZooError(

@@ -258,4 +258,5 @@ SHAPES: dict[str, Converter] = {
     "stack": _stack,
     "unbind": _unbind,
     "unfold": _unfold,
+    "zero": lambda call, _: call.net.tensor(torch.zeros(()).expand(call.shape)),
 }

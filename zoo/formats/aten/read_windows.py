@@ -115,9 +115,7 @@ def _average_pool(call: Call, x: Tensor, *settings: Any) -> Result:
     if any(divisor):
         raise UnsupportedError("with divisor_override")
     counts_padding = counts_padding and any(_for_each(padding, 1))
-    return _pool(
-        call, x, kernel, stride, padding, pool_type="avg", count_include_pad=counts_padding
-    )
+    return _pool(call, x, kernel, stride, padding, pool_type="avg", count_include_pad=counts_padding)
 
 
 def _adaptive_pool(call: Call, x: Tensor, _sizes: Sizes) -> Result:
@@ -143,6 +141,11 @@ def _resize(call: Call, x: Tensor, *settings: Any) -> Result:
     if call.op == "upsample_nearest2d" and not factors and factor.is_integer():
         return mx.sym.UpSampling(x.symbol, scale=int(factor), sample_type="nearest") if factor > 1 else x
     return _separable(call, x, lambda probe: call.target(probe, *settings))
+
+
+def _resize_line(call: Call, x: Tensor, *settings: Any) -> Result:
+    lines = torch.eye(x.shape[-1], dtype=torch.float64)[None]
+    return dense(call.net, x, call.target(lines, *settings)[0].T)
 
 
 def _separable(call: Call, x: Tensor, resample: Callable[[torch.Tensor], torch.Tensor]) -> Result:
@@ -171,4 +174,5 @@ WINDOWS: dict[str, Converter] = {
     "_adaptive_avg_pool2d": _adaptive_pool,
     "conv_transpose2d": _transposed,
     "convolution": _either_convolution,
+    "upsample_linear1d": _resize_line,
 }

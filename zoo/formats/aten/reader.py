@@ -1,5 +1,6 @@
 """Walks an exported program: it computes what is constant, and converts the rest."""
 
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,7 @@ _READS_NO_NUMBERS = {
     **dict.fromkeys(("new_zeros", "new_ones", "new_full", "new_empty", "empty_like"), 0),
     **dict.fromkeys(("type_as", "to", "expand_as", "view_as", "reshape_as"), 1),
 }
+_MOST_FOLDED_BYTES = 8 << 30
 _RANDOM = torch.Tag.nondeterministic_seeded
 
 
@@ -88,6 +90,9 @@ class Reader:
         is_dropout = "dropout" in op_name(node)
         if is_needed and _RANDOM in getattr(node.target, "tags", ()) and not is_dropout:
             self._note(node, "which draws random numbers")
+        if _is_too_large(node.meta.get("val")):
+            self._note(node, "with a constant that is too large to repeat for each image")
+            raise UnsupportedError
         arguments, keywords = pytree.tree_map_only(Tensor, _zeros_like, (arguments, keywords))
         arguments, keywords = pytree.tree_map_only(
             torch.device, lambda _: torch.device("cpu"), (arguments, keywords)
@@ -100,6 +105,8 @@ class Reader:
         expected = node.meta["val"] if is_as_traced else _results_without_numbers(node, arguments, keywords)
         several = expected if isinstance(expected, list | tuple) else [expected]
         shapes = [tuple(one.shape) for one in several]
+        if several is not expected and not math.prod(shapes[0]):
+            return torch.empty(shapes[0])  # MXNet has no empty arrays, and this needs none.
         self._names.module = module
         results: list[Tensor] = [_Refused(self._net.data, shape) for shape in shapes]
         try:
@@ -159,6 +166,12 @@ def _ancestors(output: Node) -> set[Node]:
 
 def _tensors_in(values: Any) -> list[Tensor]:
     return [one for one in pytree.tree_leaves(values) if isinstance(one, Tensor)]
+
+
+def _is_too_large(value: Any) -> bool:
+    """Say whether a traced value needs too much memory. A view that repeats its numbers needs none."""
+    size = value.untyped_storage().nbytes() if isinstance(value, torch.Tensor) else 0
+    return isinstance(size, int) and size > _MOST_FOLDED_BYTES
 
 
 def _zeros_like(tensor: Tensor) -> torch.Tensor:

@@ -52,6 +52,9 @@ def _batch_norm(node: Node) -> Function:
     def normalize(
         x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, training: bool
     ) -> Tensor:
+        # For one image, PyTorch refuses a map of one pixel, and gives wrong gradients behind a transpose.
+        if training and x.shape[0] == 1 and axis:
+            return normalize(torch.cat([x, x]), gamma, beta, mean, variance, training)[:1]
         x, gamma = x if axis == 1 else x.movedim(axis, 1), torch.ones_like(gamma) if is_fixed else gamma
         if training and not is_frozen:
             x = _normalize_batch(x, gamma, beta, mean, variance, share, epsilon)
@@ -70,8 +73,6 @@ def _normalize_batch(
     MXNet's running variance follows the biased estimate, and PyTorch's the unbiased one.
     """
     count = x.numel() // x.shape[1]
-    if count == 1:  # PyTorch refuses that, and a short last batch can bring it.
-        return _normalize_batch(torch.cat([x, x]), gamma, beta, mean, variance, share, epsilon)[:1]
     unbiased = variance * (count / (count - 1))
     x = functional.batch_norm(x, mean, unbiased, gamma, beta, True, share, epsilon)
     torch.mul(unbiased, (count - 1) / count, out=variance)
