@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 import train
 import zoo
-from tests.support import python, relative_error, zoo_command
+from tests.support import python, relative_error, sample, zoo_command
 from tests.translations import in_onnxruntime
 from zoo.graph import Graph
 
@@ -228,6 +228,7 @@ def test_a_state_dict_that_does_not_fit_changes_nothing():
     assert_alike(model, Net())
 
 
+@pytest.mark.thorough
 def test_a_saved_model_runs_in_plain_mxnet_and_without_pytorch():
     model = zoo.import_model(Net(), input_shape=SHAPE)
     model.save("saved")
@@ -267,7 +268,7 @@ def test_an_import_that_differs_from_the_module_is_refused(monkeypatch):
         zoo.import_model(Around(lambda x, _: x.tanh()), input_shape=SHAPE)
 
 
-@pytest.mark.parametrize("batch", [1, 2, None])
+@pytest.mark.parametrize("batch", sample([1, 2, None], 2))
 @pytest.mark.parametrize("make", [Net, lambda: Around(windows)], ids=["net", "windows"])
 def test_a_pt2_file_imports_for_any_batch_size(make, batch):
     module, dynamic = make().eval(), None if batch else ({0: torch.export.Dim.AUTO},)
