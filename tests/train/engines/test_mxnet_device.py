@@ -10,7 +10,7 @@ import zoo
 from tests.support import first, largest_difference
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
-from train.engines.mxnet import buckets, guard, optimizers
+from train.engines.mxnet import buckets, optimizers, squares
 from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Batch
@@ -27,8 +27,8 @@ def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, nor
 
     usual = trained()
     monkeypatch.setattr(buckets, "_BUCKET_SIZE", 20)
-    monkeypatch.setitem(optimizers._LARS_ARRAYS_A_CALL, "cpu", 3)
-    monkeypatch.setitem(guard._HAS_MULTI_SUM, "cpu", True)
+    monkeypatch.setitem(optimizers._ARRAYS_A_CALL, "cpu", 3)
+    monkeypatch.setitem(squares._HAS_MULTI_SUM, "cpu", True)
     monkeypatch.setattr("train.engines.mxnet.replica.uploader_to", PinnedUploads)
     assert largest_difference(usual, trained()) < 1e-5 < largest_difference(usual, normed())
 
@@ -65,7 +65,7 @@ def test_a_pinned_buffer_is_not_refilled_before_its_copy_has_left():
 
 @pytest.mark.parametrize("settings", [{}, {"clip_norm": 1, "optimizer": "adam"}], ids=["plain", "guarded"])
 def test_an_update_takes_a_few_calls_and_waits_for_nothing(monkeypatch, settings):
-    monkeypatch.setitem(guard._HAS_MULTI_SUM, "cpu", True)
+    monkeypatch.setitem(squares._HAS_MULTI_SUM, "cpu", True)
     model = zoo.get_model("resnet18_v2", input_shape=(3, 32, 32), num_classes=4)
     settings = Settings(cpu_replicas=2, batch_size=4, no_bias_decay=True, **settings)
     engine = create_engine(model, settings, False, Classification(4))
