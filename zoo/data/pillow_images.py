@@ -37,6 +37,7 @@ _PILLOW_ERRORS = (
     LookupError,
     OverflowError,
     AssertionError,  # For an image whose file has been closed
+    AttributeError,  # The same, in Pillow 11.0
     struct.error,
     Image.DecompressionBombError,
 )
