@@ -8,7 +8,7 @@ from typing import Any
 from train.command.datasets import numbered_like
 from train.command.models import adopt_classes
 from train.config.checks import setting_problems
-from train.config.recipes import with_recipe
+from train.config.recipes import implied_by, with_recipe
 from train.config.settings import Settings, typed
 from train.engines.choice import device_problems
 from train.launch import start
@@ -52,8 +52,7 @@ def fit(
     if not isinstance(augment, Augment | None):
         raise ZooError(f"augment must be a zoo.data.Augment, not {augment!r}.")
     hooks = Hooks(metrics or {}, callbacks or ())
-    if "lr_steps" in settings:
-        settings.setdefault("schedule", "step")
+    settings |= implied_by(settings)
     if recipe is not None:
         settings, of_data = with_recipe(recipe, settings)
         augment = augment or _augmentation_in(of_data)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
@@ -19,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from train.cli.arguments import for_hydra, is_sweep
 from train.command.job import run_job
 from train.config import Config
-from train.config.recipes import CONFIG_FOLDER, register_resolvers
+from train.config.recipes import CONFIG_FOLDER, implied_by, register_resolvers
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
 from zoo.data.pillow_images import silence_pillows_size_warning
@@ -95,10 +96,7 @@ def _run(composed: DictConfig) -> float | None:
     if state.mode == RunMode.MULTIRUN:
         config.run_dir = state.runtime.output_dir
     given = {override.partition("=")[0].lstrip("+") for override in state.overrides.task}
-    if "lr" in given and not given & {"lr_batch_size", "scale_lr"}:  # It is meant for this very batch.
-        config.lr_batch_size, config.scale_lr = None, False
-    if "lr_steps" in given and "schedule" not in given:
-        config.schedule = "step"
+    config = replace(config, **implied_by(given))
     if "model.name" in given and config.model["name"] != "mlp" and _has_default_model(given):
         config.model = {key: value for key, value in config.model.items() if f"model.{key}" in given}
     folders = [Path(one.path) for one in state.runtime.config_sources if one.schema == "file"]

@@ -84,9 +84,8 @@ def build_pretrained(
     """
     name, options = _pretrained_arguments(config)
     options.setdefault("input_shape", size and (3, *size))
-    if (
-        _is_from_pytorch(config) and count != _IMAGENET_CLASSES
-    ):  # The library knows which layers are its head.
+    # The library knows which layers are its head.
+    if _is_from_pytorch(config) and count != _IMAGENET_CLASSES:
         options |= {"num_classes": count, "seed": seed}
     model = zoo.get_model(name, pretrained=pretrained, **options)
     if "num_classes" in options:

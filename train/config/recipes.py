@@ -1,5 +1,6 @@
 """The shipped recipes by name, for a caller that does not go through Hydra."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,16 @@ def register_resolvers() -> None:
     OmegaConf.register_new_resolver("auto_on_gpus", lambda gpus: "auto" if gpus else "float32", replace=True)
 
 
+def implied_by(given: Collection[str]) -> dict[str, Any]:
+    """Give the settings that follow from the keys that a user has set, unless those are set as well."""
+    implied: dict[str, Any] = {}
+    if "lr" in given and "lr_batch_size" not in given and "scale_lr" not in given:
+        implied |= {"lr_batch_size": None, "scale_lr": False}  # The rate is meant for this very batch.
+    if "lr_steps" in given and "schedule" not in given:
+        implied["schedule"] = "step"
+    return implied
+
+
 def with_recipe(name: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Lay settings over a recipe's. It gives those, and what the recipe says about the data."""
     files = {path.stem: path for path in (CONFIG_FOLDER / "recipe").glob("*.yaml")}
@@ -29,7 +40,5 @@ def with_recipe(name: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[
     if not isinstance(basis.get("lr", 0), int | float):
         raise ZooError(f"lr must be a number, not {given['lr']!r}.")
     settings: Any = OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(files[name]), basis), resolve=True)
-    if "lr" in given and not given.keys() & {"lr_batch_size", "scale_lr"}:  # It is meant for this very batch.
-        settings |= {"lr_batch_size": None, "scale_lr": False}
     data = settings.pop("data", {})
     return settings | given, data

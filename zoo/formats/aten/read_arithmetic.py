@@ -1,8 +1,7 @@
 """ATen's activations, arithmetic and reductions."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,29 +14,18 @@ from zoo.runtime import Symbol, mx
 
 _UNARY = ("abs", "erf", "exp", "floor", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "square")
 _ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "tanh": "tanh", "silu": "silu", "mish": "mish"}
-# MXNet's name for two symbols, and the same for a symbol and a number
-_BINARY: dict[str, tuple[str, Callable[[Any, Any], Symbol]]] = {
-    "add": ("add", operator.add),
-    "sub": ("sub", operator.sub),
-    "mul": ("mul", operator.mul),
-    "div": ("div", operator.truediv),
-    "pow": ("power", lambda first, second: mx.sym.pow(first, second)),
-    "maximum": ("maximum", lambda first, second: mx.sym.maximum(first, second)),
-    "minimum": ("minimum", lambda first, second: mx.sym.minimum(first, second)),
-}
+# MXNet's name for each
+_BINARY = {name: name for name in ("add", "sub", "mul", "div", "maximum", "minimum")} | {"pow": "power"}
 
 
 def combine(call: Call, op: str, first: Any, second: Any) -> Symbol:
     """Do arithmetic on two values or numbers, which broadcast to the call's shape."""
-    name, with_number = _BINARY[op]
     terms = [_number_or_tensor(call, one) for one in (first, second)]
     tensors = [term for term in terms if isinstance(term, Tensor)]
     operands = [term.symbol if isinstance(term, Tensor) else term for term in terms]
-    if len(tensors) == 1:
-        result = with_number(*operands)
-    else:
-        are_alike = tensors[0].shape == tensors[1].shape and name in ("add", "sub", "mul", "div")
-        result = getattr(mx.sym, f"{'elemwise' if are_alike else 'broadcast'}_{name}")(*operands)
+    result = blocks.arithmetic(
+        _BINARY[op], operands[0], operands[1], are_alike=tensors[0].shape == tensors[-1].shape
+    )
     # A constant may have been all that had the batch's axis.
     shape = tuple(torch.broadcast_shapes(*(tensor.shape for tensor in tensors)))
     return call.net.expand(Tensor(result, shape), call.shape).symbol

@@ -1,9 +1,8 @@
 """ONNX's activations, arithmetic and reductions."""
 
 import math
-import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from zoo.formats.onnx.call import Call
 from zoo.formats.onnx.values import Known, Tensor
-from zoo.graph.blocks import activation, global_average
+from zoo.graph.blocks import activation, arithmetic, global_average
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
@@ -24,27 +23,16 @@ _ACTIVATIONS = {
     "Softsign": "softsign",
 }
 _UNARY = ("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Sqrt")
-# MXNet's name, and the same for a symbol and a number
-_BINARY: dict[str, tuple[str, Callable[[Any, Any], Symbol]]] = {
-    **dict.fromkeys(("Add", "Sum", "Mean"), ("add", operator.add)),
-    "Sub": ("sub", operator.sub),
-    "Mul": ("mul", operator.mul),
-    "Div": ("div", operator.truediv),
-    "Pow": ("power", lambda first, second: mx.sym.pow(first, second)),
-    "Max": ("maximum", lambda first, second: mx.sym.maximum(first, second)),
-    "Min": ("minimum", lambda first, second: mx.sym.minimum(first, second)),
+# MXNet's name for each
+_BINARY = {
+    **dict.fromkeys(("Add", "Sum", "Mean"), "add"),
+    **{"Sub": "sub", "Mul": "mul", "Div": "div", "Pow": "power", "Max": "maximum", "Min": "minimum"},
 }
 
 
 def _combine(call: Call) -> Symbol:
-    name, with_number = _BINARY[call.op]
     shapes = {one.shapes if isinstance(one, Tensor) else None for one in call.inputs}
-    kind = "elemwise" if len(shapes) == 1 and name in ("add", "sub", "mul", "div") else "broadcast"
-
-    def combine(first: Any, second: Any) -> Any:
-        has_number = isinstance(first, float) or isinstance(second, float)
-        return (with_number if has_number else getattr(mx.sym, f"{kind}_{name}"))(first, second)
-
+    combine = partial(arithmetic, _BINARY[call.op], are_alike=len(shapes) == 1)
     result = reduce(combine, [_term(call, slot) for slot in range(len(call.inputs))])
     return result / len(call.inputs) if call.op == "Mean" else result
 

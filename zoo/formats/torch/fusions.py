@@ -56,7 +56,10 @@ def _attention(mixed: Node) -> Fusion | None:
     if scores.op != "batch_dot" or scores["transpose_a"] or not scores["transpose_b"]:
         return None
     scaled = scores.input(0)
-    if scaled.op != "_mul_scalar" or scores.shape != logits.shape or len(logits.input_shapes[1]) < 2:
+    if scaled.op != "_mul_scalar":
+        return None
+    # The kernel takes a bias of at least two axes, which is no larger than the scores.
+    if has_bias and (scores.shape != logits.shape or len(logits.input_shapes[1]) < 2):
         return None
     scale = scaled["scalar"]
 
