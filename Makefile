@@ -90,7 +90,7 @@ $(VENV)/.tools: $(VENV)/.runtime
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools
-	$(INSTALL) -e '.[onnx,torch,timm,transformers]'
+	$(INSTALL) -e '.[onnx,torch,timm,transformers,parquet,heic]'
 	touch $@
 
 # DALI sets upper bounds that the pins need not keep.

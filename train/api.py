@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
-from train.command.datasets import numbered_like
-from train.command.models import adopt_classes
+from train.command.models import adopt_classes, open_teacher
+from train.command.opening import as_labelled, open_sets
 from train.config.checks import setting_problems
 from train.config.recipes import implied_by, with_recipe
 from train.config.settings import Settings, typed
@@ -16,12 +16,16 @@ from train.launch.membership import joined
 from train.objective import Loss
 from train.reporting.console import logging_to_console
 from train.reporting.hooks import Event, Hooks, Metric
-from train.run import Data, Run
+from train.run import Run
+from train.run.data import Data
+from train.run.folder import was_multi_label
 from zoo import Model, ZooError
 from zoo.card import imagenet
 from zoo.data import Augment
-from zoo.data.augment import UNCHANGED
-from zoo.data.loader import open_source, small_shape
+from zoo.data.augment import SETTINGS, UNCHANGED
+from zoo.data.opening import small_shape
+from zoo.data.packing.cached import Packing, short_side_for
+from zoo.data.sources import Source
 from zoo.errors import out_of_memory, raise_together
 
 
@@ -33,6 +37,8 @@ def fit(
     *,
     recipe: str | None = None,
     augment: Augment | None = None,
+    multi_label: bool | None = None,
+    teacher: Any = None,
     loss: Loss | None = None,
     metrics: Mapping[str, Metric] | None = None,
     callbacks: Sequence[Callable[[Event], object]] | None = None,
@@ -40,9 +46,11 @@ def fit(
 ) -> dict[str, Any]:
     """Train ``model`` in place, and return the run's ``summary.json`` as a dict.
 
-    Each data set is the path of a ``.rec`` file or an ``(images, labels)`` pair. ``settings`` are the
-    keys of ``python -m train``, such as ``epochs``, ``lr``, ``gpus`` and ``run_dir``. They change
-    the ``recipe``, such as "finetune", if one is named. ``augment`` replaces a recipe's augmentation.
+    Each data set is a ``.rec`` file, whatever ``zoo.data.pack`` takes, a data frame, a data set that gives
+    (image, label), or an ``(images, labels)`` pair. ``settings`` are the keys of ``python -m train``, such
+    as ``epochs``, ``lr``, ``gpus`` and ``run_dir``. They change the ``recipe``, such as "finetune", if one
+    is named. ``augment`` replaces a recipe's augmentation. ``multi_label`` says that an image has any number
+    of classes, where the data does not. ``teacher`` is a trained model, or its name or path, to distil from.
 
     ``loss(logits, labels)`` builds a symbol with each sample's loss. Each of ``metrics`` takes the same
     as NumPy arrays. Each of ``callbacks`` gets an ``Event`` after every step and validation.
@@ -59,19 +67,52 @@ def fit(
     checked = _settings_of_fit(settings)
     with logging_to_console(), joined(checked) as (place, own), _restored_after_errors(model):
         raise_together(device_problems(own))
-        source = open_source(train_data, model.preprocess.window)
-        val = None if val_data is None else numbered_like(open_source(val_data, source.window), source)
+        opened_teacher = open_teacher(teacher)
+        source, val = _sets_for(model, train_data, val_data, multi_label, own)
         data = Data(source, val, augment or UNCHANGED).fitted_to(model)
         if source.classes and len(source.classes) == len(model.classes):
             adopt_classes(model, tuple(map(imagenet.readable, source.classes)))
         shape = small_shape(data.train)
         if shape and shape[1:] == model.input_shape[1:] and not (augment and augment.random_crop):
             model.preprocess = replace(model.preprocess, crop_fraction=1)  # It trains on whole images.
-        config = {"model": {"name": model.name}, "augment": augment and asdict(augment), **asdict(checked)}
+        config = {
+            "model": {"name": model.name},
+            "teacher": opened_teacher and opened_teacher.name,
+            "augment": augment and _recorded(augment),
+            **asdict(checked),
+        }
         is_trained = bool(model.card.origin.get("weights") or model.card.origin.get("pretrained"))
-        return start(
-            Run(model, data, own, config, loss, hooks, from_python=True, starts_trained=is_trained), place
+        run = Run(
+            model,
+            data,
+            own,
+            config,
+            loss,
+            hooks,
+            from_python=True,
+            starts_trained=is_trained,
+            teacher=opened_teacher,
         )
+        return start(run, place)
+
+
+def _sets_for(
+    model: Model, train_data: Any, val_data: Any, multi_label: bool | None, settings: Settings
+) -> tuple[Source, Source | None]:
+    if multi_label is None:
+        multi_label = True if model.thresholds else was_multi_label(settings)
+    packing = Packing(
+        short_side_for(max(model.input_shape[1:])), 0, model.preprocess.window, bool(multi_label)
+    )
+    train, val = open_sets(train_data, val_data, packing, settings.workers)
+    return as_labelled(train, val, multi_label, len(model.classes))
+
+
+def _recorded(augment: Augment) -> dict[str, Any]:
+    record = {key: getattr(augment, key) for key in SETTINGS}
+    if augment.function:
+        record["function"] = getattr(augment.function, "__name__", type(augment.function).__name__)
+    return record
 
 
 @contextmanager
@@ -88,7 +129,7 @@ def _restored_after_errors(model: Model) -> Iterator[None]:
 
 def _augmentation_in(of_data: dict[str, Any]) -> Augment | None:
     """Take a recipe's random changes. The size and the crop stay the model's."""
-    stated = {field.name: of_data[field.name] for field in fields(Augment) if field.name in of_data}
+    stated = {key: of_data[key] for key in SETTINGS if key in of_data}
     return Augment(**stated) if stated else None
 
 

@@ -20,12 +20,13 @@ from zoo.importing import get_model, import_model
 from zoo.importing.names import list_models
 from zoo.model import Model
 from zoo.runtime import mx
-from zoo.scoring.evaluation import Evaluation
+from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
 from zoo.scoring.prediction import Prediction
 
 __all__ = [
     "Evaluation",
     "Model",
+    "MultiLabelEvaluation",
     "Prediction",
     "Preprocess",
     "ZooError",

@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from train.cli.arguments import for_hydra, is_sweep
+from train.cli.sweeps import Sweep, note_failure
 from train.command.job import run_job
 from train.config import Config
 from train.config.recipes import CONFIG_FOLDER, implied_by, register_resolvers
@@ -29,15 +29,16 @@ from zoo.system.child import exit_code_of
 from zoo.system.storage import shipped_folder as shipped_folder
 
 
-def register_schema() -> None:
+def register_schema() -> Sweep:
     ConfigStore.instance().store(name="schema", node=Config)
-    sweep = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S-%f}_sweep"
-    OmegaConf.register_new_resolver("sweep_dir", lambda run_dir: run_dir or sweep, replace=True)
+    sweep = Sweep()
+    OmegaConf.register_new_resolver("sweep_dir", sweep.choose_folder, replace=True)
     register_resolvers()
+    return sweep
 
 
 def main() -> None:
-    register_schema()
+    sweep = register_schema()
     silence_pillows_size_warning()
     _allow_lazy_help()
     sweeping = is_sweep(sys.argv)
@@ -47,11 +48,16 @@ def main() -> None:
 
     def job(composed: DictConfig) -> float | None:
         """Run one job. Report a failure at once, and let the rest of a sweep run."""
+        is_of_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
+        if is_of_sweep:
+            sweep.note_job()
         try:
             with logging_to_console():
                 return _run(composed)
         except ZooError as error:
             print(f"Error: {error}", file=sys.stderr)
+            if is_of_sweep:
+                note_failure(composed, error)
             if os.getpid() != launching_process:
                 raise  # A launcher has moved the job here. Hydra raises this again when all have ended.
             failures.append(error)
@@ -64,9 +70,12 @@ def main() -> None:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         sys.exit(f"Error: {_explain(error)}")
     except ZooError:
+        sweep.echo_table()
         sys.exit("Error: at least one of the sweep's jobs failed.")
     except KeyboardInterrupt:
         sys.exit(130)
+    if sweeping:
+        sweep.echo_table()
     if failures:
         sys.exit(
             f"Error: {len(failures)} of the sweep's jobs failed." if sweeping else exit_code_of(failures[0])

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _GROUPS = ("data", "recipe", "model", "dist")
 _PATH_OVERRIDE = re.compile(
-    r"(\+{0,2}(?:run_dir|pretrained|data\.(?:root|train|val)|model\.(?:prototxt|path|weights|classes)))=(.+)",
+    r"(\+{0,2}(?:run_dir|pretrained|teacher|data\.(?:root|train|val)|model\.(?:prototxt|path|weights|classes)))=(.+)",
     re.DOTALL,
 )
 
@@ -61,7 +61,7 @@ def _for_earlier_run(arguments: list[str]) -> list[str] | None:
         return None
     keys = [one.partition("=")[0] for one in others]
     if {"data.root", "data.train"} & set(keys):  # The run has filled these in from its own data.
-        settings["data"] |= {"num_classes": None, "channels": None}
+        settings["data"] |= {"num_classes": None, "channels": None, "multi_label": None}
     chosen = [key for key in keys if key in (*_GROUPS, "experiment", "model.name")]
     if chosen:
         raise ZooError(

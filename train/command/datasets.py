@@ -1,24 +1,24 @@
 """From the ``data`` group of the config to sources that the loader reads."""
 
 import logging
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from train.command.opening import as_labelled, open_sets
 from train.config import DataConfig
 from zoo import ZooError
-from zoo.card import PHOTO_CROP_FRACTION, imagenet
+from zoo.card import PHOTO_CROP_FRACTION, RESIZES, imagenet
 from zoo.card.class_names import listed
 from zoo.card.pixels import as_window
-from zoo.data import Augment, Records, mnist
-from zoo.data.augment import value_problem
+from zoo.data import Augment, Records, cifar, mnist
+from zoo.data.augment import SETTINGS, value_problem
 from zoo.data.in_memory import ArraySource
-from zoo.data.loader import PHOTO_SIZE, small_shape
+from zoo.data.opening import PHOTO_SIZE, small_shape, sources_to_pack
 from zoo.data.pack_files import find_records
-from zoo.data.packing.api import IMAGENET_SHORT_SIDE
-from zoo.data.packing.cached import packed_folder
+from zoo.data.packing.cached import Packing, short_side_for
 from zoo.data.sources import Source
 from zoo.errors import suggest
 from zoo.system.storage import cache_home, user_path
@@ -30,9 +30,11 @@ _LOCATION_KEYS = {
     "mnist_sample": (),
     "mnist": ("root", "urls"),
     "fashion_mnist": ("root", "urls"),
+    "cifar10": ("root", "urls"),
+    "cifar100": ("root", "urls"),
     "imagenet": ("root", "train", "val"),
     "records": ("root", "train", "val"),
-    "folder": ("root", "val_fraction"),
+    "folder": ("root", "val", "val_fraction"),
     "synthetic": ("samples",),
 }
 _SYNTHETIC_BYTES = 8 << 30
@@ -53,43 +55,22 @@ def data_problems(data: DataConfig) -> list[str]:
         return problems + _missing_folder(data)
     if data.root and "root" in _LOCATION_KEYS[data.name]:
         try:
-            mnist.find_files(user_path(data.root))
+            root = user_path(data.root)
+            if data.name in cifar.SETS:
+                cifar.find_files(data.name, root)
+            else:
+                mnist.find_files(root)
         except ZooError as error:
             problems.append(str(error))
     return problems
 
 
 def open_data(data: DataConfig, workers: int | None) -> tuple[Source, Source | None]:
-    if data.name == "synthetic":
-        return _synthetic(data, seed=0), _synthetic(data, seed=1)
-    if data.name in mnist.SETS:
-        train, test = mnist.packed(data.name, user_path(data.root) if data.root else None, data.urls)
-        return Records(train), Records(test)
-    if data.name == "folder":
-        short_side = IMAGENET_SHORT_SIDE * max(data.size or 0, PHOTO_SIZE) // PHOTO_SIZE
-        root = user_path(data.root or "")
-        return packed_folder(root, short_side, data.val_fraction or 0, workers, as_window(data.window))
-    paths = _record_paths(data)
-    source = Records(paths["train"]).seen_through(as_window(data.window))
-    if data.window and source.window != as_window(data.window):
-        raise ZooError(f"{source.name} was packed with the window {source.window}. Leave data.window out.")
-    return source, numbered_like(Records(paths["val"]), source) if "val" in paths else None
-
-
-def numbered_like(val: Source, train: Source) -> Source:
-    """Renumber a validation set's labels as the training set's.
-
-    A validation set that was packed by itself may lack classes, and so number them differently.
-    """
-    if train.classes and not val.classes:
-        val.check_labels(len(train.classes), f"Pack it with --classes {train.name}.")
-    if not (val.classes and train.classes) or val.classes == train.classes:
-        return val
-    return val.relabelled(train.classes, train.name, "Pack both with one list of classes, using --classes.")
+    return as_labelled(*_sets(data, workers), data.multi_label, data.num_classes)
 
 
 def augmentation(data: DataConfig) -> Augment:
-    return Augment(**{one.name: getattr(data, one.name) for one in fields(Augment)})
+    return Augment(**{key: getattr(data, key) for key in SETTINGS})
 
 
 def completed(data: DataConfig, train: Source, val: Source | None) -> tuple[DataConfig, tuple[int, int, int]]:
@@ -100,17 +81,20 @@ def completed(data: DataConfig, train: Source, val: Source | None) -> tuple[Data
     """
     small = None if data.name == "imagenet" else small_shape(train)
     channels, height, width = small or (3, PHOTO_SIZE, PHOTO_SIZE)
+    is_seen_whole = bool(small) or data.resize in ("stretch", "letterbox")
     usual: dict[str, Any] = {
         "channels": channels,
-        "random_crop": not small,
+        "random_crop": not is_seen_whole,
+        "crop_aspect": data.sides[1] / data.sides[0] if data.sides and data.resize != "stretch" else 1.0,
         "mirror": not small,
-        "crop_fraction": 1.0 if small else PHOTO_CROP_FRACTION,
+        "crop_fraction": 1.0 if is_seen_whole else PHOTO_CROP_FRACTION,
+        "multi_label": train.is_multi_label,
         "num_classes": max(source.num_classes for source in (train, val) if source),
     }
     filled = replace(data, **{key: value for key, value in usual.items() if getattr(data, key) is None})
     if data.num_classes is None and not train.classes:  # Packing has warned of named ones.
         _warn_of_empty_classes(train, usual["num_classes"])
-    return filled, (data.channels or channels, data.size or height, data.size or width)
+    return filled, (data.channels or channels, *(data.sides or (height, width)))
 
 
 def class_names(data: DataConfig, train: Source) -> tuple[str, ...] | None:
@@ -120,19 +104,46 @@ def class_names(data: DataConfig, train: Source) -> tuple[str, ...] | None:
     return tuple(map(imagenet.readable, names)) if len(names) == data.num_classes else None
 
 
+def _sets(data: DataConfig, workers: int | None) -> tuple[Source, Source | None]:
+    root, window = user_path(data.root) if data.root else None, as_window(data.window)
+    if data.name == "synthetic":
+        return _synthetic(data, seed=0), _synthetic(data, seed=1)
+    if data.name in mnist.SETS or data.name in cifar.SETS:
+        publisher = mnist if data.name in mnist.SETS else cifar
+        train, test = publisher.packed(data.name, root, data.urls)
+        return Records(train), Records(test)
+    short_side = short_side_for(max(data.sides or (0,)))
+    packing = Packing(short_side, data.val_fraction or 0, window, bool(data.multi_label))
+    if data.name == "folder":
+        return open_sets(root, data.val, packing, workers, are_folders=True)
+    records = {key: Records(paths, packing.multi_label) for key, paths in _record_paths(data).items()}
+    source, val = open_sets(records["train"], records.get("val"), packing, workers)
+    if window and source.window != window:
+        raise ZooError(f"{source.name} was packed with the window {source.window}. Leave data.window out.")
+    return source, val
+
+
+def _is_size(value: Any) -> bool:
+    sides = value if isinstance(value, list) else [value, value]
+    return len(sides) == 2 and all(str(side).isdecimal() and int(side) >= 1 for side in sides)
+
+
 def _value_problems(data: DataConfig) -> list[str]:
     rules = {
-        **dict.fromkeys(("size", "samples", "num_classes"), ("at least 1", lambda value: value >= 1)),
+        **dict.fromkeys(("samples", "num_classes"), ("at least 1", lambda value: value >= 1)),
+        "size": ("at least 1, as 224 or as [height,width]", _is_size),
+        "resize": ("cover, stretch or letterbox", lambda value: value in RESIZES),
         "crop_fraction": ("above 0 and at most 1", lambda value: 0 < value <= 1),
         "val_fraction": ("at least 0 and below 1", lambda value: 0 <= value < 1),
         "window": ("two rising numbers, as [0,4095]", lambda value: len(value) == 2 and value[0] < value[1]),
         "channels": ("1 or 3", lambda value: value in (1, 3)),
     }
+    stated = {key: value for key, value in vars(data).items() if value is not None}
     return [
-        f"data.{key} must be {rule}, not {value}."
+        f"data.{key} must be {rule}, not {stated[key]}."
         for key, (rule, holds) in rules.items()
-        if (value := getattr(data, key)) is not None and not holds(value)
-    ] + [f"data.{problem}" for key, value in vars(data).items() if (problem := value_problem(key, value))]
+        if key in stated and not holds(stated[key])
+    ] + [f"data.{problem}" for key, value in stated.items() if (problem := value_problem(key, value))]
 
 
 def _record_paths(data: DataConfig) -> dict[str, list[Path]]:
@@ -177,24 +188,33 @@ def _missing_records(data: DataConfig) -> list[str]:
 
 
 def _missing_folder(data: DataConfig) -> list[str]:
-    if data.root and user_path(data.root).is_dir():
-        return []
-    state = f"{data.root} is not a folder" if data.root else "data=folder needs its images"
-    return [f"{state}. Pass data.root=FOLDER, with one subfolder for each class."]
+    remedy = "Pass data.root=FOLDER, with one subfolder for each class, or anything else that `pack` takes."
+    if not data.root:
+        return [f"data=folder needs its images. {remedy}"]
+    try:
+        if sources_to_pack(data.root, prefer_folder=True):
+            return []
+    except ZooError as error:
+        return [str(error)]
+    if user_path(data.root).exists():
+        return [f"{data.root} is packed already. Use data=records data.train={data.root}."]
+    return [f"{data.root} is not a folder or a file. {remedy}"]
 
 
 def _synthetic(data: DataConfig, seed: int) -> Source:
     """Noise with random labels, to try a model or time it without a disk."""
     generator = np.random.default_rng(seed)
-    count, size = data.samples or 512, data.size or PHOTO_SIZE
-    if count * size * size * 3 > _SYNTHETIC_BYTES:
-        raise ZooError(f"{count:,} synthetic images of {size} px need over 8 GB. Lower data.samples.")
-    images = generator.integers(0, 256, (count, size, size, data.channels or 3), np.uint8)
+    count, (height, width) = data.samples or 512, data.sides or (PHOTO_SIZE, PHOTO_SIZE)
+    if count * height * width * 3 > _SYNTHETIC_BYTES:
+        raise ZooError(
+            f"{count:,} synthetic images of {max(height, width)} px need over 8 GB. Lower data.samples."
+        )
+    images = generator.integers(0, 256, (count, height, width, data.channels or 3), np.uint8)
     return ArraySource(images, generator.integers(0, data.num_classes or 1000, count))
 
 
 def _warn_of_empty_classes(train: Source, classes: int) -> None:
-    empty = np.flatnonzero(np.bincount(train.labels, minlength=classes) == 0)
+    empty = np.flatnonzero(train.class_sizes(classes) == 0)
     if empty.size:
         log.warning(
             f"The labels go up to {classes - 1}, so the model gets {classes} classes, but {train.name} has "

@@ -20,12 +20,15 @@ from train.launch import start
 from train.launch.local import launch
 from train.launch.membership import Seat, is_in_cluster, joined
 from train.reporting.console import logging_to_console
-from train.run import Data, Run, loaders
+from train.run import Run
 from train.run.batch_size import with_batch_size
+from train.run.data import Data, loaders
+from train.run.folder import was_multi_label
 from zoo import Model
 from zoo.card import ImageShape
 from zoo.cluster.roles import Role
 from zoo.cluster.team import ALONE, Team
+from zoo.data.opening import PHOTO_SIZE
 from zoo.data.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, raise_together
 from zoo.system.storage import user_path
@@ -72,6 +75,9 @@ def _train(
     config: Config, as_given: Config, team: Team | Seat, config_folders: list[Path], sweep_dir: str | None
 ) -> dict[str, Any]:
     _check(config, config_folders)
+    teacher = models.open_teacher(config.teacher)
+    if config.data.multi_label is None and was_multi_label(config) is False:
+        config = replace(config, data=replace(config.data, multi_label=False))
     train, val = datasets.open_data(config.data, config.workers)
     data, shape = datasets.completed(config.data, train, val)
     model = _model_for(config, data, shape, datasets.class_names(data, train))
@@ -83,7 +89,8 @@ def _train(
         replace(as_given, data=_as_used(data, model), imports=_located(config.imports, config_folders))
     )
     is_trained = models.has_trained_weights(config.model, config.pretrained)
-    summary = start(Run(model, sets, config, record, sweep_dir=sweep_dir, starts_trained=is_trained), team)
+    run = Run(model, sets, config, record, sweep_dir=sweep_dir, starts_trained=is_trained, teacher=teacher)
+    summary = start(run, team)
     if data.name == "mnist_sample" and not (isinstance(team, Seat) and team.role and team.role.index):
         log.info("That was a sample of MNIST. Add data=mnist to download all 70,000 digits (11 MB).")
     return summary
@@ -92,7 +99,8 @@ def _train(
 def _model_for(config: Config, data: DataConfig, shape: ImageShape, names: Sequence[str] | None) -> Model:
     count, are_photographs = data.num_classes or 0, data.crop_fraction != 1
     if config.pretrained:
-        size = shape[1:] if config.data.size or not are_photographs else None
+        may_keep_size = are_photographs or (data.resize and shape[1:] == (PHOTO_SIZE, PHOTO_SIZE))
+        size = None if may_keep_size and not config.data.size else shape[1:]
         model = models.build_pretrained(config.model, config.pretrained, size, count, names, config.seed)
     else:
         model = models.build_model(config.model, shape, count, config.seed)
@@ -100,6 +108,8 @@ def _model_for(config: Config, data: DataConfig, shape: ImageShape, names: Seque
     is_trained = config.pretrained or models.is_imported(config.model)
     if not is_trained or config.data.crop_fraction or not are_photographs:
         model.preprocess = replace(model.preprocess, crop_fraction=data.crop_fraction or 1)
+    if data.resize:
+        model.preprocess = replace(model.preprocess, resize=data.resize)
     return models.for_classes(model, names, config.seed)
 
 

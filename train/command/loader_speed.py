@@ -8,8 +8,9 @@ from itertools import chain
 from typing import Any
 
 from train.config.settings import Settings
-from train.run.folder import FORMAT_VERSION, claim_run_folder
+from train.run.folder import claim_run_folder
 from zoo.data import Loader
+from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.progress import progress
 from zoo.system.storage import write_json, writing_to
 
@@ -24,7 +25,7 @@ def measure_loader(loader: Loader, settings: Settings) -> dict[str, Any]:
     log.info(f"Reading batches of {settings.batch_size} images of {shape}, with workers={loader.workers}.")
     steps, samples, seconds = _read(loader, settings)
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": RUN_VERSION,
         "steps": steps,
         "samples": samples,
         "samples_per_second": samples / seconds,
@@ -34,7 +35,7 @@ def measure_loader(loader: Loader, settings: Settings) -> dict[str, Any]:
     )
     if settings.run_dir:
         with claim_run_folder(replace(settings, resume=False), "loader") as folder, writing_to(folder):
-            write_json(folder / "summary.json", summary)
+            write_json(folder / SUMMARY_FILE, summary)
     return summary
 
 

@@ -17,6 +17,8 @@ from zoo.importing.heads import head_layers, reorder_classes, with_new_head
 from zoo.importing.names import is_model_name
 from zoo.importing.resolver import holds_weights
 from zoo.importing.sources import pretrained_source
+from zoo.importing.trained import import_trained
+from zoo.model import stored
 from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
@@ -68,6 +70,21 @@ def pretrained_problems(config: dict[str, Any], pretrained: Any) -> list[str]:
     except ZooError as error:
         return [str(error)]
     return []
+
+
+def open_teacher(teacher: Any) -> Model | None:
+    """Open the model to distil from, if any: a Model, or whatever ``import_model`` takes."""
+    if teacher is None:
+        return None
+    if isinstance(teacher, Model):
+        return Model(*stored(teacher))  # It may be the student, whose head is about to change.
+    try:
+        return import_trained(teacher)
+    except ZooError as error:
+        raise ZooError(
+            f"The teacher cannot be opened: {error}\nOne that needs options becomes a single folder with "
+            "`python -m zoo convert`."
+        ) from error
 
 
 def build_pretrained(

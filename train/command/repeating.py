@@ -8,10 +8,9 @@ import yaml
 from omegaconf import OmegaConf
 
 from train.run.checkpoints import LAST
-from train.run.folder import CONFIG_FILE, FORMAT_VERSION
 from zoo.card import Card
 from zoo.errors import ZooError
-from zoo.system.outputs import CARD_FILE, CHECKPOINTS, RUN_FILE, is_run
+from zoo.system.outputs import CARD_FILE, CHECKPOINTS, CONFIG_FILE, RUN_FILE, RUN_VERSION, is_run
 from zoo.system.storage import read_file, read_versioned_json, user_path
 from zoo.system.text import read_text
 
@@ -32,8 +31,9 @@ def recorded_settings(folder: Path) -> dict[str, Any] | None:
     if "data" not in config:
         raise ZooError(f"train.fit made the run in {folder}, from a script's model and data. Run that again.")
     settings: dict[str, Any] = {**config, "run_dir": None, "resume": False}  # type: ignore[dict-item]
+    settings["data"].setdefault("multi_label", False)  # Release 0.1.0 read only the first label.
     if is_run(folder):
-        _start_paths_in(read_versioned_json(folder / RUN_FILE, FORMAT_VERSION).get("started_in"), settings)
+        _start_paths_in(read_versioned_json(folder / RUN_FILE, RUN_VERSION).get("started_in"), settings)
         _correct_crop(folder / CHECKPOINTS / LAST / CARD_FILE, settings["data"])
     return settings
 
@@ -54,8 +54,11 @@ def _start_paths_in(started_in: str | None, settings: dict[str, Any]) -> None:
 
     data, model = settings["data"], settings["model"]
     data.update({key: whole(data[key]) for key in (["root"] if data["root"] else ["train", "val"])})
+    if data["name"] == "folder":
+        data["val"] = whole(data["val"])
     model.update({key: whole_if_there(model[key]) for key in _MODEL_PATHS if key in model})
     settings["pretrained"] = whole_if_there(settings["pretrained"])
+    settings["teacher"] = whole_if_there(settings.get("teacher"))
     settings["imports"] = list(map(whole_if_there, settings["imports"]))
 
 

@@ -20,15 +20,24 @@ class DataConfig:
     urls: list[str] | None = None
     samples: int | None = None
     num_classes: int | None = None
-    size: int | None = None
+    # Whether an image has any number of classes
+    multi_label: bool | None = None
+    # One side, or [height, width]
+    size: Any = None
     channels: int | None = None
+    # "cover", "stretch" or "letterbox"
+    resize: str | None = None
     crop_fraction: float | None = None
     # The values for black and white, in images of more than 8 bits
     window: list[float] | None = None
     # The fields of zoo.data.Augment
     random_crop: bool | None = None
     min_area: float = Augment.min_area
+    crop_aspect: float | None = None
     pad: int = 0
+    vertical_flip: bool = False
+    rotate: float = 0
+    blur: float = 0
     rand_augment: int = 0
     rand_magnitude: float = Augment.rand_magnitude
     color_jitter: float = 0
@@ -39,6 +48,14 @@ class DataConfig:
     cutmix: float = 0
     mix_probability: float = Augment.mix_probability
 
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        """The height and width that ``size`` states."""
+        if self.size is None:
+            return None
+        height, width = self.size if isinstance(self.size, list) else (self.size, self.size)
+        return int(height), int(width)
+
 
 @dataclass
 class Config(Settings):
@@ -46,6 +63,8 @@ class Config(Settings):
     model: dict[str, Any] = field(default_factory=dict)
     # true, a tag, a Hugging Face repository or a safetensors file
     pretrained: Any = False
+    # Any trained model, to distil from
+    teacher: str | None = None
     data: DataConfig = field(default_factory=DataConfig)
     # Measure the loader instead of training
     data_only: bool = False

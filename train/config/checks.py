@@ -30,7 +30,14 @@ _BELOW = {
     **dict.fromkeys(("momentum", "label_smoothing", "ema_decay", "drop_path", "binary_threshold"), 1),
     "seed": 1 << 31,
 }
-_POSITIVE = ("lars_trust", "clip_norm", "lr_power", "memory_limit", "checkpoint_minutes")
+_POSITIVE = (
+    "lars_trust",
+    "clip_norm",
+    "lr_power",
+    "memory_limit",
+    "checkpoint_minutes",
+    "teacher_temperature",
+)
 _MAX_DEVICES = 64
 _TIMEOUTS = ("start_timeout", "timeout", "heartbeat_timeout")
 # The keys that each kind of dist reads
@@ -79,8 +86,9 @@ def _number_problems(settings: Settings) -> list[str]:
         if value is not None and not least <= value < limit:
             below = f" and below {limit}" if key in _BELOW else ""
             problems.append(f"{key} must be a number of at least {least}{below}, not {value}.")
-    if not 0 < settings.layer_decay <= 1:
-        problems.append(f"layer_decay must be a number above 0 and at most 1, not {settings.layer_decay}.")
+    for key in ("layer_decay", "teacher_weight"):
+        if not 0 < getattr(settings, key) <= 1:
+            problems.append(f"{key} must be a number above 0 and at most 1, not {getattr(settings, key)}.")
     if not 0 <= settings.max_bad_share <= 1:
         problems.append(f"max_bad_share must be a number from 0 to 1, not {settings.max_bad_share}.")
     return problems

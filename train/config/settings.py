@@ -56,6 +56,8 @@ class Recipe:
     binary_threshold: float | None = None
     drop_path: float = 0
     class_weights: Any = None  # "balanced", a list, or a dict by class name
+    teacher_weight: float = 0.9
+    teacher_temperature: float = 4
     zero_gamma: bool = False
     ema_decay: float | None = None
     last_batch: str = "keep"

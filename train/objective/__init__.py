@@ -5,12 +5,14 @@ A task is one subclass of ``Objective``. The loop and the engines know it only t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from train.objective.findings import Findings
+from zoo.card import Card
 from zoo.graph import Arrays, Shape
 from zoo.runtime import Symbol
 
@@ -43,6 +45,14 @@ class Objective(ABC):
     @abstractmethod
     def score(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> dict[str, float]:
         """Sum each score over a batch, which may be empty."""
+
+    def true_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Take the data's own labels out of those that the loss gets."""
+        return labels
+
+    def starting_card(self, card: Card) -> Card:
+        """Make a model's card say how its outputs are read once it is trained for this task."""
+        return replace(card, thresholds=None)
 
     def new_findings(self) -> Findings:
         """Start the record of one validation."""

@@ -1,6 +1,7 @@
 """What a validation has found: its scores, and for classes, which were confused and the worst mistakes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from train.objective.totals import Totals
+from zoo.card import Card
 from zoo.cluster.team import Team
 from zoo.data import Batch
+from zoo.scoring.figures import ClassScore, scores_of_pairs
 
 _MISTAKES_KEPT = 18
 
@@ -41,6 +44,14 @@ class Findings:
     def figures(self) -> dict[str, float]:
         return self.totals.means()
 
+    def amended(self, card: Card) -> Card:
+        """Write what a validation decides about a model into its card."""
+        return card
+
+    def class_scores(self, names: Sequence[str]) -> list[ClassScore]:
+        """Score each class, where the task has classes."""
+        return []
+
 
 class Mistake(NamedTuple):
     # By how much the wrong class's logit beat the right one's
@@ -71,6 +82,9 @@ class ClassFindings(Findings):
         for counts in of_each:
             self.pairs.update({(label, guess): count for label, guess, count in counts})
         self._pool_worst(team)
+
+    def class_scores(self, names: Sequence[str]) -> list[ClassScore]:
+        return scores_of_pairs(names, range(len(names)), self.pairs)
 
     def _pool_worst(self, team: Team) -> None:
         """Find the worst mistakes of all workers. Only those travel with their images."""

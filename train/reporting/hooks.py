@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from train.engines import Engine
+from train.objective import Objective
 from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from train.reporting.observers import Observer, Snapshot, Step
@@ -69,11 +70,17 @@ class Metrics(Observer):
     """Adds the user's metrics to a step's totals. It must come before the observers that read those."""
 
     hooks: Hooks
+    objective: Objective
     team: Team
+
+    def __post_init__(self) -> None:
+        for name in self.hooks.metrics.keys() & self.objective.titles.keys():
+            raise ZooError(f"This run has a score named {name!r} already. Give the metric another name.")
 
     def step_done(self, step: Step) -> None:
         if self.hooks.metrics and step.totals.samples:
-            of_each = self.team.gather(self.hooks.measure(step.forward.logits, step.batch.labels))
+            labels = self.objective.true_labels(step.batch.labels)
+            of_each = self.team.gather(self.hooks.measure(step.forward.logits, labels))
             step.totals.own = Totals.sum_of(Totals(own=sums) for sums in of_each).own
 
 

@@ -15,11 +15,14 @@ from train.loop import Loop
 from train.loop.progress import Progress
 from train.loop.validation import Validator
 from train.objective import Loss
-from train.objective.classification import classification_for
+from train.objective.choice import objective_for
+from train.objective.teacher import Teacher
 from train.reporting.console import EarlyLines, logging_to
 from train.reporting.hooks import Callbacks, Hooks, Metrics, raising_hooks_own_errors
 from train.run.batch_size import with_batch_size, with_scaled_rate
+from train.run.card_keeper import CardKeeper
 from train.run.chief import Chief
+from train.run.data import Data, loaders
 from train.run.doubts import warn_of_doubts
 from train.run.finetuning import graph_to_train
 from train.run.identity import run_identity
@@ -28,28 +31,13 @@ from train.run.precision import with_precision
 from train.run.starting import engine_at, starting_point
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
-from zoo.data import Augment, Loader
-from zoo.data.sources import Source
+from zoo.data import Loader
 from zoo.errors import out_of_memory
 from zoo.model import require_usable
-from zoo.system.parallel import default_workers
 
 log = logging.getLogger(__name__)
 
 _DECIDED_LATE = ("batch_size", "lr", "head_lr", "lr_batch_size")
-
-
-@dataclass(frozen=True)
-class Data:
-    train: Source
-    val: Source | None
-    augment: Augment
-
-    def fitted_to(self, model: Model) -> "Data":
-        """Have the model and both sets agree on a window: that of the training set, or else the model's."""
-        window = self.train.window or model.preprocess.window
-        model.preprocess = replace(model.preprocess, window=window)
-        return Data(self.train.seen_through(window), self.val and self.val.seen_through(window), self.augment)
 
 
 @dataclass(frozen=True)
@@ -64,10 +52,11 @@ class Run:
     sweep_dir: str | None = None
     from_python: bool = False
     starts_trained: bool = False
+    teacher: Model | None = None
 
     def with_late_settings(self) -> tuple["Run", EarlyLines]:
         """Decide the engine, the batch and the rate. The lines that say so are for the run's log."""
-        _check_data(self.model, self.data, self.settings)
+        self.data.check(self.model, self.settings)
         require_usable(self.model)
         engine = choose_engine(self.settings)
         early = EarlyLines()
@@ -93,13 +82,16 @@ class Run:
     def _set_up(self, stack: ExitStack, team: Team, early: EarlyLines) -> tuple[Loop, Chief | None]:
         """Build the loop. Only the chief has a folder, and hands the other workers what they need of it."""
         model, data, settings, hooks = self.model, self.data, self.settings, self.hooks
-        objective = classification_for(model, data.train, settings, data.augment.mixes, self.loss)
+        teacher = self._seated_teacher()
+        objective = objective_for(model.classes, data.train, settings, data.augment.mixes, self.loss, teacher)
+        metrics = Metrics(hooks, objective, team)
+        model.card = objective.starting_card(model.card)
         to_train = Model(graph_to_train(model, settings), model.params, model.card)
         with logging_to(early):
             if team.is_chief:
-                warn_of_doubts(model, data.train, settings, self.starts_trained, self.from_python)
+                warn_of_doubts(model, data, settings, self.starts_trained, self.from_python)
             check_room(to_train, settings, len(data.train), team.size)
-        train_data, val_data = loaders(model, data, settings, team)
+        train_data, val_data = loaders(model, data, settings, team, teacher)
         identity = run_identity(model, data.train, data.augment, settings, objective)
         val_identity = data.val.fingerprint() if data.val else None
         check_agreement(team, identity.facts(), val_identity, settings, list(hooks.metrics))
@@ -111,9 +103,11 @@ class Run:
         signals = stack.enter_context(DeferredSignals(patient=settings.dist.name == "local"))
         stack.enter_context(raising_hooks_own_errors())
         stack.enter_context(allocating_for(settings))
-        chief = Chief(stack, model, settings, identity, val_identity) if team.is_chief else None
+        chief = Chief(stack, model, data, settings, identity, val_identity) if team.is_chief else None
+        checkpoints = chief.checkpoints if chief else None
         with logging_to(early):
-            start, best = starting_point(chief.checkpoints if chief else None, to_train, settings, team)
+            start, best = starting_point(checkpoints, to_train, settings, team)
+            model.thresholds = start.thresholds or model.thresholds
             engine = engine_at(start, to_train, settings, data.train, objective, team)
             _check_epochs(start.step, train_data, settings)
             start.epoch.keep_metrics(hooks.metrics)
@@ -131,11 +125,20 @@ class Run:
             validator,
             team,
             signals,
-            [Metrics(hooks, team), *of_chief, callbacks],
+            [metrics, CardKeeper(model, checkpoints), *of_chief, callbacks],
         )
         if chief:
-            log_plan(loop, model, len(data.train), len(data.val or ()), to_train.num_parameters, chief.folder)
+            log_plan(loop, model, len(data.train), len(data.val or ()), to_train.num_parameters, chief)
+        if chief and self.teacher:
+            log.info(f"teacher {self.teacher}, for {settings.teacher_weight:.0%} of the loss")
         return loop, chief
+
+    def _seated_teacher(self) -> Teacher | None:
+        """Put the teacher on this process's first device."""
+        if not self.teacher:
+            return None
+        device = f"gpu:{self.settings.gpu_ids[0]}" if self.settings.gpu_ids else "cpu"
+        return Teacher(self.teacher, self.model.card, self.data.train, device)
 
 
 def _run_with_advice(loop: Loop, chief: Chief | None) -> None:
@@ -154,36 +157,3 @@ def _check_epochs(step: int, data: Loader, settings: Settings) -> None:
             f"The run is at step {step:,}, and epochs={settings.epochs} ends at step {last_step:,}. "
             "Raise epochs: the run's config.yaml has what it was given before."
         )
-
-
-def _check_data(model: Model, data: Data, settings: Settings) -> None:
-    for source in filter(None, (data.train, data.val)):
-        source.check_labels(len(model.classes))
-        if source.preprocessed != data.train.preprocessed:
-            raise ZooError("One data set holds pixels and the other preprocessed floats. Pass both alike.")
-    if settings.patience and not data.val:
-        raise ZooError("patience needs validation data to judge by. Give some, or leave patience out.")
-
-
-def loaders(model: Model, data: Data, settings: Settings, team: Team) -> tuple[Loader, Loader | None]:
-    shared: dict[str, Any] = {
-        "batch_size": settings.batch_size,
-        "shape": model.input_shape,
-        "preprocess": model.preprocess,
-        "workers": settings.workers or default_workers(team.sharing_cores, len(settings.gpu_ids)),
-        "part": (team.rank, team.size),
-    }
-    train_data = Loader(
-        data.train,
-        shuffle=True,
-        augment=data.augment,
-        last_batch=settings.last_batch,
-        balanced=settings.balanced,
-        repeats=settings.repeats,
-        bad_records="replace",
-        max_bad_share=settings.max_bad_share,
-        num_classes=len(model.classes),
-        seed=settings.seed,
-        **shared,
-    )
-    return train_data, Loader(data.val, bad_records="omit", max_bad_share=1, **shared) if data.val else None

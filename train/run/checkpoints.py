@@ -22,7 +22,7 @@ from zoo.graph import Arrays
 from zoo.model.folder import FILES, Stored, read_model, write_model
 from zoo.runtime import mx
 from zoo.system.atomic import atomic_folder, recover_folder, synced_file
-from zoo.system.outputs import PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE
+from zoo.system.outputs import CARD_FILE, PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE
 from zoo.system.storage import read_versioned_json, reading, write_json, writing_to
 from zoo.system.text import read_text
 
@@ -43,6 +43,8 @@ class Checkpoint:
     epoch: Totals = field(default_factory=Totals)
     # How it did in validation, if it is the best
     best: Best | None = None
+    # Those of the card that it was read with
+    thresholds: tuple[float, ...] | None = None
 
 
 class _DamagedError(Exception):
@@ -68,6 +70,11 @@ class Checkpoints:
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         self._save(BEST, checkpoint)
+
+    def renew_last_card(self) -> None:
+        """Replace the card of the last checkpoint, which is saved before its validation."""
+        with writing_to(self.folder / LAST, elsewhere="", then="Then continue with resume=true."):
+            write_json(self.folder / LAST / CARD_FILE, self._model.card.to_json())
 
     def load(self) -> tuple[Checkpoint | None, Checkpoint | None]:
         """Read the newest whole checkpoint, and the best.
@@ -133,7 +140,8 @@ class Checkpoints:
         self._refuse_changes(path, model.card, progress["identity"])
         # A score on another validation set is not one to beat.
         best = _best_in(progress) if progress["val_data"] == self._val_data else None
-        return Checkpoint(model.params, state, progress["step"], Totals.from_json(progress["epoch"]), best)
+        epoch = Totals.from_json(progress["epoch"])
+        return Checkpoint(model.params, state, progress["step"], epoch, best, model.card.thresholds)
 
     def _refuse_changes(self, path: Path, card: Card, of_training: dict[str, Any]) -> None:
         symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.

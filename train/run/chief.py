@@ -9,6 +9,7 @@ from train.engines import DivergedError, Engine
 from train.objective import Objective
 from train.objective.findings import Best, Findings
 from train.reporting.board import Board
+from train.reporting.classes import ClassReport
 from train.reporting.console import EarlyLines, logging_to_file
 from train.reporting.history import History
 from train.reporting.illustrator import Illustrator
@@ -16,10 +17,11 @@ from train.reporting.observers import Observer, Snapshot
 from train.reporting.profile import Profile
 from train.reporting.reporter import Reporter
 from train.run.checkpoints import BEST, LAST, Checkpoint, Checkpoints
+from train.run.data import Data
 from train.run.folder import begin_run, claim_run_folder
 from train.run.identity import Identity
 from zoo import Model, ZooError
-from zoo.system.outputs import CHECKPOINTS, CURVES
+from zoo.system.outputs import CHECKPOINTS, CURVES, HISTORY_FILE
 from zoo.system.storage import writing_to
 
 
@@ -27,9 +29,17 @@ class Chief:
     """Holds a run's folder and checkpoints. ``stack`` closes what it opens."""
 
     def __init__(
-        self, stack: ExitStack, model: Model, settings: Settings, identity: Identity, val_data: str | None
+        self,
+        stack: ExitStack,
+        model: Model,
+        data: Data,
+        settings: Settings,
+        identity: Identity,
+        val_data: str | None,
     ) -> None:
         self._stack, self._model, self._settings = stack, model, settings
+        self.validation_address = data.validation_address()
+        self.classes = ClassReport(model.classes, data.train, settings)
         self.folder: Path = stack.enter_context(claim_run_folder(settings, model.name))
         stack.enter_context(writing_to(self.folder, elsewhere="", then="Then continue with resume=true."))
         self.checkpoints = Checkpoints(
@@ -46,9 +56,9 @@ class Chief:
     ) -> list[Observer]:
         """Start to write into the folder, dropping what was logged after ``start``. Returns the observers."""
         stack, folder = self._stack, self.folder
-        begin_run(folder, config, start.step)
+        begin_run(folder, config, start.step, self.validation_address)
         stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
-        self.history = History(folder / "metrics.jsonl", start.step)
+        self.history = History(folder / HISTORY_FILE, start.step)
         board = stack.enter_context(closing(Board(folder / CURVES, start.step)))
         if not start.step:
             board.hyperparameters(config, objective.best_by)
@@ -59,6 +69,7 @@ class Chief:
             # Before the reporter, so that drawing the first batch counts as warming up
             Illustrator(board, engine, self._model.classes),
             self.reporter,
+            self.classes,
         ]
         if self._settings.profile:
             observers.append(stack.enter_context(closing(Profile(engine))))

@@ -5,7 +5,10 @@ import logging
 import numpy as np
 
 from train.config.settings import OPTIMIZERS, Settings
+from train.run.data import Data
+from train.run.identity import UNSEEDED, function_fact
 from zoo import Model
+from zoo.data import Augment
 from zoo.data.sources import Source
 from zoo.graph import Graph
 
@@ -15,12 +18,12 @@ log = logging.getLogger(__name__)
 _SIGNS_OF_FOLDING = ("onnx::Conv", "_fused_bn", ".weight_bias")
 
 
-def warn_of_doubts(
-    model: Model, data: Source, settings: Settings, is_trained: bool, from_python: bool
-) -> None:
-    data.warn_of_doubts()
+def warn_of_doubts(model: Model, data: Data, settings: Settings, is_trained: bool, from_python: bool) -> None:
+    data.train.warn_of_doubts()
     doubts = [
-        _about_classes(model, data),
+        _about_classes(model, data.train),
+        _about_outputs(model, data.train),
+        _about_function(model, data.augment),
         _about_schedule(settings),
         is_trained and _about_recipe(model, settings, from_python),
         is_trained and _about_folding(model),
@@ -30,11 +33,29 @@ def warn_of_doubts(
 
 
 def _about_classes(model: Model, data: Source) -> str | None:
-    if len(model.classes) > 1 and np.ptp(data.labels):
+    if (data.is_multi_label or len(model.classes) > 1) and np.ptp(data.labels, axis=0).any():
         return None
     return (
         "All training images are of one class, so there is nothing to tell apart, and any accuracy is empty. "
         "Add images of another class."
+    )
+
+
+def _about_outputs(model: Model, data: Source) -> str | None:
+    if not data.classes or len(data.classes) == len(model.classes):
+        return None
+    return (
+        f"{data.title} names {len(data.classes):,} classes, and {model.name} has {len(model.classes):,} "
+        f"outputs, which keep their old names. Build it with num_classes={len(data.classes)}."
+    )
+
+
+def _about_function(model: Model, augment: Augment) -> str | None:
+    if function_fact(augment, model.input_shape) != UNSEEDED:
+        return None
+    return (
+        "Augment's function gave two results for one image and generator, so this run cannot be repeated or "
+        "resumed exactly. Draw all its random numbers from the generator."
     )
 
 

@@ -16,15 +16,25 @@ from omegaconf import OmegaConf
 
 from train.config.settings import Settings, literal
 from zoo import ZooError
+from zoo.card import Card
 from zoo.system.atomic import atomic_file
-from zoo.system.outputs import CHECKPOINTS, RUN_FILE, RUN_LOCK, USUAL_RUNS
-from zoo.system.storage import read_versioned_json, user_path, write_json, writing_to
+from zoo.system.outputs import (
+    CARD_FILE,
+    CHECKPOINTS,
+    CONFIG_FILE,
+    FAILURE_FILE,
+    HISTORY_FILE,
+    RUN_FILE,
+    RUN_LOCK,
+    RUN_VERSION,
+    SUMMARY_FILE,
+    USUAL_RUNS,
+)
+from zoo.system.storage import read_file, read_versioned_json, user_path, write_json, writing_to
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-SUMMARY_FILE, CONFIG_FILE = "summary.json", "config.yaml"
-_CONTENTS = (RUN_FILE, CONFIG_FILE, "train.log", "metrics.jsonl", SUMMARY_FILE, CHECKPOINTS)
+_CONTENTS = (RUN_FILE, CONFIG_FILE, "train.log", HISTORY_FILE, SUMMARY_FILE, CHECKPOINTS)
 
 
 @contextmanager
@@ -55,7 +65,7 @@ def drop_if_unused(folder: Path) -> None:
 def earlier_batch_size(settings: Settings) -> int | None:
     """Read the batch size of the run to resume, if it has come as far as a checkpoint."""
     folder = _folder_to_resume(settings)
-    return read_versioned_json(folder / RUN_FILE, FORMAT_VERSION).get("batch_size") if folder else None
+    return read_versioned_json(folder / RUN_FILE, RUN_VERSION).get("batch_size") if folder else None
 
 
 def earlier_precision(settings: Settings) -> str | None:
@@ -66,12 +76,22 @@ def earlier_precision(settings: Settings) -> str | None:
     return None
 
 
-def begin_run(folder: Path, config: dict[str, Any], step: int) -> None:
+def was_multi_label(settings: Settings) -> bool | None:
+    """Say how the run to resume has read its labels, if there is one."""
+    if settings.resume and settings.run_dir:
+        card = user_path(settings.run_dir) / CHECKPOINTS / "last" / CARD_FILE
+        with suppress(ZooError):  # The run reports a damaged checkpoint.
+            return bool(Card.parse(read_file(card), card).thresholds)
+    return None
+
+
+def begin_run(folder: Path, config: dict[str, Any], step: int, validation: dict[str, Any] | None) -> None:
     if not step and (folder / RUN_FILE).exists():
         log.warning(f"{folder} has no checkpoint, so its run starts from the beginning.")
     (folder / SUMMARY_FILE).unlink(missing_ok=True)  # After a crash, it would still say "finished".
-    facts = {"batch_size": config["batch_size"], "started_in": str(Path.cwd())}
-    write_json(folder / RUN_FILE, {"format_version": FORMAT_VERSION, **facts})
+    (folder / FAILURE_FILE).unlink(missing_ok=True)
+    facts = {"batch_size": config["batch_size"], "started_in": str(Path.cwd()), "validation": validation}
+    write_json(folder / RUN_FILE, {"format_version": RUN_VERSION, **facts})
     with atomic_file(folder / CONFIG_FILE) as file:
         file.write(OmegaConf.to_yaml(literal(config)).encode())
 
@@ -102,7 +122,7 @@ def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
     if (folder / RUN_FILE).exists():
         if not resume:
             raise ZooError(f"{folder} holds a run. Continue it with resume=true, or choose another run_dir.")
-        read_versioned_json(folder / RUN_FILE, FORMAT_VERSION)
+        read_versioned_json(folder / RUN_FILE, RUN_VERSION)
         return
     taken = [name for name in _CONTENTS if (folder / name).exists()]
     if taken and not (resume and (folder / CHECKPOINTS / "last").is_dir()):

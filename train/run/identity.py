@@ -7,20 +7,26 @@ its own files by today's code, and a setting that it does not state counts as ha
 import ast
 import hashlib
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
+
+import numpy as np
 
 from train.config.settings import Recipe
 from train.objective import Objective
 from zoo import Model
-from zoo.card import Card, MeanImage
+from zoo.card import Card, ImageShape, MeanImage
 from zoo.data import Augment
+from zoo.data.augment import SETTINGS
+from zoo.data.effects import changed_by
 from zoo.data.sources import Source
 from zoo.graph import Graph
 from zoo.graph.node import Node
 from zoo.runtime import Symbol
 
 Facts = dict[str, Any]
+UNSEEDED = "unseeded"
+_TRIALS = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,12 @@ class Identity:
 
     def changes_since(self, symbol: Symbol, card: Card, of_training: Facts) -> list[str]:
         """Describe each difference from a checkpoint's model and stored facts."""
-        saved = _setting_facts(Augment(), Recipe()) | of_training | _model_facts(symbol, card)
+        saved = (
+            _setting_facts(Augment(), Recipe())
+            | {"function": None}
+            | of_training
+            | _model_facts(symbol, card)
+        )
         return [
             f"{key}: was {saved[key]}, now {now}" for key, now in self.facts().items() if saved[key] != now
         ]
@@ -47,14 +58,27 @@ def run_identity(
     of_training = {
         "data": data.fingerprint(),
         "loss": objective.identity(),
+        "function": function_fact(augment, model.input_shape),
         **_setting_facts(augment, recipe),
     }
     return Identity(_model_facts(model.symbol, model.card), of_training)
 
 
+def function_fact(augment: Augment, shape: ImageShape) -> str | None:
+    """Tell the user's functions apart by what they make of one picture, whatever their names and code."""
+    function = augment.function
+    if function is None or shape[0] not in (1, 3):
+        return None
+    picture = np.random.RandomState(0).randint(0, 256, (*shape[1:], shape[0])).astype(np.uint8)
+    first, second = (
+        b"".join(changed_by(function, picture, seed).tobytes() for seed in range(_TRIALS)) for _ in range(2)
+    )
+    return hashlib.sha256(first).hexdigest()[:12] if first == second else UNSEEDED
+
+
 def _setting_facts(augment: Augment, recipe: Recipe) -> Facts:
     of_recipe = {one.name: getattr(recipe, one.name) for one in fields(Recipe) if one.name != "epochs"}
-    return _as_stored(asdict(augment) | of_recipe)
+    return _as_stored({key: getattr(augment, key) for key in SETTINGS} | of_recipe)
 
 
 def _model_facts(symbol: Symbol, card: Card) -> Facts:

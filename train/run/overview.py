@@ -4,18 +4,17 @@ import logging
 import math
 import shlex
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from train.config.settings import Settings
 from train.loop import Loop
 from train.run.chief import Chief
-from train.run.folder import FORMAT_VERSION, SUMMARY_FILE
 from zoo import Model
 from zoo.card.state import CONSTANT
 from zoo.cluster.team import LinkedTeam
 from zoo.data.order import shares
 from zoo.graph import Graph
+from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.storage import write_json
 from zoo.system.text import counted
 
@@ -25,7 +24,7 @@ _PARTS_LISTED = 8
 _FINISHED = ("epochs", "patience")
 
 
-def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning: int, folder: Path) -> None:
+def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning: int, chief: Chief) -> None:
     """Say what is about to be trained. ``learning`` is the number of parameters that are not frozen."""
     settings, step = loop.progress.settings, loop.progress.step
     shape, size = "x".join(map(str, model.input_shape)), f"{model.num_parameters:,}"
@@ -36,13 +35,14 @@ def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning:
     if frozen := _frozen_weights(model):
         log.warning(f"The model sets lr_mult to 0, so these do not train: {', '.join(frozen)}.")
     log.info(f"data    {samples:,} samples for training, {validation}")
+    log.info(f"classes {chief.classes.sizes()}")
     log.info(f"engine  {loop.engine.describe()}")
     if isinstance(loop.team, LinkedTeam):
         log.info(
             f"cluster {loop.team.describe()}; each worker sends and gets {learning * 4 / 1e6:.3g} MB a step"
         )
     log.info(f"recipe  {_recipe(settings, loop.progress.train_data.part_sizes())}")
-    log.info(f"run     {folder}" + (f", resumed after step {step}" if step else ""))
+    log.info(f"run     {chief.folder}" + (f", resumed after step {step}" if step else ""))
 
 
 def sum_up(
@@ -54,7 +54,7 @@ def sum_up(
     if chief:
         reason = progress.reason_to_stop()
         summary = {
-            "format_version": FORMAT_VERSION,
+            "format_version": RUN_VERSION,
             "run_dir": str(chief.folder),
             "steps": progress.step,
             "finished": reason in _FINISHED,
@@ -65,12 +65,12 @@ def sum_up(
             "train_unreadable": len(unreadable),
         }
         write_json(chief.folder / SUMMARY_FILE, summary)
-        _log_ending(loop, chief.folder, _how_to_continue(sweep_dir or str(chief.folder), reason, from_python))
+        _log_ending(loop, chief, _how_to_continue(sweep_dir or str(chief.folder), reason, from_python))
     return loop.team.from_chief(summary)
 
 
-def _log_ending(loop: Loop, folder: Path, how_to_continue: str) -> None:
-    progress, reason = loop.progress, loop.progress.reason_to_stop()
+def _log_ending(loop: Loop, chief: Chief, how_to_continue: str) -> None:
+    progress, reason, folder = loop.progress, loop.progress.reason_to_stop(), chief.folder
     if reason == "patience":
         log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
     if reason in _FINISHED:
@@ -79,6 +79,10 @@ def _log_ending(loop: Loop, folder: Path, how_to_continue: str) -> None:
         log.info(
             f"Finished after {progress.step:,} steps{best}. Checkpoints are in {folder / 'checkpoints'}."
         )
+        for line in chief.classes.closing_lines():
+            log.info(line)
+        if chief.validation_address:
+            log.info(f"Mistakes: python -m zoo evaluate {shlex.quote(str(folder))} --report report.html")
     else:
         log.info(f"Stopped after step {progress.step:,}.")
         log.info(how_to_continue)

@@ -19,9 +19,11 @@ def starting_point(
     """Get the chief's checkpoint and the score to beat, so that the other workers need no shared disk."""
     last, best = store.load() if store else (None, None)
     own = last or Checkpoint(with_silent_branches(model) if settings.zero_gamma else model.params, {}, 0)
-    step, epoch, score = team.from_chief([own.step, own.epoch.to_json(), best and best.best])
+    facts = [own.step, own.epoch.to_json(), own.thresholds, best and best.best]
+    step, epoch, thresholds, score = team.from_chief(facts)
     weights, state = team.arrays_from_chief(own.weights), team.arrays_from_chief(own.state)
-    return Checkpoint(weights, state, step, Totals.from_json(epoch)), Best(*score) if score else None
+    start = Checkpoint(weights, state, step, Totals.from_json(epoch), thresholds=thresholds)
+    return start, Best(*score) if score else None
 
 
 def engine_at(

@@ -12,8 +12,11 @@ from zoo.errors import ZooError
 from zoo.system.storage import parse_versioned_json
 from zoo.system.storage import read_file as read_file
 
-# Version 2 adds the window. A card without one is written as version 1, which earlier releases read too.
-FORMAT_VERSION = 2
+# Version 2 adds the window, and 3 thresholds and the letterbox. A card is written as the earliest version
+# that can hold it, so that earlier releases read what they can use.
+FORMAT_VERSION = 3
+RESIZES = ("cover", "stretch", "letterbox")
+USUAL_THRESHOLD = 0.5
 PHOTO_CROP_FRACTION = 0.875
 _INTERPOLATIONS = ("bilinear", "bicubic", "darknet")
 ImageShape = tuple[int, int, int]
@@ -36,9 +39,9 @@ class Preprocess:
     """How an image becomes the network's input.
 
     The image is resized until the input covers ``crop_fraction`` of it, and cropped at the centre;
-    ``resize="stretch"`` does so for each side by itself. Its pixels, 0 to 255 and in ``channel_order``,
-    then become ``(pixel - mean) / std``. In an image of more than 8 bits, ``window`` gives the two values
-    that become 0 and 255.
+    ``resize="stretch"`` does so for each side by itself, and ``"letterbox"`` fits the image between black
+    bars. Its pixels, 0 to 255 and in ``channel_order``, then become ``(pixel - mean) / std``. In an image of
+    more than 8 bits, ``window`` gives the two values that become 0 and 255.
     """
 
     mean: tuple[float, ...] | MeanImage = (0.0,)
@@ -58,7 +61,7 @@ class Preprocess:
             "std must be positive": self.std and all(0 < value < np.inf for value in self.std),
             "channel_order must be rgb or bgr": self.channel_order in ("rgb", "bgr"),
             "crop_fraction must be above 0 and at most 1": 0 < self.crop_fraction <= 1,
-            "resize must be cover or stretch": self.resize in ("cover", "stretch"),
+            "resize must be cover or stretch, or letterbox": self.resize in RESIZES,
             f"interpolation must be one of {_INTERPOLATIONS}": self.interpolation in _INTERPOLATIONS,
         }
         for rule, holds in rules.items():
@@ -100,10 +103,13 @@ class Card:
     classes: tuple[str, ...]
     preprocess: Preprocess
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
+    # Only a multi-label model has them: for each class, the probability from which an image has it
+    thresholds: tuple[float, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        object.__setattr__(self, "thresholds", _as_thresholds(self.thresholds, len(self.classes)))
         if not isinstance(self.preprocess, Preprocess):
             raise ZooError(f"preprocess takes a zoo.Preprocess(...), not a {type(self.preprocess).__name__}.")
         channels = self.input_shape[0]
@@ -115,7 +121,10 @@ class Card:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         if not self.preprocess.window:
             del content["preprocess"]["window"]
-            content["format_version"] = 1
+        if not self.thresholds:
+            del content["thresholds"]
+        if not self.thresholds and self.preprocess.resize != "letterbox":
+            content["format_version"] = 2 if self.preprocess.window else 1
         return content
 
     @classmethod
@@ -146,6 +155,18 @@ def _as_mean(mean: Any) -> tuple[float, ...] | MeanImage:
     if values.ndim == 3 and values.shape[1:] != (1, 1):
         return MeanImage(values.shape, base64.b64encode(values.astype("<f4").tobytes()).decode())
     return tuple(map(float, values.ravel()))
+
+
+def _as_thresholds(given: Any, classes: int) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    try:
+        values = np.broadcast_to(np.asarray(given, np.float64), classes)
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not ((values >= 0) & (values <= 1)).all():
+        raise ZooError(f"thresholds takes a probability from 0 to 1, or one for each of {classes} classes.")
+    return tuple(values.tolist())
 
 
 def image_shape(shape: Any) -> ImageShape:

@@ -9,6 +9,7 @@ import click
 from zoo.cli import (
     benchmarking,
     catalog,
+    comparing,
     converting,
     doctoring,
     evaluating,
@@ -29,6 +30,7 @@ from zoo.system.progress import Bar
         catalog.download,
         predicting.predict,
         evaluating.evaluate,
+        comparing.runs,
         *models.COMMANDS,
         converting.convert,
         packing.pack,

@@ -8,11 +8,12 @@ import click
 
 import zoo
 from zoo.card import image_shape
-from zoo.cli.options import has_random_weights, json_option, model_options
+from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json
 from zoo.diagnostics import conversion
 from zoo.formats.imported import Request
 from zoo.importing.resolver import is_onnx
+from zoo.importing.trained import has_random_weights
 from zoo.model.folder import FILES, holds_model
 from zoo.system.partials import claimed
 from zoo.system.storage import user_path, writing_to
@@ -52,7 +53,8 @@ def convert(target: Path, preprocess: bool, force: bool, as_json: bool, **source
     if source_error is not None:
         click.echo(f"The import agrees with onnxruntime within {source_error:.1e}.")
     result = f"{runner} agrees with MXNet" if conversion.is_file_target(target) else "it reads back"
-    note = " No weights were given, so they are random." if has_random_weights(source) else ""
+    is_random = has_random_weights(source["definition"], source["weights"])
+    note = " No weights were given, so they are random." if is_random else ""
     click.echo(f"Wrote {model} to {target}; {result} within {error:.1e}.{note}")
 
 

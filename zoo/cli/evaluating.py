@@ -1,104 +1,141 @@
 """``python -m zoo evaluate``"""
 
-import codecs
-import csv
-import io
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from zoo.cli.options import device_option, json_option, model_options, open_trained
-from zoo.cli.output import echo_table
+from zoo.cli.options import csv_option, device_option, json_option, model_options
+from zoo.cli.output import echo_json, echo_table
+from zoo.diagnostics.runs import validation_set_of
 from zoo.errors import ZooError
-from zoo.scoring.evaluation import Evaluation, hits_and_totals
-from zoo.system.atomic import atomic_file
-from zoo.system.storage import writing_to
-from zoo.system.text import open_text
+from zoo.importing.trained import import_trained
+from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation, class_scores
+from zoo.scoring.figures import ClassScore
+from zoo.scoring.tables import check_matrix_path, matrix_lines, write_matrix
+from zoo.system.storage import user_path
 
 _ROWS_SHOWN = 20
-_CORNER = "true \\ predicted"
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_NO_MATRIX = "A multi-label model has no confusion matrix. --report lists the classes that it confuses."
 
 
 @click.command()
 @model_options
-@click.argument("data", nargs=-1, required=True)
+@click.argument("data", nargs=-1)
 @click.option("--batch-size", default=32, show_default=True, type=click.IntRange(1))
+@click.option(
+    "--report",
+    type=click.Path(path_type=Path),
+    metavar="FILE.html",
+    help="Write a page about where it fails.",
+)
+@csv_option
 @click.option(
     "--confusion", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write the whole matrix."
 )
 @device_option
 @json_option
 def evaluate(
-    data: tuple[str, ...], batch_size: int, confusion: Path | None, device: str, as_json: bool, **source: Any
+    data: tuple[str, ...],
+    batch_size: int,
+    report: Path | None,
+    csv_path: Path | None,
+    confusion: Path | None,
+    device: str,
+    as_json: bool,
+    **source: Any,
 ) -> None:
     """Score a model on labelled images.
 
-    DATA is .rec files, a folder with a subfolder for each class, or a list.
+    DATA is .rec files, or whatever `pack` takes, such as a folder with a subfolder for each class. For a
+    run's folder it may be left out: its best checkpoint is then scored on its own validation set.
     """
-    if confusion and not _may_write(confusion):
-        raise ZooError(f"Cannot write {confusion}. Name a new file in a folder that exists.")
-    model = open_trained(source).to(device)
-    result = model.evaluate(data[0] if len(data) == 1 else data, batch_size)
-    (_echo_as_json if as_json else _describe)(result)
     if confusion:
-        _write_csv(confusion, result)
+        check_matrix_path(confusion)
+    if confusion and csv_path and confusion.resolve() == csv_path.resolve():
+        raise ZooError("--csv and --confusion write two files. Give each its own name.")
+    model = import_trained(**source).to(device)
+    if confusion and model.thresholds:
+        raise ZooError(_NO_MATRIX)
+    images = data or validation_set_of(user_path(source["definition"]), bool(model.thresholds))
+    result = model.evaluate(images, batch_size, csv=csv_path, report=report)
+    if isinstance(result, MultiLabelEvaluation):
+        (_echo_multi_label_as_json if as_json else _describe_multi_label)(result)
+    else:
+        (_echo_as_json if as_json else _describe)(result)
+    if confusion and not isinstance(result, Evaluation):
+        raise ZooError(_NO_MATRIX)
+    if confusion and isinstance(result, Evaluation):
+        write_matrix(confusion, result)
+    for path in filter(None, (csv_path, report)):
+        click.echo(f"Wrote {path}.", err=as_json)
 
 
-def _may_write(path: Path) -> bool:
-    """Say whether the matrix may go there. It replaces only an earlier matrix."""
-    if not path.is_file():
-        return not path.exists() and path.parent.is_dir()
-    with open_text(path) as file:
-        return file.read(len(_CORNER)) == _CORNER
-
-
-def _rows(result: Evaluation) -> list[dict[str, Any]]:
-    return [
-        {"label": label, "name": name, "samples": total, "accuracy": right / total if total else None}
-        for label, name, (right, total) in zip(
-            result.labels, result.classes, hits_and_totals(result), strict=True
-        )
-    ]
-
-
-def _matrix_lines(result: Evaluation, separator: str) -> Iterator[str]:
-    """Give the confusion matrix as text, a row at a time."""
-    counts: dict[int, dict[int, int]] = defaultdict(dict)
-    for (row, column), count in result.pairs.items():
-        counts[row][column] = count
-    for row in range(len(result.labels)):
-        cells = ["0"] * len(result.labels)
-        for column, count in counts[row].items():
-            cells[column] = str(count)
-        yield separator.join(cells)
+def _as_json(score: ClassScore, **more: float | None) -> dict[str, Any]:
+    shares = {key: getattr(score, key) if score.occurs else None for key in ("precision", "recall", "f1")}
+    return {"label": score.label, "name": score.name, "samples": score.images, **more, **shares}
 
 
 def _echo_as_json(result: Evaluation) -> None:
     figures = {key: getattr(result, key) for key in ("top1", "top5", "samples", "unreadable")}
-    without_end = json.dumps({**figures, "per_class": _rows(result), "confusion": []}).removesuffix("]}")
+    rows = [_as_json(one, accuracy=one.recall if one.images else None) for one in class_scores(result)]
+    without_end = json.dumps({**figures, "per_class": rows, "confusion": []}).removesuffix("]}")
     click.echo(without_end, nl=False)
-    for number, line in enumerate(_matrix_lines(result, ", ")):
+    for number, line in enumerate(matrix_lines(result, ", ")):
         click.echo(f"{', ' if number else ''}[{line}]", nl=False)
     click.echo("]}")
 
 
-def _describe(result: Evaluation) -> None:
-    lacking = f", WITHOUT {len(result.unreadable):,} that cannot be read" if result.unreadable else ""
-    click.echo(f"top-1 {result.top1:.2%}  top-5 {result.top5:.2%}  on {result.samples:,} images{lacking}\n")
-    rows = [row for row in _rows(result) if row["samples"]]
-    if len(rows) > _ROWS_SHOWN:
-        click.echo(f"The {_ROWS_SHOWN} weakest of {len(rows):,} classes; --json has all.")
-        rows = sorted(rows, key=lambda row: row["accuracy"])[:_ROWS_SHOWN]
-    cells = [
-        (str(row["label"]), row["name"], f"{row['samples']:,}", f"{row['accuracy']:.1%}") for row in rows
+def _echo_multi_label_as_json(result: MultiLabelEvaluation) -> None:
+    figures = {key: getattr(result, key) for key in ("map", "exact_match", "samples", "unreadable")}
+    rows = [
+        _as_json(one, average_precision=one.average_precision, threshold=one.threshold)
+        for one in class_scores(result)
     ]
-    echo_table([("label", "class", "images", "accuracy"), *cells], "><>>")
+    echo_json({**figures, "per_class": rows})
+
+
+def _describe(result: Evaluation) -> None:
+    click.echo(f"top-1 {result.top1:.2%}  top-5 {result.top5:.2%}  {_scope(result)}\n")
+    rows = list(map(_cells, _weakest(result)))
+    echo_table([("label", "class", "images", "precision", "recall", "F1"), *rows], "><>>>>")
     (_describe_matrix if len(result.labels) <= _ROWS_SHOWN else _describe_mistakes)(result)
+
+
+def _describe_multi_label(result: MultiLabelEvaluation) -> None:
+    click.echo(f"mAP {result.map:.2%}  exact match {result.exact_match:.2%}  {_scope(result)}\n")
+    rows = [
+        (*_cells(one), f"{one.average_precision:.1%}", f"{one.threshold:.3f}") for one in _weakest(result)
+    ]
+    header = ("label", "class", "images", "precision", "recall", "F1", "AP", "threshold")
+    echo_table([header, *rows], "><>>>>>>")
+
+
+def _scope(result: Evaluation | MultiLabelEvaluation) -> str:
+    lacking = f", WITHOUT {len(result.unreadable):,} that cannot be read" if result.unreadable else ""
+    return f"on {result.samples:,} images{lacking}"
+
+
+def _weakest(result: Evaluation | MultiLabelEvaluation) -> list[ClassScore]:
+    """Choose the classes to show, and say so if they are not all."""
+    scores = [one for one in class_scores(result) if one.images]
+    if len(scores) <= _ROWS_SHOWN:
+        return scores
+    click.echo(f"The {_ROWS_SHOWN} weakest of {len(scores):,} classes; --json has all.")
+    return sorted(scores, key=lambda one: one.f1)[:_ROWS_SHOWN]
+
+
+def _cells(score: ClassScore) -> tuple[str, ...]:
+    precision = f"{score.precision:.1%}" if score.guessed else "-"
+    return (
+        str(score.label),
+        score.name,
+        f"{score.images:,}",
+        precision,
+        f"{score.recall:.1%}",
+        f"{score.f1:.1%}",
+    )
 
 
 def _describe_matrix(result: Evaluation) -> None:
@@ -119,17 +156,3 @@ def _describe_mistakes(result: Evaluation) -> None:
             for (a, b), count in commonest[: _ROWS_SHOWN // 2]
         ]
         echo_table([("class", "taken for", "images"), *rows], "<<>")
-
-
-def _write_csv(path: Path, result: Evaluation) -> None:
-    names = [f"'{name}" if name.startswith(_STARTS_A_FORMULA) else name for name in result.classes]
-    with writing_to(path), atomic_file(path) as file:
-        file.write(codecs.BOM_UTF8 + _as_cells([_CORNER, *names]) + b"\r\n")  # Excel needs the mark.
-        for name, line in zip(names, _matrix_lines(result, ","), strict=True):
-            file.write(_as_cells([name]) + f",{line}\r\n".encode())
-
-
-def _as_cells(texts: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(texts)
-    return line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")

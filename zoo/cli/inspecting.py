@@ -37,7 +37,10 @@ def inspect(
     workers: int | None,
     as_json: bool,
 ) -> None:
-    """Check every record, and describe the set. Exits with 1 if anything is bad."""
+    """Check every record, and describe the set. Exits with 1 if anything is bad.
+
+    Given a training and a validation set, it names the images that are in both.
+    """
     records = Salvage(paths, keys or ())
     inspection, unpacker = Inspection(records), unpack and Unpacker(unpack, records)
     drawn = set(np.linspace(0, len(records) - 1, sheet.MAX_TILES, dtype=int).tolist() if sheet_path else ())
@@ -46,12 +49,8 @@ def inspect(
         if unpacker:
             unpacker.write(checked)
         if checked.picture and number in drawn:
-            label, (width, height) = int(checked.record.label), checked.picture.size
-            title = (
-                f"{label}: {imagenet.readable(records.class_name(label))}"
-                if records.classes
-                else f"label {label}"
-            )
+            width, height = checked.picture.size
+            title = ", ".join(_title(records, label) for label in checked.labels) or "no class"
             tiles.append(sheet.tile(checked.picture, title, f"key {checked.record.key}, {width}x{height}"))
     summary = inspection.summary()
     (echo_json if as_json else _describe)(summary)
@@ -61,6 +60,10 @@ def inspect(
     if unpack:
         click.echo(f"Unpacked {counted(len(records), 'record')} into {unpack}.", err=as_json)
     sys.exit(1 if summary["bad"] or summary["problems"] else 0)
+
+
+def _title(records: Salvage, label: int) -> str:
+    return f"{label}: {imagenet.readable(records.class_name(label))}" if records.classes else f"label {label}"
 
 
 def _describe(summary: dict[str, Any]) -> None:
@@ -77,7 +80,10 @@ def _describe(summary: dict[str, Any]) -> None:
         rows += [
             ("images", ", ".join(f"{count:,} {kind}" for kind, count in summary["formats"].items())),
             *((side, _spread(**summary[side])) for side in ("width", "height")),
-            ("classes", f"{len(counts):,}"),
+            (
+                "classes",
+                f"{len(counts):,}" + (", any number for each image" if summary["multi_label"] else ""),
+            ),
             ("per class", _spread(min(counts), statistics.median_low(counts), max(counts))),
         ]
     echo_table(rows, "<<")

@@ -9,6 +9,7 @@ import click
 
 import zoo
 from zoo.builders.shufflenet import GENERATORS
+from zoo.card.class_names import listed
 from zoo.card.state import STATE_KEY
 from zoo.cli.catalog import echo_weights, weights_json
 from zoo.cli.options import json_option, model_options
@@ -43,6 +44,8 @@ def info(as_json: bool, **source: Any) -> None:
     classes = f"{len(model.classes)}: {names}" if names else "none: it ends in features"
     click.echo(f"{summary}\n\nmodel       {model.name}\ninput       {'x'.join(map(str, model.input_shape))}")
     click.echo(f"classes     {classes}\npreprocess  {model.preprocess}")
+    if model.thresholds:
+        click.echo(f"multi-label thresholds {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
     if "pretrained" in (origin := model.card.origin):
         click.echo(f"pretrained  {origin['pretrained']} ({origin['licence']}), from {origin['url']}")
     elif published_for(source["definition"]):

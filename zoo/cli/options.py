@@ -6,10 +6,7 @@ from typing import Any
 
 import click
 
-import zoo
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS
-from zoo.importing.resolver import holds_weights, names_a_model
-from zoo.importing.sources import pretrained_source
 from zoo.scoring.sheet import check_sheet_path
 
 
@@ -25,6 +22,9 @@ device_option = click.option(
 )
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", help="Threads.  [default: one a core]"
+)
+csv_option = click.option(
+    "--csv", "csv_path", type=click.Path(path_type=Path), metavar="FILE", help="Write a row for each image."
 )
 sheet_option = click.option(
     "--sheet",
@@ -83,19 +83,3 @@ def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_MODEL_OPTIONS):
         command = option(command)
     return command
-
-
-def open_trained(source: dict[str, Any]) -> zoo.Model:
-    """Import a model that must have trained weights. A bare name means its default weights."""
-    name = source["definition"]
-    default = names_a_model(name) and not source["weights"] and pretrained_source(name, True, {})
-    if default:
-        source = {**source, "definition": default.definition}
-    model = zoo.import_model(**source)
-    if isinstance(source["definition"], str) and has_random_weights(source):
-        raise zoo.ZooError(f"{name} holds no weights. Pass them with --weights.")
-    return model
-
-
-def has_random_weights(source: dict[str, Any]) -> bool:
-    return not source["weights"] and not holds_weights(source["definition"])

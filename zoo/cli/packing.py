@@ -15,13 +15,19 @@ from zoo.system.text import counted
 
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path, readable=False))
+@click.argument("source", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @click.option(
     "-o", "--output", "prefix", required=True, metavar="PREFIX", help="Writes PREFIX.rec and others."
 )
 @click.option("--root", metavar="FOLDER", help="Where a list's paths start.  [default: beside the list]")
 @click.option("--labels", metavar="FILE", help="The labels of a flat folder, or of IDX images.")
 @click.option("--columns", metavar="PATH,LABEL", help="A table's two columns, by title or from 1.")
+@click.option(
+    "--multi-label", is_flag=True, help="A row has any number of classes: in one cell, or as 0/1 columns."
+)
+@click.option(
+    "--label-separator", metavar="TEXT", help="What stands between the classes in a cell.  [default: ,]"
+)
 @click.option("--classes", metavar="FILE", help="Number the classes as this pack or list of names does.")
 @click.option(
     "--resize",
@@ -46,11 +52,12 @@ from zoo.system.text import counted
 @click.option("--force", is_flag=True, help="Replace a pack that is already there.")
 @workers_option
 @json_option
-def pack(source: Path, prefix: str, as_json: bool, **options: Any) -> None:
+def pack(source: tuple[Path, ...], prefix: str, as_json: bool, **options: Any) -> None:
     """Pack images into RecordIO.
 
     SOURCE is a folder or tar archive with a subfolder for each class, an im2rec .lst, a CSV of paths and
-    labels, or an IDX file. A source with train/ and val/ gives PREFIX_train and PREFIX_val.
+    labels, an IDX file, or the shards of a Parquet data set or a WebDataset. A source with train/ and val/
+    gives PREFIX_train and PREFIX_val.
     """
     report = data.pack(source, prefix, **options)
     if as_json:
@@ -60,6 +67,8 @@ def pack(source: Path, prefix: str, as_json: bool, **options: Any) -> None:
                 "classes": report.classes,
                 "skipped": [{"name": name, "reason": reason} for name, reason in report.skipped],
                 "passed_over": report.passed_over,
+                "multi_label": report.is_multi_label,
+                "duplicates": [one._asdict() for one in report.duplicates],
             }
         )
     else:
@@ -76,7 +85,8 @@ def _describe(report: data.PackReport) -> None:
         click.echo(f"Wrote {name}: {counted(count, 'image')}{classes}, {size}.")
         arguments.append(f"data.{key}={files[0] if len(files) == 1 else prefix}")
     if report.classes:
-        click.echo(f"Classes: {listed(report.classes, 10)}")
+        title = "Classes, any number for each image" if report.is_multi_label else "Classes"
+        click.echo(f"{title}: {listed(report.classes, 10)}")
     if report.skipped:
         click.echo(f"Skipped {len(report.skipped):,}; {list(report.packs)[-1]}.pack.json lists them.")
     if report.passed_over:

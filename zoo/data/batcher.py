@@ -61,7 +61,7 @@ class _PictureCache:
     def __init__(self, source: Source) -> None:
         self._source, self._lock = source, threading.Lock()
         self._pictures: dict[int, Picture] = {}
-        self.is_used = 0 < source.encoded_size * _USUAL_COMPRESSION <= CACHE_BYTES
+        self.is_used = source.may_be_cached and 0 < source.encoded_size * _USUAL_COMPRESSION <= CACHE_BYTES
         self._room = CACHE_BYTES if self.is_used else 0
 
     def __reduce__(self) -> tuple[type, tuple[Source]]:
@@ -153,7 +153,7 @@ class Batcher:
         if not self._augment.random_crop:
             if (stacked := self._source.stacked(self._shape)) is not None:
                 return stacked, np.ones(count, bool)
-            if count * math.prod(self._nhwc) <= CACHE_BYTES:
+            if self._source.may_be_cached and count * math.prod(self._nhwc) <= CACHE_BYTES:
                 return np.zeros((count, *self._nhwc), np.uint8), np.zeros(count, bool)
         return None, np.zeros(0, bool)
 
@@ -197,14 +197,17 @@ class Batcher:
 
     def _random_crop(self, index: int, draws: list[float]) -> Pixels:
         picture = self._pictures.picture(index)
-        box = transforms.random_box(picture.size, self._augment.min_area, draws)
+        aspect, shape = self._augment.crop_aspect, self._shape
+        if self._preprocess.resize == "letterbox":  # The crop takes the place that the whole image would.
+            aspect, shape = picture.size[0] / picture.size[1], transforms.fitted_shape(picture.size, shape)
+        box = transforms.random_box(picture.size, self._augment.min_area, draws, aspect)
         if self._is_flawless[index]:
-            picture = picture.top(transforms.rows_needed(box, self._shape))
+            picture = picture.top(transforms.rows_needed(box, shape))
         mirror = self._mirrors_in_crop and draws[MIRROR_DRAW] < 0.5
-        pixels = transforms.resized_crop(picture, box, self._shape, mirror)
+        pixels = transforms.resized_crop(picture, box, shape, mirror)
         if picture.is_flawless:
             self._is_flawless[index] = True
-        return pixels
+        return pixels if shape == self._shape else transforms.between_bars(pixels, self._shape)
 
     def _mirror(self, rows: Rows, own: NDArray[np.int64]) -> None:
         backwards = np.arange(rows.images.shape[2])[::-1]

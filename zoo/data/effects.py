@@ -1,14 +1,17 @@
-"""Random changes to one cropped image: shifting, RandAugment, colour and erasing."""
+"""Random changes to one crop: shifting, turning, blur, RandAugment, colour, erasing, and the user's."""
 
 import math
 from collections.abc import Callable
 from random import Random
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from zoo.card.pixels import as_array
 from zoo.data.augment import MAX_MAGNITUDE, Augment
 from zoo.data.pictures import Pixels, RawPicture, to_pixels
+from zoo.errors import ZooError
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 # The principal components of ImageNet's colours, one in each column, times their published weights
@@ -22,14 +25,41 @@ _MAX_SHIFT = 150 / 331
 def apply_effects(pixels: Pixels, augment: Augment, random: Random) -> Pixels:
     if augment.pad:
         pixels = _shifted(pixels, augment.pad, random)
-    if augment.rand_augment or augment.color_jitter or augment.pca_noise:
+    if augment.vertical_flip and random.random() < 0.5:
+        pixels = pixels[::-1]
+    if augment.rotate or augment.blur or augment.rand_augment or augment.color_jitter or augment.pca_noise:
         image = RawPicture(pixels).decode(pixels.shape[2])
+        if augment.rotate:
+            image = image.rotate(random.uniform(-augment.rotate, augment.rotate), Image.Resampling.BILINEAR)
+        if augment.blur and random.random() < 0.5:
+            image = image.filter(ImageFilter.GaussianBlur(random.uniform(0, augment.blur)))
         for operation in random.choices(list(OPERATIONS.values()), k=augment.rand_augment):
             image = operation(image, random.choice((-1, 1)) * augment.rand_magnitude / MAX_MAGNITUDE)
         if augment.color_jitter or augment.pca_noise:
             image = _recoloured(image, augment, random)
         pixels = to_pixels(image)
-    return _erased(pixels, random) if random.random() < augment.erase else pixels
+    if random.random() < augment.erase:
+        pixels = _erased(pixels, random)
+    if augment.function:
+        pixels = changed_by(augment.function, pixels, seed=random.getrandbits(64))
+    return pixels
+
+
+def changed_by(function: Callable[[Any, np.random.Generator], Any], pixels: Pixels, seed: int) -> Pixels:
+    """Call the user's function on a copy of an image, and check what it gives."""
+    try:
+        result = function(pixels.copy(), np.random.default_rng(seed))
+    except Exception as error:
+        raise ZooError(
+            f"Augment's function raised {error!r}. "
+            f"It gets a uint8 array of {pixels.shape} and a NumPy generator."
+        ) from error
+    changed = as_array(result)
+    changed = changed[..., None] if changed.ndim == 2 else changed
+    if changed.dtype != np.uint8 or changed.shape != pixels.shape:
+        given = "None" if result is None else f"{changed.dtype} of {changed.shape}"
+        raise ZooError(f"Augment's function must return uint8 pixels of {pixels.shape}, not {given}.")
+    return changed
 
 
 def _shifted(pixels: Pixels, pad: int, random: Random) -> Pixels:

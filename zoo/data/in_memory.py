@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from zoo.card import ImageShape, Preprocess, image_shape
-from zoo.card.pixels import Window, as_array, as_nhwc_pixels
+from zoo.card.pixels import Window, as_nhwc_pixels
 from zoo.data import intake
+from zoo.data.labels import Labels, read_labels
 from zoo.data.pictures import Picture, RawPicture, UndecodableError
 from zoo.data.sources import USUAL_FILE_BYTES, Source
 from zoo.errors import ZooError
@@ -24,12 +25,14 @@ class ArraySource(Source):
     """Integer pixels from 0 to 255 in any usual layout, or floats that are already preprocessed."""
 
     def __init__(self, images: NDArray[Any], labels: Any, window: Window | None = None) -> None:
-        super().__init__("the arrays", _one_label_each(labels, images.shape))
+        super().__init__("the arrays", *_labels_for(labels, images.shape))
         self.preprocessed, self.window = images.dtype.kind == "f" and not window, window
         self.images = images if self.preprocessed else as_nhwc_pixels(images, window)
 
-    @property
-    def shape(self) -> ImageShape:
+    def floats_to_check(self) -> NDArray[Any]:
+        return self.images
+
+    def common_shape(self) -> ImageShape:
         sizes = self.images.shape[1:]
         is_nhwc = len(sizes) == 3 and sizes[2] in (1, 3) and sizes[0] not in (1, 3)
         if self.preprocessed and not is_nhwc:
@@ -66,7 +69,7 @@ class ImageList(Source):
     def __init__(self, images: Sequence[Any], labels: Any, window: Window | None) -> None:
         self.window = window
         self._images = [self._kept(intake.taken_over(image)) for image in images]
-        super().__init__("the images", _one_label_each(labels, (len(images),)))
+        super().__init__("the images", *_labels_for(labels, (len(images),)))
         self.encoded_size = len(self) * USUAL_FILE_BYTES
 
     def describe(self, index: int) -> str:
@@ -96,6 +99,7 @@ class ImageList(Source):
 
 
 def source_of_pair(images: Any, labels: Any, window: Window | None) -> Source:
+    images = images.to_list() if hasattr(images, "to_list") else images  # A data frame's column
     values = intake.numbers_in(images)
     if values is not None:
         return ArraySource(values, labels, window)
@@ -110,11 +114,17 @@ def source_of_pair(images: Any, labels: Any, window: Window | None) -> Source:
     return ImageList(images, labels, window)
 
 
-def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
-    """Refuse NaN, which oneDNN's ReLU would turn into 0 and hide, and question unprepared pixels."""
+def require_finite_images(images: NDArray[Any]) -> tuple[float, float]:
+    """Refuse NaN, which oneDNN's ReLU would turn into 0 and hide. Gives the lowest and highest value."""
     low, high = images.min(), images.max()
     if not np.isfinite([low, high]).all():
         raise ZooError("The images hold NaN or infinity. Replace those values.")
+    return low, high
+
+
+def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
+    """Refuse floats that are not finite, and question those that look like unprepared pixels."""
+    low, high = require_finite_images(images)
     if low >= 0 and high > 100 and max(preprocess.std) > 1:
         log.warning("Float images are not normalised, and these look like raw pixels. Pass them as uint8.")
     elif 0 <= low < high <= 1 and np.any(preprocess.mean):
@@ -124,17 +134,12 @@ def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
         )
 
 
-def _one_label_each(given: Any, images: tuple[int, ...]) -> NDArray[Any]:
-    """Check the labels against the shape of the images."""
-    try:
-        labels = as_array(given)
-    except ValueError:
-        labels = np.array(given, object)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1 or labels.dtype.kind not in "biuf" or images[:1] != labels.shape or not all(images):
+def _labels_for(given: Any, images: tuple[int, ...]) -> Labels:
+    """Read the labels, and check them against the shape of the images."""
+    labels = given if isinstance(given, Labels) else read_labels(given)
+    if images[:1] != labels.values.shape[:1] or not all(images):
         raise ZooError(
-            f"Got images of shape {images} and {labels.dtype} labels of shape {labels.shape}. "
+            f"Got images of shape {images} and labels of shape {labels.values.shape}. "
             "Pass at least one image, and one class number for each."
         )
     return labels

@@ -1,6 +1,5 @@
 """Batches of images, decoded while the caller works on earlier ones."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.card import ImageShape, Preprocess, image_shape
-from zoo.card.pixels import Window
+from zoo.card import Preprocess, image_shape
 from zoo.data.augment import UNCHANGED, Augment
 from zoo.data.bad_records import BadRecords
 from zoo.data.batcher import MISSING, Batcher, Request, Rows
@@ -20,25 +18,22 @@ from zoo.data.crews import BATCHES_AHEAD, Crew
 from zoo.data.crews.processes import Processes
 from zoo.data.crews.sharing import Layout
 from zoo.data.crews.threads import Threads
-from zoo.data.in_memory import ArraySource, check_floats, source_of_pair
+from zoo.data.in_memory import check_floats
 from zoo.data.mixing import mixed_labels
+from zoo.data.opening import PHOTO_SIZE, open_source, small_shape
 from zoo.data.order import LAST_BATCH, Order, rows_of_part
-from zoo.data.records import Records
-from zoo.data.sources import Source
 from zoo.data.transforms import DRAWS
-from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError, suggest
 from zoo.system.parallel import default_workers
 
-PHOTO_SIZE = 224
 MAX_BAD_SHARE = 0.01
-_IMAGES_TO_INSPECT = 32
 
 
 class Batch(NamedTuple):
     """``images`` are uint8, NHWC and RGB; from float arrays they are float32 and NCHW.
 
-    ``labels`` are int32 class numbers; with mixup or CutMix, float32 shares of shape (N, classes).
+    ``labels`` are int32 class numbers. In a multi-label set they are float32 flags of shape (N, classes),
+    and with mixup or CutMix, shares of that shape.
     """
 
     images: NDArray[Any]
@@ -46,7 +41,7 @@ class Batch(NamedTuple):
 
 
 class Loader:
-    """Reads ``.rec`` files or an ``(images, labels)`` pair in batches.
+    """Reads labelled images in batches: records, whatever can be packed, a data frame, a data set or a pair.
 
     Each ``for`` loop over it runs the next epoch, and ``epoch(n)`` runs any. The batches depend only on
     ``seed`` and the epoch, never on ``workers``. ``shape`` is (channels, height, width). Without a
@@ -87,8 +82,8 @@ class Loader:
             raise ZooError("augment takes a zoo.data.Augment(), and preprocess a model's .preprocess.")
         preprocess = preprocess or Preprocess()
         self._source = source = open_source(source, preprocess.window)
-        if isinstance(source, ArraySource) and source.preprocessed:
-            check_floats(source.images, preprocess)
+        if source.preprocessed:
+            check_floats(source.floats_to_check(), preprocess)
         if preprocess.window and source.window != preprocess.window:
             raise ZooError(
                 f"{source.name} was packed with the window {source.window}, and the model has "
@@ -104,6 +99,8 @@ class Loader:
         self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
         self._next_epoch, self._part = 0, part
         self._check()
+        if source.is_multi_label and source.labels.shape[1] != self._num_classes:
+            self._source = source.as_multi_label(self._num_classes)
         self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
         self._batcher = self._new_batcher()
         self._resting: Processes | None = None
@@ -125,6 +122,11 @@ class Loader:
         return self.epoch(self._next_epoch - 1)
 
     @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The name of each class number, if the data has names."""
+        return self._source.classes
+
+    @property
     def skipped(self) -> dict[str, str]:
         """The images so far that could not be decoded, each with the reason."""
         return {self._source.describe(index): reason for index, reason in self._bad.reasons.items()}
@@ -144,6 +146,15 @@ class Loader:
 
     def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
         """Give the batches of an epoch, from 0, after the first ``skip``."""
+        with closing(self._rows(epoch, skip)) as each:
+            yield from map(self._labelled, each)
+
+    def close(self) -> None:
+        """End the processes that wait for the next epoch. The loader stays usable."""
+        if self._resting:
+            self._resting.close()
+
+    def _rows(self, epoch: int, skip: int) -> Generator[Rows, None, None]:
         requests = map(self._request, self._order.batches(epoch)[skip:])
         with self._crew() as crew:
             queue = deque(map(crew.start, islice(requests, BATCHES_AHEAD)))
@@ -154,12 +165,7 @@ class Loader:
                 if failures:
                     rows = self._without_missing(rows)
                 if len(rows.indices) or not failures:
-                    yield self._labelled(rows)
-
-    def close(self) -> None:
-        """End the processes that wait for the next epoch. The loader stays usable."""
-        if self._resting:
-            self._resting.close()
+                    yield rows
 
     @contextmanager
     def _crew(self) -> Iterator[Crew]:
@@ -201,10 +207,10 @@ class Loader:
         return rows._replace(images=rows.images[kept], indices=rows.indices[kept], taken=rows.taken[kept])
 
     def _labelled(self, rows: Rows) -> Batch:
-        labels = self._source.labels.take(rows.indices)
+        labels = self._source.labels.take(rows.indices, axis=0)
         if self._augment.mixes:
             return Batch(rows.images, mixed_labels(labels, rows.taken, self._num_classes))
-        return Batch(rows.images, labels)
+        return Batch(rows.images, labels.astype(np.float32) if labels.ndim == 2 else labels)
 
     def _check(self) -> None:
         order = self._order
@@ -223,6 +229,8 @@ class Loader:
                 pass
             case _:
                 raise ZooError(f"part must be (index, count), with an index from 0, not {self._part!r}.")
+        if order.balance is not None and self._source.is_multi_label:
+            raise ZooError("balanced needs one class for each image. Use class_weights=balanced instead.")
         if order.repeats > 1 and not order.shuffle:
             raise ZooError("repeats would leave the same images out of every epoch. Pass shuffle=True.")
         if order.last_batch not in LAST_BATCH:
@@ -236,34 +244,8 @@ class Loader:
             )
 
 
-def open_source(source: Any, window: Window | None = None) -> Source:
-    """Open records or a pair. The window is for deep images, unless they were packed with one."""
-    if isinstance(source, Source):
-        return source.seen_through(window)
-    parts = source if isinstance(source, tuple | list) else [source]
-    if all(isinstance(part, str | os.PathLike) for part in parts):
-        if any(os.fspath(part).lower().endswith(IMAGE_ENDINGS) for part in parts):
-            raise ZooError("Image files need their labels. Pass the pair (images, labels).")
-        return Records(parts).seen_through(window)
-    if len(parts) == 2:
-        return source_of_pair(parts[0], parts[1], window)
-    raise ZooError(
-        f"Pass the path of a .rec file or an (images, labels) pair, not a {type(source).__name__}."
-    )
-
-
-def small_shape(source: Source) -> ImageShape | None:
-    """Find the shape of a set such as MNIST or CIFAR, whose images are small and alike.
-
-    Photographs give None.
-    """
-    if isinstance(source, ArraySource):
-        return source.shape
-    sizes, channels = set(), set()
-    for picture in source.some_pictures(_IMAGES_TO_INSPECT):
-        sizes.add(picture.size)
-        channels.add(picture.channels)
-    if len(sizes) != 1:
-        return None
-    width, height = sizes.pop()
-    return None if max(width, height) >= PHOTO_SIZE else (max(channels), height, width)
+def numbered_batches(loader: Loader) -> Iterator[tuple[NDArray[np.int64], Batch]]:
+    """Give the batches of the first epoch, each with its images' places in the source."""
+    with closing(loader), closing(loader._rows(0, 0)) as each:
+        for rows in each:
+            yield rows.indices.copy(), loader._labelled(rows)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from random import Random
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,10 @@ def mix(images: Pixels, augment: Augment, randoms: Sequence[Random]) -> tuple[Pi
     return mixed, taken
 
 
-def mixed_labels(labels: NDArray[np.int32], taken: NDArray[np.float64], classes: int) -> NDArray[np.float32]:
+def mixed_labels(labels: NDArray[Any], taken: NDArray[np.float64], classes: int) -> NDArray[np.float32]:
     """Give each mixed image's share of every class."""
+    if labels.ndim == 2:
+        return ((1 - taken[:, None]) * labels + taken[:, None] * labels[::-1]).astype(np.float32)
     shares, rows = np.zeros((len(labels), classes), np.float32), np.arange(len(labels))
     shares[rows, labels] = 1 - taken
     shares[rows, labels[::-1]] += taken

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from zoo.data import plain_png
 from zoo.data.idx import parse_pair, unzipped
+from zoo.data.mirrors import fetch_unless_present
 from zoo.data.recordio import write_records
 from zoo.errors import ZooError
 from zoo.system.storage import cache_home, read_file, writing_to
@@ -126,29 +127,13 @@ def _downloaded(published: Published, folder: Path, mirrors: Sequence[str]) -> l
     paths = [folder / f"{name}.gz" for name in FILES]
     try:
         for path, digest in zip(paths, published.sha256, strict=True):
-            _download_unless_present(path, digest, mirrors)
+            fetch_unless_present(path, digest, mirrors, _MAX_DOWNLOAD_BYTES, unzipped)
     except ZooError as error:
         raise ZooError(
             f"{error}\nGet {published.title}'s four IDX files another way and pass data.root=FOLDER, "
             "or name another mirror with data.urls=[URL]."
         ) from error
     return paths
-
-
-def _download_unless_present(path: Path, digest: str, mirrors: Sequence[str]) -> None:
-    from zoo.system.download import RejectedError, download
-
-    def is_intact(file: Path) -> bool:
-        return file.is_file() and _sha256(unzipped(read_file(file))) == digest
-
-    def install(file: Path) -> None:
-        if not is_intact(file):
-            raise RejectedError("wrong checksum")
-        file.replace(path)
-
-    if not is_intact(path):
-        urls = [f"{url.rstrip('/')}/{path.name}" for url in mirrors]
-        download(urls, path.with_name(f".{path.name}.partial"), install, _MAX_DOWNLOAD_BYTES)
 
 
 def _pack(target: Path, paths: list[Path], contents: list[bytes]) -> None:

@@ -11,8 +11,10 @@ from zoo.card.class_names import listed, read_class_names
 from zoo.card.pixels import Window, as_window
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, read_versioned_json, user_path
+from zoo.system.text import read_text
 
-FORMAT_VERSION = 1
+# Version 2 adds multi-label packs. Any other is written as version 1, which earlier releases read too.
+FORMAT_VERSION = 2
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.(?:rec|idx)", re.DOTALL)
 MAX_SHARDS = 99_999
 
@@ -95,6 +97,24 @@ def window_of(paths: Sequence[Path]) -> Window | None:
     if len(windows) > 1:
         raise ZooError(f"{listed(manifests)} state different windows. Pack all sets with the same --window.")
     return next(iter(windows), None)
+
+
+def are_multi_label(paths: Sequence[Path]) -> bool:
+    """Say whether the files were packed with --multi-label, on which they must agree."""
+    manifests = [pack.manifest for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.manifest.is_file()]
+    answers = {bool(read_versioned_json(one, FORMAT_VERSION).get("multi_label")) for one in manifests}
+    if len(answers) > 1:
+        raise ZooError(f"Only some of {listed(manifests)} are multi-label. Pack all with --multi-label.")
+    return True in answers
+
+
+def source_names(records: Path) -> dict[int, str]:
+    """Read the name of the file that each key was packed from, if the pack has kept those."""
+    path = PackFiles.of(records).sources
+    if not path.is_file():
+        return {}
+    rows = (line.partition("\t") for line in read_text(path).split("\n"))
+    return {int(key): name for key, _, name in rows if key.isdecimal()}
 
 
 def check_against_manifests(paths: Sequence[Path]) -> None:

@@ -14,10 +14,12 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from zoo.card.pixels import Window, through_window
 from zoo.data.darkness import peak_of
+from zoo.system import extras
 
 ORIENTATION = 0x0112
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
-_UNKNOWN_FORMAT = "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM image"
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_UNKNOWN_FORMAT = "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF, HEIC, AVIF or PNM image"
 _UNKNOWN_TIFF = "this TIFF is damaged, or of a kind such as floats in colour; save it with 8 or 16 bits"
 _NEEDS_A_WINDOW = (
     "pixels have no fixed range; name the values for black and white with --window or data.window"
@@ -36,6 +38,7 @@ _PILLOW_ERRORS = (
     TypeError,
     LookupError,
     OverflowError,
+    RuntimeError,  # From the decoders of AVIF and HEIC
     AssertionError,  # For an image whose file has been closed
     AttributeError,  # The same, in Pillow 11.0
     struct.error,
@@ -70,11 +73,30 @@ def pillows_errors() -> Iterator[None]:
 def open_header(content: bytes) -> ImageFile.ImageFile:
     if not content:
         raise UndecodableError("it is empty")
+    if _is_heic(content):
+        return _open_heic(content)
     try:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError as error:
         is_tiff = content.startswith((b"II*\0", b"MM\0*"))
         raise UndecodableError(_UNKNOWN_TIFF if is_tiff else _UNKNOWN_FORMAT) from error
+
+
+def is_heic_or_avif(content: bytes) -> bool:
+    return content[4:8] == b"ftyp"
+
+
+def _is_heic(content: bytes) -> bool:
+    return is_heic_or_avif(content) and content[8:12] in _HEIC_BRANDS and b"avif" not in content[8:32]
+
+
+def _open_heic(content: bytes) -> ImageFile.ImageFile:
+    """Open it with the plug-in's class, which leaves the rest of the program's Pillow as it is."""
+    if not extras.is_installed("heic"):
+        raise UndecodableError("it is a HEIC image; for those, run pip install 'symbol-zoo[heic]'")
+    from pillow_heif import HeifImageFile
+
+    return HeifImageFile(io.BytesIO(content))
 
 
 def upright_size(header: Image.Image) -> tuple[int, int]:

@@ -7,6 +7,7 @@ bytes. A record is cut into several parts wherever it holds the magic at an alig
 import os
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from zoo.system.atomic import atomic_file
@@ -27,6 +28,12 @@ _CUT_SHORT = "the file ends in the middle of a record"
 
 class DamagedRecordError(Exception):
     """Says what is wrong with the bytes; the caller knows the file and the record."""
+
+
+def starts_as_records(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_MAGIC_BYTES)) == _MAGIC_BYTES
+    return False
 
 
 def read_part_header(descriptor: int, offset: int) -> tuple[int, int]:
@@ -65,6 +72,19 @@ def split_payload(payload: bytes) -> tuple[float, bytes]:
     if start > len(payload):
         raise DamagedRecordError("it is not an image record")
     return struct.unpack_from("<f", payload, IMAGE_HEADER.size)[0] if count else label, payload[start:]
+
+
+def read_labels(descriptor: int, offset: int) -> tuple[float, ...]:
+    """Read all labels of the image record at ``offset``, without its image if that can be avoided."""
+    kind, _ = read_part_header(descriptor, offset)
+    if kind == WHOLE:
+        start = offset + PART_HEADER.size
+        count = IMAGE_HEADER.unpack(_read_exactly(descriptor, IMAGE_HEADER.size, start))[0]
+        payload = _read_exactly(descriptor, IMAGE_HEADER.size + 4 * count, start)
+    else:
+        payload, _ = read_record(descriptor, offset)
+    count, label, _, _ = IMAGE_HEADER.unpack_from(payload)
+    return struct.unpack_from(f"<{count}f", payload, IMAGE_HEADER.size) if count else (label,)
 
 
 def write_records(path: Path, samples: Iterable[tuple[int, bytes]]) -> None:

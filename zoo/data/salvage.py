@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.card.pixels import Window
-from zoo.data.pack_files import check_against_manifests, class_names_of, find_records, window_of
+from zoo.data.pack_files import (
+    are_multi_label,
+    check_against_manifests,
+    class_names_of,
+    find_records,
+    window_of,
+)
 from zoo.data.record_index import KeyList, RecordIndex, images_among, read_key_list, walk
 from zoo.data.record_scan import HEADER, Damage
 from zoo.data.records import RecordFile, open_files
@@ -44,7 +50,9 @@ class Salvage:
         self._indexes = [self._index(file) for file in self.files]
         self.classes: tuple[str, ...] | None = None
         self.window: Window | None = None
+        self.is_multi_label = False
         try:
+            self.is_multi_label = are_multi_label([file.path for file in self.files])
             self.window = window_of([file.path for file in self.files])
             self.classes = class_names_of([file.path for file in self.files])
             check_against_manifests([file.path for file in self.files])
@@ -60,6 +68,15 @@ class Salvage:
         for file, index in zip(self.files, self._indexes, strict=True):
             for key, offset, label in zip(*index, strict=True):
                 yield Record(file, int(key), int(offset), float(label))
+
+    def __getitem__(self, number: int) -> Record:
+        for file, index in zip(self.files, self._indexes, strict=True):
+            if number < len(index.keys):
+                return Record(
+                    file, int(index.keys[number]), int(index.offsets[number]), float(index.labels[number])
+                )
+            number -= len(index.keys)
+        raise IndexError(number)
 
     def class_name(self, label: int) -> str:
         return self.classes[label] if self.classes else str(label)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,24 @@ SEED_DRAW = 3 + 2 * _CROP_ATTEMPTS
 DRAWS = SEED_DRAW + 1
 
 
-def random_box(size: tuple[int, int], min_area: float, draws: Sequence[float]) -> Box:
-    """Choose the Inception crop, from numbers that are uniform in [0, 1)."""
+def random_box(
+    size: tuple[int, int], min_area: float, draws: Sequence[float], usual_aspect: float = 1
+) -> Box:
+    """Choose the Inception crop, from numbers that are uniform in [0, 1).
+
+    Its width over its height varies around ``usual_aspect``.
+    """
     width, height = size
     across, down = draws[1:3]
     for area_draw, aspect_draw in zip(draws[3:SEED_DRAW:2], draws[4:SEED_DRAW:2], strict=True):
         area = width * height * (min_area + (1 - min_area) * area_draw)
-        aspect = _MAX_ASPECT ** (2 * aspect_draw - 1)
+        aspect = usual_aspect * _MAX_ASPECT ** (2 * aspect_draw - 1)
         box_width, box_height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < box_width <= width and 0 < box_height <= height:
             break
     else:  # A very long image: take the largest box of an allowed aspect.
-        box_width, box_height = (
-            min(width, round(height * _MAX_ASPECT)),
-            min(height, round(width * _MAX_ASPECT)),
-        )
+        box_width = min(width, max(1, round(height * _MAX_ASPECT * usual_aspect)))
+        box_height = min(height, max(1, round(width * _MAX_ASPECT / usual_aspect)))
     left, top = int(across * (width - box_width + 1)), int(down * (height - box_height + 1))
     return left, top, left + box_width, top + box_height
 
@@ -66,6 +70,9 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     channels, height, width = shape
     if picture.size == (width, height) and preprocess.crop_fraction == 1:
         return picture.pixels(channels)
+    if preprocess.resize == "letterbox":
+        inner = fitted_shape(picture.size, shape)
+        return between_bars(central_crop(picture, inner, replace(preprocess, resize="stretch")), shape)
     spare = min(picture.size[0] / width, picture.size[1] / height) * preprocess.crop_fraction
     image, reduction = coarsely(picture, channels, spare)
     if preprocess.interpolation == "darknet":
@@ -77,6 +84,18 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     method = Image.Resampling[preprocess.interpolation.upper()]
     box = left / reduction, top / reduction, right / reduction, bottom / reduction
     return to_pixels(image.resize((width, height), method, box))
+
+
+def fitted_shape(size: tuple[int, int], shape: ImageShape) -> ImageShape:
+    """Find the largest shape within ``shape`` that has the aspect of an image of (width, height)."""
+    scale = min(shape[2] / size[0], shape[1] / size[1])
+    return shape[0], max(1, round(size[1] * scale)), max(1, round(size[0] * scale))
+
+
+def between_bars(pixels: Pixels, shape: ImageShape) -> Pixels:
+    """Put an image in the middle of a black one. An odd row or column goes below or to the right."""
+    rows, columns = shape[1] - pixels.shape[0], shape[2] - pixels.shape[1]
+    return np.pad(pixels, ((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), (0, 0)))
 
 
 def coarsely(picture: Picture, channels: int, spare: float) -> tuple[Image.Image, int]:

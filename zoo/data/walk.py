@@ -14,18 +14,8 @@ from zoo.system.outputs import is_own_folder
 from zoo.system.storage import reading
 
 IMAGE_ENDINGS = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".jfif",
-    ".ppm",
-    ".pgm",
-    ".pbm",
+    *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".jfif"),
+    *(".ppm", ".pgm", ".pbm", ".heic", ".heif", ".avif"),
 )
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", "icon\r"}
 # A file with any other ending is tried, so that one in a format we lack is reported.
@@ -115,7 +105,7 @@ class Walker:
             yield from self._members(file, folder, range(os.fstat(file.fileno()).st_size))
 
     def _members(self, file: BinaryIO, folder: Folder, span: range) -> Iterator[Entry]:
-        for member in _checked_members(file, span, folder):
+        for member in checked_members(file, span, folder):
             parts = tuple(part for part in member.name.split("/") if part not in ("", "."))
             if not parts or member.isdir() or any(map(self._is_clutter, parts)):
                 continue
@@ -141,7 +131,7 @@ class Walker:
         return ending not in _NOT_IMAGES
 
 
-def _checked_members(file: BinaryIO, span: range, folder: Folder) -> Iterator[tarfile.TarInfo]:
+def checked_members(file: BinaryIO, span: range, folder: Folder) -> Iterator[tarfile.TarInfo]:
     """Give an archive's members, and refuse one that is damaged.
 
     tarfile takes a damaged header, or the end of a half-downloaded file, for the archive's end.

@@ -169,8 +169,9 @@ def _assemble(imported: Imported, request: Request, name: str, preprocess: Prepr
         origin={"format": imported.format, "weights": imported.arrays is not None},
     )
     if saved := imported.card:
-        classes = saved.classes if request.output is None else ()
-        card = replace(saved, input_shape=card.input_shape, classes=classes, preprocess=preprocess)
+        if request.output is not None:
+            saved = replace(saved, classes=(), thresholds=None)
+        card = replace(saved, input_shape=card.input_shape, preprocess=preprocess)
     card = replace(card, origin=card.origin | imported.origin)
     return Model(symbol, _all_arrays(symbol, imported, request), card)
 

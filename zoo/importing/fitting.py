@@ -1,8 +1,6 @@
 """Finds the input at which a source can train on given data."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from zoo.card import ImageShape
@@ -10,6 +8,7 @@ from zoo.errors import ZooError
 from zoo.importing import import_model
 from zoo.model import Model
 from zoo.pretrained import libraries
+from zoo.system.progress import quietly
 
 
 def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
@@ -21,7 +20,7 @@ def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any])
         return shape if str(definition).startswith("timm:") else (3, shape[1], shape[2])
 
     def attempt(input_shape: ImageShape | None) -> Model | None:
-        with suppress(ZooError), _quietly():
+        with suppress(ZooError), quietly():
             return import_model(definition, **{**options, "input_shape": input_shape, "classes": None})
         return None
 
@@ -33,13 +32,3 @@ def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any])
         if trial and trial.classes == own.classes:
             return candidate
     return None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)

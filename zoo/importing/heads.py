@@ -37,7 +37,8 @@ def with_new_head(model: Model, num_classes: int, seed: int | None = None) -> Mo
     }
     fresh = initial_arrays(symbol, model.input_shape, seed, skip=kept)
     log.info(f"{model.name} gets a new head for {num_classes} classes: {', '.join(fresh)}.")
-    return Model(symbol, kept | fresh, replace(model.card, classes=tuple(map(str, range(num_classes)))))
+    numbers = tuple(map(str, range(num_classes)))
+    return Model(symbol, kept | fresh, replace(model.card, classes=numbers, thresholds=None))
 
 
 def reorder_classes(model: Model, order: Sequence[int]) -> None:
@@ -51,6 +52,8 @@ def reorder_classes(model: Model, order: Sequence[int]) -> None:
         if len(model.params[variable.name]) == len(order):
             model.params[variable.name] = model.params[variable.name][list(order)]
     model.classes = [model.card.classes[index] for index in order]
+    if model.card.thresholds:
+        model.thresholds = [model.card.thresholds[index] for index in order]
 
 
 def head_layers(graph: Graph) -> list[Node]:

@@ -30,8 +30,11 @@ from zoo.model.folder import Stored, holds_model, save_model
 from zoo.runtime import Symbol, explained, mx
 from zoo.runtime import json_of as json_of
 from zoo.scoring.batches import batches_of
-from zoo.scoring.evaluation import Evaluation, evaluate
+from zoo.scoring.evaluating import outcomes_of
+from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
 from zoo.scoring.prediction import Prediction, classify
+from zoo.scoring.report import check_report_path, write_report
+from zoo.scoring.tables import check_csv_path, write_verdicts
 from zoo.system.atomic import atomic_file
 from zoo.system.storage import PathLike, user_path, writing_to
 from zoo.system.storage import json_bytes as json_bytes
@@ -107,6 +110,18 @@ class Model:
             log.warning(doubt)
 
     @property
+    def thresholds(self) -> list[float] | None:
+        """For a multi-label model, the probability from which an image has each class. Otherwise None.
+
+        Assign one number or a list to make a model multi-label.
+        """
+        return list(self.card.thresholds) if self.card.thresholds else None
+
+    @thresholds.setter
+    def thresholds(self, thresholds: Any) -> None:
+        self.card = replace(self.card, thresholds=thresholds)
+
+    @property
     def num_parameters(self) -> int:
         """The number of trainable values."""
         return sum(self._params[node.name].size for node in Graph(self.symbol).trainable())
@@ -124,8 +139,8 @@ class Model:
         return self._outputs(batch, None)
 
     @out_of_memory("Pass fewer or smaller images.")
-    def predict(self, images: Any, top_k: int = 5) -> list[list[Prediction]]:
-        """Give the likeliest classes of each image.
+    def predict(self, images: Any, top_k: int | None = None) -> list[list[Prediction]]:
+        """Give each image's likeliest classes: five, or all that reach a multi-label model's thresholds.
 
         An image is a path, a file's bytes, an open file, a PIL image, or RGB or grey uint8 pixels as a NumPy,
         PyTorch or MXNet array. Pass one, a list, a batch or a folder.
@@ -133,9 +148,23 @@ class Model:
         return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
 
     @out_of_memory("Lower batch_size, or pass the images as files.")
-    def evaluate(self, data: Any, batch_size: int = 32) -> Evaluation:
-        """Score it on ``.rec`` files, a folder of classes or an ``(images, labels)`` pair."""
-        return evaluate(forward_of(self), self.card, data, batch_size)
+    def evaluate(
+        self, data: Any, batch_size: int = 32, *, csv: PathLike | None = None, report: PathLike | None = None
+    ) -> Evaluation | MultiLabelEvaluation:
+        """Score it on records, whatever can be packed, a data frame, a data set or ``(images, labels)``.
+
+        ``csv`` names a file for a row on each image, and ``report`` a web page about where the model fails.
+        """
+        if csv is not None:
+            check_csv_path(user_path(csv))
+        if report is not None:
+            check_report_path(user_path(report))
+        outcomes = outcomes_of(forward_of(self), self.card, data, batch_size)
+        if csv is not None:
+            write_verdicts(user_path(csv), outcomes)
+        if report is not None:
+            write_report(user_path(report), outcomes)
+        return outcomes.evaluation()
 
     def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
         """Give the output of a layer that ``summary()`` lists, for whatever the model can be called on."""

@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.scoring.batches import image_batches
+from zoo.scoring.figures import sigmoid, softmax
+
+# From a preprocessed batch to its logits
+Forward = Callable[[Any], NDArray[np.float32]]
+USUAL_GUESSES = 5
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,12 @@ class Prediction:
     probability: float
 
 
-def require_classifier(card: Card) -> None:
-    if len(card.classes) == 1:
-        raise ZooError(f"{card.name} has one output, whose softmax is always 1. Call it on a batch instead.")
+def require_classifier(card: Card, is_multi_label: bool = False) -> None:
+    if len(card.classes) == 1 and not card.thresholds and not is_multi_label:
+        raise ZooError(
+            f"{card.name} has one output, whose softmax is always 1. Call it on a batch instead, or for a "
+            "question of yes or no, assign model.thresholds = 0.5."
+        )
     if not card.classes:
         raise ZooError(
             f"{card.name} does not end in logits. Import it without output=, or call it on a batch."
@@ -35,21 +43,26 @@ def require_finite(logits: NDArray[Any], card: Card) -> None:
 
 
 def classify(
-    forward: Callable[[Any], NDArray[np.float32]],
-    card: Card,
-    images: Any,
-    top_k: int,
-    skip: Callable[[str], None] | None = None,
+    forward: Forward, card: Card, images: Any, top_k: int | None, skip: Callable[[str], None] | None = None
 ) -> Iterator[tuple[Any, list[Prediction]]]:
-    """Give each image's path, if any, and its likeliest classes. A bad one goes to ``skip``, or raises."""
+    """Give each image's path, if any, and its likeliest classes. A bad one goes to ``skip``, or raises.
+
+    Without ``top_k``, those are five, or for a multi-label model all that reach their thresholds.
+    """
     require_classifier(card)
-    if not isinstance(top_k, Integral) or top_k < 1:
+    if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
         raise ZooError(f"top_k must be a whole number above 0, not {top_k!r}.")
     for paths, batch in image_batches(images, card, skip):
-        rows = forward(batch).astype(np.float64)
+        rows = forward(batch)
         require_finite(rows, card)
         for path, logits in zip(paths, rows, strict=True):
-            weights = np.exp(logits - logits.max())
-            weights /= weights.sum()
-            best = np.argsort(-logits, kind="stable")[:top_k].tolist()
-            yield path, [Prediction(index, card.classes[index], float(weights[index])) for index in best]
+            shares = sigmoid(logits) if card.thresholds else softmax(logits)
+            ranking = np.argsort(-logits, kind="stable")
+            if card.thresholds and top_k is None:
+                best = ranking[(shares >= card.thresholds)[ranking]]
+            else:
+                best = ranking[: top_k or USUAL_GUESSES]
+            yield (
+                path,
+                [Prediction(index, card.classes[index], float(shares[index])) for index in best.tolist()],
+            )

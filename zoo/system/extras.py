@@ -13,12 +13,16 @@ _PACKAGES = {
     "onnx": ("onnx", "onnxruntime"),
     "timm": ("timm", "torchvision"),
     "transformers": ("transformers", "torch"),
+    "parquet": ("pyarrow",),
+    "heic": ("pillow_heif",),
 }
 _TITLES = {
     "torch": "PyTorch",
     "onnx": "onnx and onnxruntime",
     "timm": "timm and torchvision",
     "transformers": "transformers and PyTorch",
+    "parquet": "pyarrow",
+    "heic": "pillow-heif",
 }
 
 

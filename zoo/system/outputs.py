@@ -8,6 +8,10 @@ from zoo.system.storage import cache_home
 
 SYMBOL_FILE, PARAMS_FILE, CARD_FILE = "model-symbol.json", "model-0000.params", "model.json"
 RUN_FILE, RUN_LOCK, CHECKPOINTS, CURVES = "run.json", ".lock", "checkpoints", "tensorboard"
+SUMMARY_FILE, CONFIG_FILE, HISTORY_FILE = "summary.json", "config.yaml", "metrics.jsonl"
+# A sweep's job that fails leaves it, with its keys and its error.
+FAILURE_FILE = "failure.json"
+RUN_VERSION = 1
 PROGRESS_FILE = "training.json"
 USUAL_RUNS = "runs"
 SWEEP_FILE = "multirun.yaml"

@@ -3,13 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 20
+_Item = TypeVar("_Item")
 
 
 class Bar(tqdm):  # type: ignore[type-arg]
@@ -46,3 +48,22 @@ def progress(title: str, total: int | None, unit: str, done: int = 0) -> Iterato
         dynamic_ncols=True,
     ) as bar:
         yield advance
+
+
+def with_progress(items: Iterable[_Item], title: str, unit: str) -> Iterator[_Item]:
+    """Pass on a stream of unknown length, and count it."""
+    with progress(title, None, unit) as advance:
+        for item in items:
+            yield item
+            advance(1)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back log lines and warnings, during work that will be done again or thrown away."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -27,7 +27,7 @@ class Parity(Objective):
 
 
 def test_a_task_of_its_own_trains_and_resumes_alike_on_both_engines(monkeypatch, digits, capsys):
-    monkeypatch.setattr("train.run.classification_for", lambda *_: Parity())
+    monkeypatch.setattr("train.run.objective_for", lambda *_: Parity())
     models = [zoo.get_model("mlp", seed=0) for _ in range(2)]
     for model, engine in zip(models, ("mxnet", "torch"), strict=True):
         for max_steps in (7, None):

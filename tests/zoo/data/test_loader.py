@@ -199,7 +199,7 @@ def test_leaving_an_epoch_early_leaves_no_thread(mixed):
     ("source", "options", "message"),
     [
         ("missing.rec", {}, "Cannot read missing.rec"),
-        (".", {}, "is a folder"),
+        (".", {}, "There are no images in"),
         (np.zeros((3, 4, 4)), {}, "pair"),
         ((np.zeros((3, 4, 4)), [0, 1]), {}, "one class number for each"),
         ((np.zeros((3, 4, 4)), [0, 1, 2]), {"augment": Augment()}, "uint8 pixels"),

@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 import tarfile
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 import train
 import zoo
 from tests.support import class_folders, noisy, put, zoo_command
-from zoo.data import Records, pack
+from zoo.data import pack
 
 
 def tar(path, files):
@@ -55,10 +54,10 @@ def test_a_class_may_be_named_like_our_folders():
 
 
 @pytest.mark.parametrize("source", ["shards", "shards/train-000000.tar"])
-def test_a_webdataset_is_refused_with_a_way_that_works(source):
+def test_a_webdataset_has_its_own_labels_or_those_of_a_table(source):
     shards("cls")
-    with pytest.raises(zoo.ZooError, match=r"is a WebDataset.*--labels FILE"):
-        pack(source, "out")
+    own = pack(source, "own")
+    assert ([*own.packs.values()], own.skipped) == ([6 if source == "shards" else 3], [])
     rows = [f"s{shard}{number}.jpg,{'ab'[number % 2]}\n" for shard in range(2) for number in range(3)]
     assert pack(source, "out", labels=put("labels.csv", "".join(rows).encode())).classes == ("a", "b")
 
@@ -96,12 +95,3 @@ def test_the_row_with_another_number_of_labels_is_named():
     rows[2] = rows[2].replace("\t1", "\t1\t0")
     with pytest.raises(zoo.ZooError, match="line 3 has 2, and most have 1"):
         pack(put("list.lst", "\n".join(rows).encode()), "out")
-
-
-def test_a_csv_given_to_fit_gets_the_command_that_packs_it():
-    rows = [f"{path},{path.parent}" for path in class_folders(".", cat=2, dog=2)]
-    put("my list.csv", "\n".join(rows).encode())
-    with pytest.raises(zoo.ZooError, match=r"is no \.rec file") as refusal:
-        train.fit(zoo.get_model("mlp", num_classes=2), "my list.csv")
-    zoo_command(*shlex.split(str(refusal.value).partition("python -m zoo ")[2]))
-    assert len(Records("packed.rec")) == 4

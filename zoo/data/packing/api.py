@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
@@ -13,18 +14,16 @@ import numpy as np
 
 from zoo.card import imagenet
 from zoo.card.class_names import are_just_numbers, listed
+from zoo.data.duplicates import warnings_about
 from zoo.data.pack_files import PackFiles
-from zoo.data.packing.folders import list_folders
-from zoo.data.packing.idx_files import find_idx_images, list_idx
 from zoo.data.packing.images import Conversion
 from zoo.data.packing.listing import Found, Listing, Positions
-from zoo.data.packing.lists import list_table
-from zoo.data.packing.naming import read_class_list
 from zoo.data.packing.options import Options, PackReport
-from zoo.data.packing.split import stratified_split
+from zoo.data.packing.recognising import read_sources
+from zoo.data.packing.shards import find_sources
+from zoo.data.packing.split import strata, stratified_split
 from zoo.data.packing.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.packing.writer import Writer
-from zoo.data.walk import is_tar
 from zoo.errors import ZooError, suggest
 from zoo.system.storage import PathLike, user_path
 
@@ -33,24 +32,26 @@ log = logging.getLogger(__name__)
 IMAGENET_SHORT_SIDE = 480
 
 
-def pack(source: PathLike, prefix: PathLike, **options: Any) -> PackReport:
+def pack(source: PathLike | Sequence[PathLike], prefix: PathLike, **options: Any) -> PackReport:
     """Write ``PREFIX.rec``, or ``PREFIX_train.rec`` and ``PREFIX_val.rec`` if there is a validation set.
 
-    ``options`` are those of ``python -m zoo pack``, such as ``resize=480`` and ``val_fraction=0.1``.
+    ``source`` may also be a list or a wildcard of shards. ``options`` are those of ``python -m zoo pack``,
+    such as ``resize=480`` and ``val_fraction=0.1``.
     """
     known = [one.name for one in fields(Options)]
     if unknown := [key for key in options if key not in known]:
         raise ZooError(f"pack has no option {unknown[0]}. {suggest(unknown[0], known)}")
-    return pack_with(user_path(source), _checked_prefix(prefix), Options(**options))
+    sources = find_sources(source if isinstance(source, list | tuple) and source else [source])  # type: ignore[list-item]
+    return pack_with(sources, _checked_prefix(prefix), Options(**options))
 
 
-def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: float = 0) -> PackReport:
+def pack_with(
+    sources: Sequence[Path], prefix: Path, options: Options, spare_fraction: float = 0
+) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
-    if not source.exists():
-        raise ZooError(f"There is no {source}. Pass a folder, a tar archive, a list or an IDX file.")
     report = PackReport()
     with staging_for(prefix) as staging, closing(Listing(staging)) as listing:
-        found = read_source(source, listing, options, report)
+        found = read_sources(sources, listing, options, report)
         parts = _arranged_parts(listing, found, options, spare_fraction)
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
@@ -71,7 +72,9 @@ def pack_with(source: Path, prefix: Path, options: Options, spare_fraction: floa
         log.warning(dark)
     _warn_of_missing_classes(found, counts[0], prefixes[0])
     _warn_of_confusing_names(found.classes or ())
-    report.classes = found.classes
+    for warning in warnings_about(report.duplicates, f"{PackFiles(prefixes[-1]).manifest} has the others."):
+        log.warning(warning)
+    report.classes, report.is_multi_label = found.classes, found.label_sets is not None
     report.packs = {one: count.total() for one, count in zip(prefixes, counts, strict=True)}
     return report
 
@@ -83,19 +86,6 @@ def _checked_prefix(given: PathLike) -> Path:
     return prefix
 
 
-def read_source(source: Path, listing: Listing, options: Options, report: PackReport) -> Found:
-    given = read_class_list(user_path(options.classes)) if options.classes else None
-    if files := find_idx_images(source):
-        return list_idx(files, listing, given, options)
-    if source.is_dir() or is_tar(source):
-        if options.root or (options.columns and not options.labels):
-            raise ZooError(f"--root and --columns belong to a list, which {source} is not. Leave them out.")
-        return list_folders(source, listing, given, options, report)
-    if options.labels:
-        raise ZooError(f"--labels belongs to a folder, and {source} is a list with its own. Leave it out.")
-    return list_table(source, listing, given, options, report)
-
-
 def _arranged_parts(
     listing: Listing, found: Found, options: Options, spare_fraction: float
 ) -> list[Positions]:
@@ -103,7 +93,7 @@ def _arranged_parts(
     if options.val_fraction and len(parts) > 1:
         raise ZooError("The source has a validation set of its own. Leave out --val-fraction.")
     if len(parts) == 1 and (fraction := options.val_fraction or spare_fraction):
-        parts = stratified_split(listing, found.labels, parts[0], fraction, options.seed)
+        parts = stratified_split(listing, strata(found), parts[0], fraction, options.seed)
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
     if found.is_sorted if options.shuffle is None else options.shuffle:
         np.random.default_rng(options.seed).shuffle(parts[0])
@@ -121,7 +111,8 @@ def _conversion(found: Found, options: Options) -> Conversion:
 
 
 def _warn_of_missing_classes(found: Found, counts: Counter[int], prefix: Path) -> None:
-    if empty := [name for label, name in enumerate(found.classes or ()) if label not in counts]:
+    occurring = {number for label in counts for number in found.classes_of(label)}
+    if empty := [name for number, name in enumerate(found.classes or ()) if number not in occurring]:
         log.warning(f"{prefix} has no image of {len(empty):,} of its classes: {listed(empty)}.")
     elif len(counts) == 1:
         log.warning(f"All images of {prefix} have one label. A folder's subfolders are its classes.")
@@ -138,7 +129,8 @@ def _warn_of_confusing_names(classes: tuple[str, ...]) -> None:
     ]
     if combined:
         log.warning(
-            f"An image has one class, so {listed([*map(repr, combined)], 3)} are classes of their own."
+            f"An image has one class, so {listed([*map(repr, combined)], 3)} are classes of their own. "
+            "If an image may have several, pass --multi-label."
         )
     spellings: dict[str, str] = {}
     for name in classes:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from zoo.card import imagenet
 from zoo.card.class_names import listed
+from zoo.data.packing.grid import Grid
 from zoo.data.packing.naming import whole_number
 from zoo.data.packing.table import Table
 from zoo.data.walk import IMAGE_ENDINGS
@@ -58,7 +59,8 @@ def _stem(name: str) -> str:
 
 def _from_table(path: Path, stems: Sequence[str], columns: str | None) -> dict[str, str]:
     by_stem: dict[str, str] = {}
-    for row in Table(path, columns, set(stems).__contains__).rows(lambda *_: None):  # Its image is reported.
+    table = Table(Grid(path, columns, set(stems).__contains__), columns)
+    for row in table.rows(lambda *_: None):  # Its image is reported.
         label = _SYNSET_WITH_BOXES.sub(r"\1", row.labels[0])
         if by_stem.setdefault(_stem(row.path), label) != label:
             raise ZooError(

@@ -1,7 +1,6 @@
 """Lists a folder or tar archive of classes, or a flat one whose labels are in a file."""
 
 import logging
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from zoo.data.packing.layout import UNUSED, Layout, Place, find_layout, has_role
 from zoo.data.packing.listing import Found, Item, Listing, all_of
 from zoo.data.packing.naming import ClassList, can_be_label, number_labels, sorted_classes
 from zoo.data.packing.options import Options, PackReport
+from zoo.data.packing.webdataset import SHARD_NAME
 from zoo.data.walk import IMAGE_ENDINGS, Folder, Walker, subfolders
 from zoo.errors import ZooError
 from zoo.system.progress import progress
@@ -21,12 +21,9 @@ from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
-_SHARD_NAME = re.compile(r"(.*[-_.]|shard|train|val|test|part)?\d{1,7}")
 # The files in which a WebDataset keeps each image's label
 _SIDECARS = (".cls", ".json", ".txt")
-_HOW_TO_UNSHARD = (
-    "Write a CSV of each image's name and label, and give it to `python -m zoo pack` with --labels FILE."
-)
+_HOW_TO_UNSHARD = "Name the shards with a wildcard, as 'FOLDER/*.tar', and give each image a .cls file."
 _HOW_TO_LABEL = (
     "Put the images into one subfolder for each class, or give `python -m zoo pack` their labels with "
     "--labels FILE: a list of file names and labels, or for ImageNet ILSVRC2012_devkit_t12.tar.gz, "
@@ -87,15 +84,13 @@ def _walk(source: Path, listing: Listing, report: PackReport) -> tuple[list[Fold
 
 
 def _question_shards(source: Path, listing: Listing, folders: list[Folder], report: PackReport) -> None:
-    """Refuse WebDataset's shards, whose names would become the classes, and question what looks like them."""
+    """Question classes that look like the shards of a WebDataset."""
     innermost = [folder for folder in folders if folder]
-    are_shards = all(_SHARD_NAME.fullmatch(folder[-1]) for folder in innermost)
+    are_shards = all(SHARD_NAME.fullmatch(folder[-1]) for folder in innermost)
     sidecars = {ending for ending in _SIDECARS if report.passed_over[ending] >= len(listing) / 2}
     archives = [
         folder[-1] for folder in innermost if source.joinpath(*folder[:-1], f"{folder[-1]}.tar").exists()
     ]
-    if are_shards and ".cls" in sidecars and (archives or not innermost):
-        raise ZooError(f"{source} is a WebDataset, whose labels are in .cls files. {_HOW_TO_UNSHARD}")
     if innermost and (".cls" in sidecars or (archives and (are_shards or sidecars))):
         log.warning(
             f"Each archive or folder in {source} is taken for a class, such as {innermost[0][-1]}. "

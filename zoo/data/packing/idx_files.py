@@ -43,7 +43,7 @@ def list_idx(files: list[Path], listing: Listing, given: ClassList | None, optio
         images[str(file)], labels = parse_pair([unzipped(read_file(path)) for path in paths], paths)
         parts.append(len(listing) + np.arange(len(labels), dtype=np.int32))
         for row, label in enumerate(labels.tolist()):
-            listing.add(Item(f"{file.name} image {row}", str(file), row), label)
+            listing.add(Item(f"{file.name} image {row}", str(file), row, size=1), label)
     check_highest(int(listing.finish().max()), given)
     return Found(
         listing.finish(),

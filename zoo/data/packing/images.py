@@ -16,6 +16,7 @@ from zoo.data.pictures import (
     room_for,
     to_padded_pixels,
 )
+from zoo.data.pillow_images import is_heic_or_avif
 from zoo.data.resample import resized
 
 USUAL_QUALITY = 95
@@ -51,7 +52,12 @@ class Conversion:
             picture.verify()
             return content
         with room_for(picture.size):
-            if self.quality or content.startswith(_JPEG) or _is_lossy_webp(content):
+            if (
+                self.quality
+                or content.startswith(_JPEG)
+                or _is_lossy_webp(content)
+                or is_heic_or_avif(content)
+            ):
                 return self._jpeg(picture.padded_pixels(picture.channels)[0])
             buffer = io.BytesIO()
             picture.decode(picture.channels).save(buffer, "PNG", compress_level=1, exif=b"")
@@ -65,7 +71,7 @@ class Conversion:
 
 
 def mxnet_can_decode(content: bytes) -> bool:
-    """Say whether MXNet can decode an image. Its wheels lack WebP, GIF and PNM."""
+    """Say whether MXNet can decode an image. Its wheels lack WebP, GIF, PNM, HEIC and AVIF."""
     return content.startswith((_JPEG, _PNG, b"BM", b"II", b"MM"))
 
 

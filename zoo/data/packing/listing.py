@@ -4,9 +4,11 @@ import marshal
 import os
 import struct
 import tempfile
+import weakref
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 
 from zoo.data.pictures import UndecodableError
 from zoo.data.recordio import MAX_IMAGE_BYTES
+from zoo.data.sources import flag_count
 from zoo.system.outputs import SHEET_MARK
 
 Positions = NDArray[np.int32]
@@ -23,7 +26,10 @@ _WITHIN_HEADER = 256
 
 
 class Item(NamedTuple):
-    """An image file, or with a ``size`` a range of bytes in an archive. ``name`` is for people."""
+    """An image file, or with a ``size`` a range of bytes in an archive. ``name`` is for people.
+
+    Without a ``file``, the listing keeps the bytes itself.
+    """
 
     name: str
     file: str
@@ -55,10 +61,10 @@ class Listing:
 
     def __init__(self, scratch: Path) -> None:
         with ExitStack() as stack:
-            self._items, self._places = (
-                stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in "12"
+            self._items, self._places, self._images = (
+                stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(3)
             )
-            self.close = stack.pop_all().close
+            self.close = weakref.finalize(self, stack.pop_all().close)
         self._labels, self._size = array("i"), 0
 
     def __len__(self) -> int:
@@ -70,9 +76,17 @@ class Listing:
         self._labels.append(label)
         self._size += size
 
+    def keep(self, name: str, content: bytes) -> Item:
+        """Store an image from a source that can only be read in order."""
+        offset = self._images.tell()
+        return Item(name, "", offset, self._images.write(content))
+
+    def read(self, item: Item) -> bytes:
+        return read_item(item) if item.file else os.pread(self._images.fileno(), item.size or 0, item.offset)
+
     def finish(self) -> NDArray[np.int32]:
-        self._items.flush()
-        self._places.flush()
+        for file in (self._items, self._places, self._images):
+            file.flush()
         return np.frombuffer(self._labels, np.int32)
 
     def __getitem__(self, position: int) -> Item:
@@ -90,6 +104,21 @@ class Found(NamedTuple):
     is_sorted: bool = False
     has_own_keys: bool = False
     read: Callable[[Item], bytes] = read_item
+    # In a multi-label set, each of ``labels`` is a place in this list of sets of classes.
+    label_sets: Sequence[Sequence[int]] | None = None
+
+    def classes_of(self, label: int) -> Sequence[int]:
+        return [label] if self.label_sets is None else self.label_sets[label]
+
+    def flag_count(self) -> int:
+        """Count the classes of a multi-label set."""
+        highest = [len(self.classes) - 1] if self.classes else chain.from_iterable(self.label_sets or ())
+        return flag_count(highest)
+
+    def as_multi_label(self) -> "Found":
+        if self.label_sets is not None:
+            return self
+        return self._replace(label_sets=[[label] for label in range(int(self.labels.max()) + 1)])
 
 
 def all_of(listing: Listing) -> list[Positions]:

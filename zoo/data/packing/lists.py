@@ -12,20 +12,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zoo.card.class_names import are_just_numbers
+from zoo.data.packing.collecting import Collector
+from zoo.data.packing.grid import SAMPLE_ROWS, Grid, is_number
 from zoo.data.packing.listing import Found, Item, Listing, all_of
-from zoo.data.packing.naming import ClassList, can_be_label, check_highest, number_labels, whole_number
+from zoo.data.packing.multi_label_table import MultiLabelTable
+from zoo.data.packing.naming import ClassList, check_highest, whole_number
 from zoo.data.packing.options import Options, PackReport
-from zoo.data.packing.table import SAMPLE_ROWS, Row, Table, is_number
+from zoo.data.packing.table import Row, Table
 from zoo.data.sources import LABEL_LIMIT, ONLY_THE_FIRST_LABEL
 from zoo.data.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
-from zoo.system.progress import progress
+from zoo.system.progress import with_progress
 from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _ENDINGS_TO_TRY = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".PNG", ".tif")
+_AnyTable = Table | MultiLabelTable
 
 
 class _Locator(NamedTuple):
@@ -48,20 +53,39 @@ def list_table(
     source: Path, listing: Listing, given: ClassList | None, options: Options, report: PackReport
 ) -> Found:
     roots = _possible_roots(source, options)
-    table = Table(source, options.columns, lambda cell: any(_is_file(_Locator(root)(cell)) for root in roots))
-    locate = _best_locator(table, roots)
-    if table.is_im2rec:
-        return _list_im2rec(table, locate, listing, given, report)
-    distinct: dict[str, int] = {}
+    grid = Grid(source, options.columns, lambda cell: any(_is_file(_Locator(root)(cell)) for root in roots))
+    if options.multi_label:
+        table = MultiLabelTable(grid, options.columns, options.label_separator or ",")
+        return _list_multi_label(table, _best_locator(table, roots), listing, given, report)
+    single = Table(grid, options.columns)
+    locate = _best_locator(single, roots)
+    if single.is_im2rec:
+        return _list_im2rec(single, locate, listing, given, report)
+    return _collected(single, locate, Collector(listing, given, str(source), report), report)
+
+
+def _list_multi_label(
+    table: MultiLabelTable, locate: _Locator, listing: Listing, given: ClassList | None, report: PackReport
+) -> Found:
+    has_titles = table.classes and not are_just_numbers(table.classes)
+    if has_titles and given:
+        given.numbers(table.classes or ())  # It refuses a column that is no class.
+    own = ClassList(table.classes, str(table.path)) if table.classes else None
+    collector = Collector(listing, given or own, str(table.path), report)
+    collector.is_multi_label = True
+    found = _collected(table, locate, collector, report)
+    if not table.classes and all(len(labels) < 2 for labels in found.label_sets or ()):
+        log.warning(
+            f"No image of {table.path} has more than one class. If something other than a comma stands "
+            "between the classes in a cell, name it with --label-separator."
+        )
+    return found
+
+
+def _collected(table: _AnyTable, locate: _Locator, collector: Collector, report: PackReport) -> Found:
     for row in _with_progress(table, report):
-        if not given and not can_be_label(row.labels[0]):
-            _skip_label(table, row, report)
-        else:
-            listing.add(Item(row.path, locate(row.path)), distinct.setdefault(row.labels[0], len(distinct)))
-    _require_rows(source, listing)
-    counts = dict(zip(distinct, np.bincount(listing.finish()).tolist(), strict=True))
-    numbers, classes = number_labels(counts, given, str(source))
-    return Found(np.array(numbers, np.int32)[listing.finish()], classes and classes.names, all_of(listing))
+        collector.add(Item(row.path, locate(row.path)), row.labels, f"{table.path}, line {row.line}")
+    return collector.found()
 
 
 def _list_im2rec(
@@ -90,7 +114,10 @@ def _list_im2rec(
             "Give each row the same number."
         )
     if usual > 1:
-        log.warning(f"Each row of {table.path} has {usual} labels. {ONLY_THE_FIRST_LABEL}")
+        log.warning(
+            f"Each row of {table.path} has {usual} labels. {ONLY_THE_FIRST_LABEL} "
+            "If all are classes, pass --multi-label."
+        )
     rising = np.frombuffer(keys, np.int64)
     rising.sort()
     if not (are_usable := bool(rising[0] >= 0 and (rising[1:] != rising[:-1]).all())):
@@ -101,11 +128,8 @@ def _list_im2rec(
     return Found(listing.finish(), given and given.names, all_of(listing), has_own_keys=are_usable)
 
 
-def _with_progress(table: Table, report: PackReport) -> Iterator[Row]:
-    with progress(f"Reading {table.path.name}", None, "rows") as advance:
-        for row in table.rows(report.skip):
-            yield row
-            advance(1)
+def _with_progress(table: _AnyTable, report: PackReport) -> Iterator[Row]:
+    return with_progress(table.rows(report.skip), f"Reading {table.path.name}", "rows")
 
 
 def _possible_roots(source: Path, options: Options) -> list[str]:
@@ -114,7 +138,7 @@ def _possible_roots(source: Path, options: Options) -> list[str]:
     return [str(root) for root in (source.parent, Path(), source.with_suffix(""), source.parent / "images")]
 
 
-def _best_locator(table: Table, roots: list[str]) -> _Locator:
+def _best_locator(table: _AnyTable, roots: list[str]) -> _Locator:
     cells = [row.path for row in islice(table.rows(lambda *_: None), SAMPLE_ROWS)]
     depth = max(
         (path.count("/") for cell in cells if _ABSOLUTE.match(path := cell.replace("\\", "/"))), default=0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from zoo.card import imagenet
 from zoo.card.class_names import listed, positions, read_class_names
 from zoo.data.pack_files import PackFiles, class_names_of, find_records
-from zoo.data.packing.table import is_number
+from zoo.data.packing.grid import is_number
 from zoo.data.sources import LABEL_LIMIT
 from zoo.errors import ZooError
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo.card.pixels import Window, as_window
+from zoo.data.duplicates import Duplicate
 from zoo.data.pack_files import MAX_SHARDS
 from zoo.errors import raise_together
 from zoo.system.storage import PathLike
@@ -31,6 +32,8 @@ class Options:
     root: PathLike | None = None
     labels: PathLike | None = None
     columns: str | None = None
+    multi_label: bool = False
+    label_separator: str | None = None
     classes: PathLike | None = None
     resize: int | None = None
     quality: int | None = None
@@ -62,6 +65,8 @@ class Options:
             for key in ("root", "labels", "classes")
             if not isinstance(getattr(self, key), str | os.PathLike | None)
         ]
+        if self.label_separator is not None and not (self.multi_label and self.label_separator):
+            problems.append("--label-separator takes a character such as ';', and needs --multi-label.")
         if self.original and (self.resize or self.quality):
             problems.append("--original keeps each file's bytes. Leave out --resize and --quality.")
         raise_together(problems)
@@ -77,6 +82,9 @@ class PackReport:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     # Files that were never meant as images, by ending
     passed_over: Counter[str] = field(default_factory=Counter)
+    is_multi_label: bool = False
+    # Two files with one image, and why that matters
+    duplicates: list[Duplicate] = field(default_factory=list)
 
     def skip(self, name: str, reason: str) -> None:
         self.skipped.append((name, reason))

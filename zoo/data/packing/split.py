@@ -1,12 +1,24 @@
 """Sets a share of every class aside for validation."""
 
 import hashlib
+from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.data.packing.listing import Listing, Positions
+from zoo.data.packing.listing import Found, Listing, Positions
 from zoo.errors import ZooError
+
+
+def strata(found: Found) -> NDArray[np.int32]:
+    """Give the class by which each image is split: of several the rarest, and of none -1."""
+    if found.label_sets is None:
+        return found.labels
+    sizes = Counter[int]()
+    for labels, count in zip(found.label_sets, np.bincount(found.labels.clip(0)).tolist(), strict=False):
+        sizes.update(dict.fromkeys(labels, count))
+    rarest = [min(labels, key=sizes.__getitem__, default=-1) for labels in found.label_sets]
+    return np.array(rarest, np.int32)[found.labels]
 
 
 def stratified_split(

@@ -1,35 +1,17 @@
-"""Reads a table of image files and labels: an im2rec list, or a CSV as any spreadsheet saves it."""
+"""Reads each image's file name and label from a table."""
 
-import csv
 import logging
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from zoo.card.class_names import listed, tidy
-from zoo.data.walk import IMAGE_ENDINGS
+from zoo.data.packing.grid import Grid, is_number
 from zoo.errors import ZooError
-from zoo.system.storage import reading
-from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 200
-_HEADING_ROWS = 3
-_DELIMITERS = "\t;,| "
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?")
-_PATH_FIRST = re.compile(rf"(.*(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))\s+(.+)", re.IGNORECASE)
-_LABEL_TITLES = ("label", "labels", "class", "classname", "category", "target", "classid", "predictionstring")
-_NOT_TEXT = {
-    b"PK\3\4": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\x1f\x8b": "compressed",
-}
-
-Cells = tuple[int, list[str]]  # With the number of their line
+# Takes a row's place, and the reason why it is left out.
+Skip = Callable[[str, str], None]
 
 
 class Row(NamedTuple):
@@ -39,219 +21,57 @@ class Row(NamedTuple):
     key: str = ""
 
 
-class _Columns(NamedTuple):
-    width: int
-    path: int
-    labels: list[int]
-    # An im2rec list has the key first, then any number of labels, and the path last.
-    is_im2rec: bool = False
-
-
 class Table:
-    """``names_file`` tells whether a cell without an image's ending is the name of one all the same."""
+    """A table with one class for each image. Only an im2rec list may have further labels."""
 
-    def __init__(self, path: Path, columns: str | None, names_file: Callable[[str], bool]) -> None:
-        _require_text(path)
-        self.path, self._names_file = path, names_file
-        with open_text(path) as file:
-            lines = list(islice((line for line in file if line.strip()), SAMPLE_ROWS))
-        self._delimiter, column, is_path = self._find_paths(lines, must_be_sure=not columns)
-        sample = list(islice(self._cells(), SAMPLE_ROWS))
-        first = _first_data_row(sample, column, is_path)
-        widths = Counter(len(cells) for _, cells in sample[first:] if len(cells) > column)
-        width, above = max(widths, key=widths.__getitem__, default=0), sample[:first]
-        header = above[-1][1] if above and len(above[-1][1]) >= width else []
-        self._columns = self._choose_columns(columns, header, column, max(width, len(header)), sample[first:])
-        self._first_line = sample[first][0]
-        for line, cells in above:
-            log.info(f"{path}, line {line} is taken for a heading: {listed(cells)}")
+    def __init__(self, grid: Grid, columns: str | None) -> None:
+        self.path, self._grid = grid.path, grid
+        self.is_im2rec = not columns and grid.is_laid_out_for_im2rec()
+        if columns:
+            self._path_column, self._label_column = grid.named_columns(columns)
+        elif not self.is_im2rec:
+            self._path_column, self._label_column = grid.path_column, _label_column(grid)
 
-    @property
-    def is_im2rec(self) -> bool:
-        return self._columns.is_im2rec
-
-    def rows(self, skip: Callable[[str, str], None]) -> Iterator[Row]:
-        width, path, labels, is_im2rec = self._columns
-        for line, cells in self._cells():
-            if line < self._first_line:
-                continue
-            if is_im2rec and len(cells) >= 3:
+    def rows(self, skip: Skip) -> Iterator[Row]:
+        for line, cells in self._grid.data_rows():
+            if self.is_im2rec and len(cells) >= 3:
                 yield Row(line, cells[-1], [*map(self._label, cells[1:-1])], cells[0])
-            elif is_im2rec or len(cells) > width:
-                skip(f"{self.path}, line {line}", f"it has {len(cells)} columns, not {width}")
-            elif len(cells) <= max(path, labels[0]) or not (cells[path] and cells[labels[0]]):
-                skip(f"{self.path}, line {line}", f"it lacks a file name or a label: {listed(cells)}")
+                continue
+            if self.is_im2rec or len(cells) > self._grid.width:
+                skip(f"{self.path}, line {line}", f"it has {len(cells)} columns, not {self._grid.width}")
+                continue
+            path, label = (cell_at(cells, place) for place in (self._path_column, self._label_column))
+            if path and label:
+                yield Row(line, path, [self._label(label)])
             else:
-                yield Row(line, cells[path], [self._label(cells[labels[0]])])
+                skip(f"{self.path}, line {line}", f"it lacks a file name or a label: {listed(cells)}")
 
     def _label(self, cell: str) -> str:
         if cell.isalnum() and cell.isascii():
             return cell
-        has_decimal_comma = "," in cell and self._delimiter != "," and _NUMBER.fullmatch(cell)
+        has_decimal_comma = "," in cell and self._grid.delimiter != "," and is_number(cell)
         return cell.replace(",", ".") if has_decimal_comma else tidy(cell)
 
-    def _cells(self) -> Iterator[Cells]:
-        line = 0
-        try:
-            with open_text(self.path) as file:
-                for line, cells in _split(file, self._delimiter, strict=True):
-                    yield line, cells
-        except csv.Error as error:
-            raise ZooError(
-                f"{self.path}, after line {line}: a quote is not closed properly ({error}). Correct it."
-            ) from error
 
-    def _find_paths(self, lines: list[str], must_be_sure: bool) -> tuple[str, int, Callable[[str], bool]]:
-        """Find the delimiter and the column that give the most different file names."""
-        columns = _possible_columns(lines)
-        for is_path in (_has_image_ending, self._names_file):
-            hits = {choice: sum(map(is_path, set(cells))) for choice, cells in columns.items()}
-            # Labels and row numbers can pass for the names of 1.png and 2.png.
-            if is_path is self._names_file:
-                hits = {one: count for one, count in hits.items() if not _is_titled_otherwise(columns[one])}
-            if not any(hits.values()):
-                continue
-            best = max(hits, key=hits.__getitem__)
-            rivals = [one for one in hits if one[0] == best[0] and hits[one] > 0.8 * hits[best]]
-            if must_be_sure and is_path is self._names_file and len(rivals) > 1:
-                raise ZooError(
-                    f"Several columns of {self.path} could name the files. Pass --columns PATH,LABEL."
-                )
-            return *best, is_path
-        start = f"It starts with {lines[0].strip()[:60]!r}" if lines else "It is empty"
+def cell_at(cells: list[str], place: int) -> str:
+    """Give a cell of a row, which has lost the empty ones at its end."""
+    return cells[place] if place < len(cells) else ""
+
+
+def _label_column(grid: Grid) -> int:
+    others, titled = grid.other_columns(), grid.titled_column()
+    if titled is None and len(others) != 1:
         raise ZooError(
-            f"No row of {self.path} has an image's file name and a label. {start}. "
-            "Write rows such as cats/1.jpg,cat; if the names have no ending, pass their folder as --root."
+            f"Which column of {grid.path} holds the labels? It starts with "
+            f"{listed(grid.header or grid.sample[0][1], 12)}. "
+            "Pass --columns PATH,LABEL, as titles or as numbers from 1; or --multi-label, if each is a class."
         )
-
-    def _choose_columns(
-        self, wanted: str | None, header: list[str], path: int, width: int, sample: list[Cells]
-    ) -> _Columns:
-        titles = [*map(_title, header)]
-        if wanted:
-            path, label = self._named_columns(wanted, header, width)
-            return _Columns(width, path, [label])
-        # pandas adds a column without a title.
-        others = [n for n in range(width) if n != path and (not header or header[n])]
-        numbered = sum(all(map(_NUMBER.fullmatch, cells[:-1])) for _, cells in sample)
-        is_im2rec = path == width - 1 >= 2 and (numbered > len(sample) / 2 or self.path.suffix == ".lst")
-        if is_im2rec and (not header or self.path.suffix == ".lst"):
-            return _Columns(width, path, others[1:], is_im2rec=True)
-        titled = [titles.index(title) for title in _LABEL_TITLES if title in titles]
-        if not titled and len(others) != 1:
-            raise ZooError(
-                f"Which column of {self.path} holds the labels? It starts with "
-                f"{listed(header or sample[0][1], 12)}. "
-                "Pass --columns PATH,LABEL, as titles or as numbers from 1."
-            )
-        if len(others) > 1:
-            are_numbers = all(
-                is_number(cell) for _, cells in sample for n, cell in enumerate(cells) if n in others
-            )
-            say = log.warning if are_numbers and len(others) > 2 else log.info  # The rest may be labels too.
-            say(
-                f"The labels are read from the column {header[titled[0]]!r} alone; --columns chooses another."
-            )
-        return _Columns(width, path, (titled or others)[:1])
-
-    def _named_columns(self, wanted: str, header: list[str], width: int) -> list[int]:
-        known = {str(n + 1): n for n in range(width)} | {title.lower(): n for n, title in enumerate(header)}
-        names = [name.strip().lower() for name in wanted.split(",")]
-        if len(names) != 2 or not set(names) <= set(known):
-            raise ZooError(
-                f"--columns takes PATH,LABEL, not {wanted!r}. The columns of {self.path} are "
-                f"{listed(header or range(1, width + 1), 12)}."
-            )
-        return [known[name] for name in names]
-
-
-def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text))
-
-
-def _has_image_ending(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_ENDINGS)
-
-
-def _title(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
-
-
-def _is_titled_otherwise(column: list[str]) -> bool:
-    return not column[0] or any(_title(cell) in _LABEL_TITLES for cell in column[:_HEADING_ROWS])
-
-
-def _possible_columns(lines: list[str]) -> dict[tuple[str, int], list[str]]:
-    """Collect the cells of each possible column, by delimiter and place, the likelier first."""
-    columns = defaultdict(list)
-    for delimiter in _DELIMITERS:
-        for _, cells in chain.from_iterable(_split([line[:4096]], delimiter, False) for line in lines):
-            for place, cell in enumerate(cells if len(cells) > 1 else ()):
-                columns[delimiter, place].append("" if "\t" in cell else cell)
-    return columns
-
-
-def _first_data_row(sample: list[Cells], column: int, is_path: Callable[[str], bool]) -> int:
-    """Find the first row below the headings.
-
-    The first rows may name files that are missing, and are no headings for that.
-    """
-    first = next((n for n, (_, cells) in enumerate(sample) if _is_data(cells, column, is_path)), 0)
-    above = [cells for _, cells in sample[:first]]
-    if headers := [n for n, cells in enumerate(above) if set(map(_title, cells)) & set(_LABEL_TITLES)]:
-        return headers[0] + 1 if len(above[headers[0]]) > 1 else first
-    pattern = [*map(is_number, sample[first][1])]
-    return next(
-        (n for n, cells in enumerate(above) if any(pattern) and [*map(is_number, cells)] == pattern), first
-    )
-
-
-def _is_data(cells: list[str], column: int, is_path: Callable[[str], bool]) -> bool:
-    return len(cells) > column and (is_path(cells[column]) or _has_image_ending(cells[column]))
-
-
-def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Cells]:
-    """Give the rows that are not blank, without empty cells at their end."""
-    if delimiter == " ":
-        rows: Iterable[Cells] = enumerate(map(_split_at_spaces, lines), 1)
-    else:
-        # A space between a closing quote and the delimiter is harmless, but fails the strict parser.
-        padded = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
-        cleaned = (padded.sub('"', line) if '" ' in line else line for line in lines)
-        reader = csv.reader(
-            (line.replace("\0", "") for line in cleaned),
-            delimiter=delimiter,
-            skipinitialspace=True,
-            strict=strict,
+    if titled is None:
+        return others[0]
+    if len(others) > 1:
+        are_numbers = all(
+            is_number(cell) for _, cells in grid.sample for n, cell in enumerate(cells) if n in others
         )
-        rows = ((reader.line_num, cells) for cells in reader)
-    for line, padded_cells in rows:
-        cells = [cell.strip() for cell in padded_cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
-
-
-def _split_at_spaces(line: str) -> list[str]:
-    """Split a line into a path and a label, as Caffe has them, or numbers and then a path.
-
-    The path may hold spaces.
-    """
-    line = line.strip()
-    if match := _PATH_FIRST.fullmatch(line):
-        words = match[2].split()
-        are_columns = all(map(is_number, words[1:])) and (len(words) > 2 or is_number(words[0]))
-        return [match[1], *(words if are_columns else [match[2]])]
-    if not _has_image_ending(line):
-        return line.rsplit(maxsplit=1)
-    cells = line.split(maxsplit=2)
-    return cells if len(cells) == 3 and is_number(cells[1]) else line.split(maxsplit=1)
-
-
-def _require_text(path: Path) -> None:
-    with reading(path), path.open("rb") as file:
-        start = file.read(4)
-    for signature, kind in _NOT_TEXT.items():
-        if start.startswith(signature):
-            raise ZooError(f"{path} is {kind}, not a text file. Unpack it, or save it as CSV.")
+        say = log.warning if are_numbers and len(others) > 2 else log.info  # The rest may be labels too.
+        say(f"The labels are read from the column {grid.header[titled]!r} alone; --columns chooses another.")
+    return titled

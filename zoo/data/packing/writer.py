@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,12 +11,14 @@ from typing import BinaryIO
 import numpy as np
 
 from zoo.data.darkness import Darkness
+from zoo.data.duplicates import Duplicates
 from zoo.data.pack_files import FORMAT_VERSION, PackFiles
 from zoo.data.packing.images import Conversion, Converted, mxnet_can_decode
 from zoo.data.packing.listing import Found, Item, Listing, Positions
 from zoo.data.packing.options import Options, PackReport
 from zoo.data.pictures import UndecodableError
 from zoo.data.recordio import image_record
+from zoo.data.sources import flags_of
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.system.atomic import synced_file
 from zoo.system.parallel import map_in_order
@@ -36,7 +38,12 @@ class Writer:
     options: Options
     report: PackReport
     darkness: Darkness = field(default_factory=Darkness)
+    _duplicates: Duplicates = field(default_factory=Duplicates)
+    _packs_written: int = 0
     _has_warned: bool = False
+
+    def __post_init__(self) -> None:
+        self._flag_count = 0 if self.found.label_sets is None else self.found.flag_count()
 
     def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
         """Write one pack, and count its records of each label."""
@@ -54,6 +61,8 @@ class Writer:
             raise ZooError(f"No image for {name} can be used, so nothing was written. Check the files.")
         if not all(counts):
             raise ZooError(f"The {total.total()} images of {name} leave a shard empty. Lower --shards.")
+        self._packs_written += 1
+        self.report.duplicates = self._duplicates.found(lambda position: self.listing[position].name)
         self._describe(files, shards, total.total())
         return total
 
@@ -75,7 +84,10 @@ class Writer:
                 key = item.key if self.found.has_own_keys and item.key is not None else position
                 label = int(self.found.labels[position])
                 index.write(b"%d\t%d\n" % (key, offset))
-                offset += records.write(image_record(key, (label, *item.more_labels), image.content))
+                offset += records.write(image_record(key, self._stored_labels(label, item), image.content))
+                self._duplicates.add(
+                    image.content, self._packs_written > 0, self.found.classes_of(label), position
+                )
                 self.darkness.add(image.peak)
                 sources.write(
                     f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
@@ -83,6 +95,12 @@ class Writer:
                 counts[label] += 1
                 self._warn_if_beyond_mxnet(item, image.content)
         return counts
+
+    def _stored_labels(self, label: int, item: Item) -> Sequence[float]:
+        """Give a record's labels. A multi-label pack has a 0 or 1 for each class, as MXNet expects."""
+        if not self._flag_count:
+            return label, *item.more_labels
+        return flags_of([self.found.classes_of(label)], self._flag_count)[0].tolist()
 
     def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, Converted | str]:
         """Add the converted image to an entry, or the reason why there is none."""
@@ -108,11 +126,13 @@ class Writer:
             with synced_file(files.classes) as file:
                 file.write("".join(f"{name}\n" for name in self.found.classes).encode())
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self._flag_count else 1,
+            **({"multi_label": True} if self._flag_count else {}),
             "records": records,
             "bytes": {path.name: path.stat().st_size for path in shards},
             **asdict(self.conversion),
             "skipped": self.report.skipped,
+            "duplicates": self.report.duplicates,
         }
         write_json(files.manifest, manifest)
 
