@@ -58,7 +58,7 @@ def collages(items: _Set, count: int, seed: int) -> _Set:
 def _multi_label(training: _Set, test: _Set) -> None:
     model, held_out = _convnet((1, 56, 56), seed=0), collages(test, 2000, seed=1)
     settings = {"optimizer": "adam", "lr": 0.004, "epochs": 3, "warmup_epochs": 0.3, "batch_size": 32}
-    summary = _fit(model, collages(training, 12_000, seed=0), held_out, **settings)
+    summary = _fit(model, collages(training, 40_000, seed=0), held_out, **settings)
     theirs = average_precision_score(held_out[1], model(held_out[0]))
     print(f"Multi-label: mAP {summary['val_map']:.6f}; scikit-learn makes it {theirs:.6f}")
 
