@@ -15,6 +15,8 @@ from zoo.system.storage import read_file as read_file
 # Version 2 adds the window, and 3 thresholds and the letterbox. A card is written as the earliest version
 # that can hold it, so that earlier releases read what they can use.
 FORMAT_VERSION = 3
+# What the card goes by in a file of another format
+CARD_KEY = "symbol_zoo.card"
 RESIZES = ("cover", "stretch", "letterbox")
 USUAL_THRESHOLD = 0.5
 PHOTO_CROP_FRACTION = 0.875

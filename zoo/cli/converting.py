@@ -1,6 +1,7 @@
 """``python -m zoo convert``"""
 
 import re
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from zoo.card import image_shape
 from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json
 from zoo.diagnostics import conversion
+from zoo.diagnostics.runtimes import READ_BACK
 from zoo.formats.imported import Request
+from zoo.formats.plain.written import Written
 from zoo.importing.resolver import is_onnx
 from zoo.importing.trained import has_random_weights
+from zoo.model import require_usable
+from zoo.model.exporting import SUFFIXES, Options, advice_on_name, check_target, files_of
 from zoo.model.folder import FILES, holds_model
 from zoo.system.partials import claimed
 from zoo.system.storage import user_path, writing_to
@@ -26,48 +31,80 @@ from zoo.system.storage import user_path, writing_to
     "target",
     required=True,
     type=click.Path(path_type=Path),
-    help="A folder, or a .onnx, .pt or .pt2 file.",
+    help=f"A folder, or a file that ends in {', '.join(SUFFIXES)}.",
 )
 @click.option("--preprocess", is_flag=True, help="Make an ONNX graph take uint8 NHWC RGB images.")
+@click.option("--stock-layers", is_flag=True, help="Keep a Caffe net to BVLC's layers.")
+@click.option("--int8", metavar="DATA", help="Quantise an ONNX graph, on these images. They need no labels.")
+@click.option("--int8-budget", type=float, metavar="POINTS", help="The accuracy it may lose.  [default: 1]")
 @click.option("--force", is_flag=True, help="Replace what is already there.")
 @json_option
-def convert(target: Path, preprocess: bool, force: bool, as_json: bool, **source: Any) -> None:
-    """Write a saved model, an ONNX file or a PyTorch file.
+def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
+    """Write a saved model, or files for ONNX, PyTorch, Caffe or Darknet, or the arrays alone.
 
     It runs both sides, and writes nothing if they differ.
     """
+    options = Options(**{field.name: source.pop(field.name) for field in fields(Options)})
     target, path = user_path(target), user_path(source["definition"])
     _check_free(target, force)
+    if options != Options():
+        check_target(target, options)
     model = zoo.import_model(**source)
+    require_usable(model)
     request = Request(input_shape=image_shape(model.input_shape), output=source["output"])
     source_error = conversion.check_onnx_source(path, request) if is_onnx(path) else None
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with claimed(target):
             _check_free(target, force)  # Another process may have been quicker.
-            runner, error = conversion.convert(model, target, preprocess)
+            result = conversion.convert(model, target, options)
     if as_json:
-        figures = {"relative_error": error, "source_relative_error": source_error}
-        echo_json({"target": str(target), **figures, "parameters": model.num_parameters})
+        figures = {"source_relative_error": source_error, "parameters": model.num_parameters}
+        echo_json({"target": str(target), **_as_json(result), **figures})
         return
     if source_error is not None:
         click.echo(f"The import agrees with onnxruntime within {source_error:.1e}.")
-    result = f"{runner} agrees with MXNet" if conversion.is_file_target(target) else "it reads back"
     is_random = has_random_weights(source["definition"], source["weights"])
     note = " No weights were given, so they are random." if is_random else ""
-    click.echo(f"Wrote {model} to {target}; {result} within {error:.1e}.{note}")
+    click.echo(f"Wrote {model} to {', '.join(map(str, result.files))}{_verdict(result)}.{note}")
+    if result.unchecked:
+        click.echo(f"It was only read back by the zoo itself: {result.unchecked}.")
+    if result.outcome:
+        click.echo(result.outcome.description())
+
+
+def _verdict(result: conversion.Conversion) -> str:
+    if result.error is None:
+        return ", in INT8"
+    finding = "it reads back" if result.runner == READ_BACK else f"{result.runner} agrees with MXNet"
+    return f"; {finding} within {result.error:.1e}"
+
+
+def _as_json(result: conversion.Conversion) -> dict[str, Any]:
+    content: dict[str, Any] = {
+        "files": list(map(str, result.files)),
+        "checked_in": None if result.runner == READ_BACK else result.runner,
+        "relative_error": result.error,
+    }
+    if isinstance(result.outcome, Written):
+        content["needs"] = result.outcome.needs
+    elif result.outcome:
+        content["int8"] = asdict(result.outcome)
+    return content
 
 
 def _check_free(target: Path, force: bool) -> None:
     is_file = conversion.is_file_target(target)
     if not is_file and not target.is_dir() and re.fullmatch(r"\.[a-z]+\d?", target.suffix.lower()):
         raise zoo.ZooError(
-            f"convert writes no {target.suffix} file. End the name in .onnx, .pt or .pt2, or name a folder."
+            f"convert writes no {target.suffix} file. {advice_on_name(target)}, or name a folder."
         )
     if blocker := next((parent for parent in target.parents if parent.is_file()), None):
         raise zoo.ZooError(f"{blocker} is a file, so nothing can be written inside it. Choose another place.")
     if target.exists() and target.is_dir() == is_file:
         raise zoo.ZooError(f"{target} is a {'folder' if is_file else 'file'}. Choose another name.")
-    files = [target] if is_file else [target / name for name in FILES]
+    files = files_of(target) if is_file else [target / name for name in FILES]
     if not force and (holds_model(target) or any(path.exists() for path in files)):
-        raise zoo.ZooError(f"{target} holds a model. Choose another name, or pass --force to replace it.")
+        taken = next(filter(Path.exists, files)) if is_file else target
+        what = "holds a model" if taken == target else f"would be replaced along with {target.name}"
+        raise zoo.ZooError(f"{taken} {what}. Choose another name, or pass --force to replace it.")

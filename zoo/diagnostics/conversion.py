@@ -1,72 +1,90 @@
 """Converts a model and proves the result, by running both sides on the same images."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from zoo.diagnostics import runtimes
+from zoo.diagnostics.runtimes import Array, Side
 from zoo.errors import ZooError
-from zoo.execution import hybridized, node_by_node, upload
+from zoo.execution import hybridized, upload
 from zoo.formats.imported import Request
-from zoo.graph import INPUT, Arrays, Graph
-from zoo.graph.translation import value_names
+from zoo.formats.plain.written import Written
+from zoo.graph import INPUT, Arrays
 from zoo.importing import import_model
 from zoo.importing.checking import TOLERANCE, relative_error
-from zoo.model import Model, stored
-from zoo.model.exporting import ONNX, TORCH, check_target
+from zoo.model import Model, require_usable, stored
+from zoo.model.exporting import SUFFIXES, Options, check_target, export, files_of
 from zoo.model.folder import save_model
 from zoo.runtime import Symbol, mx
-from zoo.system.atomic import keep_permissions
+from zoo.system.atomic import atomic_files
 from zoo.system.partials import partial_folder
 from zoo.system.storage import writing_to
+
+if TYPE_CHECKING:
+    from zoo.model.quantizing import Quantization
 
 log = logging.getLogger(__name__)
 
 _BATCHES = (1, 3)
-Array = NDArray[Any]
 # A layer's name, with its output on one side and on the other
 _Pairs = Iterable[tuple[str, Array, Array]]
 
 
 @dataclass(frozen=True)
-class _Side:
-    title: str
-    run: Callable[[Array], Array]
-    # Each layer's output for the same input, in running order.
-    layers: Callable[[Array], list[Array]]
+class Conversion:
+    files: list[Path]
+    # What ran the result, and its error. INT8 has figures of its own instead.
+    runner: str = "onnxruntime"
+    error: float | None = None
+    # Why no other program ran it, where one could have
+    unchecked: str | None = None
+    outcome: "Written | Quantization | None" = None
 
 
 def is_file_target(target: Path) -> bool:
-    return target.suffix.lower() in ONNX + TORCH
+    return target.suffix.lower() in SUFFIXES
 
 
-def convert(model: Model, target: Path, preprocess: bool = False) -> tuple[str, float]:
-    """Write and check a model, and give what ran the result, and its error.
-
-    A result that differs never gets the target's name.
-    """
-    if preprocess or is_file_target(target):
-        check_target(target, preprocess)
+def convert(model: Model, target: Path, options: Options) -> Conversion:
+    """Write and check a model. A result that differs never gets the target's name."""
+    require_usable(model)
+    if options != Options() or is_file_target(target):
+        check_target(target, options)
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with partial_folder(target) as folder:
-            trial = folder / f"trial{target.suffix.lower()}"
-            if is_file_target(target):
-                model.export(trial, preprocess=preprocess)
-            else:
-                model.save(trial)
-            side = _side_of(model, trial, preprocess)
-            error = max(_compare(model, side, _pixels(model, count)) for count in _BATCHES)
-            if is_file_target(target):
-                keep_permissions(target, trial)
-                trial.replace(target)
-            else:
-                save_model(stored(model), target, replace_others=True)
-    return side.title, error
+        if not is_file_target(target):
+            return _save(model, target)
+        with atomic_files(target.parent) as folder:
+            trial = folder / target.name
+            outcome = export(stored(model), trial, options)
+            if options.int8 is not None:
+                return Conversion([target], outcome=outcome)
+            if isinstance(outcome, Written):
+                return replace(_check_translation(model, trial, outcome), files=files_of(target))
+            side = runtimes.for_one_file(model, trial, options.preprocess)
+            return Conversion([target], side.title, _error(model, side))
+
+
+def _check_translation(model: Model, trial: Path, written: Written) -> Conversion:
+    error = _error(model, runtimes.imported_again(trial, written))
+    try:
+        side = runtimes.in_opencv(model, trial, written)
+        return Conversion([], side.title, _error(model, side), outcome=written)
+    except runtimes.NoRuntimeError as reason:
+        return Conversion([], runtimes.READ_BACK, error, str(reason), written)
+
+
+def _save(model: Model, target: Path) -> Conversion:
+    with partial_folder(target) as folder:
+        model.save(folder / "trial")
+        error = _error(model, runtimes.read_back(import_model(folder / "trial"), model.preprocess))
+    save_model(stored(model), target, replace_others=True)
+    return Conversion([target], runtimes.READ_BACK, error)
 
 
 def check_onnx_source(path: Path, request: Request) -> float | None:
@@ -98,17 +116,29 @@ def _pixels(model: Model, count: int) -> Array:
     return np.random.default_rng(count).integers(0, 256, (count, height, width, channels), np.uint8)
 
 
-def _compare(model: Model, side: _Side, pixels: Array) -> float:
+def _error(model: Model, side: Side) -> float:
+    return max(_compare(model, side, _pixels(model, count)) for count in _BATCHES)
+
+
+def _compare(model: Model, side: Side, pixels: Array) -> float:
     batch = model.preprocess.normalize(pixels)
-    if not np.isfinite(expected := model(batch)).all():
+    expected = model(batch)
+    if not np.isfinite(expected).all():
         raise ZooError(
             f"{model.name} gives NaN or infinity, so nothing can be compared. Check its weights and scale."
         )
-    if (error := relative_error(side.run(pixels), expected)) <= TOLERANCE:
+    result = side.run(pixels)
+    is_same_but_for_ones = result.squeeze().shape == expected.squeeze().shape  # Darknet has no vectors.
+    error = relative_error(result.reshape(expected.shape) if is_same_but_for_ones else result, expected)
+    if error <= TOLERANCE:
         return error
-    pairs = zip(_layers(model.symbol, model.params, batch), side.layers(pixels), strict=True)
-    layers = ((name, theirs, ours) for (name, ours), theirs in pairs)
-    raise _mismatch(f"In {side.title}, the result differs from MXNet's", error, layers)
+    what = f"In {side.title}, the result differs from MXNet's"
+    if not side.layers:
+        raise ZooError(
+            f"{what} by {error:.1e}, and {TOLERANCE:.0e} is allowed. Nothing was written. Please report it."
+        )
+    pairs = zip(runtimes.layer_outputs(model.symbol, model.params, batch), side.layers(pixels), strict=True)
+    raise _mismatch(what, error, ((name, theirs, ours) for (name, ours), theirs in pairs))
 
 
 def _mismatch(what: str, error: float, pairs: _Pairs) -> ZooError:
@@ -123,67 +153,6 @@ def _mismatch(what: str, error: float, pairs: _Pairs) -> ZooError:
     )
 
 
-def _layers(symbol: Symbol, arrays: Arrays, batch: Array) -> Iterator[tuple[str, Array]]:
-    variables = {name: upload(array, mx.cpu()) for name, array in (arrays | {INPUT: batch}).items()}
-    for node, outputs in node_by_node(Graph(symbol), variables):
-        if not node.is_variable:
-            yield f"{node.name} ({node.op})", outputs[0].asnumpy()
-
-
 def _run(symbol: Symbol, arrays: Arrays, batch: Array) -> Array:
     variables = {name: upload((arrays | {INPUT: batch})[name], mx.cpu()) for name in symbol.list_inputs()}
     return hybridized(symbol, variables)({})[0].asnumpy()
-
-
-def _side_of(model: Model, written: Path, preprocess: bool) -> _Side:
-    if written.suffix in ONNX:
-        return _in_onnxruntime(model, written, preprocess)
-    if written.suffix in TORCH:
-        return _in_pytorch(model, written)
-    saved = import_model(written)
-    return _Side(
-        "the saved model",
-        lambda pixels: saved(saved.preprocess.normalize(pixels)),
-        lambda pixels: [
-            one for _, one in _layers(saved.symbol, saved.params, saved.preprocess.normalize(pixels))
-        ],
-    )
-
-
-def _in_onnxruntime(model: Model, written: Path, preprocess: bool) -> _Side:
-    from zoo.formats.onnx.running import Session
-
-    session = Session(written)
-    names = [own[0] for node, own in value_names(Graph(model.symbol)).items() if not node.is_variable]
-
-    def fed(pixels: Array) -> Array:
-        return pixels if preprocess else model.preprocess.normalize(pixels)
-
-    return _Side(
-        "onnxruntime",
-        lambda pixels: session.run(fed(pixels))[0],
-        lambda pixels: Session(written, names).run(fed(pixels)),
-    )
-
-
-def _in_pytorch(model: Model, written: Path) -> _Side:
-    import torch
-
-    from zoo.formats.torch.files import read_torch
-
-    loaded = read_torch(written, written.suffix)
-
-    @torch.no_grad()
-    def layers(pixels: Array) -> list[Array]:
-        found: list[Array] = []
-        model.to_torch().run(
-            (torch.tensor(model.preprocess.normalize(pixels)),),
-            lambda _, one: found.append(one.numpy().copy()),
-        )
-        return found
-
-    return _Side(
-        "PyTorch",
-        torch.no_grad()(lambda pixels: loaded(torch.tensor(model.preprocess.normalize(pixels))).numpy()),
-        layers,
-    )

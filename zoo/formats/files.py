@@ -7,6 +7,8 @@ from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.system.storage import PathLike, reading, user_path
 
+# An ONNX file names its producer in its first bytes.
+INT8_PRODUCER = "symbol-zoo int8"
 _PYTORCH_ENDINGS = (".pt", ".pt2", ".pth", ".bin", ".ckpt", ".tar")
 _IMPOSTORS = {
     rb"\Z": "is empty. Download or copy it again",
@@ -24,7 +26,7 @@ def model_file(given: PathLike, limit: int) -> Path:
     path = user_path(given)
     start = first_bytes(path)
     for pattern, complaint in _IMPOSTORS.items():
-        if re.match(pattern, start) and not is_pytorch_file(path):
+        if re.match(pattern, start) and not is_pytorch_file(path) and not is_npz(path):
             raise ZooError(f"{path} {complaint}.")
     limits.check_file_size(path, limit)
     return path
@@ -33,6 +35,14 @@ def model_file(given: PathLike, limit: int) -> Path:
 def is_pytorch_file(path: Path) -> bool:
     """Say whether it is one of the zip archives that PyTorch writes."""
     return path.suffix.lower() in _PYTORCH_ENDINGS and first_bytes(path).startswith(b"PK\3\4")
+
+
+def is_int8_export(path: Path) -> bool:
+    return first_bytes(path).startswith(INT8_PRODUCER.encode(), 4)
+
+
+def is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and first_bytes(path).startswith(b"PK\3\4")
 
 
 def first_bytes(path: Path) -> bytes:

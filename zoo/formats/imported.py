@@ -1,8 +1,9 @@
 """What every importer is asked for, and what it returns."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from zoo.card import Card, ImageShape, Preprocess
 from zoo.errors import ZooError
-from zoo.graph import Arrays
+from zoo.graph import Arrays, array_shapes
 from zoo.runtime import Symbol
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,17 @@ def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tu
         f"{source} does not state its input, and no usual shape fits. Pass input_shape=(channels, height, "
         f"width). For {next(_usual_shapes(channels))}: {failures[0]}"
     )
+
+
+def with_card(imported: Imported, card: Card) -> Imported:
+    """Give an import the card that came with its weights, as far as that fits its input and its output."""
+    if card.input_shape[0] != imported.input_shape[0]:
+        return imported
+    ((_, *sizes),) = array_shapes(imported.symbol, (1, *imported.input_shape))[1]
+    if math.prod(sizes) != len(card.classes):
+        return replace(imported, preprocess=card.preprocess)
+    origin = {"format": imported.format} | card.origin | {"weights": True}
+    return replace(imported, preprocess=card.preprocess, card=replace(card, origin=origin))
 
 
 def warn_of_sigmoid(source: str) -> None:

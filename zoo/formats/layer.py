@@ -9,6 +9,9 @@ from zoo.formats import limits
 from zoo.graph import Arrays, Shape, shape_of
 from zoo.runtime import Symbol, explained, mx
 
+# Notes on an operator, for writing it back: its layer's place in the file, and its Caffe Scale's name
+PLACE_NOTE, SCALE_NOTE = "__place__", "__scale__"
+
 
 class Tensor(NamedTuple):
     symbol: Symbol

@@ -17,6 +17,11 @@ def is_safetensors(start: bytes) -> bool:
     return start[5:9] == b"\0\0\0{"
 
 
+def array_names(path: Path) -> list[str]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.keys()
+
+
 def read_safetensors(path: Path) -> Arrays:
     """Read the floats, leaving out BatchNorm's count of batches."""
     try:

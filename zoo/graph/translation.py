@@ -24,22 +24,35 @@ def value_names(graph: Graph) -> dict[Node, list[str]]:
     return names
 
 
+class Lacking:
+    """Collects all that a format cannot express, for one error."""
+
+    def __init__(self) -> None:
+        self._layers: dict[str, list[str]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return bool(self._layers)
+
+    def note(self, what: str, layer: str) -> None:
+        self._layers[what].append(layer)
+
+    def refuse(self, target: str, remedy: str, shown: int = 5) -> None:
+        if self._layers:
+            lines = "".join(f"\n  {what}: {listed(layers, shown)}" for what, layers in self._layers.items())
+            raise ZooError(f"These operators have no translation to {target}:{lines}\n{remedy}")
+
+
 def translate_each(
     graph: Graph, table: Mapping[str, _T], use: Callable[[Node, _T], None], target: str
 ) -> None:
     """Call ``use`` with each operator and its entry in the table. All that is lacking goes in one error."""
-    lacking = defaultdict(list)
+    lacking = Lacking()
     for node in graph.operators:
         if node.op not in table:
-            lacking[node.op].append(node.name)
+            lacking.note(node.op, node.name)
             continue
         try:
             use(node, table[node.op])
         except UnsupportedError as error:
-            lacking[f"{node.op} {error}"].append(node.name)
-    if lacking:
-        lines = "".join(f"\n  {what}: {listed(layers)}" for what, layers in lacking.items())
-        raise ZooError(
-            f"These operators have no translation to {target}:{lines}\n"
-            "Rewrite them with other operators, or end the model before them with output=."
-        )
+            lacking.note(f"{node.op} {error}", node.name)
+    lacking.refuse(target, "Rewrite them with other operators, or end the model before them with output=.")

@@ -21,13 +21,13 @@ from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
-from zoo.graph import Arrays, Graph, array_shapes
+from zoo.graph import INPUT, Arrays, Graph, array_shapes
 from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
 from zoo.importing.names import list_models as list_models
 from zoo.importing.preprocessing import NOTHING_STATED, Stated, preprocess_for
-from zoo.importing.resolver import resolve
+from zoo.importing.resolver import is_quantized, open_quantized, resolve
 from zoo.importing.sources import pretrained_source
 from zoo.model import Model
 from zoo.pretrained import catalog
@@ -132,6 +132,8 @@ def _imported(
     classes: Any = None,
     class_order: str | None = None,
 ) -> Model:
+    if is_quantized(definition):
+        return _restated(open_quantized(definition, request), stated, classes)
     with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
         imported = resolve(definition, request)
     if imported.format != "darknet" and (class_order or request.batchnorm != "standard"):
@@ -147,6 +149,15 @@ def _imported(
         model.classes = classes
     if class_order and keeps_head:
         reorder_classes(model, imagenet_order())
+    return model
+
+
+def _restated(model: Model, stated: Stated, classes: Any) -> Model:
+    """Apply the user's corrections to a card."""
+    as_imported = Imported(mx.sym.var(INPUT), {}, model.input_shape, "onnx", model.preprocess)
+    model.card = replace(model.card, preprocess=preprocess_for(as_imported, stated))
+    if classes is not None:
+        model.classes = classes
     return model
 
 

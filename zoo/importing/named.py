@@ -1,26 +1,52 @@
 """Imports a model by its name: from the hub, from the catalog, or as an architecture."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from zoo.builders.registry import build_model
+from zoo.builders.registry import build_model, build_symbol, usual_input
+from zoo.card import Card
 from zoo.errors import ZooError
+from zoo.formats.array_files import card_in, read_arrays
 from zoo.formats.files import first_bytes
-from zoo.formats.imported import Imported, Request
+from zoo.formats.imported import Imported, Request, with_card
 from zoo.formats.mxnet import gluoncv
 from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_symbol
-from zoo.formats.params import read_named_arrays
-from zoo.formats.safetensors_file import is_safetensors
+from zoo.formats.safetensors_file import array_names, is_safetensors
 from zoo.graph import Arrays
 from zoo.importing.names import is_in_gluon, list_models, repository_of
-from zoo.pretrained import catalog, libraries
+from zoo.pretrained import catalog, libraries, timm
 from zoo.pretrained.hub import HUB_PREFIXES
-from zoo.pretrained.loading import import_published
+from zoo.pretrained.loading import import_published, import_renamed
 from zoo.pretrained.repositories import import_from_hub, import_repository
 from zoo.runtime import mx
 
 
 def import_named(name: str, request: Request) -> Imported:
+    card = card_in(request.weights) if request.weights else None
+    if not card:
+        return _import_named(name, request)
+    count = request.num_classes if request.backbone_only else len(card.classes) or None
+    request = replace(request, input_shape=request.input_shape or card.input_shape, num_classes=count)
+    if name not in list_models():
+        return with_card(_import_named(name, request), card)
+    options = _options_of(card) if card.name == name else {}
+    return with_card(
+        _import_into_builder(name, read_arrays(Path(request.weights or "")), request, options), card
+    )
+
+
+def import_exported_arrays(path: Path, request: Request) -> Imported:
+    """Import a file of arrays as the model that its card names."""
+    card = card_in(path)
+    is_known = card and (card.name in list_models() or card.name.startswith(libraries.PREFIXES))
+    if not card or not is_known or request.weights:
+        raise ZooError(f"{path} holds only arrays. Pass a model's name first, and this file as the weights.")
+    return import_named(card.name, replace(request, weights=path))
+
+
+def _import_named(name: str, request: Request) -> Imported:
     if name.startswith(libraries.PREFIXES):
         return libraries.import_from_library(name, request)
     if name.startswith(HUB_PREFIXES):
@@ -33,7 +59,7 @@ def import_named(name: str, request: Request) -> Imported:
             if repository
             else import_published(catalog.find(model, tag), request)
         )
-    if request.weights and is_safetensors(first_bytes(request.weights)):
+    if request.weights and is_safetensors(first_bytes(request.weights)) and _has_timms_names(request.weights):
         imported = import_repository(request.weights, replace(request, weights=None), name)
         require_same_model(name, str(request.weights), imported.card.name if imported.card else "")
         return imported
@@ -45,9 +71,29 @@ def require_same_model(wanted: str, source: str, found: str) -> None:
         raise ZooError(f"{source} holds a {found}, not a {wanted}. Name that model instead.")
 
 
+def _has_timms_names(path: Path) -> bool:
+    return any("." in name for name in array_names(path))
+
+
+def _options_of(card: Card) -> dict[str, Any]:
+    """Give the options that a model's builder was called with."""
+    published = catalog.catalog().get(card.origin.get("pretrained", ""))
+    if published:
+        return published.variant
+    if card.origin.get("format") == "timm":
+        return timm.options_for(card.name)
+    return card.origin.get("options", {})
+
+
+def _import_into_builder(name: str, saved: Arrays, request: Request, options: dict[str, Any]) -> Imported:
+    shape = request.input_shape or usual_input(name)[0]
+    symbol = build_symbol(name, shape, request.num_classes or _classes_in(saved), options | request.options)
+    return import_renamed(name, symbol, saved, request)
+
+
 def _import_architecture(name: str, request: Request) -> Imported:
     """Build a zoo or GluonCV architecture, with arrays under the zoo's names or Gluon's."""
-    saved = read_named_arrays(request.weights) if request.weights else None
+    saved = read_arrays(request.weights) if request.weights else None
     classes = _classes_in(saved) if saved and not request.backbone_only else request.num_classes
     if name in list_models():
         model = build_model(name, num_classes=classes, input_shape=request.input_shape)

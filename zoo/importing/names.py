@@ -12,7 +12,7 @@ from zoo.pretrained.timm import DEFAULT_TAGS
 from zoo.runtime import mx
 
 # A missing darknet19.cfg is a wrong path, not a wrong tag.
-_FILE_ENDINGS = ("cfg", "prototxt", "json", "params", "weights", "caffemodel", "safetensors", "onnx")
+_FILE_ENDINGS = ("cfg", "prototxt", "json", "params", "weights", "caffemodel", "safetensors", "npz", "onnx")
 
 
 def list_models(pattern: str = "*", pretrained: bool = False) -> list[str]:

@@ -14,17 +14,18 @@ from typing import Any
 
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
+from zoo.formats.array_files import card_in
 from zoo.formats.caffe.importer import import_caffe
 from zoo.formats.darknet.cfg import is_cfg
 from zoo.formats.darknet.importer import import_darknet
-from zoo.formats.files import first_bytes, is_pytorch_file, model_file
+from zoo.formats.files import first_bytes, is_int8_export, is_npz, is_pytorch_file, model_file
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_checkpoint, symbol_beside
 from zoo.formats.params import read_named_arrays
 from zoo.formats.safetensors_file import is_safetensors
 from zoo.graph import Graph
-from zoo.importing.named import import_named
+from zoo.importing.named import import_exported_arrays, import_named
 from zoo.importing.names import is_model_name, list_models
 from zoo.model import Model
 from zoo.model.folder import find_model, holds_model, read_model
@@ -77,6 +78,25 @@ def holds_weights(definition: PathLike) -> bool:
         or _is_card(path)
         or any(recognises(path, first_bytes(path)) for recognises, _ in _BINARY_FILES)
     )
+
+
+def is_quantized(definition: Any) -> bool:
+    """Say whether it is an INT8 export, the one source that does not become a symbol."""
+    is_path = isinstance(definition, str | os.PathLike) and os.path.isfile(user_path(definition))  # noqa: PTH113
+    return is_path and is_int8_export(user_path(definition))
+
+
+def open_quantized(definition: PathLike, request: Request) -> Model:
+    extras.require("onnx", f"Reading {definition}")
+    from zoo.formats.onnx.importer import read_export
+    from zoo.model.quantized import QuantizedModel
+
+    if request.weights or request.input_shape or request.num_classes or request.output is not None:
+        raise ZooError(
+            f"{definition} is INT8, so its weights, input, output and head are fixed. Leave those out, "
+            "or use the float model that it came from."
+        )
+    return QuantizedModel(*read_export(model_file(definition, limits.WEIGHTS_BYTES)))
 
 
 def is_onnx(path: Path) -> bool:
@@ -180,6 +200,7 @@ _SOURCES: list[tuple[Callable[[Any], bool], Callable[[Any, Request], Imported]]]
 ]
 _BINARY_FILES: list[tuple[Callable[[Path, bytes], bool], Callable[[Path, Request], Imported]]] = [
     (lambda _, start: start.startswith(_PARAMS_MAGIC), _import_params),
+    (lambda path, _: is_npz(path) or card_in(path) is not None, import_exported_arrays),
     (lambda path, start: is_safetensors(start) or path.suffix.lower() == ".safetensors", import_repository),
     (lambda path, _: is_pytorch_file(path), _import_pytorch_file),
     (lambda path, _: is_onnx(path), _import_onnx),

@@ -16,7 +16,7 @@ from zoo.system.storage import user_path
 
 # The options that change no weight, and so go with any
 _OF_TRAINING = ("drop_rate", "drop_path_rate")
-_WEIGHTS_ENDINGS = (".safetensors", ".pth", ".pt", ".bin")
+_WEIGHTS_ENDINGS = (".safetensors", ".npz", ".pth", ".pt", ".bin")
 
 
 class Source(NamedTuple):

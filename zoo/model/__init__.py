@@ -25,7 +25,7 @@ from zoo.formats.params import write_params as write_params
 from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
 from zoo.graph.summary import Summary, summarize
 from zoo.model.classes import class_names_from
-from zoo.model.exporting import check_target, torch_module, write_export
+from zoo.model.exporting import Options, export, torch_module
 from zoo.model.folder import Stored, holds_model, save_model
 from zoo.runtime import Symbol, explained, mx
 from zoo.runtime import json_of as json_of
@@ -35,8 +35,7 @@ from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
 from zoo.scoring.prediction import Prediction, classify
 from zoo.scoring.report import check_report_path, write_report
 from zoo.scoring.tables import check_csv_path, write_verdicts
-from zoo.system.atomic import atomic_file
-from zoo.system.storage import PathLike, user_path, writing_to
+from zoo.system.storage import PathLike, user_path
 from zoo.system.storage import json_bytes as json_bytes
 
 log = logging.getLogger(__name__)
@@ -210,18 +209,29 @@ class Model:
         self._check_params()
         return torch_module(self.symbol, self._params, self.card)
 
-    def export(self, path: PathLike, *, preprocess: bool = False) -> None:
-        """Write an ``.onnx`` file, or for PyTorch alone a ``.pt`` (TorchScript) or ``.pt2`` (torch.export).
+    def export(
+        self,
+        path: PathLike,
+        *,
+        preprocess: bool = False,
+        stock_layers: bool = False,
+        int8: Any = None,
+        int8_budget: float | None = None,
+    ) -> None:
+        """Write the model for another runtime, in the format that the name ends in.
 
-        With ``preprocess``, an ONNX graph takes uint8 NHWC RGB images of the input's size.
+        Those are ``.onnx``, ``.pt`` (TorchScript), ``.pt2`` (torch.export), ``.prototxt`` (Caffe), ``.cfg``
+        (Darknet), and for the arrays alone ``.safetensors`` and ``.npz``. With ``preprocess``, an ONNX graph
+        takes uint8 NHWC RGB images of the input's size. ``int8`` takes images to calibrate it on, and
+        ``int8_budget`` the points of accuracy that it may lose. ``stock_layers`` keeps a Caffe net to BVLC's.
         """
         require_usable(self)
-        target = user_path(path)
-        check_target(target, preprocess)
-        with writing_to(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_file(target) as file:
-                write_export(self.symbol, self._params, self.card, file, target.suffix, preprocess)
+        options = Options(
+            preprocess=preprocess, stock_layers=stock_layers, int8=int8, int8_budget=int8_budget
+        )
+        outcome = export(stored(self), user_path(path), options)
+        if outcome:
+            log.info(outcome.description())
 
     def save(self, folder: PathLike) -> None:
         """Write a checkpoint that plain MXNet loads, and the card. Other files in the folder stay."""

@@ -65,10 +65,20 @@ def builder_for(config: dict[str, Any]) -> Builder | None:
     return Builder(f"resnet{preactivated[1]}_v2", {"variant": "timm"}) if preactivated else None
 
 
+def options_for(name: str) -> dict[str, Any]:
+    """Give the options with which one of the zoo's builders takes timm's weights."""
+    builder = builder_for(_config_for(name))
+    return builder.options if builder else {}
+
+
+def _config_for(name: str) -> dict[str, Any]:
+    return {"architecture": re.sub(r"resnet(\d+)_v2", r"resnetv2_\1", name)}
+
+
 def import_timm(path: Path, config: dict[str, Any] | None, request: Request, name: str = "") -> Imported:
     """Import a file whose config has a builder. Without a config, it is of ``name``, or a ResNet."""
     saved = {key.removeprefix("module."): array for key, array in read_safetensors(path).items()}
-    builder = builder_for(config or {"architecture": re.sub(r"resnet(\d+)_v2", r"resnetv2_\1", name)})
+    builder = builder_for(config or _config_for(name))
     model, options = builder if builder and builder.name else (_resnet_in(path, saved), {})
     first, head = (_weight_of(layers, saved, path, model) for layers in (_FIRST_LAYERS, _HEADS))
     try:

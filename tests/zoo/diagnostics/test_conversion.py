@@ -13,11 +13,10 @@ import torch
 
 import zoo
 from tests.support import is_a_sibling, noise, put, python, randomize, relative_error, zoo_command
-from tests.translations import bare_model, in_onnxruntime
+from tests.translations import bare_model, in_onnxruntime, responsive
 from zoo import mx
 from zoo.formats.onnx import exporter
 from zoo.formats.torch import module as torch_module
-from zoo.graph import Graph
 from zoo.system import extras
 
 # `make test-models` takes every model at its full size.
@@ -59,27 +58,6 @@ GLUON += [
     "nasnet_4_1056",
 ] * IS_FULL
 GLUON += ["inceptionv3", "se_resnext50_32x4d", "dla34", "xception", "googlenet", "resnet50_v1d"] * IS_FULL
-
-
-def responsive(model):
-    """With fresh weights, the images fade in a deep net until any translation would pass."""
-    generator = np.random.default_rng(0)
-    torch.manual_seed(0)
-    for array in randomize(model).params.values():
-        if array.ndim > 1:
-            array[:] = generator.normal(0, np.sqrt(1.5 / array[0].size), array.shape)
-    module = model.to_torch().train()
-    for buffer in module.buffers():
-        buffer.zero_()
-    with torch.no_grad():
-        module(torch.tensor(noise(model, 4)))
-    for node in Graph(model.symbol).operators:
-        for slot, least in ((3, 0), (4, 0.1)) if node.op == "BatchNorm" else ():
-            name = node.input(slot).name
-            model.params[name] = (
-                module.get_buffer(name).numpy() / (1 - float(node.attrs.get("momentum", 0.9))) + least
-            )
-    return model
 
 
 def check_everywhere(model):
@@ -251,5 +229,5 @@ def test_without_an_extra_the_error_says_what_to_install(model, monkeypatch):
 
 
 def test_a_target_of_another_format_is_refused():
-    with pytest.raises(zoo.ZooError, match=r"writes no \.safetensors file"):
-        zoo_command("convert", "mlp", "-o", "net.safetensors")
+    with pytest.raises(zoo.ZooError, match=r"writes no \.tflite file"):
+        zoo_command("convert", "mlp", "-o", "net.tflite")

@@ -9,13 +9,14 @@ from safetensors.torch import load_file
 from torch import nn
 
 from zoo.errors import ZooError
+from zoo.formats.array_files import read_npz
 from zoo.formats.aten import tracing
-from zoo.formats.files import first_bytes
+from zoo.formats.files import first_bytes, is_npz
 from zoo.formats.safetensors_file import is_safetensors
 
 
 def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> None:
-    """Load a safetensors file or a PyTorch checkpoint, of which only the tensors are unpickled."""
+    """Load a safetensors or .npz file, or a PyTorch checkpoint, of which only the tensors are unpickled."""
     state = _read_state(path)
     own = module.state_dict()
     if may_lack_head:
@@ -34,6 +35,8 @@ def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> 
 
 
 def _read_state(path: Path) -> dict[str, torch.Tensor]:
+    if is_npz(path):
+        return {name: torch.tensor(array) for name, array in read_npz(path).items()}
     try:
         saved = (
             load_file(path)

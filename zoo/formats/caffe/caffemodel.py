@@ -15,6 +15,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from zoo.card import CARD_KEY, Card
 from zoo.errors import ZooError, raise_together
 from zoo.formats.caffe.convert import Converted
 from zoo.formats.imported import FOR_OTHER_CLASSES
@@ -25,7 +26,7 @@ from zoo.system.storage import read_file
 log = logging.getLogger(__name__)
 
 _MESSAGES = {
-    "Net": "2 layers V1Layer[]; 100 layer Layer[]",
+    "Net": "1 name bytes; 2 layers V1Layer[]; 100 layer Layer[]",
     "Layer": "1 name bytes; 7 blobs Blob[]; 100 transform_param Transform",
     "V1Layer": "1 layer V0Layer; 4 name bytes; 6 blobs Blob[]; 11 data_param OldTransform;"
     "36 transform_param Transform",
@@ -36,6 +37,8 @@ _MESSAGES = {
     "Transform": "1 scale float = 1; 3 crop_size uint32; 4 mean_file string; 5 mean_value float[]",
     "OldTransform": "2 scale float = 1; 3 mean_file string; 5 crop_size uint32",
 }
+# The name of a net that the zoo has written starts so, and goes on with its card.
+CARD_MARK = f"{CARD_KEY} "
 # NVCaffe stores plain bytes, of one of these types.
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
 _LEGACY_DIMS = ("num", "channels", "height", "width")
@@ -49,6 +52,7 @@ class Caffemodel:
     blobs: dict[str, Any]
     # The preprocessing of the training net's data layer, if the file has one
     transform: Any
+    card: Card | None = None
 
     def arrays_for(self, converted: Converted, partial: bool) -> Arrays:
         """Read the arrays of the converted layers.
@@ -126,7 +130,9 @@ def read_caffemodel(path: Path) -> Caffemodel:
         raise ZooError(f"{path} holds no Caffe weights. Pass a .caffemodel.")
     transforms = [layer.transform_param for layer in (*net.layer, *net.layers)]
     transforms += [old.data_param for old in net.layers]
-    return Caffemodel(path, blobs, next((one for one in transforms if one.ListFields()), None))
+    before, _, stated = net.name.partition(CARD_MARK.encode())
+    card = Card.parse(stated, f"The card in {path}") if stated and not before else None
+    return Caffemodel(path, blobs, next((one for one in transforms if one.ListFields()), None), card)
 
 
 def read_mean(path: Path) -> NDArray[np.float32]:

@@ -12,10 +12,10 @@ from zoo.formats.caffe.layer import CaffeLayer
 from zoo.formats.caffe.layers import CONVERTERS
 from zoo.formats.caffe.prototxt import Definition, Entry
 from zoo.formats.caffe.wiring import Wiring
-from zoo.formats.layer import Tensor, attach
+from zoo.formats.layer import PLACE_NOTE, SCALE_NOTE, Tensor, attach
 from zoo.graph import Graph
 from zoo.graph.node import Node
-from zoo.runtime import Symbol
+from zoo.runtime import Symbol, mx
 
 
 class Converted(NamedTuple):
@@ -32,16 +32,19 @@ def convert(
     blobs, layers = {wiring.input: data}, []
     scales = _scales_to_merge(wiring)
     merged = set(scales.values())
-    for entry in (entry for entry in wiring.layers if entry not in merged):
+    for position, entry in enumerate(entry for entry in wiring.layers if entry not in merged):
         inputs, last = [blobs[blob] for blob in wiring.reads[entry]], scales.get(entry, entry)
         shapes = [tensor.shape for tensor in inputs]
         layer = CaffeLayer(entry.message.name, shapes, entry.message)
+        notes = {PLACE_NOTE: str(position)}
         if last is not entry:
+            notes[SCALE_NOTE] = last.message.name
             layer.scale = CaffeLayer(layer.name, shapes, last.message)
         try:
             if adjust:
                 adjust(layer)
-            outputs = attach(layer, CONVERTERS[entry.message.type], inputs)
+            with mx.AttrScope(**notes):
+                outputs = attach(layer, CONVERTERS[entry.message.type], inputs)
             if len(outputs) != len(last.message.top):
                 raise ZooError(f"it has {len(last.message.top)} tops. Give it {len(outputs)}.")
         except ZooError as error:

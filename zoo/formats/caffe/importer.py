@@ -11,7 +11,7 @@ from zoo.formats.caffe.convert import convert, refuse_unsupported
 from zoo.formats.caffe.prototxt import Definition, parse_prototxt
 from zoo.formats.caffe.weighted import has_own_scale
 from zoo.formats.caffe.wiring import Wiring, wire
-from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
+from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid, with_card
 from zoo.formats.layer import Tensor
 from zoo.formats.protobuf_schema import enum_name
 from zoo.graph import INPUT
@@ -47,7 +47,8 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
             if transform
             else None
         )
-        return Imported(converted.symbol, arrays, shape, "caffe", preprocess, inputs.UNSTATED)
+        imported = Imported(converted.symbol, arrays, shape, "caffe", preprocess, inputs.UNSTATED)
+        return with_card(imported, weights.card) if weights and weights.card and not transform else imported
 
     if known := request.input_shape or (declared and declared[1:]):
         return build(image_shape(known))

@@ -21,7 +21,7 @@ def pooling(layer: CaffeLayer) -> Symbol:
     stride, pad = pair(settings, "stride", default=1, least=1), pair(settings, "pad", default=0, least=0)
     axes = list(zip(sizes, kernel, stride, pad, strict=True))
     round_up = settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL"
-    wanted = tuple(_pooled_size(*axis, round_up, clip=any(pad)) for axis in axes)
+    wanted = tuple(_checked_size(*axis, round_up, clip=any(pad)) for axis in axes)
     # MXNet refuses a window larger than the padded map, where Caffe pools what there is.
     fitted = tuple(min(k, size + 2 * p) for size, k, _, p in axes)
     window = {"name": layer.name, "pool_type": kind, "kernel": fitted, "stride": stride}
@@ -49,12 +49,16 @@ def _overhanging_average(x: Symbol, pad: tuple[int, int], window: dict[str, Any]
     return mx.sym.Pooling(x, pooling_convention="full", count_include_pad=False, **window)
 
 
-def _pooled_size(size: int, kernel: int, stride: int, pad: int, round_up: bool, clip: bool) -> int:
+def pooled_size(size: int, kernel: int, stride: int, pad: int, round_up: bool, clip: bool) -> int:
+    """Count the windows along an axis. With ``clip``, a last one that starts in the padding is dropped."""
+    count = (math.ceil if round_up else math.floor)((size + 2 * pad - kernel) / stride) + 1
+    return count - 1 if clip and (count - 1) * stride >= size + pad else count
+
+
+def _checked_size(size: int, kernel: int, stride: int, pad: int, round_up: bool, clip: bool) -> int:
     if pad >= kernel:
         raise ZooError(f"its pad of {pad} is not below its kernel of {kernel}. Correct them.")
-    count = (math.ceil if round_up else math.floor)((size + 2 * pad - kernel) / stride) + 1
-    if clip and (count - 1) * stride >= size + pad:
-        count -= 1
+    count = pooled_size(size, kernel, stride, pad, round_up, clip)
     if count < 1 or (count - 1) * stride >= size + pad:
         raise ZooError(f"a window of {kernel} lies outside its map of size {size}. Use another input size.")
     return count

@@ -11,7 +11,7 @@ from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.layers import CONVERTERS, logits
 from zoo.formats.darknet.weights import match_pjreddie_cpu, read_weights
 from zoo.formats.imported import Imported, Request
-from zoo.formats.layer import Tensor, attach
+from zoo.formats.layer import PLACE_NOTE, Tensor, attach
 from zoo.graph import INPUT
 from zoo.runtime import mx
 
@@ -120,7 +120,10 @@ def _convert(
                 raise ZooError(f"a softmax in groups is no classifier. Pass output={index} to keep it.")
             inputs = _inputs(section, previous, outputs)
             layers.append(DarknetLayer(f"{section.kind}_{index}", [one.shape for one in inputs], section))
-            previous = attach(layers[-1], logits if is_final_softmax else CONVERTERS[section.kind], inputs)[0]
+            with mx.AttrScope(**{PLACE_NOTE: str(index)}):
+                previous = attach(
+                    layers[-1], logits if is_final_softmax else CONVERTERS[section.kind], inputs
+                )[0]
             if len(previous.shape) != 4 and not is_final_softmax:
                 raise ZooError(f"its converter gives {previous.shape}. Return (N, C, H, W).")
         except ZooError as error:

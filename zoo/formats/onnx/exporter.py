@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from zoo.card import Card
+from zoo.card import CARD_KEY, Card
 from zoo.errors import ZooError
 from zoo.formats.onnx.builder import Builder
 from zoo.formats.onnx.write_layers import LAYERS
@@ -17,7 +17,7 @@ from zoo.graph.translation import translate_each
 from zoo.runtime import Symbol
 
 OPSET, _IR_VERSION = 21, 10
-CARD_KEY, MULTIPLIERS_KEY = "symbol_zoo.card", "symbol_zoo.multipliers"
+MULTIPLIERS_KEY = "symbol_zoo.multipliers"
 WRITERS = LAYERS | TENSORS
 _MOST_BYTES = (1 << 31) - (16 << 20)
 

@@ -11,13 +11,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner
 
-from zoo.card import Card, ImageShape
+from zoo.card import CARD_KEY, Card, ImageShape
 from zoo.card.class_names import listed
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.onnx.call import Variables
-from zoo.formats.onnx.exporter import CARD_KEY, MULTIPLIERS_KEY
+from zoo.formats.onnx.exporter import MULTIPLIERS_KEY
 from zoo.formats.onnx.read_arithmetic import FLOATS
 from zoo.formats.onnx.reader import Reader, needed_nodes, opset_of
 from zoo.formats.onnx.tidying import drop_nan_guards, sort_nodes
@@ -76,6 +76,15 @@ class Translation:
 
 def import_onnx(path: Path, request: Request) -> Imported:
     return translate(path, request).imported
+
+
+def read_export(path: Path) -> tuple[Any, Card]:
+    """Read one of the zoo's own files as it is."""
+    model = _load(path)
+    card, _ = _own_metadata(model, path)
+    if not card:
+        raise ZooError(f"{path} has lost its card. Export it again.")
+    return model, card
 
 
 def translate(path: Path, request: Request) -> Translation:

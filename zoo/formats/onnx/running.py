@@ -1,4 +1,4 @@
-"""Runs an ONNX graph in onnxruntime, to check a conversion."""
+"""Runs an ONNX graph in onnxruntime."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from onnx import helper
 
 from zoo.errors import ZooError
 from zoo.formats.onnx.reader import needed_nodes
+from zoo.system.parallel import default_workers
 
 _FATAL_ONLY = 4
 _TYPES = {"tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"}
@@ -28,16 +29,27 @@ class Session:
             model = _cut(onnx.load(model) if isinstance(model, Path) else model, list(outputs), start)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        with _explained():
+        options.intra_op_num_threads = default_workers()  # It would count the cores outside a container too.
+        with explained():
             content = model.read_bytes() if isinstance(model, Path) else model.SerializeToString()
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
         (fed,) = self._session.get_inputs()
-        with _explained():
+        with explained():
             return self._session.run(
                 None, {fed.name: np.ascontiguousarray(batch, _TYPES.get(fed.type, "f4"))}
             )
+
+
+def write_simplified(model: Any, path: Path) -> None:
+    """Write a graph with its constants and BatchNorms folded, in standard operators."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    with explained():
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def _cut(model: Any, outputs: list[str], start: str | None) -> Any:
@@ -60,9 +72,11 @@ def _cut(model: Any, outputs: list[str], start: str | None) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
+    except (ZooError, MemoryError):
+        raise
     except Exception as error:  # Its errors share no narrower class.
         raise ZooError(
             f"onnxruntime cannot run it: {str(error).strip().rstrip('.')}. Try a newer one."

@@ -1,0 +1,88 @@
+"""A model's arrays alone, in a ``.safetensors`` or ``.npz`` file that also carries its card."""
+
+import json
+import logging
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import safetensors.numpy
+
+from zoo.card import CARD_KEY, Card
+from zoo.card.state import STATE_KEY, state_dict
+from zoo.errors import ZooError
+from zoo.formats.files import first_bytes, is_npz
+from zoo.formats.params import read_named_arrays
+from zoo.formats.safetensors_file import is_safetensors, read_safetensors
+from zoo.graph import Arrays
+
+log = logging.getLogger(__name__)
+
+# An .npz has its card in the zip's comment, since NumPy would list any member among the arrays.
+_COMMENT_MARK, _LONGEST_COMMENT = CARD_KEY.encode() + b" ", 0xFFFF
+
+
+def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str) -> None:
+    """Write the arrays under the names of ``state_dict()``."""
+    state = state_dict(arrays, card.origin.get(STATE_KEY))
+    origin = {key: value for key, value in card.origin.items() if key != STATE_KEY}
+    stated = json.dumps(replace(card, origin=origin).to_json())
+    if suffix == ".safetensors":
+        file.write(safetensors.numpy.save(state, {"format": "pt", CARD_KEY: stated}))
+        return
+    comment = _COMMENT_MARK + zlib.compress(stated.encode())
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in state.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+        if len(comment) <= _LONGEST_COMMENT:
+            archive.comment = comment
+        else:
+            log.warning(
+                "The class names and preprocessing do not fit an .npz. A .safetensors file keeps them."
+            )
+
+
+def read_arrays(path: Path) -> Arrays:
+    """Read the floats of a ``.safetensors``, ``.npz`` or ``.params`` file."""
+    if is_safetensors(first_bytes(path)):
+        return read_safetensors(path)
+    if is_npz(path):
+        return {name: array for name, array in read_npz(path).items() if array.dtype.kind == "f"}
+    return read_named_arrays(path)
+
+
+def read_npz(path: Path) -> Arrays:
+    with _damage_explained(path), np.load(path) as archive:
+        arrays = dict(archive)
+        if not all(isinstance(one, np.ndarray) and one.dtype.kind in "fiub" for one in arrays.values()):
+            raise ValueError("it holds more than arrays of numbers")
+    return arrays
+
+
+def card_in(path: Path) -> Card | None:
+    """Give the card of a file that ``write_arrays`` has written."""
+    stated: str | bytes | None = None
+    with _damage_explained(path):
+        if is_safetensors(first_bytes(path)):
+            with safetensors.safe_open(path, "numpy") as file:
+                stated = (file.metadata() or {}).get(CARD_KEY)
+        elif is_npz(path):
+            with zipfile.ZipFile(path) as archive:
+                if archive.comment.startswith(_COMMENT_MARK):
+                    stated = zlib.decompress(archive.comment.removeprefix(_COMMENT_MARK))
+    return Card.parse(stated, f"The card in {path}") if stated else None
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        kind = ".npz" if is_npz(path) else "safetensors"
+        raise ZooError(f"{path} is not a whole {kind} file ({error}). Copy it again.") from error

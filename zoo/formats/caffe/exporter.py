@@ -1,0 +1,87 @@
+"""A model as a prototxt and its caffemodel."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from zoo.card import Card
+from zoo.errors import ZooError
+from zoo.formats.caffe.caffemodel import CARD_MARK
+from zoo.formats.caffe.composing import in_caffes_terms
+from zoo.formats.caffe.draft import Blob, Draft
+from zoo.formats.caffe.write_layers import SHUFFLE, WRITERS
+from zoo.formats.plain.layers import Convolution, Layer, ResponseNorm, Softmax
+from zoo.formats.plain.lowering import lowered
+from zoo.formats.plain.written import ALL, NO_TRANSLATION, Written, ends_in_softmax, opening_comment
+from zoo.formats.protobuf_schema import message_classes
+from zoo.graph import Arrays
+from zoo.graph.node import UnsupportedError
+from zoo.graph.translation import Lacking
+from zoo.runtime import Symbol
+
+STOCK, WITH_SHUFFLE = "stock BVLC Caffe", f"a Caffe with the {SHUFFLE} layer"
+_MOST_BYTES = (1 << 31) - (16 << 20)
+# Packed floats have the same bytes as a string, which is far quicker to fill.
+_MESSAGES = {
+    "Net": "1 name string; 100 layer Layer[]",
+    "Layer": "1 name string; 2 type string; 7 blobs Blob[]",
+    "Blob": "5 data bytes; 7 shape BlobShape",
+    "BlobShape": "1 dim int64[]",
+}
+
+
+def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> Written:
+    """Write a deploy net. It takes what ``model(batch)`` takes."""
+    if sum(array.nbytes for array in arrays.values()) > _MOST_BYTES:
+        raise ZooError(
+            f"{card.name} is above the 2 GB that a caffemodel can hold. Export a .pt2 file instead."
+        )
+    lacking = Lacking()
+    layers = lowered(symbol, arrays, card.input_shape, {}, lacking)
+    layers = in_caffes_terms(layers)
+    if ends_in_softmax(card):
+        layers.append(Softmax("prob", [layers[-1]], layers[-1].shape))
+    draft = Draft(layers, stock_layers)
+    draft.net.name = card.name
+    for layer in layers:
+        try:
+            draft.blobs[layer] = draft.blobs.get(layer) or WRITERS[type(layer)](draft, layer)
+        except UnsupportedError as error:
+            lacking.note(f"{type(layer).__name__} {error}", layer.name)
+            draft.blobs[layer] = Blob(layer.name, is_flat=False)
+    lacking.refuse("Caffe", NO_TRANSLATION, ALL)
+    needs = WITH_SHUFFLE if any(layer.type == SHUFFLE for layer in draft.net.layer) else STOCK
+    text = opening_comment(card, card.preprocess, needs) + text_format.MessageToString(
+        draft.net, as_utf8=True
+    )
+    files = {".prototxt": text.encode(), ".caffemodel": _caffemodel(draft, card)}
+    return Written(files, needs, card.preprocess, _why_opencv_errs(layers))
+
+
+def _why_opencv_errs(layers: Sequence[Layer]) -> str | None:
+    for layer in layers:
+        if isinstance(layer, ResponseNorm) and layer.k != 1:
+            return "it ignores LRN's k"
+        if isinstance(layer, Convolution) and layer.weight.shape[1] == 1 and max(layer.window.dilation) > 1:
+            return "it pads a dilated depthwise convolution wrongly"
+    return None
+
+
+def _caffemodel(draft: Draft, card: Card) -> bytes:
+    """Write the arrays. The net's name, which Caffe does not read from this file, carries the card."""
+    net = _classes()["Net"](name=CARD_MARK + json.dumps(replace(card, origin={}).to_json()))
+    for layer in (layer for layer in draft.net.layer if layer.name in draft.arrays):
+        stored = net.layer.add(name=layer.name, type=layer.type)
+        for array in draft.arrays[layer.name]:
+            stored.blobs.add(shape={"dim": array.shape}, data=np.asarray(array, "<f4").tobytes())
+    return net.SerializeToString()
+
+
+@cache
+def _classes() -> dict[str, Any]:
+    return message_classes(_MESSAGES, {})

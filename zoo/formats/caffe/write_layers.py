@@ -1,0 +1,227 @@
+"""One small function for each plain layer, which appends its Caffe layers and gives its blob."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from os.path import commonprefix
+from typing import Any
+
+import numpy as np
+
+from zoo.formats.caffe.composing import caffe_counts
+from zoo.formats.caffe.draft import Blob, Draft
+from zoo.formats.plain import layers as plain
+from zoo.formats.plain import moves
+from zoo.graph.geometry import Window
+from zoo.graph.node import UnsupportedError
+
+SHUFFLE = "ShuffleChannel"
+_FUNCTIONS = {"relu": "ReLU", "sigmoid": "Sigmoid", "tanh": "TanH", "softrelu": "BNLL", "abs": "AbsVal"}
+_ELTWISE = {
+    "add": {},
+    "sub": {"coeff": [1, -1]},
+    "mul": {"operation": "PROD"},
+    "maximum": {"operation": "MAX"},
+}
+_FROZEN = [{"lr_mult": 0, "decay_mult": 0}]
+
+
+def _unless(default: object, **settings: Any) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value != default}
+
+
+def _geometry(window: Window, as_lists: bool) -> dict[str, Any]:
+    """Spell each setting once where both axes agree. A convolution's are lists."""
+    settings: dict[str, Any] = {}
+    for key, (rows, columns), default in (
+        ("pad", window.pad, 0),
+        ("kernel", window.kernel, 0),
+        ("stride", window.stride, 1),
+    ):
+        if rows != columns:
+            settings |= {f"{key}_h": rows, f"{key}_w": columns}
+        elif rows != default:
+            settings["kernel_size" if key == "kernel" else key] = [rows] if as_lists else rows
+    return settings
+
+
+def _arrays(layer: plain.Weighted) -> list[plain.Array]:
+    return [layer.weight] if layer.bias is None else [layer.weight, layer.bias]
+
+
+def _simple(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+    bottom = draft.blobs[layer.source]
+    return Blob(draft.add(layer.name, kind, [bottom], **settings), bottom.is_flat)
+
+
+def _on_a_map(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+    return Blob(draft.add(layer.name, kind, [draft.as_map(layer.source)], **settings), is_flat=False)
+
+
+def _input(draft: Draft, layer: plain.Input) -> Blob:
+    return Blob(
+        draft.add(layer.name, "Input", [], input_param={"shape": [{"dim": [1, *layer.shape]}]}), False
+    )
+
+
+def _convolution(draft: Draft, layer: plain.Convolution) -> Blob:
+    dilation = layer.window.dilation
+    settings = {
+        "num_output": layer.shape[0],
+        **_unless(True, bias_term=layer.bias is not None),
+        **_unless(1, group=layer.groups),
+        **_unless([1], dilation=list(dilation[:1] if dilation[0] == dilation[1] else dilation)),
+        **_geometry(layer.window, as_lists=True),
+    }
+    kind, frozen = (
+        "Deconvolution" if layer.is_transposed else "Convolution",
+        _FROZEN if layer.is_fixed else [],
+    )
+    return _on_a_map(draft, layer, kind, arrays=_arrays(layer), param=frozen, convolution_param=settings)
+
+
+def _dense(draft: Draft, layer: plain.Dense) -> Blob:
+    settings = {"num_output": layer.shape[0], **_unless(True, bias_term=layer.bias is not None)}
+    bottoms = [draft.blobs[layer.source]]
+    return Blob(
+        draft.add(layer.name, "InnerProduct", bottoms, _arrays(layer), inner_product_param=settings), True
+    )
+
+
+def _batch_norm(draft: Draft, layer: plain.BatchNorm) -> Blob:
+    settings = {"use_global_stats": True, **_unless(1e-5, eps=layer.eps)}
+    statistics = [layer.mean, layer.variance, np.ones(1)]
+    blob = draft.add_in_place(layer, "BatchNorm", statistics, batch_norm_param=settings)
+    if layer.scale_name != "":
+        name, arrays = layer.scale_name or f"{layer.name}_scale", [layer.gamma, layer.beta]
+        draft.add(name, "Scale", [blob], arrays, [blob.name], scale_param={"bias_term": True})
+    return blob
+
+
+def _affine(draft: Draft, layer: plain.Affine) -> Blob:
+    if layer.is_uniform:
+        settings = _unless(1, scale=layer.scale.item()) | _unless(0, shift=layer.shift.item())
+        return _simple(draft, layer, "Power", power_param=settings)
+    if layer.is_by_channel:
+        (scale, shift), axes = layer.by_channel(), {}
+    else:
+        scale, shift = (np.broadcast_to(one, layer.shape) for one in (layer.scale, layer.shift))
+        axes = {"num_axes": 3}
+    if layer.scale.size == 1 and layer.scale == 1 and not axes:
+        return draft.add_in_place(layer, "Bias", [shift])
+    if layer.shift.size == 1 and layer.shift == 0:
+        return draft.add_in_place(layer, "Scale", [scale], scale_param=axes)
+    return draft.add_in_place(layer, "Scale", [scale, shift], scale_param=axes | {"bias_term": True})
+
+
+def _function(draft: Draft, layer: plain.Function) -> Blob:
+    if layer.kind not in _FUNCTIONS:
+        raise UnsupportedError(layer.kind)
+    if layer.kind == "relu":
+        return draft.add_in_place(layer, "ReLU")
+    return _simple(draft, layer, _FUNCTIONS[layer.kind])
+
+
+def _leaky(draft: Draft, layer: plain.Leaky) -> Blob:
+    if not layer.is_learned:
+        return draft.add_in_place(layer, "ReLU", relu_param={"negative_slope": layer.slope.item()})
+    # One slope for all channels is written for each, since OpenCV and Caffe differ on its shape.
+    return draft.add_in_place(layer, "PReLU", [np.broadcast_to(layer.slope, layer.shape[0])])
+
+
+def _power(draft: Draft, layer: plain.Power) -> Blob:
+    settings = _unless(1, power=layer.exponent, scale=layer.scale) | _unless(0, shift=layer.shift)
+    return _simple(draft, layer, "Power", power_param=settings)
+
+
+def _pool(draft: Draft, layer: plain.Pool) -> Blob:
+    window = layer.window
+    is_padded_too_far = any(pad >= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True))
+    last_starts = [
+        (count - 1) * s - p for count, s, p in zip(layer.shape[1:], window.stride, window.pad, strict=True)
+    ]
+    is_outside = any(start >= size for start, size in zip(last_starts, layer.source.shape[1:], strict=True))
+    if is_padded_too_far or is_outside or caffe_counts(layer) != list(layer.shape[1:]):
+        raise UnsupportedError("with windows that Caffe cannot place")
+    settings = {"pool": "MAX" if layer.divisors is None else "AVE", **_geometry(window, as_lists=False)}
+    return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
+
+
+def _global_pool(draft: Draft, layer: plain.GlobalPool) -> Blob:
+    settings = {"pool": "MAX" if layer.is_maximum else "AVE", "global_pooling": True}
+    return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
+
+
+def _joining(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+    bottoms = draft.alike(layer.inputs)
+    return Blob(draft.add(layer.name, kind, bottoms, **settings), bottoms[0].is_flat)
+
+
+def _gate(draft: Draft, layer: plain.Gate) -> Blob:
+    bottoms = [draft.as_map(layer.inputs[0]), draft.as_vector(layer.inputs[1])]
+    return Blob(draft.add(layer.name, "Scale", bottoms, scale_param={"axis": 0}), is_flat=False)
+
+
+def _response_norm(draft: Draft, layer: plain.ResponseNorm) -> Blob:
+    settings = {"local_size": layer.size, "alpha": layer.alpha, "beta": layer.beta, **_unless(1, k=layer.k)}
+    region = {"norm_region": "WITHIN_CHANNEL"} if layer.is_within_channel else {}
+    return _on_a_map(draft, layer, "LRN", lrn_param=settings | region)
+
+
+def _move(draft: Draft, layer: plain.Move) -> Blob:
+    if moves.only_reshapes(layer):
+        if layer.shape[1:] == (1, 1):
+            return _simple(draft, layer, "Flatten")._replace(is_flat=True, is_borrowed=True)
+        blob = _simple(draft, layer, "Reshape", reshape_param={"shape": {"dim": [0, *layer.shape]}})
+        return blob._replace(is_flat=False, is_borrowed=True)
+    if moves.range_of(layer):
+        return _slice(draft, layer)
+    groups = moves.shuffle_groups(layer)
+    if groups and not draft.stock_layers:
+        return _on_a_map(draft, layer, SHUFFLE, shuffle_channel_param={"group": groups})
+    return _convolution(draft, moves.as_convolution(layer))
+
+
+def _slice(draft: Draft, layer: plain.Move) -> Blob:
+    """Cut out a run of channels, and with it each run of the same map that overlaps no earlier one."""
+    parts: dict[range, plain.Layer] = {}
+    for reader in (layer, *draft.readers[layer.source]):
+        run = isinstance(reader, plain.Move) and reader not in draft.blobs and moves.range_of(reader)
+        if run and all(run.start >= other.stop or run.stop <= other.start for other in parts):
+            parts[run] = reader
+    cuts = sorted({0, layer.source.shape[0], *(end for run in parts for end in (run.start, run.stop))})
+    name = commonprefix([part.name for part in parts.values()]).rstrip("_")  # noqa: RUF071
+    bottom, runs = draft.blobs[layer.source], [range(*ends) for ends in pairwise(cuts)]
+    tops = [Blob(draft.free_name(f"{name}_{number}"), bottom.is_flat) for number in range(1, len(runs) + 1)]
+    draft.add(
+        name, "Slice", [bottom], tops=[top.name for top in tops], slice_param={"slice_point": cuts[1:-1]}
+    )
+    unused = [top for run, top in zip(runs, tops, strict=True) if run not in parts]
+    if unused:
+        draft.add(f"{name}_unused", "Silence", unused, tops=[])
+    draft.blobs |= {parts[run]: top for run, top in zip(runs, tops, strict=True) if run in parts}
+    return draft.blobs[layer]
+
+
+WRITERS: dict[type, Callable[[Draft, Any], Blob]] = {
+    plain.Input: _input,
+    plain.Refused: lambda _, layer: Blob(layer.name, is_flat=False),
+    plain.Convolution: _convolution,
+    plain.Dense: _dense,
+    plain.BatchNorm: _batch_norm,
+    plain.Affine: _affine,
+    plain.Function: _function,
+    plain.Leaky: _leaky,
+    plain.Elu: lambda draft, layer: _simple(draft, layer, "ELU", elu_param={"alpha": layer.alpha}),
+    plain.Power: _power,
+    plain.Pool: _pool,
+    plain.GlobalPool: _global_pool,
+    plain.Combine: lambda draft, layer: _joining(draft, layer, "Eltwise", eltwise_param=_ELTWISE[layer.kind]),
+    plain.Gate: _gate,
+    plain.Concat: lambda draft, layer: _joining(draft, layer, "Concat"),
+    plain.Move: _move,
+    plain.Dropout: lambda draft, layer: draft.add_in_place(
+        layer, "Dropout", dropout_param={"dropout_ratio": layer.rate}
+    ),
+    plain.ResponseNorm: _response_norm,
+    plain.Softmax: lambda draft, layer: _simple(draft, layer, "Softmax"),
+}

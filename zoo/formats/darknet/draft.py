@@ -1,0 +1,61 @@
+"""A cfg while it is being written: its sections, their arrays, and the section that holds each value."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from zoo.formats.plain.layers import Array, Function, Layer, readers_of
+
+_L = TypeVar("_L", bound=Layer)
+# AlexeyAB's fork has added these. It computes the first three only in some sections.
+LATE_ACTIVATIONS = ("swish", "mish", "hard_mish")
+_OF_THE_FORK = {*LATE_ACTIVATIONS, "relu6", "gelu", "local_avgpool", "sam", "scale_channels"}
+_OF_THE_FORK |= {"dilation", "stride_x", "group_id"}
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    kind: str
+    options: dict[str, object]
+    # In the order of the weights file
+    arrays: Sequence[Array]
+
+    def needs_of_the_fork(self) -> set[str]:
+        return _OF_THE_FORK & {self.kind, *self.options, self.options.get("activation")}
+
+
+class Draft:
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.sections: list[Section] = []
+        self.readers = readers_of(layers)
+        # The index of the section that holds each written layer. The images have -1.
+        self.places: dict[Layer, int] = {}
+
+    def add(self, name: str, kind: str, arrays: Sequence[Array] = (), **options: object) -> None:
+        """Append a section. Options of None are left out."""
+        stated = {key: value for key, value in options.items() if value is not None}
+        self.sections.append(Section(name, kind, stated, arrays))
+
+    def offset(self, layer: Layer) -> int:
+        """Say how far before the next section a layer stands."""
+        return self.places[layer] - len(self.sections)
+
+    def continue_from(self, layer: Layer) -> None:
+        """Make a layer the input of the next section."""
+        if self.offset(layer) != -1:
+            self.add("", "route", layers=self.offset(layer))
+
+    def take_next(
+        self, layer: Layer, kind: type[_L], fits: Callable[[_L], bool] = lambda _: True
+    ) -> _L | None:
+        """Give the layer's only reader, if it is of that kind, as a part of the section to come."""
+        reader = self.readers[layer][0] if len(self.readers[layer]) == 1 else None
+        if not isinstance(reader, kind) or not fits(reader):
+            return None
+        self.places[reader] = len(self.sections)
+        return reader
+
+    def take_activation(self, layer: Layer, allowed: Callable[[str], bool]) -> str:
+        function = self.take_next(layer, Function, lambda one: allowed(one.kind))
+        return function.kind if function else "linear"

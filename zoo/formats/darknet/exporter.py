@@ -1,0 +1,75 @@
+"""A model as a cfg, its weights and its names."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo.card import Card, MeanImage, Preprocess
+from zoo.formats.darknet.activations import ACTIVATIONS
+from zoo.formats.darknet.composing import in_darknets_terms
+from zoo.formats.darknet.draft import Draft, Section
+from zoo.formats.darknet.write_layers import WRITERS
+from zoo.formats.plain.layers import Softmax
+from zoo.formats.plain.lowering import lowered
+from zoo.formats.plain.written import (
+    ALL,
+    NO_TRANSLATION,
+    Written,
+    comment,
+    ends_in_softmax,
+    on_one_line,
+    opening_comment,
+)
+from zoo.graph import Arrays
+from zoo.graph.node import UnsupportedError
+from zoo.graph.translation import Lacking
+from zoo.runtime import Symbol
+
+ORIGINAL, FORK = "pjreddie's Darknet", "AlexeyAB's Darknet"
+# Version 0.2.0, with no images seen
+_HEADER = struct.pack("<iiiq", 0, 2, 0, 0)
+_IGNORED_BY_OPENCV = ("dilation", "stride_x")
+
+
+def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
+    """Write a net that takes RGB from 0 to 1, unless the model subtracts a whole mean image."""
+    lacking, is_foldable = Lacking(), not isinstance(card.preprocess.mean, MeanImage)
+    layers = lowered(symbol, arrays, card.input_shape, ACTIVATIONS, lacking)
+    layers = in_darknets_terms(layers, card.preprocess if is_foldable else None)
+    if ends_in_softmax(card):
+        layers.append(Softmax("", [layers[-1]], layers[-1].shape))
+    draft = Draft(layers)
+    for layer in (layer for layer in layers if layer not in draft.places):
+        try:
+            if type(layer) not in WRITERS:
+                raise UnsupportedError
+            WRITERS[type(layer)](draft, layer)
+        except UnsupportedError as error:
+            lacking.note(f"{type(layer).__name__} {error}".strip(), layer.name)
+        draft.places[layer] = len(draft.sections) - 1
+    lacking.refuse("Darknet", NO_TRANSLATION, ALL)
+
+    late = sorted({need for section in draft.sections for need in section.needs_of_the_fork()})
+    needs = f"{FORK}, since it has {', '.join(late)}" if late else ORIGINAL
+    preprocess = Preprocess() if is_foldable else card.preprocess
+    weights = (np.asarray(array, "<f4").tobytes() for section in draft.sections for array in section.arrays)
+    files = {
+        ".cfg": (opening_comment(card, preprocess, needs) + _cfg(card, draft.sections)).encode(),
+        ".weights": b"".join([_HEADER, *weights]),
+        ".names": "".join(f"{on_one_line(name)}\n" for name in card.classes).encode(),
+    }
+    ignored = next((f"it ignores {key}" for key in _IGNORED_BY_OPENCV if key in late), None)
+    return Written(files, needs, preprocess, ignored)
+
+
+def _cfg(card: Card, sections: Sequence[Section]) -> str:
+    channels, height, width = card.input_shape
+    net = Section(
+        "", "net", {"batch": 1, "subdivisions": 1, "height": height, "width": width, "channels": channels}, ()
+    )
+    parts = []
+    for section in (net, *sections):
+        options = "".join(f"{key}={value}\n" for key, value in section.options.items())
+        parts.append(f"\n{comment(section.name) if section.name else ''}[{section.kind}]\n{options}")
+    return "".join(parts)

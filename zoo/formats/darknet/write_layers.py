@@ -1,0 +1,195 @@
+"""One small function for each plain layer, which appends its sections."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zoo.formats.darknet import write_weighted
+from zoo.formats.darknet.activations import ACTIVATIONS
+from zoo.formats.darknet.draft import LATE_ACTIVATIONS, Draft
+from zoo.formats.darknet.write_weighted import by_channel, convolution, strides
+from zoo.formats.plain import layers as plain
+from zoo.formats.plain import moves
+from zoo.formats.plain.pools import covered, starts_of
+from zoo.graph.node import UnsupportedError
+
+
+def _section(draft: Draft, layer: plain.Layer, kind: str, **options: Any) -> None:
+    draft.continue_from(layer.source)
+    draft.add(layer.name, kind, **options)
+
+
+def _input(draft: Draft, layer: plain.Input) -> None:
+    """Only the first section can read the images, so copy them if several layers do."""
+    readers = draft.readers[layer]
+    if (
+        len(readers) != 1
+        or len(readers[0].inputs) > 1
+        or (isinstance(readers[0], plain.Move) and _is_routed(draft, readers[0]))
+    ):
+        draft.add("the images", "maxpool", size=1, stride=1, padding=0)
+
+
+def _is_routed(draft: Draft, move: plain.Move) -> bool:
+    return _block_of(move) is not None or _is_placed(draft, move)
+
+
+def _affine(draft: Draft, layer: plain.Affine) -> None:
+    if not layer.is_by_channel:
+        raise UnsupportedError("with a number for each pixel")
+    by_channel(draft, layer, *layer.by_channel())
+
+
+def _function(draft: Draft, layer: plain.Function) -> None:
+    if layer.kind not in ACTIVATIONS:
+        raise UnsupportedError(layer.kind)
+    if layer.kind in LATE_ACTIVATIONS:
+        by_channel(draft, layer)
+    else:
+        _section(draft, layer, "activation", activation=layer.kind)
+
+
+def _pool(draft: Draft, layer: plain.Pool) -> None:
+    window, sizes = layer.window, layer.source.shape[1:]
+    if layer.divisors is None:
+        _section(draft, layer, "maxpool", **_pool_options(layer))
+        return
+    counts = [
+        (size + 2 * p - k) // s + 1
+        for size, k, s, p in zip(sizes, window.kernel, window.stride, window.pad, strict=True)
+    ]
+    if not np.ptp(np.outer(*layer.divisors)) and counts == list(layer.shape[1:]):
+        weight = np.full(
+            (layer.shape[0], 1, *window.kernel), 1 / (layer.divisors[0][0] * layer.divisors[1][0])
+        )
+        mean = plain.Convolution(layer.name, layer.inputs, layer.shape, weight, None, window, layer.shape[0])
+        convolution(draft, mean, layer)
+        return
+    pixels = [covered(starts_of(layer, axis), window.kernel[axis], 0, sizes[axis]) for axis in (0, 1)]
+    if not all(map(np.array_equal, pixels, layer.divisors)):
+        raise UnsupportedError("that rounds up and counts its padding")
+    _section(draft, layer, "local_avgpool", **_pool_options(layer))
+
+
+def _pool_options(layer: plain.Pool) -> dict[str, object]:
+    """Find the padding, which is the total of both sides with any odd pixel after."""
+    (size, other_size), (before, other_before) = layer.window.kernel, layer.window.pad
+    axes = list(zip(layer.source.shape[1:], layer.window.stride, layer.shape[1:], strict=True))
+    for padding in (size - 1, 2 * before, 2 * before + 1):
+        fits = all((side + padding - size) // stride + 1 == count for side, stride, count in axes)
+        if fits and (size, padding // 2, padding // 2) == (other_size, before, other_before):
+            return {
+                "size": size,
+                **strides(layer.window.stride),
+                "padding": None if padding == size - 1 else padding,
+            }
+    raise UnsupportedError("with windows that Darknet cannot place")
+
+
+def _global_pool(draft: Draft, layer: plain.GlobalPool) -> None:
+    _, height, width = layer.source.shape
+    if not layer.is_maximum:
+        _section(draft, layer, "avgpool")
+    elif height == width:
+        _section(draft, layer, "maxpool", size=height, stride=height, padding=0)
+    else:
+        raise UnsupportedError("that takes the maximum of a map that is not square")
+
+
+def _combine(draft: Draft, layer: plain.Combine) -> None:
+    if layer.kind not in ("add", "mul"):
+        raise UnsupportedError(f"by {layer.kind}")
+    earlier, later = sorted(layer.inputs, key=lambda one: -2 if _is_placed(draft, one) else draft.places[one])
+    draft.continue_from(later)
+    source = {"from": draft.offset(earlier.source if _is_placed(draft, earlier) else earlier)}
+    if layer.kind == "mul":
+        draft.add(layer.name, "sam", (), **source)
+        return
+    activation = draft.take_activation(layer, lambda kind: kind in ACTIVATIONS and kind != "hard_mish")
+    draft.add(layer.name, "shortcut", (), **source, activation=activation)
+
+
+def _is_placed(draft: Draft, layer: plain.Layer) -> bool:
+    """Say whether it only fits a map to a sum of another shape, as a shortcut does by itself."""
+    match draft.readers[layer]:
+        case [plain.Combine(kind="add", inputs=[first, second])] if second is layer and first is not layer:
+            return isinstance(layer, plain.Move) and np.array_equal(layer.index, _placement(layer))
+    return False
+
+
+def _placement(layer: plain.Layer) -> plain.Array:
+    """Give the index by which a shortcut samples a larger map, or spreads a smaller one."""
+    source, index = layer.source.shape, np.zeros(layer.shape, np.int64)
+    step, spread = source[2] // layer.shape[2], layer.shape[2] // source[2]
+    if (step, spread) == (source[1] // layer.shape[1], layer.shape[1] // source[1]):
+        channels, height, width = map(min, source, layer.shape)
+        step, spread = max(step, 1), max(spread, 1)
+        sampled = moves.in_order(source)[:channels, : height * step : step, : width * step : step]
+        index[:channels, : height * spread : spread, : width * spread : spread] = sampled
+    return index
+
+
+def _gate(draft: Draft, layer: plain.Gate) -> None:
+    draft.continue_from(layer.inputs[1])
+    draft.add(layer.name, "scale_channels", (), **{"from": draft.offset(layer.inputs[0])})
+
+
+def _concat(draft: Draft, layer: plain.Concat) -> None:
+    draft.add(layer.name, "route", layers=",".join(str(draft.offset(one)) for one in layer.inputs))
+
+
+def _move(draft: Draft, layer: plain.Move) -> None:
+    (channels, height, width), (_, rows, columns) = layer.source.shape, layer.shape
+    block = _block_of(layer)
+    if _is_placed(draft, layer):
+        return
+    if block is not None:
+        groups = channels // layer.shape[0]
+        draft.add(layer.name, "route", layers=draft.offset(layer.source), groups=groups, group_id=block)
+    elif np.array_equal(
+        layer.index,
+        moves.cropped(layer.source.shape, (height - rows) // 2, (width - columns) // 2, layer.shape),
+    ):
+        draft.continue_from(layer.source)
+        adjusts = draft.take_next(
+            layer,
+            plain.Affine,
+            lambda one: one.is_uniform and (one.scale.item(), one.shift.item()) == (2, -1),
+        )
+        draft.add(layer.name, "crop", crop_height=rows, crop_width=columns, noadjust=None if adjusts else 1)
+    else:
+        convolution(draft, moves.as_convolution(layer), layer)
+
+
+def _block_of(layer: plain.Move) -> int | None:
+    """Say which of several equal blocks of channels it takes, if it does."""
+    run = moves.range_of(layer)
+    if not run or layer.source.shape[0] % len(run) or run.start % len(run):
+        return None
+    return run.start // len(run)
+
+
+def _softmax(draft: Draft, layer: plain.Softmax) -> None:
+    if layer.shape[1:] != (1, 1):
+        raise UnsupportedError("of a map")
+    _section(draft, layer, "softmax", groups=1)
+
+
+WRITERS: dict[type, Callable[[Draft, Any], None]] = {
+    plain.Input: _input,
+    plain.Refused: lambda *_: None,
+    plain.Convolution: convolution,
+    plain.Dense: write_weighted.dense,
+    plain.BatchNorm: by_channel,
+    plain.Affine: _affine,
+    plain.Function: _function,
+    plain.Pool: _pool,
+    plain.GlobalPool: _global_pool,
+    plain.Combine: _combine,
+    plain.Gate: _gate,
+    plain.Concat: _concat,
+    plain.Move: _move,
+    plain.Dropout: lambda draft, layer: _section(draft, layer, "dropout", probability=layer.rate),
+    plain.Softmax: _softmax,
+}

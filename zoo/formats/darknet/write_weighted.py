@@ -1,0 +1,113 @@
+"""Writes the sections that have weights, each with the BatchNorm and the activation after it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from zoo.formats.darknet.activations import ACTIVATIONS
+from zoo.formats.darknet.composing import bias_of
+from zoo.formats.darknet.draft import LATE_ACTIVATIONS, Draft
+from zoo.formats.darknet.layers import BATCH_NORM_EPSILON
+from zoo.formats.plain.layers import Array, BatchNorm, Convolution, Dense, Function, Layer, Weighted
+from zoo.graph.geometry import Window
+from zoo.graph.node import UnsupportedError
+
+_POINT = Window((1, 1), (1, 1), (0, 0), (1, 1))
+# From this variance on, every program's epsilon is lost in float32's rounding.
+_LEAST_VARIANCE = 256
+
+
+def convolution(draft: Draft, layer: Convolution, last: Layer | None = None) -> None:
+    """``last`` is the layer that this stands for, if it is not itself one of the net's."""
+    if layer.is_transposed:
+        raise UnsupportedError("that is transposed")
+    last, layer = last or layer, _squared(layer)
+    draft.continue_from(layer.source)
+    (size, _), stride, (pad, _) = layer.window.kernel, layer.window.stride, layer.window.pad
+    if size == 1 and stride != (1, 1):  # pjreddie's ignores the stride of a 1 x 1 convolution.
+        draft.add(f"{layer.name}: its stride", "maxpool", (), size=1, **strides(stride), padding=0)
+        stride = (1, 1)
+    dilation = layer.window.dilation[0]
+    _add(
+        draft,
+        layer,
+        last,
+        "convolutional",
+        filters=layer.shape[0],
+        groups=layer.groups if layer.groups > 1 else None,
+        size=size,
+        **strides(stride),
+        **({"pad": 1} if pad == size // 2 * dilation else {"padding": pad}),
+        dilation=dilation if dilation > 1 else None,
+    )
+
+
+def dense(draft: Draft, layer: Dense) -> None:
+    draft.continue_from(layer.source)
+    _add(draft, layer, layer, "connected", output=layer.shape[0])
+
+
+def by_channel(draft: Draft, layer: Layer, scale: Array | float = 1, shift: Array | None = None) -> None:
+    """Write a layer that treats each channel by itself as a 1 x 1 convolution in as many groups.
+
+    The forks store a [batchnorm] section differently, and OpenCV reads none.
+    """
+    channels = layer.shape[0]
+    weight = np.broadcast_to(scale, channels).reshape(-1, 1, 1, 1)
+    convolution(
+        draft, Convolution(layer.name, layer.inputs, layer.shape, weight, shift, _POINT, channels), layer
+    )
+
+
+def strides(stride: tuple[int, ...]) -> dict[str, object]:
+    return {"stride": stride[0]} if stride[0] == stride[1] else {"stride_x": stride[1], "stride_y": stride[0]}
+
+
+def _add(draft: Draft, layer: Weighted, last: Layer, kind: str, **options: object) -> None:
+    def is_allowed(activation: str) -> bool:
+        return activation in ACTIVATIONS and (kind == "convolutional" or activation not in LATE_ACTIVATIONS)
+
+    if isinstance(last, Function):
+        draft.add(layer.name, kind, [bias_of(layer), layer.weight], **options, activation=last.kind)
+        return
+    norm = last if isinstance(last, BatchNorm) else draft.take_next(last, BatchNorm)
+    activation = draft.take_activation(norm or last, is_allowed)
+    if not norm:
+        draft.add(layer.name, kind, [bias_of(layer), layer.weight], **options, activation=activation)
+        return
+    weight, statistics = _for_any_epsilon(layer, norm)
+    arrays = [norm.beta, *statistics, weight] if kind == "convolutional" else [norm.beta, weight, *statistics]
+    draft.add(layer.name, kind, arrays, batch_normalize=1, **options, activation=activation)
+
+
+def _for_any_epsilon(layer: Weighted, norm: BatchNorm) -> tuple[Array, list[Array]]:
+    """Make the variance large, by scaling each filter and its statistics with an exact power of two.
+
+    Darknet's epsilon is fixed, and its programs differ on what it is and where it is added.
+    """
+    variance = norm.variance.astype(np.float64) + norm.eps
+    factor = 2 ** np.ceil(np.log2(_LEAST_VARIANCE / variance) / 2)
+    mean = (norm.mean - bias_of(layer)) * factor
+    return (layer.weight.T * factor).T, [norm.gamma, mean, variance * factor**2 - BATCH_NORM_EPSILON]
+
+
+def _squared(layer: Convolution) -> Convolution:
+    """Fill the kernel up with zeros until it is square, and has one pad on both axes."""
+    window, weight = layer.window, layer.weight
+    is_square = window.kernel[0] == window.kernel[1] and window.pad[0] == window.pad[1]
+    keeps_size = 2 * window.pad[0] == (window.kernel[0] - 1) * window.dilation[0] and window.kernel[0] % 2
+    if is_square and keeps_size and window.dilation[0] == window.dilation[1] and window.kernel[0] > 1:
+        return layer
+    spans = [(size - 1) * step + 1 for size, step in zip(window.kernel, window.dilation, strict=True)]
+    least_pad = max(window.pad) + int(spans == [1, 1] and any(window.pad))  # Nor does pjreddie's pad 1 x 1.
+    top, left = (least_pad - pad for pad in window.pad)
+    size = max(top + spans[0], left + spans[1])
+    sides = list(zip(layer.source.shape[1:], window.stride, layer.shape[1:], strict=True))
+    size = max(size, *(side + 2 * least_pad - count * stride + 1 for side, stride, count in sides))
+    if any((side + 2 * least_pad - size) // stride + 1 != count for side, stride, count in sides):
+        raise UnsupportedError("whose kernel and padding fit no square one")
+    square = np.zeros((*weight.shape[:2], size, size), weight.dtype)
+    square[..., top : top + spans[0] : window.dilation[0], left : left + spans[1] : window.dilation[1]] = (
+        weight
+    )
+    return replace(layer, weight=square, window=Window((size, size), window.stride, (least_pad,) * 2, (1, 1)))

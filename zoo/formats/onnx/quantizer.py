@@ -1,0 +1,147 @@
+"""Drives onnxruntime's quantiser: calibrated once, it gives the graph with any set of layers in INT8."""
+
+import copy
+import io
+import logging
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnxruntime.quantization import CalibrationMethod, QuantType, create_calibrator
+from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
+
+from zoo.formats.files import INT8_PRODUCER
+from zoo.formats.onnx.reader import needed_nodes
+from zoo.formats.onnx.running import explained, write_simplified
+from zoo.graph import INPUT
+
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+# These go with the convolution before them, so that a residual net stays in INT8 from end to end.
+_FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add", "Concat")
+# The rarest values are clipped, which gives all others finer steps.
+_CALIBRATION = {"percentile": 99.99, "symmetric": False}
+# A dense layer gives floats. Logits of 8 bits would tie.
+_OPTIONS = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+
+
+class Quantizer:
+    def __init__(self, model: Any, batches: Iterable[NDArray[Any]]) -> None:
+        """Fold BatchNorm away, and record the range of each value over the batches."""
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "float.onnx")
+            write_simplified(model, path)
+            self._model = onnx.shape_inference.infer_shapes(onnx.load(path))
+            self._ranges = _calibrated(path, batches)
+        # onnxruntime has listed all of its own domains.
+        del self._model.opset_import[:]
+        self._model.opset_import.extend(model.opset_import)
+        self._owners = _owners(self._model.graph)
+
+    def weight_counts(self) -> dict[str, int]:
+        """Count the weights of each layer that can be INT8, in running order."""
+        sizes = {one.name: math.prod(one.dims) for one in self._model.graph.initializer}
+        return {
+            node.name: sizes[node.input[1]]
+            for node in self._model.graph.node
+            if self._owners.get(node.name) == node.name
+        }
+
+    def with_int8(self, layers: Collection[str]) -> Any:
+        """Give the graph with these layers, of which there must be some, in INT8."""
+        with _quietly():
+            quantizer = QDQQuantizer(
+                copy.deepcopy(self._model),
+                per_channel=True,
+                # Without VNNI, an x86 processor's sums of full 8-bit products overflow.
+                reduce_range=True,
+                weight_qType=QuantType.QInt8,
+                activation_qType=QuantType.QUInt8,
+                tensors_range=copy.deepcopy(self._ranges),
+                nodes_to_quantize=[node for node, owner in self._owners.items() if owner in layers],
+                nodes_to_exclude=[],
+                op_types_to_quantize=[*_WEIGHTED, *_FOLLOWERS],
+                extra_options=_OPTIONS,
+            )
+            quantizer.quantize_model()
+            quantizer.model.topological_sort()
+        model = quantizer.model.model
+        model.producer_name, model.producer_version = INT8_PRODUCER, ""
+        return model
+
+
+def with_input_of(model: Any, other: Any) -> Any:
+    """Give a graph the input of another, with the steps from there to the model's own input."""
+    steps, read = needed_nodes(other.graph, [INPUT], [other.graph.input[0].name])
+    nodes = [*steps, *copy.deepcopy(model.graph.node)]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    present = {one.name for one in model.graph.initializer}
+    model.graph.initializer.extend(one for one in other.graph.initializer if one.name in read - present)
+    model.graph.input[0].CopyFrom(other.graph.input[0])
+    return model
+
+
+class _OneBatch:
+    """What the calibrator reads. It holds every value of all that it gets at once."""
+
+    def __init__(self, batch: NDArray[Any]) -> None:
+        feeds = iter([{INPUT: batch}])
+        self.get_next: Callable[[], Any] = lambda: next(feeds, None)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence the quantiser, which prints its progress and warns of each dead channel. The result is measured."""
+    root = logging.getLogger()
+    level = root.level
+    root.setLevel(logging.ERROR)
+    root.addHandler(handler := logging.NullHandler())  # Or its first message would configure logging.
+    try:
+        with explained(), redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+            yield
+    finally:
+        root.removeHandler(handler)
+        root.setLevel(level)
+
+
+def _calibrated(path: Path, batches: Iterable[NDArray[Any]]) -> Any:
+    with _quietly():
+        calibrator = create_calibrator(
+            path,
+            [*_WEIGHTED, *_FOLLOWERS],
+            str(path.with_name("observed.onnx")),
+            CalibrationMethod.Percentile,
+            extra_options=_CALIBRATION,
+        )
+    for batch in batches:
+        with _quietly():
+            calibrator.collect_data(_OneBatch(batch))
+    with _quietly():
+        return calibrator.compute_data()
+
+
+def _owners(graph: Any) -> dict[str, str]:
+    """Name, for each node that can be INT8, the layer whose precision it has."""
+    constants = {one.name for one in graph.initializer}
+    owners: dict[str, str] = {}
+    # The place and the name of the convolution that a value has come from
+    origins: dict[str, tuple[int, str]] = {}
+    for place, node in enumerate(graph.node):
+        if node.op_type in _WEIGHTED and node.input[1] in constants and node.input[0] not in constants:
+            owners[node.name] = node.name
+            if node.op_type == "Conv":
+                origins[node.output[0]] = place, node.name
+        elif node.op_type in _FOLLOWERS and _reads_only_convolutions(node, origins):
+            latest = origins[node.output[0]] = max(origins[name] for name in node.input if name in origins)
+            owners[node.name] = latest[1]
+    return owners
+
+
+def _reads_only_convolutions(node: Any, origins: Collection[str]) -> bool:
+    return all(name in origins for name in (node.input[:1] if node.op_type == "Clip" else node.input))

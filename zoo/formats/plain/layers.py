@@ -1,0 +1,240 @@
+"""The kinds of plain layer. Each holds its arrays, and gives one map for each image."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.graph.geometry import Window
+
+# (channels, height, width). A vector is a map of 1 x 1.
+MapShape = tuple[int, int, int]
+Array = NDArray[Any]
+
+
+@dataclass(eq=False, repr=False)
+class Layer:
+    name: str
+    inputs: list["Layer"]
+    shape: MapShape
+
+    @property
+    def source(self) -> "Layer":
+        return self.inputs[0]
+
+
+class Input(Layer):
+    """The images."""
+
+
+class Refused(Layer):
+    """Stands for an operator that has no plain form, so that the later ones can still be judged."""
+
+
+@dataclass(eq=False, repr=False)
+class Weighted(Layer):
+    weight: Array
+    bias: Array | None
+
+
+class Dense(Weighted):
+    """It flattens its input."""
+
+
+@dataclass(eq=False, repr=False)
+class Convolution(Weighted):
+    window: Window
+    groups: int = 1
+    is_transposed: bool = False
+    # Its weights only stand in for another operation.
+    is_fixed: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class BatchNorm(Layer):
+    gamma: Array
+    beta: Array
+    mean: Array
+    variance: Array
+    eps: float
+    # The name of the Scale layer that came with it from Caffe. Without one, "" means that it needs none.
+    scale_name: str | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Affine(Layer):
+    """``x * scale + shift``. Each has three axes: one number, one for each channel, or a whole map."""
+
+    scale: Array
+    shift: Array
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scale.size == self.shift.size == 1
+
+    @property
+    def is_by_channel(self) -> bool:
+        return self.scale.shape[1:] == self.shift.shape[1:] == (1, 1)
+
+    def by_channel(self) -> tuple[Array, Array]:
+        scale, shift = (np.broadcast_to(one.ravel(), self.shape[0]) for one in (self.scale, self.shift))
+        return scale, shift
+
+
+@dataclass(eq=False, repr=False)
+class Function(Layer):
+    """An activation without settings."""
+
+    kind: str
+
+
+@dataclass(eq=False, repr=False)
+class Leaky(Layer):
+    slope: Array
+    is_learned: bool
+
+
+@dataclass(eq=False, repr=False)
+class Elu(Layer):
+    alpha: float
+
+
+@dataclass(eq=False, repr=False)
+class Clip(Layer):
+    """Either bound may be infinite."""
+
+    low: float
+    high: float
+
+
+@dataclass(eq=False, repr=False)
+class Power(Layer):
+    """``(x * scale + shift) ** exponent``"""
+
+    exponent: float
+    scale: float = 1
+    shift: float = 0
+
+
+@dataclass(eq=False, repr=False)
+class Pool(Layer):
+    """Its windows start ``window.pad`` before the map, and its shape says how many there are."""
+
+    window: Window
+    # What an average divides by, for each row and each column of windows. A maximum has None.
+    divisors: tuple[Array, Array] | None
+
+
+@dataclass(eq=False, repr=False)
+class GlobalPool(Layer):
+    is_maximum: bool
+
+
+@dataclass(eq=False, repr=False)
+class Combine(Layer):
+    """Joins two maps of one shape by "add", "sub", "mul" or "maximum"."""
+
+    kind: str
+
+
+class Gate(Layer):
+    """Multiplies each channel of its first input by that number of its second."""
+
+
+class Concat(Layer):
+    """Joins channels."""
+
+
+@dataclass(eq=False, repr=False)
+class Move(Layer):
+    """Copies values. ``index`` gives each one's place in the flattened input from 1, or 0 for a zero."""
+
+    index: Array
+
+
+@dataclass(eq=False, repr=False)
+class Dropout(Layer):
+    rate: float
+
+
+@dataclass(eq=False, repr=False)
+class ResponseNorm(Layer):
+    size: int
+    alpha: float
+    beta: float
+    k: float
+    is_within_channel: bool = False
+
+
+class Softmax(Layer):
+    """Over the channels."""
+
+
+def affine(name: str, source: Layer, scale: Any = 1, shift: Any = 0) -> Affine:
+    """Make an ``Affine`` of numbers, vectors or maps."""
+
+    def with_three_axes(values: Any) -> Array:
+        array = np.asarray(values, np.float64)
+        return array if array.ndim == 3 else array.reshape(-1, 1, 1)
+
+    return Affine(name, [source], source.shape, with_three_axes(scale), with_three_axes(shift))
+
+
+def readers_of(layers: Sequence[Layer]) -> dict[Layer, list[Layer]]:
+    readers: dict[Layer, list[Layer]] = {layer: [] for layer in layers}
+    for layer in layers:
+        for source in layer.inputs:
+            readers[source].append(layer)
+    return readers
+
+
+def needed(layers: Sequence[Layer], output: Layer) -> list[Layer]:
+    """Keep the layers that the output depends on, in their order."""
+    wanted = {output}
+    for layer in reversed(layers):
+        if layer in wanted:
+            wanted.update(layer.inputs)
+    return [layer for layer in layers if layer in wanted]
+
+
+def rewritten(layers: Sequence[Layer], rule: Callable[[Layer, bool], Layer]) -> list[Layer]:
+    """Put ``rule(layer, is_sole_reader)`` in each layer's place, with any new layers that it reads.
+
+    The flag says that no other layer reads its first input, which the rule may then absorb.
+    """
+    counts = Counter(source for layer in layers for source in layer.inputs)
+    new: dict[Layer, Layer] = {}
+    placed: dict[Layer, None] = {}
+
+    def place(layer: Layer) -> None:
+        if layer not in placed:
+            for source in layer.inputs:
+                place(source)
+            placed[layer] = None
+
+    for layer in layers:
+        copy = replace(layer, inputs=[new[source] for source in layer.inputs])
+        new[layer] = rule(copy, bool(layer.inputs) and counts[layer.source] == 1)
+        place(new[layer])
+    return needed(list(placed), new[layers[-1]])
+
+
+def tidied(layers: Sequence[Layer]) -> list[Layer]:
+    """Merge each run of ``Affine`` layers, and drop those that change nothing."""
+
+    def merge(layer: Layer, is_sole_reader: bool) -> Layer:
+        if not (isinstance(layer, Affine) and is_sole_reader and isinstance(layer.source, Affine)):
+            return layer
+        first = layer.source
+        return affine(
+            layer.name, first.source, first.scale * layer.scale, first.shift * layer.scale + layer.shift
+        )
+
+    def drop(layer: Layer, _is_sole_reader: bool) -> Layer:
+        is_idle = isinstance(layer, Affine) and layer.is_uniform and layer.scale == 1 and layer.shift == 0
+        return layer.source if is_idle else layer
+
+    return rewritten(rewritten(layers, merge), drop)

@@ -1,0 +1,138 @@
+"""What each value of a graph is while it is being lowered: a constant, or a view of a plain layer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zoo.formats.plain import moves
+from zoo.formats.plain.evaluation import outputs_of
+from zoo.formats.plain.layers import Array, Input, Layer, MapShape, Move, Pool, Refused
+from zoo.graph import INPUT, Arrays, Graph, Shape
+from zoo.graph.node import Node, Port, UnsupportedError
+
+# The graph has shapes for two images, so that an operator which mixes them shows.
+BATCH = 2
+
+
+@dataclass(frozen=True)
+class View:
+    """A layer's values, as they are or moved about. It becomes a layer itself only when one reads it."""
+
+    layer: Layer
+    # As a Move's, but for the whole batch and in the graph's own shape
+    index: Array | None = None
+    name: str = ""
+    # Why no layer may read it
+    flaw: str | None = None
+
+
+class Values:
+    def __init__(self, graph: Graph, arrays: Arrays) -> None:
+        self.layers: list[Layer] = []
+        self._views: dict[Port, View] = {}
+        self._constants: dict[Port, Array] = {}
+        for node in graph.nodes:
+            if node.is_variable and node.name == INPUT:
+                self.add(node, Input(INPUT, [], map_shape(node.shape)))
+            elif node.is_variable:
+                self._constants[node, 0] = arrays[node.name]
+
+    def add(self, node: Node, layer: Layer, slot: int = 0) -> None:
+        """Make a new layer the value of a node."""
+        self.layers.append(layer)
+        self._views[node, slot] = View(layer)
+
+    def set_view(self, node: Node, view: View) -> None:
+        self._views[node, 0] = view
+
+    def refuse(self, node: Node) -> None:
+        inputs = [self._views[port].layer for port in node.inputs if port in self._views]
+        for slot, shape in enumerate(node.shapes):
+            channels, height, width = (*shape[1:], 1, 1, 1)[:3]
+            self.add(node, Refused(node.name, inputs, (channels, height, width)), slot)
+
+    def view(self, port: Port) -> View:
+        if port in self._constants:
+            raise UnsupportedError("of a constant")
+        view = self._views[port]
+        if view.flaw:
+            raise UnsupportedError(f"after {view.flaw}")
+        return view
+
+    def constant(self, port: Port) -> Array | None:
+        return self._constants.get(port)
+
+    def array(self, node: Node, slot: int) -> Array:
+        """Give an input that must not depend on the images, such as a weight."""
+        array = self.constant(node.inputs[slot])
+        if array is None:
+            raise UnsupportedError("with weights that depend on the image")
+        return array
+
+    def fold(self, node: Node) -> bool:
+        """Compute a node if it does not depend on the images' values, and say whether it has."""
+        if node.op in ("ones_like", "zeros_like"):
+            inputs = [np.zeros(node.shape, np.float32)]
+        elif all(port in self._constants for port in node.inputs):
+            inputs = [self._constants[port] for port in node.inputs]
+        else:
+            return False
+        self._constants |= {(node, slot): array for slot, array in enumerate(outputs_of(node, inputs))}
+        return True
+
+    def move(self, node: Node) -> None:
+        """Follow an operator that only moves values, by running it on their places."""
+        view, shape = self.view(node.inputs[0]), node.input_shapes[0]
+        if isinstance(view.layer, Refused):
+            self.refuse(node)
+            return
+        places = moves.in_order(shape) if view.index is None else view.index
+        others = [np.zeros(one) for one in node.input_shapes[1:]]
+        for slot, index in enumerate(outputs_of(node, [places.astype(np.float64), *others])):
+            moved = self._views[node, slot] = View(view.layer, index.astype(np.int64), node.name)
+            if (
+                len(index) == BATCH
+                and index.ndim == 4
+                and moves.shuffle_groups(self._as_move(moved, index.shape))
+            ):
+                self.layer((node, slot))  # Now, so that a slice after it stays a layer of its own
+
+    def layer(self, port: Port) -> Layer:
+        """Give the layer that holds a value."""
+        view = self.view(port)
+        if view.index is None or isinstance(view.layer, Refused):
+            return view.layer
+        move, source = self._as_move(view, view.index.shape), view.layer
+        if not _treats_images_alike(view):
+            raise UnsupportedError("after a reshape that mixes the images of a batch")
+        if move.shape == source.shape and moves.only_reshapes(move):
+            return source
+        is_cut_short = np.array_equal(move.index, moves.cropped(source.shape, 0, 0, move.shape))
+        layer = replace(source, shape=move.shape) if is_cut_short and isinstance(source, Pool) else move
+        self.add(port[0], layer, port[1])
+        return layer
+
+    def shuffled_layer(self, port: Port) -> tuple[Layer, Array | None]:
+        """Give a layer, and a value's index if that holds all of the layer in any order and shape."""
+        view = self.view(port)
+        if view.index is not None and _treats_images_alike(view):
+            places = np.sort(view.index[0].ravel())
+            if np.array_equal(places, moves.in_order(view.layer.shape).ravel()):
+                return view.layer, view.index
+        return self.layer(port), None
+
+    def _as_move(self, view: View, shape: Shape) -> Move:
+        own = map_shape(shape)
+        return Move(view.name, [view.layer], own, np.asarray(view.index)[0].reshape(own))
+
+
+def map_shape(shape: Shape) -> MapShape:
+    if len(shape) not in (2, 4) or shape[0] != BATCH:
+        raise UnsupportedError("on anything but a map or a vector for each image")
+    channels, height, width = (*shape[1:], 1, 1)[:3]
+    return channels, height, width
+
+
+def _treats_images_alike(view: View) -> bool:
+    index, size = np.asarray(view.index), np.prod(view.layer.shape)
+    return len(index) == BATCH and np.array_equal(np.where(index[0], index[0] + size, 0), index[1])

@@ -1,0 +1,61 @@
+"""What the writers of Caffe and Darknet files give, and the comment that opens their definitions."""
+
+from dataclasses import dataclass
+
+from zoo.card import Card, MeanImage, Preprocess
+
+NO_TRANSLATION = "Export ONNX instead, or end the model before them with output=."
+# Every layer that is lacking is named.
+ALL = 1 << 20
+
+
+@dataclass(frozen=True)
+class Written:
+    # By suffix: the definition, the weights, and any others
+    files: dict[str, bytes]
+    # The program that runs it
+    needs: str
+    # How images become what the written network takes
+    preprocess: Preprocess
+    # Why OpenCV would compute something else, without an error
+    misleads_opencv: str | None = None
+
+    def description(self) -> str:
+        return f"The files are for {self.needs}."
+
+
+def ends_in_softmax(card: Card) -> bool:
+    return len(card.classes) > 1 and not card.thresholds
+
+
+def opening_comment(card: Card, preprocess: Preprocess, needs: str) -> str:
+    """Say what runs the file, what it takes and what it gives."""
+    channels, height, width = card.input_shape
+    colours = preprocess.channel_order.upper() if channels == 3 else "grey"
+    mean = "the card's mean image" if isinstance(preprocess.mean, MeanImage) else _spelled(preprocess.mean)
+    formula = f"(pixel - {mean}) / {_spelled(preprocess.std)}"
+    output = (
+        "the probability of each class" if ends_in_softmax(card) else "logits" if card.classes else "features"
+    )
+    lines = [
+        f"{card.name}, written by Symbol Zoo for {needs}.",
+        f"Input: {colours}, {height} high and {width} wide, as {formula}.",
+        f"Resizing: {card.preprocess.resize}, with a crop fraction of {card.preprocess.crop_fraction:g}.",
+        f"Output: {output}.",
+    ]
+    if card.thresholds:
+        lines.append(f"An image has each class whose sigmoid reaches {_spelled(card.thresholds)}.")
+    return "".join(map(comment, lines))
+
+
+def comment(text: str) -> str:
+    return f"# {on_one_line(text)}\n"
+
+
+def on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _spelled(numbers: tuple[float, ...]) -> str:
+    text = ", ".join(f"{number:.7g}" for number in numbers)
+    return f"[{text}]" if len(numbers) > 1 else text

@@ -1,0 +1,55 @@
+"""An INT8 export as a model that predicts and evaluates, so that users can score what they ship."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.backends.on_onnxruntime import prepare
+from zoo.card import Card
+from zoo.errors import ZooError
+from zoo.model import Model
+
+
+class QuantizedModel(Model):
+    """It runs in onnxruntime, and has neither a symbol nor arrays."""
+
+    def __init__(self, graph: Any, card: Card) -> None:
+        self.card, self._graph = card, graph
+        self._run = prepare(graph)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, Card]]:
+        return QuantizedModel, (self._graph, self.card)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}: {'x'.join(map(str, self.input_shape))} -> {len(self.classes)}, INT8>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("symbol", "_watched"):
+            raise self._only_runs()
+        raise AttributeError(f"A model has no attribute {name!r}.")
+
+    def to(self, device: str) -> Model:
+        if device != "cpu":
+            raise ZooError(
+                f"{self.name} is INT8, which runs on the device 'cpu' alone. Leave {device!r} out."
+            )
+        return self
+
+    def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
+        if layer is not None:
+            raise self._only_runs()
+        return self._forward
+
+    def _forward(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        if batch.shape[1:] != self.input_shape:
+            raise ZooError(
+                f"{self.name} was exported for {self.input_shape}, not {batch.shape[1:]}. Resize the batch."
+            )
+        return self._run(batch)
+
+    def _only_runs(self) -> ZooError:
+        return ZooError(
+            f"This {self.name} is INT8, so it only predicts and evaluates. Use the float model for that."
+        )
