@@ -51,7 +51,8 @@ test-kills: setup
 	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/train/run/test_resume.py -k sigkill
 
 test-models: setup
-	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/zoo/diagnostics/test_conversion.py tests/zoo/formats/test_onnx_backend.py
+	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/zoo/diagnostics/test_conversion.py tests/zoo/formats/test_onnx_backend.py \
+		tests/zoo/formats/test_export_nets.py
 
 census: setup
 	$(BIN)/python -m benchmarks.census $(ARGS)

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from tests.support import REPOSITORY, python, unavailable
+import zoo
+from tests.support import REPOSITORY, noisy, put, python, randomize, relative_error, unavailable
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
@@ -33,6 +35,17 @@ def test_the_tutorial_runs_and_says_what_happens():
     rows = list(csv.DictReader(Path("results.csv").read_text("utf-8-sig").splitlines()))
     assert [row["label"] for row in rows] == ["boot", "pullover", "trouser"]
     assert python("-c", *blocks("tutorial.md", "python")).stdout == "boot\n"
+
+
+def test_the_deployment_script_sees_an_image_as_predict_does(normed):
+    model = randomize(normed(input_shape=(3, 32, 32), num_classes=200))
+    model.preprocess = zoo.Preprocess(mean=(128,), std=(9,), crop_fraction=0.9, interpolation="bicubic")
+    model.export("net.onnx", preprocess=True)
+    for seed, shape in enumerate([(61, 90, 3), (77, 50, 3), (40, 40, 3)]):
+        path = put("cat.jpg", noisy(seed, shape))
+        with mock.patch.object(sys, "argv", ["label.py", str(path)]):
+            exec(blocks("deploying.md", "python")[0], script := {})
+        assert relative_error(script["logits"], model(path)) < 0.05  # Pillow rounds a crop's box.
 
 
 def anchors_of(page):

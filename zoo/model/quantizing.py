@@ -172,9 +172,9 @@ def _shortest_start(layers: tuple[str, ...], suffices: Callable[[tuple[str, ...]
 def _past_budget(name: str, best: Agreement, budget: float, kept: Sequence[str]) -> ZooError:
     return ZooError(
         f"In INT8, {name} agrees with float on {best.share:.1%} of the held-out images, and would lose "
-        f"{best.loss:.2f} ± {best.margin:.2f} points of accuracy, where the budget is {budget:g}. That is with "
-        f"{len(kept)} of its layers in float, and more would leave over half of its weights so. Nothing was "
-        "written. Check that the images are like its training set, raise --int8-budget, or keep it in float."
+        f"{best.loss:.2f} ± {best.margin:.2f} points of accuracy, where the budget is {budget:g}. That is "
+        f"with {len(kept)} of its layers in float, and more would leave over half of its weights so. Nothing "
+        "was written. Pass more images like its training set, raise --int8-budget, or keep it in float."
     )
 
 

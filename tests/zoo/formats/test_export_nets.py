@@ -2,16 +2,23 @@
 
 import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+import train
 import zoo
 from tests.exports import error_in_libdarknet, error_in_opencv, error_read_back, pixels_for
-from tests.support import REPOSITORY, is_a_sibling, sample
-from tests.translations import responsive
+from tests.support import REPOSITORY, is_a_sibling, put, randomize, sample, unavailable, zoo_command
+from tests.translations import bare_model, responsive
+from zoo import mx
+from zoo.formats.caffe import write_layers
 from zoo.formats.caffe.prototxt import parse_prototxt
 from zoo.formats.darknet.cfg import parse_cfg
+from zoo.formats.plain import layers as plain
+from zoo.system.extras import hidden
 
 # `make test-models` takes every model at its full size.
 IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
@@ -44,7 +51,7 @@ def test_each_builder_agrees_in_opencv_and_libdarknet(name):
     model.export("net.cfg")
     errors = [error_in_opencv(model, pixels), error_read_back(model, pixels, "net.cfg")]
     is_for_pjreddie = "for pjreddie's" in Path("net.cfg").read_text()
-    assert is_for_pjreddie or name.startswith(("csp", "mobilenet", "efficientnet", "shufflenet"))
+    assert is_for_pjreddie or name.startswith(("mobilenet", "efficientnet", "shufflenet"))
     if is_for_pjreddie:
         errors.append(error_in_libdarknet(model, pixels))
     print("errors in OpenCV, read back, libdarknet:", *(f"{one:.1e}" for one in errors))
@@ -78,3 +85,108 @@ def test_a_public_definition_goes_out_with_the_same_layers(path, reference_data)
     responsive(model).export(target)
     assert error_read_back(model, pixels_for(model, 1), target) < 1e-5
     assert layers(target) == [one for one in layers(source) if one[0] != "conv5-2"]  # MTCNN's second head
+
+
+def test_a_shuffle_needs_a_fork_unless_stock_layers_are_asked_for():
+    x = zoo.channel_shuffle(zoo.conv_act_layer(mx.sym.var("data"), "a", 6), "shuffle", 2)
+    bare_model(zoo.conv_act_layer(x, "b", 2), (3, 6, 6)).save("saved")
+    assert "ShuffleChannel" in zoo_command("convert", "saved", "-o", "fork.prototxt")
+    result = zoo_command("convert", "saved", "-o", "net.prototxt", "--stock-layers", "--json")
+    assert (result["needs"], result["checked_in"]) == ("stock BVLC Caffe", "OpenCV")
+    assert "ShuffleChannel" not in Path("net.prototxt").read_text()
+
+
+@pytest.fixture
+def model(normed):
+    model = randomize(normed(input_shape=(3, 20, 24)))
+    model.classes = ['a,"b"', "猫", "two\nlines", *"defghij"]
+    model.preprocess = zoo.Preprocess(
+        mean=(1, 50, 99), std=(60, 70, 80), channel_order="bgr", crop_fraction=0.9
+    )
+    model.save("saved")
+    return model
+
+
+def test_the_files_have_the_layers_names_and_the_classes(model):
+    model.export("net.prototxt")
+    model.export("net.cfg")
+    names = [name for name, _ in caffe_layers("net.prototxt")]
+    assert names[:4] == ["a_conv", "a_bn", "a_bn_scale", "a_relu"]
+    assert re.findall(r"# (\w+)\n\[", Path("net.cfg").read_text())[-3:] == ["b_conv", "dropout0", "fc"]
+    assert Path("net.names").read_text().splitlines() == ['a,"b"', "猫", "two lines", *"defghij"]
+    again = zoo.import_model("net.prototxt", "net.caffemodel")
+    assert (again.classes, again.preprocess) == (model.classes, model.preprocess)
+    assert error_in_libdarknet(model, pixels_for(model)) < 1e-5
+
+
+@pytest.mark.parametrize("target", ["net.prototxt", "net.cfg"])
+def test_all_that_a_format_lacks_is_named_and_nothing_is_written(target):
+    x = mx.sym.var("data")
+    for number in range(7):
+        x = mx.sym.cos(x, name=f"c{number}")
+    with pytest.raises(zoo.ZooError, match=r"cos: c0, c1, c2, c3, c4, c5, c6\n  LayerNorm: norm\n"):
+        bare_model(mx.sym.LayerNorm(x, name="norm"), (2, 3, 3)).export(target)
+    assert not list(Path().iterdir())
+
+
+def test_a_wrong_export_leaves_all_earlier_files(model, monkeypatch):
+    monkeypatch.setitem(write_layers.WRITERS, plain.Function, lambda draft, layer: draft.blobs[layer.source])
+    put("net.caffemodel", b"earlier")
+    with pytest.raises(zoo.ZooError, match=r"net\.caffemodel would be replaced along with net\.prototxt"):
+        zoo_command("convert", "saved", "-o", "net.prototxt")
+    with pytest.raises(zoo.ZooError, match="differs from MXNet's"):
+        zoo_command("convert", "saved", "-o", "net.prototxt", "--force")
+    assert {path.name for path in Path().iterdir()} == {"net.caffemodel", "saved"}
+    assert Path("net.caffemodel").read_bytes() == b"earlier"
+
+
+def test_convert_says_when_it_could_only_read_the_files_back(model):
+    assert "OpenCV agrees" in zoo_command("convert", "saved", "-o", "net.prototxt")
+    with hidden("cv2"):
+        assert "only read back by the zoo itself: `pip install" in zoo_command(
+            "convert", "saved", "-o", "net.cfg"
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["net.weights"], "Name net.cfg, and net.weights is written beside it"),
+        (["net.cfg", "--stock-layers"], "a choice for Caffe"),
+        (["net.cfg", "--int8", "."], "Only an ONNX file can be INT8"),
+        (["net.onnx", "--int8-budget", "2"], "A budget is for INT8"),
+    ],
+)
+def test_options_of_another_format_are_refused(arguments, message):
+    with pytest.raises(zoo.ZooError, match=message):
+        zoo_command("convert", "mlp", "-o", *arguments)
+
+
+@pytest.mark.thorough
+def test_the_manuals_table_of_families_is_true():
+    from benchmarks.exports import table
+
+    assert table() in (REPOSITORY / "docs/deploying.md").read_text()
+
+
+@pytest.mark.thorough
+def test_a_fine_tuned_resnet_names_the_class_in_darknets_own_command(downloaded, reference_data):
+    if not shutil.which("darknet"):
+        unavailable("needs Debian's package darknet")
+    downloaded("resnet18_v1b.a1_in1k")
+    rows = [line.split("\t") for line in (reference_data / "imagenet/images.lst").read_text().splitlines()]
+    kinds = {"bird": range(7, 25), "dog": range(151, 269), "reptile": range(25, 69)}
+    kinds["bird"] = [*kinds["bird"], *range(80, 101), *range(127, 147)]
+    unseen = {}
+    for kind, labels in kinds.items():
+        paths = [reference_data / "imagenet/images" / row[2] for row in rows if int(float(row[1])) in labels]
+        unseen[kind] = paths[0]
+        for path in paths[1:9]:
+            put(Path("pets", kind, path.name), path.read_bytes())
+    model = zoo.get_model("resnet18_v1b", pretrained=True, num_classes=3, input_shape=(3, 160, 160), seed=0)
+    train.fit(model, "pets/", recipe="finetune", epochs=6, batch_size=8)
+    model.export("net.cfg")
+    put("net.data", b"names = net.names\ntop = 1\n")
+    for kind, path in unseen.items():
+        command = ["darknet", "classifier", "predict", "net.data", "net.cfg", "net.weights", path]
+        assert re.search(rf"%: {kind}\n", subprocess.run(command, capture_output=True, text=True).stdout)

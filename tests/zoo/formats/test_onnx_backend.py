@@ -27,7 +27,7 @@ from zoo.formats.onnx.values import Tensor
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 # Every other input is a constant, as it is in a model.
 TENSOR_SLOTS = {"GridSample": (0, 1), "Concat": (0, 1)}
-# For each operator with limits, the only reasons for which a case may be refused, as docs/onnx.md states them
+# For each operator with limits, the only reasons for which a case may be refused, as the manual states
 REFUSED = {
     "AveragePool": "with dilations",
     "BatchNormalization": "with training_mode=1",
@@ -95,7 +95,7 @@ def test_each_case_passes_or_is_beyond_a_stated_limit(op):
             np.testing.assert_allclose(ours, expected, case.rtol, max(case.atol, 1e-5), err_msg=case.name)
         passed += 1
     print(f"{op}: {passed} pass, {len(refusals)} refused")
-    manual = (REPOSITORY / "docs/onnx.md").read_text()
+    manual = (REPOSITORY / "docs/importing.md").read_text()
     with_limits = re.findall(
         r"\w+", " ".join(re.findall(r"^\| (.*?) \|", manual.partition("### Limits")[2], re.M))
     )

@@ -19,6 +19,7 @@ def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> 
     """Load a safetensors or .npz file, or a PyTorch checkpoint, of which only the tensors are unpickled."""
     state = _read_state(path)
     own = module.state_dict()
+    state = {name: one for name, one in own.items() if name.endswith("num_batches_tracked")} | state
     if may_lack_head:
         state = own | {
             name: one for name, one in state.items() if name in own and one.shape == own[name].shape

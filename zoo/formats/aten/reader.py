@@ -58,7 +58,7 @@ class Reader:
             )
             raise ZooError(
                 f"{source} has operators that cannot be imported exactly:{lines}\n"
-                "Rewrite those modules with other operators. docs/libraries.md lists what is supported."
+                "Rewrite those modules with other operators. docs/importing.md lists what is supported."
             )
         if not isinstance(values.get(output), Tensor):
             raise ZooError(f"The output of {source} does not depend on its input. Check its forward method.")

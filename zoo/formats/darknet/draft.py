@@ -21,12 +21,11 @@ class Section:
     # In the order of the weights file
     arrays: Sequence[Array]
 
-    def needs_of_the_fork(self) -> set[str]:
-        return _OF_THE_FORK & {self.kind, *self.options, self.options.get("activation")}
-
 
 class Draft:
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[Layer], avoids_fork: bool) -> None:
+        # Whether to spend more sections or weights on what only AlexeyAB's fork has an option for
+        self.avoids_fork = avoids_fork
         self.sections: list[Section] = []
         self.readers = readers_of(layers)
         # The index of the section that holds each written layer. The images have -1.
@@ -36,6 +35,12 @@ class Draft:
         """Append a section. Options of None are left out."""
         stated = {key: value for key, value in options.items() if value is not None}
         self.sections.append(Section(name, kind, stated, arrays))
+
+    def needs_of_the_fork(self) -> list[str]:
+        words = {
+            word for one in self.sections for word in (one.kind, *one.options, one.options.get("activation"))
+        }
+        return sorted(_OF_THE_FORK & words)
 
     def offset(self, layer: Layer) -> int:
         """Say how far before the next section a layer stands."""

@@ -34,23 +34,12 @@ _IGNORED_BY_OPENCV = ("dilation", "stride_x")
 
 def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     """Write a net that takes RGB from 0 to 1, unless the model subtracts a whole mean image."""
-    lacking, is_foldable = Lacking(), not isinstance(card.preprocess.mean, MeanImage)
-    layers = lowered(symbol, arrays, card.input_shape, ACTIVATIONS, lacking)
-    layers = in_darknets_terms(layers, card.preprocess if is_foldable else None)
-    if ends_in_softmax(card):
-        layers.append(Softmax("", [layers[-1]], layers[-1].shape))
-    draft = Draft(layers)
-    for layer in (layer for layer in layers if layer not in draft.places):
-        try:
-            if type(layer) not in WRITERS:
-                raise UnsupportedError
-            WRITERS[type(layer)](draft, layer)
-        except UnsupportedError as error:
-            lacking.note(f"{type(layer).__name__} {error}".strip(), layer.name)
-        draft.places[layer] = len(draft.sections) - 1
-    lacking.refuse("Darknet", NO_TRANSLATION, ALL)
-
-    late = sorted({need for section in draft.sections for need in section.needs_of_the_fork()})
+    is_foldable = not isinstance(card.preprocess.mean, MeanImage)
+    # A net from Darknet keeps its own sections. Another gets the fork's only if it needs some anyway.
+    draft = _drafted(symbol, arrays, card, is_foldable, avoids_fork=card.origin.get("format") != "darknet")
+    if draft.avoids_fork and draft.needs_of_the_fork():
+        draft = _drafted(symbol, arrays, card, is_foldable, avoids_fork=False)
+    late = draft.needs_of_the_fork()
     needs = f"{FORK}, since it has {', '.join(late)}" if late else ORIGINAL
     preprocess = Preprocess() if is_foldable else card.preprocess
     weights = (np.asarray(array, "<f4").tobytes() for section in draft.sections for array in section.arrays)
@@ -61,6 +50,26 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     }
     ignored = next((f"it ignores {key}" for key in _IGNORED_BY_OPENCV if key in late), None)
     return Written(files, needs, preprocess, ignored)
+
+
+def _drafted(symbol: Symbol, arrays: Arrays, card: Card, is_foldable: bool, avoids_fork: bool) -> Draft:
+    lacking = Lacking()
+    functions = {name: one for name, one in ACTIVATIONS.items() if not (avoids_fork and name == "relu6")}
+    layers = lowered(symbol, arrays, card.input_shape, functions, lacking)
+    layers = in_darknets_terms(layers, card.preprocess if is_foldable else None)
+    if ends_in_softmax(card):
+        layers.append(Softmax("", [layers[-1]], layers[-1].shape))
+    draft = Draft(layers, avoids_fork)
+    for layer in (layer for layer in layers if layer not in draft.places):
+        try:
+            if type(layer) not in WRITERS:
+                raise UnsupportedError
+            WRITERS[type(layer)](draft, layer)
+        except UnsupportedError as error:
+            lacking.note(f"{type(layer).__name__} {error}".strip(), layer.name)
+        draft.places[layer] = len(draft.sections) - 1
+    lacking.refuse("Darknet", NO_TRANSLATION, ALL)
+    return draft
 
 
 def _cfg(card: Card, sections: Sequence[Section]) -> str:

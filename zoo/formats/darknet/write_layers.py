@@ -32,7 +32,7 @@ def _input(draft: Draft, layer: plain.Input) -> None:
 
 
 def _is_routed(draft: Draft, move: plain.Move) -> bool:
-    return _block_of(move) is not None or _is_placed(draft, move)
+    return _block_of(draft, move) is not None or _is_placed(draft, move)
 
 
 def _affine(draft: Draft, layer: plain.Affine) -> None:
@@ -141,7 +141,7 @@ def _concat(draft: Draft, layer: plain.Concat) -> None:
 
 def _move(draft: Draft, layer: plain.Move) -> None:
     (channels, height, width), (_, rows, columns) = layer.source.shape, layer.shape
-    block = _block_of(layer)
+    block = _block_of(draft, layer)
     if _is_placed(draft, layer):
         return
     if block is not None:
@@ -162,10 +162,10 @@ def _move(draft: Draft, layer: plain.Move) -> None:
         convolution(draft, moves.as_convolution(layer), layer)
 
 
-def _block_of(layer: plain.Move) -> int | None:
-    """Say which of several equal blocks of channels it takes, if it does."""
+def _block_of(draft: Draft, layer: plain.Move) -> int | None:
+    """Say which of several equal blocks of channels it takes, if a route may do that."""
     run = moves.range_of(layer)
-    if not run or layer.source.shape[0] % len(run) or run.start % len(run):
+    if draft.avoids_fork or not run or layer.source.shape[0] % len(run) or run.start % len(run):
         return None
     return run.start // len(run)
 

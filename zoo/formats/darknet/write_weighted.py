@@ -21,7 +21,7 @@ def convolution(draft: Draft, layer: Convolution, last: Layer | None = None) -> 
     """``last`` is the layer that this stands for, if it is not itself one of the net's."""
     if layer.is_transposed:
         raise UnsupportedError("that is transposed")
-    last, layer = last or layer, _squared(layer)
+    last, layer = last or layer, _squared(layer, may_dilate=not draft.avoids_fork)
     draft.continue_from(layer.source)
     (size, _), stride, (pad, _) = layer.window.kernel, layer.window.stride, layer.window.pad
     if size == 1 and stride != (1, 1):  # pjreddie's ignores the stride of a 1 x 1 convolution.
@@ -91,12 +91,13 @@ def _for_any_epsilon(layer: Weighted, norm: BatchNorm) -> tuple[Array, list[Arra
     return (layer.weight.T * factor).T, [norm.gamma, mean, variance * factor**2 - BATCH_NORM_EPSILON]
 
 
-def _squared(layer: Convolution) -> Convolution:
+def _squared(layer: Convolution, may_dilate: bool) -> Convolution:
     """Fill the kernel up with zeros until it is square, and has one pad on both axes."""
     window, weight = layer.window, layer.weight
     is_square = window.kernel[0] == window.kernel[1] and window.pad[0] == window.pad[1]
     keeps_size = 2 * window.pad[0] == (window.kernel[0] - 1) * window.dilation[0] and window.kernel[0] % 2
-    if is_square and keeps_size and window.dilation[0] == window.dilation[1] and window.kernel[0] > 1:
+    has_fit_dilation = window.dilation == ((window.dilation[0],) * 2 if may_dilate else (1, 1))
+    if is_square and keeps_size and has_fit_dilation and window.kernel[0] > 1:
         return layer
     spans = [(size - 1) * step + 1 for size, step in zip(window.kernel, window.dilation, strict=True)]
     least_pad = max(window.pad) + int(spans == [1, 1] and any(window.pad))  # Nor does pjreddie's pad 1 x 1.

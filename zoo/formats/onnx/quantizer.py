@@ -97,7 +97,7 @@ class _OneBatch:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Silence the quantiser, which prints its progress and warns of each dead channel. The result is measured."""
+    """Silence the quantiser, which prints its progress and warns of each dead channel."""
     root = logging.getLogger()
     level = root.level
     root.setLevel(logging.ERROR)

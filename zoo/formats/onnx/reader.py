@@ -49,7 +49,7 @@ class Reader:
             other_way = "with a dynamic batch" if self._fixed_batch and "batch" in lines else "without them"
             raise ZooError(
                 f"{self._source} has operators that cannot be imported exactly:{lines}\n"
-                f"Export it {other_way}, or end it before them with output=. docs/onnx.md has the limits."
+                f"Export it {other_way}, or end it before them with output=. See docs/importing.md."
             )
         found = [self.values.get(name) for name in outputs]
         if not all(isinstance(one, Tensor) for one in found):
