@@ -22,7 +22,7 @@ from train.launch.membership import Seat, is_in_cluster, joined
 from train.reporting.console import logging_to_console
 from train.run import Run
 from train.run.batch_size import with_batch_size
-from train.run.data import Data, loaders
+from train.run.data import Data, training_loader
 from train.run.folder import was_multi_label
 from zoo import Model
 from zoo.card import ImageShape
@@ -84,7 +84,7 @@ def _train(
     sets = Data(train, val, datasets.augmentation(data)).fitted_to(model)
     if config.data_only:
         measured = with_batch_size(model, sets.train, config)
-        return measure_loader(loaders(model, sets, measured, ALONE)[0], measured)
+        return measure_loader(training_loader(model, sets, measured, ALONE), measured)
     record = asdict(
         replace(as_given, data=_as_used(data, model), imports=_located(config.imports, config_folders))
     )

@@ -38,7 +38,7 @@ _POSITIVE = (
     "checkpoint_minutes",
     "teacher_temperature",
 )
-_MAX_DEVICES = 64
+_MAX_DEVICES, _LARGEST_SIZE = 64, 1 << 14
 _TIMEOUTS = ("start_timeout", "timeout", "heartbeat_timeout")
 # The keys that each kind of dist reads
 _DIST_KEYS = {
@@ -81,6 +81,8 @@ def _number_problems(settings: Settings) -> list[str]:
     ]
     if settings.batch_size != AUTO and not (type(settings.batch_size) is int and settings.batch_size > 0):
         problems.append(f"batch_size must be a whole number above 0, or auto, not {settings.batch_size!r}.")
+    if settings.kept_views != AUTO and not (type(settings.kept_views) is int and settings.kept_views >= 0):
+        problems.append(f"kept_views must be a whole number from 0, or auto, not {settings.kept_views!r}.")
     for key, least in _AT_LEAST.items():
         value, limit = getattr(settings, key), _BELOW.get(key, math.inf)
         if value is not None and not least <= value < limit:
@@ -96,6 +98,12 @@ def _number_problems(settings: Settings) -> list[str]:
 
 def _list_problems(settings: Settings) -> list[str]:
     problems, steps, betas, weights = [], settings.lr_steps, settings.betas, settings.class_weights
+    if not all(type(size) is int and 0 < size <= _LARGEST_SIZE for size in settings.sizes):
+        problems.append(f"sizes must be heights in pixels, such as [128,160,224], not {settings.sizes}.")
+    elif len(settings.sizes) > settings.epochs:
+        problems.append(
+            f"{len(settings.sizes)} sizes need at least as many epochs. Raise epochs, or drop a size."
+        )
     if len(betas) != 2 or not all(isinstance(beta, float) and 0 <= beta < 1 for beta in betas):
         problems.append(f"betas must be two numbers from 0 to below 1, such as [0.9,0.999], not {betas}.")
     if weights not in (None, "balanced") and not _are_weights(weights):

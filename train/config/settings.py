@@ -40,6 +40,8 @@ class Recipe:
     head_lr: float | None = None
     layer_decay: float = 1
     freeze: Any = None  # A wildcard, or a list of them
+    kept_views: Any = 0
+    sizes: list[int] = field(default_factory=list)
     momentum: float = 0.9
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
     lars_trust: float = 0.001
@@ -91,6 +93,7 @@ class Dist:
 
 @dataclass
 class Settings(Recipe):
+    kept_views: Any = AUTO  # A number, once the run is set up
     # The batch that lr is meant for, and whether lr follows another
     lr_batch_size: int | None = None
     scale_lr: bool = False

@@ -22,7 +22,9 @@ from train.engines.recipe import Update
 from train.engines.statistics import mean_of, of_each_replica
 from train.objective import Objective
 from zoo import Model, ZooError
+from zoo.card import ImageShape
 from zoo.cluster.team import Team
+from zoo.data import Batch
 from zoo.graph import Arrays, Graph
 from zoo.graph.node import Node
 
@@ -76,7 +78,7 @@ class EngineBase(ABC):
         passes = team.size * settings.devices * settings.accumulate
         self._samples_of_a_pass = math.ceil(settings.batch_size / passes)
         self._work_of_a_pass = model.summary().macs * settings.batch_size // passes
-        self._scale = LossScale()
+        self._scale, self._image_shape = LossScale(), model.input_shape
         # The latest step, until the host has taken note of how it went
         self._unsettled: _Outcome | None = None
         self._average: dict[str, Any] = {}
@@ -154,6 +156,21 @@ class EngineBase(ABC):
 
     @abstractmethod
     def _explained(self, what: str) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def _prepare_for(self, shape: ImageShape) -> None:
+        """Have training take images of another size, with the same arrays."""
+
+    def _follow_size(self, batch: Batch) -> None:
+        """Notice when ``sizes`` has moved on."""
+        if not self._settings.sizes:
+            return
+        _, height, width, channels = batch.images.shape
+        if (channels, height, width) != self._image_shape:
+            self._image_shape = channels, height, width
+            self._drain()
+            with self._explained(f"Setting up for {height} px"):
+                self._prepare_for(self._image_shape)
 
     def _possible_scales(self) -> tuple[int, int]:
         """Give the loss scale if the latest step passed, and if it overflowed. The device knows which."""

@@ -4,14 +4,14 @@ import bisect
 from dataclasses import dataclass
 
 from train.config.settings import Settings
+from train.loop.epochs import TrainingData
 from train.objective.findings import Best
-from zoo.data import Loader
 
 
 @dataclass
 class Progress:
     settings: Settings
-    train_data: Loader
+    train_data: TrainingData
     has_validation: bool
     # The number of finished steps
     step: int

@@ -23,7 +23,8 @@ class Illustrator(Observer):
 
     def step_done(self, step: Step) -> None:
         self._forward = step.forward
-        if step.position.step == 1:
+        are_features = step.batch.images.shape[2:] == (1, 1)
+        if step.position.step == 1 and not are_features:
             self._board.batch(step.batch.images, 1)
 
     def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:

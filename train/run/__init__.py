@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from train.cluster.agreement import check_agreement
@@ -12,6 +13,7 @@ from train.engines import DivergedError
 from train.engines.choice import allocating_for, choose_engine
 from train.engines.memory import check_room
 from train.loop import Loop
+from train.loop.epochs import TrainingData
 from train.loop.progress import Progress
 from train.loop.validation import Validator
 from train.objective import Loss
@@ -22,16 +24,17 @@ from train.reporting.hooks import Callbacks, Hooks, Metrics, raising_hooks_own_e
 from train.run.batch_size import with_batch_size, with_scaled_rate
 from train.run.card_keeper import CardKeeper
 from train.run.chief import Chief
-from train.run.data import Data, loaders
+from train.run.data import Data, training_loader, validation_loader
 from train.run.doubts import warn_of_doubts
 from train.run.finetuning import graph_to_train
 from train.run.identity import run_identity
+from train.run.kept_features import KeptFeatures, with_kept_views
 from train.run.overview import log_plan, sum_up
 from train.run.precision import with_precision
+from train.run.sizes import check_sizes, resizing
 from train.run.starting import engine_at, starting_point
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
-from zoo.data import Loader
 from zoo.errors import out_of_memory
 from zoo.model import require_usable
 
@@ -57,6 +60,7 @@ class Run:
     def with_late_settings(self) -> tuple["Run", EarlyLines]:
         """Decide the engine, the batch and the rate. The lines that say so are for the run's log."""
         self.data.check(self.model, self.settings)
+        check_sizes(self.model, self.settings, self.data.train)
         require_usable(self.model)
         engine = choose_engine(self.settings)
         early = EarlyLines()
@@ -87,11 +91,14 @@ class Run:
         metrics = Metrics(hooks, objective, team)
         model.card = objective.starting_card(model.card)
         to_train = Model(graph_to_train(model, settings), model.params, model.card)
+        settings = with_kept_views(to_train, data, settings, bool(teacher), team)
+        kept = KeptFeatures(to_train, data, settings, team) if settings.kept_views else None
         with logging_to(early):
             if team.is_chief:
                 warn_of_doubts(model, data, settings, self.starts_trained, self.from_python)
-            check_room(to_train, settings, len(data.train), team.size)
-        train_data, val_data = loaders(model, data, settings, team, teacher)
+            check_room(kept.learning if kept else to_train, settings, len(data.train), team.size)
+        train_data = self._training_data(settings, team, teacher, kept)
+        val_data = validation_loader(model, data, settings, team)
         identity = run_identity(model, data.train, data.augment, settings, objective)
         val_identity = data.val.fingerprint() if data.val else None
         check_agreement(team, identity.facts(), val_identity, settings, list(hooks.metrics))
@@ -108,7 +115,10 @@ class Run:
         with logging_to(early):
             start, best = starting_point(checkpoints, to_train, settings, team)
             model.thresholds = start.thresholds or model.thresholds
-            engine = engine_at(start, to_train, settings, data.train, objective, team)
+            if kept:
+                engine = kept.whole(engine_at(start, kept.learning, settings, True, objective, team))
+            else:
+                engine = engine_at(start, to_train, settings, data.train.preprocessed, objective, team)
             _check_epochs(start.step, train_data, settings)
             start.epoch.keep_metrics(hooks.metrics)
             config = self.config | {"precision": settings.precision}
@@ -131,7 +141,17 @@ class Run:
             log_plan(loop, model, len(data.train), len(data.val or ()), to_train.num_parameters, chief)
         if chief and self.teacher:
             log.info(f"teacher {self.teacher}, for {settings.teacher_weight:.0%} of the loss")
+        if kept and not progress.reason_to_stop():
+            kept.compute(is_stopped=lambda: bool(signals.received))
         return loop, chief
+
+    def _training_data(
+        self, settings: Settings, team: Team, teacher: Teacher | None, kept: KeptFeatures | None
+    ) -> TrainingData:
+        new_loader = partial(training_loader, self.model, self.data, settings, team, teacher)
+        if settings.sizes:
+            return resizing(new_loader, settings, self.model.input_shape)
+        return kept.training_data(new_loader()) if kept else new_loader()
 
     def _seated_teacher(self) -> Teacher | None:
         """Put the teacher on this process's first device."""
@@ -151,7 +171,7 @@ def _run_with_advice(loop: Loop, chief: Chief | None) -> None:
         raise ZooError(f"{symptom}. Training has diverged. The chief's log says what to do.") from None
 
 
-def _check_epochs(step: int, data: Loader, settings: Settings) -> None:
+def _check_epochs(step: int, data: TrainingData, settings: Settings) -> None:
     if step > (last_step := data.steps_before(settings.epochs)):
         raise ZooError(
             f"The run is at step {step:,}, and epochs={settings.epochs} ends at step {last_step:,}. "

@@ -11,7 +11,7 @@ from train.config.settings import AUTO, OPTIMIZERS, Settings
 from train.engines.choice import allocating_for, create_engine
 from train.objective.classification import Classification
 from train.run.finetuning import graph_to_train
-from train.run.folder import earlier_batch_size
+from train.run.folder import earlier_decision
 from train.run.precision import with_precision
 from zoo import Model
 from zoo.cluster.team import ALONE
@@ -36,7 +36,8 @@ def with_batch_size(model: Model, data: Source, settings: Settings) -> Settings:
         return settings
     return replace(
         settings,
-        batch_size=earlier_batch_size(settings) or _largest(model, data, with_precision(settings, ALONE)),
+        batch_size=earlier_decision(settings, "batch_size")
+        or _largest(model, data, with_precision(settings, ALONE)),
     )
 
 

@@ -56,7 +56,7 @@ class Chief:
     ) -> list[Observer]:
         """Start to write into the folder, dropping what was logged after ``start``. Returns the observers."""
         stack, folder = self._stack, self.folder
-        begin_run(folder, config, start.step, self.validation_address)
+        begin_run(folder, self._settings, config, start.step, self.validation_address)
         stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
         self.history = History(folder / HISTORY_FILE, start.step)
         board = stack.enter_context(closing(Board(folder / CURVES, start.step)))

@@ -7,6 +7,7 @@ from typing import Any
 from train.config.settings import Settings
 from train.objective.teacher import TaughtLoader, Teacher
 from zoo import Model, ZooError
+from zoo.card import ImageShape
 from zoo.cluster.team import Team
 from zoo.data import Augment, Loader
 from zoo.data.sources import Source
@@ -51,19 +52,18 @@ class Data:
         return {"address": self.val.address, "samples": len(self.val)}
 
 
-def loaders(
-    model: Model, data: Data, settings: Settings, team: Team, teacher: Teacher | None = None
-) -> tuple[Loader, Loader | None]:
-    shared: dict[str, Any] = {
-        "batch_size": settings.batch_size,
-        "shape": model.input_shape,
-        "preprocess": model.preprocess,
-        "workers": settings.workers or default_workers(team.sharing_cores, len(settings.gpu_ids)),
-        "part": (team.rank, team.size),
-    }
+def training_loader(
+    model: Model,
+    data: Data,
+    settings: Settings,
+    team: Team,
+    teacher: Teacher | None = None,
+    shape: ImageShape | None = None,
+) -> Loader:
     new_loader = partial(TaughtLoader, teacher=teacher) if teacher else Loader
-    train_data = new_loader(
+    return new_loader(
         data.train,
+        shape=shape or model.input_shape,
         shuffle=True,
         augment=data.augment,
         last_batch=settings.last_batch,
@@ -73,6 +73,21 @@ def loaders(
         max_bad_share=settings.max_bad_share,
         num_classes=len(model.classes),
         seed=settings.seed,
-        **shared,
+        **_of_both_sets(model, settings, team),
     )
-    return train_data, Loader(data.val, bad_records="omit", max_bad_share=1, **shared) if data.val else None
+
+
+def validation_loader(model: Model, data: Data, settings: Settings, team: Team) -> Loader | None:
+    if not data.val:
+        return None
+    options = _of_both_sets(model, settings, team)
+    return Loader(data.val, shape=model.input_shape, bad_records="omit", max_bad_share=1, **options)
+
+
+def _of_both_sets(model: Model, settings: Settings, team: Team) -> dict[str, Any]:
+    return {
+        "batch_size": settings.batch_size,
+        "preprocess": model.preprocess,
+        "workers": settings.workers or default_workers(team.sharing_cores, len(settings.gpu_ids)),
+        "part": (team.rank, team.size),
+    }

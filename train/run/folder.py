@@ -62,10 +62,10 @@ def drop_if_unused(folder: Path) -> None:
             shutil.rmtree(folder)
 
 
-def earlier_batch_size(settings: Settings) -> int | None:
-    """Read the batch size of the run to resume, if it has come as far as a checkpoint."""
+def earlier_decision(settings: Settings, key: str, unstated: Any = None) -> Any:
+    """Read what "auto" became in the run to resume, or give None if that has no checkpoint yet."""
     folder = _folder_to_resume(settings)
-    return read_versioned_json(folder / RUN_FILE, RUN_VERSION).get("batch_size") if folder else None
+    return read_versioned_json(folder / RUN_FILE, RUN_VERSION).get(key, unstated) if folder else None
 
 
 def earlier_precision(settings: Settings) -> str | None:
@@ -85,12 +85,15 @@ def was_multi_label(settings: Settings) -> bool | None:
     return None
 
 
-def begin_run(folder: Path, config: dict[str, Any], step: int, validation: dict[str, Any] | None) -> None:
+def begin_run(
+    folder: Path, settings: Settings, config: dict[str, Any], step: int, validation: dict[str, Any] | None
+) -> None:
     if not step and (folder / RUN_FILE).exists():
         log.warning(f"{folder} has no checkpoint, so its run starts from the beginning.")
     (folder / SUMMARY_FILE).unlink(missing_ok=True)  # After a crash, it would still say "finished".
     (folder / FAILURE_FILE).unlink(missing_ok=True)
-    facts = {"batch_size": config["batch_size"], "started_in": str(Path.cwd()), "validation": validation}
+    decisions = {key: getattr(settings, key) for key in ("batch_size", "engine", "kept_views")}
+    facts = {**decisions, "started_in": str(Path.cwd()), "validation": validation}
     write_json(folder / RUN_FILE, {"format_version": RUN_VERSION, **facts})
     with atomic_file(folder / CONFIG_FILE) as file:
         file.write(OmegaConf.to_yaml(literal(config)).encode())

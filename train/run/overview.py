@@ -9,6 +9,7 @@ from typing import Any
 from train.config.settings import Settings
 from train.loop import Loop
 from train.run.chief import Chief
+from train.run.sizes import describe_sizes
 from zoo import Model
 from zoo.card.state import CONSTANT
 from zoo.cluster.team import LinkedTeam
@@ -32,6 +33,13 @@ def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning:
     log.info(f"model   {model.name}: {shape} -> {len(model.classes)} classes, {size} parameters")
     if settings.frozen_patterns:
         log.info(f"frozen  all but {learning:,} parameters")
+    if settings.kept_views:
+        views = counted(settings.kept_views, "fixed view")
+        log.info(
+            f"kept    the features of {views} of each image; kept_views=0 computes new ones in every epoch"
+        )
+    if settings.sizes:
+        log.info(f"sizes   {describe_sizes(settings, model.input_shape)}")
     if frozen := _frozen_weights(model):
         log.warning(f"The model sets lr_mult to 0, so these do not train: {', '.join(frozen)}.")
     log.info(f"data    {samples:,} samples for training, {validation}")

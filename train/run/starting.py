@@ -10,7 +10,6 @@ from train.run.checkpoints import Checkpoint, Checkpoints
 from train.run.zero_gamma import with_silent_branches
 from zoo import Model
 from zoo.cluster.team import Team
-from zoo.data.sources import Source
 
 
 def starting_point(
@@ -27,11 +26,10 @@ def starting_point(
 
 
 def engine_at(
-    start: Checkpoint, model: Model, settings: Settings, data: Source, objective: Objective, team: Team
+    start: Checkpoint, model: Model, settings: Settings, preprocessed: bool, objective: Objective, team: Team
 ) -> Engine:
-    engine = create_engine(
-        Model(model.symbol, start.weights, model.card), settings, data.preprocessed, objective, team
-    )
+    weights = {name: start.weights[name] for name in model.params}
+    engine = create_engine(Model(model.symbol, weights, model.card), settings, preprocessed, objective, team)
     if start.step:
         engine.load_state(start.state)
     return engine

@@ -13,19 +13,20 @@ from train.engines.base import EngineBase, QueuedNorms, describe_layer
 from train.engines.memory import advice_on_memory
 from train.engines.mxnet import graphs, profiling
 from train.engines.mxnet.buckets import needing_own_memory
-from train.engines.mxnet.replica import Plan, Replica, on_device
+from train.engines.mxnet.replica import Compiler, Plan, Replica, on_device
 from train.engines.mxnet.summing import GradientSum
 from train.engines.mxnet.updating import Updater
 from train.engines.recipe import Update
 from train.objective import Objective
 from zoo import Model
+from zoo.card import ImageShape
 from zoo.cluster.team import ALONE, Team
 from zoo.data import Batch
 from zoo.execution import hybridized, imperative
 from zoo.execution.passes import Target, for_inference, for_training
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.normalization import normalization
-from zoo.runtime import NDArray, Symbol, explained, mx
+from zoo.runtime import Context, NDArray, Symbol, explained, mx
 from zoo.runtime.devices import gpu_contexts, onednn_block, threads_for
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
 from zoo.system.text import counted
@@ -74,6 +75,7 @@ class MXNetEngine(EngineBase):
         return f"MXNet {mx.__version__}, {mode}, on {devices}{store}"
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
+        self._follow_size(batch)
         self._seed(step)
         self._dismiss_idle_threads()
         with self._explained(f"Step {step + 1}"):
@@ -174,15 +176,8 @@ class MXNetEngine(EngineBase):
             if self._on_cpu
             else gpu_contexts(settings.gpu_ids)
         )
-        batch_shape = self._samples_of_a_pass, *model.input_shape
-        symbol, self._unfused, self._wide = for_training(
-            model.symbol, model.params, batch_shape, self._target, contexts[0]
-        )
+        statistics, compiled = self._training_graph(model.input_shape, contexts[0])
         arrays = self._wide.arrays(model.params) | self._constants
-        logits = self._from_images(symbol)
-        learning = {one.name for one in Graph(self._unfused).trainable()}
-        statistics = graphs.statistics_that_backward_skips(logits, learning) if self._on_cpu else []
-        compiled = partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
         plan = Plan(
             settings,
             arrays,
@@ -194,6 +189,23 @@ class MXNetEngine(EngineBase):
             compiled,
         )
         return [Replica(context, plan) for context in contexts]
+
+    def _training_graph(
+        self, shape: ImageShape, context: Context
+    ) -> tuple[list[graphs.RunningStatistic], Compiler]:
+        model, batch_shape = self._model, (self._samples_of_a_pass, *shape)
+        symbol, self._unfused, self._wide = for_training(
+            model.symbol, model.params, batch_shape, self._target, context
+        )
+        logits = self._from_images(symbol)
+        learning = {one.name for one in Graph(self._unfused).trainable()}
+        statistics = graphs.statistics_that_backward_skips(logits, learning) if self._on_cpu else []
+        return statistics, partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
+
+    def _prepare_for(self, shape: ImageShape) -> None:
+        _, compiled = self._training_graph(shape, self._replicas[0].context)
+        for replica in self._replicas:
+            replica.compile(compiled)
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:
         """Split a batch over the replicas, and each part into its passes."""

@@ -17,6 +17,8 @@ from zoo.graph import Arrays, Graph
 from zoo.graph.node import Node
 from zoo.runtime import Context, NDArray, Symbol, mx
 
+Compiler = Callable[[dict[str, NDArray]], Runner]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -32,7 +34,7 @@ class Plan:
     statistics: list[str]
     # Those of the statistics that the engine must update itself
     skipped_statistics: list[graphs.RunningStatistic]
-    compile_graph: Callable[[dict[str, NDArray]], Runner]
+    compile_graph: Compiler
 
     def rules(self) -> dict[str, Rule]:
         return {one.name: rule_for(self.recipe, one, self.arrays[one.name].ndim) for one in self.trainable}
@@ -65,7 +67,10 @@ class Replica:
         self.parameters = Parameters(context, layout, in_order, weights, self.gradients)
         self.optimizer = Optimizer(plan.recipe, self.parameters)
         self.arrays |= plan.wide.views(self.arrays)
-        self._run = plan.compile_graph(self.arrays)
+        self.compile(plan.compile_graph)
+
+    def compile(self, compile_graph: Compiler) -> None:
+        self._run = compile_graph(self.arrays)
 
     def inputs(self, batch: Batch) -> dict[str, NDArray]:
         return {graphs.IMAGES: self._upload(batch.images), graphs.LABELS: self._upload(batch.labels)}

@@ -21,6 +21,7 @@ from train.engines.torch.network import Network, summed
 from train.engines.torch.updating import Updater
 from train.objective import Objective
 from zoo import Model
+from zoo.card import ImageShape
 from zoo.cluster.team import Team
 from zoo.data import Batch
 from zoo.graph import Arrays
@@ -80,6 +81,7 @@ class TorchEngine(EngineBase):
         return f"PyTorch {torch.__version__}, {mode}, on {device}"
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
+        self._follow_size(batch)
         self._seed(step)
         run = self._run_full_batch if total == self._settings.batch_size else self._run_eagerly
         for weight in self._updater.weights:
@@ -118,6 +120,8 @@ class TorchEngine(EngineBase):
     def evaluator(self, weights: Arrays) -> Evaluator:
         with self._explained("Validation"):
             network = copy.deepcopy(self._network).eval()
+            if self._image_shape != self._model.input_shape:
+                network.model.resize(self._model.input_shape)
             network.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
         objective, device = self._objective, self._device
@@ -199,6 +203,10 @@ class TorchEngine(EngineBase):
             gradient_as_bucket_view=True,
             find_unused_parameters=any(node.op == "BlockGrad" for node in self._graph.operators),
         )
+
+    def _prepare_for(self, shape: ImageShape) -> None:
+        self._network.model.resize(shape)
+        self._stand_in = np.zeros((1, *shape[1:], shape[0]), "u1")
 
     def _seed(self, step: int) -> None:
         if self._draws:

@@ -11,7 +11,7 @@ from zoo.errors import ZooError
 from zoo.formats.torch.fusions import fusions_in
 from zoo.formats.torch.layers import LAYERS, Function
 from zoo.formats.torch.tensors import TENSORS
-from zoo.graph import Arrays, Graph
+from zoo.graph import Arrays, Graph, Shape
 from zoo.graph.node import Node
 from zoo.graph.translation import translate_each, value_names
 
@@ -69,6 +69,11 @@ class SymbolModule(nn.Module):
             for name in drops:
                 del values[name]
         return values[self._result]
+
+    def resize(self, image_shape: Shape) -> None:
+        """Translate the graph again for images of another size. The arrays stay."""
+        self._graph = Graph(self._graph.symbol, (2, *image_shape))
+        self._steps, _ = _steps(self._graph)
 
     @property
     def operators(self) -> list[Node]:

@@ -1,0 +1,54 @@
+"""Progressive resizing: ``sizes=`` shares the epochs evenly among several sizes of input."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from train.config.settings import Recipe
+from train.loop.epochs import ChangingLoader
+from zoo import Model, ZooError
+from zoo.card import ImageShape, MeanImage
+from zoo.data import Loader
+from zoo.data.sources import Source
+from zoo.graph import array_shapes
+
+
+def shape_in(epoch: int, recipe: Recipe, own: ImageShape) -> ImageShape:
+    """Give the input of an epoch, from 0. Epochs that are left over go to the later sizes."""
+    place = ((epoch + 1) * len(recipe.sizes) - 1) // recipe.epochs
+    return _of_height(recipe.sizes[place], own)
+
+
+def resizing(new_loader: Callable[[ImageShape], Loader], recipe: Recipe, own: ImageShape) -> ChangingLoader:
+    latest = lru_cache(maxsize=1)(new_loader)
+    return ChangingLoader(latest(own), lambda epoch: latest(shape_in(epoch, recipe, own)))
+
+
+def check_sizes(model: Model, recipe: Recipe, data: Source) -> None:
+    if recipe.sizes and (data.preprocessed or isinstance(model.preprocess.mean, MeanImage)):
+        what = "Float images are" if data.preprocessed else "The model's mean image is"
+        raise ZooError(f"{what} of one size. Leave sizes out.")
+    unfit = [size for size in recipe.sizes if not _takes(model, _of_height(size, model.input_shape))]
+    if unfit:
+        raise ZooError(
+            f"{model.name} cannot take {', '.join(map(str, unfit))} px with the weights that it has for "
+            f"{model.input_shape[1]}. sizes needs a convolutional net that ends in a global pool, and no "
+            "size too small for it. Choose other sizes, or leave them out."
+        )
+
+
+def describe_sizes(recipe: Recipe, own: ImageShape) -> str:
+    heights = [shape_in(epoch, recipe, own)[1] for epoch in range(recipe.epochs)]
+    starts = [epoch for epoch, height in enumerate(heights) if not epoch or height != heights[epoch - 1]]
+    stages = ", ".join(f"{heights[epoch]} px from epoch {epoch + 1}" for epoch in starts)
+    return f"{stages}; validation at {own[1]} px"
+
+
+def _of_height(height: int, own: ImageShape) -> ImageShape:
+    return own[0], height, max(1, round(height * own[2] / own[1]))
+
+
+def _takes(model: Model, shape: ImageShape) -> bool:
+    try:
+        return array_shapes(model.symbol, (2, *shape)) == array_shapes(model.symbol, (2, *model.input_shape))
+    except ZooError:
+        return False
