@@ -79,7 +79,7 @@ def open_teacher(teacher: Any) -> Model | None:
     if isinstance(teacher, Model):
         return Model(*stored(teacher))  # It may be the student, whose head is about to change.
     try:
-        return import_trained(teacher)
+        return Model(*stored(import_trained(teacher)))  # This refuses an INT8 file.
     except ZooError as error:
         raise ZooError(
             f"The teacher cannot be opened: {error}\nOne that needs options becomes a single folder with "

@@ -35,7 +35,7 @@ from zoo.system.storage import user_path, writing_to
 )
 @click.option("--preprocess", is_flag=True, help="Make an ONNX graph take uint8 NHWC RGB images.")
 @click.option("--stock-layers", is_flag=True, help="Keep a Caffe net to BVLC's layers.")
-@click.option("--int8", metavar="DATA", help="Quantise an ONNX graph, on these images. They need no labels.")
+@click.option("--int8", metavar="DATA", help="Quantise, on a folder of images or on labelled data.")
 @click.option("--int8-budget", type=float, metavar="POINTS", help="The accuracy it may lose.  [default: 1]")
 @click.option("--force", is_flag=True, help="Replace what is already there.")
 @json_option

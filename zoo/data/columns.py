@@ -1,13 +1,26 @@
 """Finds the images and the labels among the columns of a data frame, a Parquet file or a data set."""
 
+import ast
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from zoo.card.class_names import listed
+from zoo.card.class_names import listed, tidy
 from zoo.errors import ZooError
 
-LABEL_TITLES = ("label", "labels", "class", "classname", "category", "target", "classid", "predictionstring")
+# The first is that of `evaluate --csv`, whose "label" is the model's guess.
+LABEL_TITLES = (
+    "truelabel",
+    "label",
+    "labels",
+    "class",
+    "classname",
+    "category",
+    "target",
+    "classid",
+    "predictionstring",
+)
 _MORE_LABEL_TITLES = ("finelabel", "cls", "classes", "tags", "y")
 _IMAGE_TITLES = (
     *("image", "img", "images", "pixelvalues", "jpg", "png", "webp", "jpeg"),
@@ -46,6 +59,14 @@ def image_in(cell: Any) -> Any:
     if isinstance(cell, Mapping) and cell.keys() & {"bytes", "path"}:
         return cell.get("bytes") or cell.get("path")
     return cell
+
+
+def names_in(cell: str, separator: str = ",") -> list[str]:
+    """Split a cell, which may be a list as pandas saves one."""
+    if cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError):
+            return [tidy(str(name)) for name in ast.literal_eval(cell)]
+    return list(filter(None, map(tidy, cell.split(separator))))
 
 
 def _first_titled(titles: Sequence[Any], wanted: Sequence[str]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from zoo.card.pixels import Window
-from zoo.data.columns import image_and_label_columns, image_column, image_in, label_column
+from zoo.data.columns import image_and_label_columns, image_column, image_in, label_column, names_in
 from zoo.data.in_memory import source_of_pair
 from zoo.data.labels import Labels
 from zoo.data.sources import Source
@@ -17,14 +17,22 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes")
 
 
-def source_of_frame(frame: Any, window: Window | None) -> Source:
+def source_of_frame(frame: Any, window: Window | None, multi_label: bool = False) -> Source:
     titles = list(frame.columns)
     image = image_column(titles)
     labels: Any = None if image is None or label_column(titles) is not None else _flag_columns(frame, image)
     if labels is None:
         image, label = image_and_label_columns(titles, "the data frame", _REMEDY)
         labels = frame[label].to_list()
+        labels = list(map(_as_several, labels)) if multi_label else labels
     return source_of_pair(list(map(image_in, frame[image].to_list())), labels, window)
+
+
+def _as_several(cell: Any) -> Any:
+    """Read a cell as that of a multi-label CSV file, which has become NaN or None if it was empty."""
+    if cell is None or (isinstance(cell, float) and np.isnan(cell)):
+        return []
+    return names_in(cell) if isinstance(cell, str) else cell
 
 
 def _flag_columns(frame: Any, image: Any) -> Labels | None:

@@ -42,7 +42,7 @@ def open_source(
     if _are_paths(data):
         return Records(data, multi_label).seen_through(window)
     if is_frame(data):
-        return source_of_frame(data, window)
+        return source_of_frame(data, window, multi_label)
     if isinstance(data, tuple | list) and len(data) == 2:
         return source_of_pair(data[0], data[1], window)
     if is_indexed(data) and not is_array(data) and not isinstance(data, bytes):

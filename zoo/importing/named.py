@@ -1,10 +1,13 @@
 """Imports a model by its name: from the hub, from the catalog, or as an architecture."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from zoo.builders.registry import build_model, build_symbol, usual_input
+import numpy as np
+
+from zoo.builders.registry import build_model, build_symbol
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.formats.array_files import card_in, read_arrays
@@ -15,26 +18,59 @@ from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_symbol
 from zoo.formats.safetensors_file import array_names, is_safetensors
 from zoo.graph import Arrays
+from zoo.importing.checking import TOLERANCE, relative_error
 from zoo.importing.names import is_in_gluon, list_models, repository_of
+from zoo.model.probe import PROBE_KEY, probe
 from zoo.pretrained import catalog, libraries, timm
 from zoo.pretrained.hub import HUB_PREFIXES
 from zoo.pretrained.loading import import_published, import_renamed
 from zoo.pretrained.repositories import import_from_hub, import_repository
 from zoo.runtime import mx
 
+log = logging.getLogger(__name__)
+
 
 def import_named(name: str, request: Request) -> Imported:
     card = card_in(request.weights) if request.weights else None
     if not card:
         return _import_named(name, request)
-    count = request.num_classes if request.backbone_only else len(card.classes) or None
-    request = replace(request, input_shape=request.input_shape or card.input_shape, num_classes=count)
-    if name not in list_models():
-        return with_card(_import_named(name, request), card)
-    options = _options_of(card) if card.name == name else {}
-    return with_card(
-        _import_into_builder(name, read_arrays(Path(request.weights or "")), request, options), card
+    try:
+        imported = _import_as_exported(name, request, card)
+    except ZooError as error:
+        if card.classes or request.output is not None:
+            raise
+        raise ZooError(f"{error}\nIf the model was cut with output=, pass that layer again.") from error
+    _warn_of_other_network(name, imported, card, request)
+    origin = {key: value for key, value in card.origin.items() if key != PROBE_KEY}
+    return with_card(imported, replace(card, origin=origin))
+
+
+def _import_as_exported(name: str, request: Request, card: Card) -> Imported:
+    """Build a network with the input, the classes and the options that its arrays' card states."""
+    request = replace(
+        request,
+        input_shape=request.input_shape or card.input_shape,
+        num_classes=request.num_classes if request.backbone_only else len(card.classes) or None,
+        options=(_options_of(card, name) if card.name == name else {}) | request.options,
     )
+    if name not in list_models():
+        return _import_named(name, request)
+    saved = read_arrays(Path(request.weights or ""))
+    shape, count = request.input_shape or card.input_shape, request.num_classes or _classes_in(saved)
+    return import_renamed(name, build_symbol(name, shape, count, request.options), saved, request)
+
+
+def _warn_of_other_network(name: str, imported: Imported, card: Card, request: Request) -> None:
+    """Notice an option, such as a stride or an activation, that changes the result and no array."""
+    is_as_exported = imported.input_shape == card.input_shape and request.output is None
+    if PROBE_KEY not in card.origin or not is_as_exported or request.backbone_only:
+        return
+    found = probe(imported.symbol, imported.arrays or {}, imported.input_shape)
+    if relative_error(np.array(found), np.array(card.origin[PROBE_KEY])) > 100 * TOLERANCE:
+        log.warning(
+            f"With {request.weights}, {name} gives other outputs than the {card.name} that was exported. "
+            "Unless the arrays were edited, that was built with other options. A saved model keeps those."
+        )
 
 
 def import_exported_arrays(path: Path, request: Request) -> Imported:
@@ -75,20 +111,14 @@ def _has_timms_names(path: Path) -> bool:
     return any("." in name for name in array_names(path))
 
 
-def _options_of(card: Card) -> dict[str, Any]:
-    """Give the options that a model's builder was called with."""
+def _options_of(card: Card, name: str) -> dict[str, Any]:
+    """Give the options that a model's builder or library was called with."""
     published = catalog.catalog().get(card.origin.get("pretrained", ""))
     if published:
         return published.variant
-    if card.origin.get("format") == "timm":
-        return timm.options_for(card.name)
+    if card.origin.get("format") == "timm" and name in list_models():
+        return timm.options_for(name)
     return card.origin.get("options", {})
-
-
-def _import_into_builder(name: str, saved: Arrays, request: Request, options: dict[str, Any]) -> Imported:
-    shape = request.input_shape or usual_input(name)[0]
-    symbol = build_symbol(name, shape, request.num_classes or _classes_in(saved), options | request.options)
-    return import_renamed(name, symbol, saved, request)
 
 
 def _import_architecture(name: str, request: Request) -> Imported:

@@ -93,8 +93,8 @@ def open_quantized(definition: PathLike, request: Request) -> Model:
 
     if request.weights or request.input_shape or request.num_classes or request.output is not None:
         raise ZooError(
-            f"{definition} is INT8, so its weights, input, output and head are fixed. Leave those out, "
-            "or use the float model that it came from."
+            f"{definition} is INT8, so it only predicts and evaluates, as it is. To train it, or for other "
+            "weights, sizes or outputs, use the float model that it came from."
         )
     return QuantizedModel(*read_export(model_file(definition, limits.WEIGHTS_BYTES)))
 

@@ -1,7 +1,7 @@
 """Writes a model for another runtime, in the format that the file's name asks for."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -11,6 +11,7 @@ from zoo.formats.array_files import write_arrays
 from zoo.formats.plain.written import Written
 from zoo.graph import Arrays, Graph
 from zoo.model.folder import Stored
+from zoo.model.probe import PROBE_KEY, probe
 from zoo.runtime import Symbol
 from zoo.system import extras
 from zoo.system.atomic import atomic_file, atomic_files, synced_file
@@ -116,5 +117,6 @@ def _write_file(model: Stored, file: BinaryIO, suffix: str, options: Options) ->
 
         write_torch(torch_module(symbol, arrays, card), card, file, suffix)
     else:
-        write_arrays(arrays, card, file, suffix)
+        origin = card.origin | {PROBE_KEY: probe(symbol, arrays, card.input_shape)}
+        write_arrays(arrays, replace(card, origin=origin), file, suffix)
     return None

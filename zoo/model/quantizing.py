@@ -72,6 +72,8 @@ def write_int8(
 ) -> Quantization:
     """Write the INT8 graph, or raise if that would lose more than the budget."""
     budget, card = _checked_budget(budget), model.card
+    if not card.classes:
+        raise ZooError(f"INT8 is for classifiers, and {card.name} gives features. Keep it in float.")
     require_classifier(card)
     calibration, held_out = _split(sampled(data, card, _CALIBRATING + _CHECKING))
     original, views = to_onnx(*model, preprocess=False), _with_shifts(held_out)
@@ -125,7 +127,8 @@ def _split(images: Floats) -> tuple[Floats, Floats]:
     if len(images) < _FEWEST_IMAGES:
         raise ZooError(
             f"INT8 needs at least {_FEWEST_IMAGES} images, some to calibrate on and some to check with, and "
-            f"got {len(images)}. Pass more: {_CALIBRATING + _CHECKING} are best, and they need no labels."
+            f"got {len(images)}. Pass more: {_CALIBRATING + _CHECKING} are best, and in a folder they "
+            "need no labels."
         )
     count = min(_CALIBRATING, max(_FEWEST_IMAGES // 2, len(images) // 3))
     return images[:count], images[count:]

@@ -29,7 +29,7 @@ class Layer(NamedTuple):
 
 def our_names(saved: Arrays, model: str, symbol: Symbol) -> dict[str, str]:
     """Give our name for each of a file's arrays, in any naming. One that has no place keeps its own."""
-    if not _has_layout(model):
+    if not _has_layout(model) or saved.keys() <= set(symbol.list_inputs()):
         return {name: name for name in saved}
     namings = _namings(model, symbol, is_timms="head.fc.weight" in saved)
     has_prefix = len({name.partition("_")[0] for name in saved}) == 1

@@ -1,5 +1,6 @@
 """What the imports from PyTorch's libraries share: building a module, and giving its import a card."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,5 +47,7 @@ def import_with_card(
     if classes is None or (classes and len(classes) != width):
         classes = () if others else tuple(map(str, range(width)))
     origin = {"format": name.partition(":")[0], "weights": has_weights}
+    if request.options:
+        origin["options"] = json.loads(json.dumps(request.options, default=str))
     card = Card(name=name, input_shape=shape, classes=tuple(classes), preprocess=preprocess, origin=origin)
     return replace(imported, preprocess=preprocess, card=card)

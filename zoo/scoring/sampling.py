@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from zoo.data import intake
 from zoo.data.loader import Loader
 from zoo.data.opening import open_source
 from zoo.data.walk import IMAGE_ENDINGS
+from zoo.errors import ZooError
 from zoo.scoring.batches import Floats, batches_of, image_batches
 from zoo.system.storage import user_path
 
@@ -24,6 +26,8 @@ _BATCH_SIZE = 32
 
 def sampled(data: Any, card: Card, count: int) -> Floats:
     """Give up to ``count`` preprocessed images, in a random order that is always the same."""
+    if intake.is_path(data) and not _may_exist(user_path(data)):
+        raise ZooError(f"There is no {data}. Pass a folder of images, or labelled data such as a .rec file.")
     batches, total = [np.empty((0, *card.input_shape), np.float32)], 0
     for batch in _unlabelled(data, card, count) if _are_images(data) else _labelled(data, card):
         batches.append(batch)
@@ -31,6 +35,13 @@ def sampled(data: Any, card: Card, count: int) -> Floats:
         if total >= count:
             break
     return np.concatenate(batches)[:count]
+
+
+def _may_exist(path: Path) -> bool:
+    """Say whether it names a file, a folder, a pack by its prefix, or shards by a pattern."""
+    return (
+        path.exists() or any(mark in str(path) for mark in "*?[{") or any(path.parent.glob(f"{path.name}*"))
+    )
 
 
 def _are_images(data: Any) -> bool:

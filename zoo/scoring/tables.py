@@ -33,6 +33,8 @@ def check_output(path: Path, mark: str) -> None:
     if path.is_file():
         with reading(path), path.open("rb") as file:
             may_write = mark.encode() in file.read(_WITHIN_START)
+        if not may_write:
+            raise ZooError(f"Cannot write {path}: it exists, and holds no earlier results. Name a new file.")
     if not may_write:
         raise ZooError(f"Cannot write {path}. Name a new file in a folder that exists.")
 

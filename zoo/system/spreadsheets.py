@@ -24,6 +24,11 @@ def csv_line(cells: Iterable[object]) -> bytes:
     return line.getvalue().encode(errors="backslashreplace")
 
 
+def as_typed(cell: str) -> str:
+    """Take off the apostrophe that ``csv_line`` has put before a text."""
+    return cell[1:] if cell.startswith("'") and cell.startswith(_STARTS_A_FORMULA, 1) else cell
+
+
 @contextmanager
 def csv_file(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[object]], object]]:
     """Give a function that writes a row. The file appears when it is whole."""

@@ -16,6 +16,7 @@ from PIL import Image
 import train
 import zoo
 from tests.support import (
+    class_folders,
     encoded,
     largest_difference,
     noisy,
@@ -26,6 +27,7 @@ from tests.support import (
     zoo_command,
 )
 from zoo.data import Loader, Records, cifar, pack
+from zoo.data.opening import open_source
 
 NAMES = ["ant", "bee", "cat"]
 
@@ -265,3 +267,25 @@ def test_cifars_pickles_run_no_code():
     with pytest.raises(zoo.ZooError, match=r"wants os\.mkdir"):
         cifar.packed("cifar10", Path("root"))
     assert not Path("made").exists()
+
+
+def test_a_multi_label_frame_is_read_as_its_csv_file():
+    paths = list(class_folders("photos", any=4))
+    put("tags.csv", 'file,labels\n{},top\n{},"top,warm"\n{},\n{},shoe\n'.format(*paths).encode())
+    from_file, from_frame = (
+        open_source(one, multi_label=True) for one in ("tags.csv", pd.read_csv("tags.csv"))
+    )
+    assert from_frame.classes == from_file.classes == ("shoe", "top", "warm")
+    assert (
+        from_frame.labels.tolist()
+        == from_file.labels.tolist()
+        == [[0, 1, 0], [0, 1, 1], [0, 0, 0], [1, 0, 0]]
+    )
+
+
+def test_the_csv_of_an_evaluation_holds_the_same_labels_again():
+    class_folders("photos", **{"=boot": 3, "b": 2})
+    model = zoo.get_model("mlp", num_classes=2, seed=0)
+    model.classes = ["=boot", "b"]
+    first_time = model.evaluate("photos", csv="results.csv")
+    assert model.evaluate("results.csv").pairs == first_time.pairs

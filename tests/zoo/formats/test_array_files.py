@@ -1,5 +1,6 @@
 """The arrays alone, as .safetensors and .npz."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import zoo
-from tests.support import noise, put, randomize, relative_error, zoo_command
+from tests.support import noise, put, randomize, relative_error, sample, zoo_command
 
 READERS = {"net.safetensors": safetensors.numpy.load_file, "net.npz": lambda path: dict(np.load(path))}
 each_format = pytest.mark.parametrize("name", READERS)
@@ -77,3 +78,46 @@ def test_pretrained_arrays_go_back_into_timm_and_the_zoo(name, downloaded):
     through_timm.export(name)
     for again in (zoo.import_model(name), zoo.import_model("resnet18_v1b", name)):
         assert relative_error(again(noise(model)), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "name",
+    sample(
+        [
+            "shufflenet_v1",
+            "shufflenet_v2",
+            "darknet_ref",
+            "resnet18_v2",
+            "convnext_atto",
+            "mobilenetv3_small_050",
+        ],
+        "shufflenet_v1",
+        "darknet_ref",
+        "resnet18_v2",
+        "convnext_atto",
+        "mobilenetv3_small_050",
+    ),
+)
+def test_each_family_takes_its_own_arrays_back(name):
+    model = randomize(zoo.get_model(name, num_classes=3, input_shape=(3, 32, 32)))
+    model.export("net.safetensors")
+    assert_same(zoo.import_model(name, "net.safetensors"), model)
+
+
+def test_a_network_that_computes_something_else_is_noticed(caplog):
+    model = randomize(zoo.get_model("darknet_tiny", num_classes=3, input_shape=(3, 32, 32), act_type="tanh"))
+    model.export("net.npz")
+    assert_same(zoo.import_model("net.npz"), model)
+    assert not caplog.records
+    model.card = replace(model.card, origin={})
+    model.export("net.npz")
+    zoo.import_model("net.npz")
+    assert "gives other outputs" in caplog.text
+
+
+@pytest.mark.thorough
+def test_a_librarys_options_come_back():
+    pytest.importorskip("timm")
+    model = zoo.get_model("timm:resnet10t", input_shape=(3, 32, 32), global_pool="max")
+    model.export("net.safetensors")
+    assert_same(zoo.import_model("net.safetensors"), model)

@@ -190,3 +190,13 @@ def test_a_fine_tuned_resnet_names_the_class_in_darknets_own_command(downloaded,
     for kind, path in unseen.items():
         command = ["darknet", "classifier", "predict", "net.data", "net.cfg", "net.weights", path]
         assert re.search(rf"%: {kind}\n", subprocess.run(command, capture_output=True, text=True).stdout)
+
+
+@pytest.mark.parametrize("files", [("net.cfg", "net.weights"), ("net.prototxt", "net.caffemodel")])
+def test_thresholds_and_a_mean_image_come_back(model, files):
+    model.thresholds = 0.3
+    model.preprocess = zoo.Preprocess(mean=pixels_for(model)[0].transpose(2, 0, 1), std=(60,))
+    model.export(files[0])
+    again = zoo.import_model(*files)
+    assert (again.thresholds, again.classes) == (model.thresholds, model.classes)
+    assert error_read_back(model, pixels_for(model), files[0]) < 1e-5

@@ -1,14 +1,14 @@
 """Reads a table that gives each image any number of classes: in one cell, or as a column for each."""
 
-import ast
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 
 from zoo.card.class_names import listed, tidy
+from zoo.data.columns import names_in
 from zoo.data.packing.grid import Grid, is_number
 from zoo.data.packing.table import Row, Skip, cell_at
 from zoo.errors import ZooError
+from zoo.system.spreadsheets import as_typed
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class MultiLabelTable:
             own = [cell_at(cells, column) for column in self._label_columns]
             if self._ends_in_labels():  # Commas that were typed without quotes make further cells.
                 own += cells[self._label_columns[-1] + 1 :]
-        return [name for cell in own for name in _names_in(cell, self._separator)]
+        return [name for cell in own for name in names_in(as_typed(cell), self._separator)]
 
     def _ends_in_labels(self) -> bool:
         return self._label_columns[-1] >= self._grid.width - 1
@@ -107,11 +107,3 @@ def _flag(cell: str) -> int | None:
     """Read 1, 0 or -1 in any spelling. Anything else gives None."""
     value = float(cell.replace(",", ".")) if is_number(cell) else _WORDS.get(cell.lower())
     return int(value) if value is not None and value in (-1, 0, 1) else None
-
-
-def _names_in(cell: str, separator: str) -> list[str]:
-    """Split a cell, which may be a list as pandas saves one."""
-    if cell.startswith("[") and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError):
-            return [tidy(str(name)) for name in ast.literal_eval(cell)]
-    return list(filter(None, map(tidy, cell.split(separator))))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from zoo.card.class_names import listed, tidy
 from zoo.data.packing.grid import Grid, is_number
 from zoo.errors import ZooError
+from zoo.system.spreadsheets import as_typed
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,9 @@ class Table:
             if self.is_im2rec or len(cells) > self._grid.width:
                 skip(f"{self.path}, line {line}", f"it has {len(cells)} columns, not {self._grid.width}")
                 continue
-            path, label = (cell_at(cells, place) for place in (self._path_column, self._label_column))
+            path, label = (
+                as_typed(cell_at(cells, place)) for place in (self._path_column, self._label_column)
+            )
             if path and label:
                 yield Row(line, path, [self._label(label)])
             else:
@@ -73,5 +76,5 @@ def _label_column(grid: Grid) -> int:
             is_number(cell) for _, cells in grid.sample for n, cell in enumerate(cells) if n in others
         )
         say = log.warning if are_numbers and len(others) > 2 else log.info  # The rest may be labels too.
-        say(f"The labels are read from the column {grid.header[titled]!r} alone; --columns chooses another.")
+        say(f"The labels are read from the column {grid.header[titled]!r} alone; `pack --columns` chooses.")
     return titled

@@ -4,11 +4,14 @@ import logging
 import re
 from dataclasses import dataclass, field
 
+from zoo.card import CARD_KEY
 from zoo.errors import ZooError
 from zoo.formats import limits
 
 log = logging.getLogger(__name__)
 
+# The last line of some of the zoo's exports starts so.
+CARD_COMMENT = f"# {CARD_KEY} "
 _ALIASES = {
     "network": "net",
     "conv": "convolutional",

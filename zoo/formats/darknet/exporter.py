@@ -1,12 +1,15 @@
 """A model as a cfg, its weights and its names."""
 
+import json
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from zoo.card import Card, MeanImage, Preprocess
 from zoo.formats.darknet.activations import ACTIVATIONS
+from zoo.formats.darknet.cfg import CARD_COMMENT
 from zoo.formats.darknet.composing import in_darknets_terms
 from zoo.formats.darknet.draft import Draft, Section
 from zoo.formats.darknet.write_layers import WRITERS
@@ -43,8 +46,12 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     needs = f"{FORK}, since it has {', '.join(late)}" if late else ORIGINAL
     preprocess = Preprocess() if is_foldable else card.preprocess
     weights = (np.asarray(array, "<f4").tobytes() for section in draft.sections for array in section.arrays)
+    text = opening_comment(card, preprocess, needs) + _cfg(card, draft.sections)
+    if card.thresholds or not is_foldable:  # Without its card, an import would misread such a net.
+        stated = replace(card, preprocess=preprocess, origin={}).to_json()
+        text += f"\n{CARD_COMMENT}{json.dumps(stated)}\n"
     files = {
-        ".cfg": (opening_comment(card, preprocess, needs) + _cfg(card, draft.sections)).encode(),
+        ".cfg": text.encode(),
         ".weights": b"".join([_HEADER, *weights]),
         ".names": "".join(f"{on_one_line(name)}\n" for name in card.classes).encode(),
     }

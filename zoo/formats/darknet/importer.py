@@ -3,14 +3,14 @@
 import logging
 from pathlib import Path
 
-from zoo.card import ImageShape, Preprocess, imagenet
+from zoo.card import Card, ImageShape, Preprocess, imagenet
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
-from zoo.formats.darknet.cfg import Section, leading_integer, parse_cfg
+from zoo.formats.darknet.cfg import CARD_COMMENT, Section, leading_integer, parse_cfg
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.layers import CONVERTERS, logits
 from zoo.formats.darknet.weights import match_pjreddie_cpu, read_weights
-from zoo.formats.imported import Imported, Request
+from zoo.formats.imported import Imported, Request, with_card
 from zoo.formats.layer import PLACE_NOTE, Tensor, attach
 from zoo.graph import INPUT
 from zoo.runtime import mx
@@ -48,7 +48,9 @@ def import_darknet(path: Path, text: str, request: Request) -> Imported:
             match_pjreddie_cpu(arrays)
         used = set(output.symbol.list_inputs())  # A route may pass a layer by.
         arrays = {name: array for name, array in arrays.items() if name in used}
-    return Imported(output.symbol, arrays, shape, "darknet", _PREPROCESS)
+    imported = Imported(output.symbol, arrays, shape, "darknet", _PREPROCESS)
+    stated = text.partition(CARD_COMMENT)[2].partition("\n")[0]
+    return with_card(imported, Card.parse(stated, f"The card in {path}")) if stated and arrays else imported
 
 
 def _up_to_output(sections: list[Section], output: str | int | None, path: Path) -> list[Section]:
