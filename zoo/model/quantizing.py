@@ -27,7 +27,8 @@ USUAL_BUDGET = 1.0
 _FEWEST_IMAGES, _CALIBRATING, _CHECKING, _RANKING = 20, 100, 400, 16
 # Where there are few images to check on, each also comes shifted by these rows and columns.
 _SHIFTS = ((0, 0), (1, 1), (-1, 0), (0, -1), (1, -1), (-1, 1), (0, 1), (1, 0))
-_MOST_IN_FLOAT = 0.5
+# Shares of all weights
+_MOST_IN_FLOAT, _LARGE_LAYER = 0.5, 0.02
 _BATCH_SIZE, _TIMED_RUNS = 4, 15
 
 
@@ -89,12 +90,16 @@ def write_int8(
         logits = _logits(quantizer.with_int8(counts.keys() - kept), views)
         return agreement(exact, logits, card, views=len(views) // len(held_out))
 
+    def suffices(kept: tuple[str, ...]) -> bool:
+        return trial(kept).is_within(budget)
+
     kept: tuple[str, ...] = ()
-    if not trial(kept).is_within(budget):
+    if not suffices(kept):
         candidates = _affordable(_by_sensitivity(quantizer, original, calibration[:_RANKING]), counts)
-        if not trial(candidates).is_within(budget):
+        if not suffices(candidates):
             raise _past_budget(card.name, trial(candidates), budget, candidates)
-        kept = _shortest_start(candidates, lambda start: trial(start).is_within(budget))
+        kept = _shortest_start(candidates, suffices)
+        kept = _without_needless(kept, counts, suffices)
     result = quantizer.with_int8(counts.keys() - kept)
     float_ms, int8_ms = _milliseconds([original, result], views[:1])
     if preprocess:
@@ -170,6 +175,17 @@ def _shortest_start(layers: tuple[str, ...], suffices: Callable[[tuple[str, ...]
         middle = (too_few + enough) // 2
         too_few, enough = (too_few, middle) if suffices(layers[:middle]) else (middle, enough)
     return layers[:enough]
+
+
+def _without_needless(
+    layers: tuple[str, ...], counts: dict[str, int], suffices: Callable[[tuple[str, ...]], bool]
+) -> tuple[str, ...]:
+    """Try the largest of the layers in INT8 after all, since they decide the size of the file."""
+    large = [layer for layer in layers if counts[layer] > _LARGE_LAYER * sum(counts.values())]
+    for layer in sorted(large, key=lambda layer: -counts[layer]):
+        others = tuple(one for one in layers if one != layer)
+        layers = others if suffices(others) else layers
+    return layers
 
 
 def _past_budget(name: str, best: Agreement, budget: float, kept: Sequence[str]) -> ZooError:
