@@ -12,6 +12,7 @@ INSTALL = VIRTUAL_ENV=$(VENV) $(PIP) install --quiet $(PINS)
 ZOO_REFERENCE_DATA ?= ../shared/data
 PHOTOS = --photos $(ZOO_REFERENCE_DATA)/imagenet/images
 REFERENCE_ARGS = --mnist $(ZOO_REFERENCE_DATA)/mnist $(PHOTOS)
+FASHION = $(addprefix --fashion ,$(wildcard /usr/share/datasets/fashion-mnist))
 # Idle OpenMP threads would otherwise spin on the core that the other process needs, and each of
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
@@ -64,7 +65,7 @@ lint: setup
 	$(BIN)/mypy
 
 bench: $(VENV)/.peers
-	$(BIN)/python -m benchmarks $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(ARGS)
+	$(BIN)/python -m benchmarks $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(FASHION) $(ARGS)
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(PHOTOS)) $(ARGS)

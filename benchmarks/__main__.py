@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from benchmarks import host, inference, loading, packing, scaling, training
+from benchmarks import good_model, host, inference, loading, packing, scaling, training
 from benchmarks.harness import report
 from benchmarks.inputs import Inputs
 from benchmarks.machine import describe_machine
@@ -23,14 +23,17 @@ _CASES = {
     "inference": inference.cases,
     "torch": training.engine_cases,
     "imported": training.imported_cases,
+    "bfloat16": training.bfloat16_cases,
+    "prelu": training.prelu_cases,
     "packing": packing.cases,
 }
 _REPORTS = {"host": host.report, "scaling": scaling.report}
-_GROUPS = [*_CASES, *_REPORTS]
+_GROUPS = [*_CASES, *_REPORTS, "good_model"]
 
 
 @click.command()
 @click.option("--mnist", type=_Folder, help="MNIST's IDX files.  [default: download them]")
+@click.option("--fashion", type=_Folder, help="Fashion-MNIST's IDX files, gzipped.")
 @click.option("--photos", type=_Folder, help="JPEG photographs.  [default: generated noise]")
 @click.option("--peer-python", default=sys.executable, help="A Python that has timm.  [default: this one]")
 @click.option("--only", type=click.Choice(_GROUPS), multiple=True, help="May be repeated.")
@@ -61,7 +64,9 @@ def main(only: tuple[str, ...], rounds: int, target: Path | None, **given: Any) 
 
 def _results(inputs: Inputs, groups: tuple[str, ...] | list[str], rounds: int) -> Iterator[dict[str, Any]]:
     for group in groups:
-        if group in _REPORTS:
+        if group == "good_model":
+            yield from good_model.reports(inputs, rounds)
+        elif group in _REPORTS:
             yield _REPORTS[group](inputs, rounds)
         else:
             yield from (report(case, rounds) for case in _CASES[group](inputs))

@@ -31,13 +31,18 @@ def _case(inputs: Inputs, name: str, size: int) -> Case:
     peers["onnxruntime, on our export"] = partial(
         number_from, [*in_child, inputs.scratch / f"{name}.onnx", size]
     )
-    return Case(f"Inference, {name}, batch {size}", partial(number_from, [*in_child, name, size]), peers)
+
+    def ours() -> dict[str, float]:
+        command = [*in_child, name, size]
+        return {"": number_from(command), ", to onnxruntime": number_from([*command, "onnxruntime"])}
+
+    return Case(f"Inference, {name}, batch {size}", ours, peers, 2 * zoo.get_model(name).summary().macs)
 
 
-def _speed(source: str, size: int) -> float:
+def _speed(source: str, size: int, device: str = "cpu") -> float:
     batch = np.random.default_rng(0).standard_normal((size, 3, 224, 224), np.float32)
     if not source.endswith(".onnx"):
-        return size * calls_per_second(partial(zoo.get_model(source), batch))
+        return size * calls_per_second(partial(zoo.get_model(source).to(device), batch))
     import onnxruntime
 
     session = onnxruntime.InferenceSession(source)
@@ -45,4 +50,4 @@ def _speed(source: str, size: int) -> float:
 
 
 if __name__ == "__main__":
-    print(_speed(sys.argv[1], int(sys.argv[2])))
+    print(_speed(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]))

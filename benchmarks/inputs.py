@@ -20,6 +20,7 @@ class Inputs:
     scratch: Path
     photos: Path | None
     mnist: Path | None = None
+    fashion: Path | None = None
     # A Python that has timm and torchvision
     peer_python: str = sys.executable
 

@@ -109,10 +109,10 @@ def _network(name: str) -> Any:
     return timm.create_model({"resnet50_v2": "resnetv2_50"}.get(name, name))
 
 
-def train(name: str, batch_size: str, steps: str) -> float:
+def train(name: str, batch_size: str, steps: str, precision: str = "float32") -> float:
     """On one batch in memory: this side pays nothing for loading."""
     batch = torch.randn(int(batch_size), 3, 224, 224).contiguous(memory_format=torch.channels_last)
-    return _speed(_network(name), [(batch, torch.arange(len(batch)))] * int(steps))
+    return _speed(_network(name), [(batch, torch.arange(len(batch)))] * int(steps), precision=precision)
 
 
 def inference(name: str, batch_size: str) -> float:

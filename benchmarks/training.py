@@ -14,6 +14,7 @@ import numpy as np
 import zoo
 from benchmarks.harness import TUNED_MALLOC, Case, Side, mxnet_peer, python, torch_peer
 from benchmarks.inputs import Inputs
+from train.engines.precisions import cpu_has_bfloat16
 from zoo.data import Loader, mnist
 from zoo.system.cores import usable_cores
 
@@ -28,11 +29,31 @@ _NETWORKS = {
 
 
 # timm's networks to import, and the steps of each
-_IMPORTED = {"mobilenetv3_large_100": 8, "efficientnet_b0": 5, "convnext_atto": 6, "vit_tiny_patch16_224": 5}
+_IMPORTED = {"mobilenetv3_large_100": 10, "efficientnet_b0": 7, "convnext_atto": 8, "vit_tiny_patch16_224": 6}
 
 
 def imported_cases(inputs: Inputs) -> list[Case]:
     return [_imported_case(inputs, name, steps) for name, steps in _IMPORTED.items()]
+
+
+def bfloat16_cases(inputs: Inputs) -> list[Case]:
+    """``precision=auto``, beside our float32 and timm under autocast."""
+    if not cpu_has_bfloat16():
+        print("\nThis processor has no bfloat16, so precision=auto is float32.")
+        return []
+    return [_bfloat16_case(inputs, name, 5) for name in ("resnet50_v2", "vit_tiny_patch16_224")]
+
+
+def prelu_cases(inputs: Inputs) -> list[Case]:
+    settings = "model=convnet9", "batch_size=64", "max_steps=12"
+    side = partial(_ours, *settings)
+    peers: dict[str, Side] = {
+        "PReLU, on MXNet": partial(side, "model.prelu=true", "engine=mxnet"),
+        "ReLU": side,
+    }
+    return [
+        Case("convnet9 with PReLU, batch 64", partial(side, "model.prelu=true"), peers, _flops("convnet9"))
+    ]
 
 
 def cases(inputs: Inputs) -> list[Case]:
@@ -112,6 +133,24 @@ def _network_case(inputs: Inputs, name: str, *overrides: str) -> Case:
         peers,
         _flops(name),
     )
+
+
+def _bfloat16_case(inputs: Inputs, name: str, steps: int) -> Case:
+    settings = [
+        f"model={name}",
+        f"data.train={inputs.records()}",
+        f"batch_size={BATCH}",
+        f"max_steps={steps}",
+    ]
+    ours = partial(_ours, *settings, "recipe=imagenet", "lr=0.01")
+    peers: dict[str, Side] = {
+        "The same in float32": partial(ours, "precision=float32"),
+        "timm, autocast, malloc tuned": torch_peer(
+            inputs.peer_python, "train", name, BATCH, steps, "bfloat16", **TUNED_MALLOC
+        ),
+    }
+    title = f"precision=auto: {name} at 224 px, batch {BATCH}, from {inputs.kind}, steps 2 to {steps}"
+    return Case(title, partial(ours, "precision=auto"), peers, _flops(name))
 
 
 def _imported_case(inputs: Inputs, name: str, steps: int) -> Case:

@@ -19,6 +19,7 @@ from zoo.system import extras
 from zoo.system.memory import keeping_freed_memory
 
 _ON_CPU_INSTEAD = "To train on the CPU, use gpus=0; cpu_replicas=N runs the multi-device path there."
+DEFAULT_ENGINE = Choice(MXNET, "it is the default, and runs on the CPU")
 
 
 def choose_engine(settings: Settings) -> Choice:
@@ -36,7 +37,7 @@ def choose_engine(settings: Settings) -> Choice:
     wants_mixed_precision = settings.precision == AUTO and settings.dist.name == "none"
     if wants_mixed_precision and cpu_has_bfloat16() and extras.is_installed("torch"):
         return Choice(PYTORCH, "this CPU has bfloat16, and MXNet has not")
-    return Choice(MXNET, "it is the default, and runs on the CPU")
+    return DEFAULT_ENGINE
 
 
 def device_problems(settings: Settings) -> list[str]:

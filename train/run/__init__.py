@@ -10,7 +10,7 @@ from train.cluster.agreement import check_agreement
 from train.cluster.interrupts import DeferredSignals
 from train.config.settings import Settings
 from train.engines import DivergedError
-from train.engines.choice import allocating_for, choose_engine
+from train.engines.choice import allocating_for
 from train.engines.memory import check_room
 from train.loop import Loop
 from train.loop.epochs import TrainingData
@@ -26,6 +26,7 @@ from train.run.card_keeper import CardKeeper
 from train.run.chief import Chief
 from train.run.data import Data, training_loader, validation_loader
 from train.run.doubts import warn_of_doubts
+from train.run.engine import engine_for
 from train.run.finetuning import graph_to_train
 from train.run.identity import run_identity
 from train.run.kept_features import KeptFeatures, with_kept_views
@@ -62,7 +63,7 @@ class Run:
         self.data.check(self.model, self.settings)
         check_sizes(self.model, self.settings, self.data.train)
         require_usable(self.model)
-        engine = choose_engine(self.settings)
+        engine = engine_for(self.model, self.settings, has_own_loss=bool(self.loss))
         early = EarlyLines()
         with logging_to(early):
             if engine.reason:

@@ -1,14 +1,22 @@
-"""Runs a quantised ONNX graph, for which there is no symbol, on the CPU."""
+"""Runs a model in onnxruntime, on the CPU."""
 
 from typing import Any
 
 from zoo.backends import Runner
+from zoo.card import Card, Preprocess
+from zoo.formats.onnx.exporter import to_onnx
 from zoo.formats.onnx.running import Session
-from zoo.graph import INPUT
+from zoo.graph import INPUT, Arrays, Graph
 
 
-def prepare(model: Any) -> Runner:
-    """Set up one of the zoo's exports. Any preprocessing that it holds is passed over."""
+def prepare(graph: Graph, arrays: Arrays, _gpu: int | None) -> Runner:
+    shape: Any = (graph.input_shapes or {})[INPUT][1:]
+    card = Card(name="The model", input_shape=shape, classes=(), preprocess=Preprocess())
+    return prepare_export(to_onnx(graph.symbol, arrays, card, preprocess=False))
+
+
+def prepare_export(model: Any) -> Runner:
+    """Set up one of the zoo's exports, such as a quantised one. Any preprocessing in it is passed over."""
     has_preprocessing = model.graph.input[0].name != INPUT
     session = Session(model, [model.graph.output[0].name], INPUT) if has_preprocessing else Session(model)
     return lambda batch: session.run(batch)[0]

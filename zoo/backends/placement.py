@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from zoo.errors import ZooError
 from zoo.runtime import frameworks
+from zoo.system import extras
 
 
 class Placement(NamedTuple):
@@ -12,6 +13,7 @@ class Placement(NamedTuple):
     gpu: int | None
 
 
+ONNXRUNTIME = "onnxruntime"
 ON_CPU = Placement(frameworks.MXNET, None)
 
 
@@ -19,9 +21,15 @@ def placement_for(device: str) -> Placement:
     """Read a device's name, and check that it can be used."""
     if device == "cpu":
         return ON_CPU
+    if device == ONNXRUNTIME:
+        extras.require("onnx", f"The device {ONNXRUNTIME!r}")
+        return Placement(ONNXRUNTIME, None)
     named = re.fullmatch(r"gpu(?::([0-9]{1,4}))?", device) if isinstance(device, str) else None
     if not named:
-        raise ZooError(f"The device must be 'cpu', 'gpu', or a card's number as in 'gpu:1', not {device!r}.")
+        raise ZooError(
+            f"The device must be 'cpu', 'gpu', or a card's number as in 'gpu:1', not {device!r}. "
+            f"{ONNXRUNTIME!r} runs it on the CPU in that runtime."
+        )
     gpu = int(named[1] or 0)
     problem = frameworks.why_no_framework([gpu])
     if problem:

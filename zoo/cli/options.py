@@ -18,7 +18,11 @@ def _sheet_path(_context: Any, _option: Any, path: Path | None) -> Path | None:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
-    "--device", default="cpu", show_default=True, metavar="cpu|gpu|gpu:N", help="Where the model runs."
+    "--device",
+    default="cpu",
+    show_default=True,
+    metavar="cpu|gpu|gpu:N|onnxruntime",
+    help="Where the model runs.",
 )
 workers_option = click.option(
     "--workers", type=click.IntRange(1, 1024), metavar="N", help="Threads.  [default: one a core]"

@@ -6,6 +6,7 @@ from zoo.execution.precision import in_float16
 from zoo.execution.repairs import with_right_gradients
 from zoo.execution.tuning.fused_relu import with_fused_relu, with_proven_fused_relu
 from zoo.execution.tuning.fusing import with_batch_norm_folded, with_layers_in_convolution
+from zoo.execution.tuning.slow_gradients import with_fast_gradients
 from zoo.execution.tuning.slow_paths import without_slow_paths
 from zoo.execution.tuning.wide_arrays import Widened
 from zoo.execution.tuning.widening import widened
@@ -33,6 +34,8 @@ def for_training(
 ) -> ForTraining:
     """Give the same function with right gradients. ``context`` is where a fused graph proves itself."""
     graph, wide = widened(Graph(symbol, (1, *batch_shape[1:])), target.block)
+    if target.block and not target.float16:
+        graph = with_fast_gradients(graph)
     graph = with_right_gradients(graph, target.on_cpu)
     if target.on_cpu:
         graph = without_slow_paths(graph)

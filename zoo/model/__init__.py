@@ -128,7 +128,8 @@ class Model:
     def to(self, device: str) -> "Model":
         """Have calls, ``predict``, ``evaluate`` and ``features`` run on "cpu", "gpu" or "gpu:1".
 
-        Returns the model. Arrays in and out stay NumPy, and so does ``params``.
+        "onnxruntime" is the CPU in that runtime, which takes longer to set up and is faster on single
+        images. Returns the model. Arrays in and out stay NumPy, and so does ``params``.
         """
         self._placement, self._remembered = placement_for(device), Remembered()
         return self

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.backends.on_onnxruntime import prepare
+from zoo.backends.on_onnxruntime import prepare_export
+from zoo.backends.placement import ONNXRUNTIME
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.model import Model
@@ -17,7 +18,7 @@ class QuantizedModel(Model):
 
     def __init__(self, graph: Any, card: Card) -> None:
         self.card, self._graph = card, graph
-        self._run = prepare(graph)
+        self._run = prepare_export(graph)
 
     def __reduce__(self) -> tuple[type, tuple[Any, Card]]:
         return QuantizedModel, (self._graph, self.card)
@@ -31,7 +32,7 @@ class QuantizedModel(Model):
         raise AttributeError(f"A model has no attribute {name!r}.")
 
     def to(self, device: str) -> Model:
-        if device != "cpu":
+        if device not in ("cpu", ONNXRUNTIME):
             raise ZooError(
                 f"{self.name} is INT8, which runs on the device 'cpu' alone. Leave {device!r} out."
             )

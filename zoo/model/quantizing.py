@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from zoo.backends.on_onnxruntime import prepare
+from zoo.backends.on_onnxruntime import prepare_export
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
 from zoo.formats.onnx.exporter import to_onnx
@@ -149,7 +149,7 @@ def _batches(images: Floats) -> list[Floats]:
 
 
 def _logits(graph: Any, images: Floats) -> Floats:
-    return np.concatenate(list(map(prepare(graph), _batches(images))))
+    return np.concatenate(list(map(prepare_export(graph), _batches(images))))
 
 
 def _by_sensitivity(quantizer: Quantizer, original: Any, images: Floats) -> list[str]:
@@ -200,7 +200,7 @@ def _past_budget(name: str, best: Agreement, budget: float, kept: Sequence[str])
 def _milliseconds(graphs: Sequence[Any], image: Floats) -> list[float]:
     """Time each graph by itself, since an idle session's threads spin."""
     medians = []
-    for run in map(prepare, graphs):
+    for run in map(prepare_export, graphs):
         seconds = []
         for _ in range(_TIMED_RUNS):
             start = time.perf_counter()

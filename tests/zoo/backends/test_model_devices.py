@@ -42,6 +42,17 @@ def test_every_use_follows_the_device_and_gives_the_same(normed, digits, cards_u
     assert cards_used == [1, 1, 1, 1]
 
 
+def test_onnxruntime_gives_what_mxnet_gives(normed, digits, monkeypatch):
+    model = randomize(normed())
+    batch = noise(model, 3)
+    logits, features = model(batch), model.features(batch, "a_conv")
+    monkeypatch.delattr("zoo.backends.on_mxnet.prepare")
+    assert relative_error(model.to("onnxruntime")(batch), logits) < 1e-5
+    assert relative_error(model.features(batch, "a_conv"), features) < 1e-5
+    model.params["fc_bias"] += 1
+    assert np.allclose(model(batch[:1]), logits[:1] + 1, atol=1e-4)
+
+
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="PyTorch has that switch from 2.9 on")
 def test_a_programs_own_choice_of_tf32_is_left_as_it_is(normed, cards_used):
     switch, model = torch.backends.cudnn.conv, normed()

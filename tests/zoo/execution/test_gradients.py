@@ -8,15 +8,18 @@ import pytest
 import train
 import zoo
 from tests.caffe_files import write
-from tests.support import cross_entropy, noise
+from tests.support import cross_entropy, largest_difference, noise
 from tests.zoo.formats.test_import_caffe import net
 from tests.zoo.formats.test_import_darknet import cfg
+from zoo import mx
+from zoo.execution.tuning.slow_gradients import with_fast_gradients
+from zoo.graph import Graph
 
 
 def assert_steps_along_the_gradient(model):
     images, labels = noise(model, 6), np.arange(6) % len(model.classes)
     start = {name: array.copy() for name, array in model.params.items()}
-    train.fit(model, (images, labels), epochs=1, lr=1, weight_decay=0)
+    train.fit(model, (images, labels), epochs=1, lr=1, weight_decay=0, engine="mxnet")
     steps = {name: start[name] - array for name, array in model.params.items()}
     assert all(step.any() for step in steps.values())
     for name, step in steps.items():
@@ -78,3 +81,30 @@ def test_convnet9_with_prelu():
     model = zoo.get_model("convnet9", **options)
     model.params["fc_weight"] *= 10
     assert_steps_along_the_gradient(model)
+
+
+def gated_and_normed(data, classes):
+    """Squeeze-and-excitation, a scale for each channel, PReLU and LayerNorm, on maps that are not square."""
+    x = mx.sym.Convolution(data, name="conv", num_filter=20, kernel=(3, 3))
+    x = mx.sym.LeakyReLU(x, name="prelu", act_type="prelu")
+    squeezed = mx.sym.Pooling(x, global_pool=True, pool_type="avg")
+    x = mx.sym.broadcast_mul(x, mx.sym.sigmoid(mx.sym.Convolution(squeezed, num_filter=20, kernel=(1, 1))))
+    scale = mx.sym.var("scale", shape=(20,), init=mx.init.Normal(1))
+    x = mx.sym.broadcast_mul(x, scale.reshape((1, -1, 1, 1)))
+    x = mx.sym.LayerNorm(mx.sym.transpose(x, (0, 2, 3, 1)), name="norm")
+    x = mx.sym.LayerNorm(mx.sym.transpose(x, (1, 0, 2, 3)), name="batch_second")
+    x = mx.sym.Convolution(mx.sym.transpose(x, (1, 3, 0, 2)), num_filter=4, kernel=(3, 3), stride=(2, 2))
+    return mx.sym.FullyConnected(x, name="fc", num_hidden=classes)
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_the_broadcasts_that_are_rewritten_step_as_in_pytorch(register, count):
+    register(gated_and_normed, input_shape=(3, 14, 17), num_classes=3)
+    models = {engine: zoo.get_model("gated_and_normed", seed=0) for engine in ("mxnet", "torch")}
+    graph = Graph(models["mxnet"].symbol, (1, 3, 14, 17))
+    slow = {"broadcast_mul", "LayerNorm", "LeakyReLU", "Pooling"}
+    assert [node.name for node in with_fast_gradients(graph).operators if node.op in slow] == ["batch_second"]
+    data = noise(models["mxnet"], count), np.arange(count) % 3
+    for engine, model in models.items():
+        train.fit(model, data, epochs=2, lr=0.05, engine=engine)
+    assert largest_difference(*models.values()) < 1e-5

@@ -108,6 +108,11 @@ class SymbolModule(nn.Module):
             raise ZooError(f"PyTorch cannot name an array {name!r}: {error.args[0]}. Rename it.") from error
 
 
+def check_translatable(graph: Graph) -> None:
+    """Raise if PyTorch lacks one of the graph's operators or settings."""
+    _steps(graph)
+
+
 def _steps(graph: Graph) -> tuple[tuple[_Step, ...], str]:
     """Translate each operator, and name the value that is the result."""
     names, readers = value_names(graph), graph.readers()
