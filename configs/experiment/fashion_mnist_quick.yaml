@@ -1,5 +1,5 @@
 # @package _global_
-# The same as fashion_mnist, to 93 % in less time.
+# The net of fashion_mnist, with the early epochs on smaller images.
 defaults:
   - fashion_mnist
 

@@ -67,6 +67,10 @@ class Recipe:
     repeats: int = 1
     seed: int = 0
 
+    def height_in(self, epoch: int) -> int:
+        """Give the one of ``sizes`` that an epoch trains at, from 0. Spare epochs go to the later sizes."""
+        return self.sizes[((epoch + 1) * len(self.sizes) - 1) // self.epochs]
+
     @property
     def frozen_patterns(self) -> list[str]:
         return [str(one) for one in (self.freeze if isinstance(self.freeze, list) else [self.freeze]) if one]

@@ -56,7 +56,7 @@ class Progress:
     def check_patience(self) -> None:
         if self.settings.patience and self.best and self._ends_epoch():
             epochs_since_best = self.epoch_of(self.step) - self.epoch_of(self.best.since)
-            if epochs_since_best >= self.settings.patience:
+            if min(epochs_since_best, self._epochs_at_last_size()) >= self.settings.patience:
                 self.stopped_by = "patience"
 
     def stop_for_callback(self) -> None:
@@ -65,6 +65,11 @@ class Progress:
     def epoch_of(self, step: int) -> int:
         """Find the epoch that a step belongs to. Both count from 1."""
         return bisect.bisect_left(range(step + 1), step, key=self.train_data.steps_before)
+
+    def _epochs_at_last_size(self) -> int:
+        """Count those that are done. Before them, validation is at a size that the model has not seen."""
+        done, sizes = range(self.epoch_of(self.step)), self.settings.sizes
+        return sum(not sizes or self.settings.height_in(epoch) == sizes[-1] for epoch in done)
 
     def _ends_epoch(self) -> bool:
         return self.step == self.train_data.steps_before(self.epoch_of(self.step))

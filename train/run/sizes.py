@@ -12,15 +12,9 @@ from zoo.data.sources import Source
 from zoo.graph import array_shapes
 
 
-def shape_in(epoch: int, recipe: Recipe, own: ImageShape) -> ImageShape:
-    """Give the input of an epoch, from 0. Epochs that are left over go to the later sizes."""
-    place = ((epoch + 1) * len(recipe.sizes) - 1) // recipe.epochs
-    return _of_height(recipe.sizes[place], own)
-
-
 def resizing(new_loader: Callable[[ImageShape], Loader], recipe: Recipe, own: ImageShape) -> ChangingLoader:
     latest = lru_cache(maxsize=1)(new_loader)
-    return ChangingLoader(latest(own), lambda epoch: latest(shape_in(epoch, recipe, own)))
+    return ChangingLoader(latest(own), lambda epoch: latest(_of_height(recipe.height_in(epoch), own)))
 
 
 def check_sizes(model: Model, recipe: Recipe, data: Source) -> None:
@@ -37,7 +31,7 @@ def check_sizes(model: Model, recipe: Recipe, data: Source) -> None:
 
 
 def describe_sizes(recipe: Recipe, own: ImageShape) -> str:
-    heights = [shape_in(epoch, recipe, own)[1] for epoch in range(recipe.epochs)]
+    heights = [recipe.height_in(epoch) for epoch in range(recipe.epochs)]
     starts = [epoch for epoch, height in enumerate(heights) if not epoch or height != heights[epoch - 1]]
     stages = ", ".join(f"{heights[epoch]} px from epoch {epoch + 1}" for epoch in starts)
     return f"{stages}; validation at {own[1]} px"

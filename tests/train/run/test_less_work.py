@@ -65,6 +65,13 @@ def test_a_step_at_another_size_is_that_of_a_model_built_for_it(pooled, digits, 
     assert largest_difference(resized, built) == 0 < largest_difference(resized, pooled())
 
 
+@pytest.mark.parametrize(("sizes", "steps"), [([], 3), ([16, 28], 6)])
+def test_patience_waits_for_the_last_size(pooled, digits, sizes, steps):
+    data = first(digits, 64)
+    summary = train.fit(pooled(), data, data, sizes=sizes, epochs=8, patience=2, lr=1e-12, freeze="*bn*")
+    assert (summary["stopped_by"], summary["steps"]) == ("patience", steps)
+
+
 def test_a_model_of_one_size_is_refused(digits):
     with pytest.raises(zoo.ZooError, match="lenet cannot take 20 px"):
         train.fit(zoo.get_model("lenet"), digits, sizes=[20, 28])
