@@ -49,11 +49,11 @@ test-weights: setup
 	ZOO_ALL_WEIGHTS=1 $(BIN)/python -m pytest tests/zoo/pretrained
 
 test-kills: setup
-	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/train/run/test_resume.py -k sigkill
+	ZOO_KILLS=20 $(BIN)/python -m pytest -s tests/train/run/test_resume.py tests/zoo/model/test_saving.py -k sigkill
 
 test-models: setup
 	ZOO_ALL_MODELS=1 $(BIN)/python -m pytest -s tests/zoo/diagnostics/test_conversion.py tests/zoo/formats/test_onnx_backend.py \
-		tests/zoo/formats/test_export_nets.py
+		tests/zoo/formats/test_export_nets.py tests/zoo/formats/test_import_darknet.py tests/zoo/formats/test_import_mxnet.py
 
 census: setup
 	$(BIN)/python -m benchmarks.census $(ARGS)

@@ -27,6 +27,15 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+# `make test-models` takes every model, and at its full size.
+IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
+
+
+def but_the_largest(cases, *largest):
+    """Leave the cases that hold one of these words to ``make test-models``."""
+    return [case for case in cases if IS_FULL or not any(word in str(case) for word in largest)]
+
+
 def sample(cases, *left_out):
     """``make test`` leaves out the slowest of similar cases; ``make test-all`` runs them too."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases]

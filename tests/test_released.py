@@ -14,7 +14,7 @@ from packaging.version import Version
 
 import zoo
 from tests.released import cases
-from tests.support import metrics, read_with_mxnet, relative_error, train_command, zoo_command
+from tests.support import metrics, read_with_mxnet, relative_error, sample, train_command, zoo_command
 from zoo.data import Augment, Records, batcher, record_index
 
 RELEASED = Path(cases.__file__).with_name("v1")
@@ -104,7 +104,7 @@ def test_the_batches_have_the_same_bits(name, crew, monkeypatch):
     assert cases.digest_of_batches(cases.AUGMENTS[name], workers=2) == EXPECTED["batches"][name]
 
 
-@pytest.mark.parametrize("name", cases.COMMANDS)
+@pytest.mark.parametrize("name", sample(cases.COMMANDS, *list(cases.COMMANDS)[1:]))
 def test_a_stopped_command_resumes_to_the_same_weights(name):
     output, summary = train_command(*cases.COMMANDS[name], "resume=true", run_dir=f"stopped/{name}")
     assert f"resumed after step {cases.STOPPED_AT}" in output

@@ -104,6 +104,7 @@ def test_the_curves_show_the_true_gradients(fit):
     assert (other.min, other.max) == pytest.approx((one.min, one.max), rel=1e-3)
 
 
+@pytest.mark.thorough
 def test_processes_match_mxnets_replicas(fit, digits, capsys):
     """The last batch has one sample, which leaves the second device none."""
     settings = {

@@ -154,7 +154,8 @@ def test_what_does_not_fit_is_refused(pooled, digits, settings, message):
 @pytest.mark.parametrize("less", ["sizes=[16,20,28]", "freeze=backbone"])
 def test_a_killed_run_resumes_bit_for_bit(less):
     arguments = [
-        "model=darknet_tiny",
+        "model=convnet9",
+        "model.filters=8",
         "data=mnist_sample",
         "recipe=small_images",
         "epochs=3",

@@ -12,15 +12,23 @@ import pytest
 import torch
 
 import zoo
-from tests.support import is_a_sibling, noise, put, python, randomize, relative_error, zoo_command
+from tests.support import (
+    IS_FULL,
+    is_a_sibling,
+    noise,
+    put,
+    python,
+    randomize,
+    relative_error,
+    sample,
+    zoo_command,
+)
 from tests.translations import bare_model, in_onnxruntime, responsive
 from zoo import mx
 from zoo.formats.onnx import exporter
 from zoo.formats.torch import module as torch_module
 from zoo.system import extras
 
-# `make test-models` takes every model at its full size.
-IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
 BUILT = [
     (name, {})
     for name in zoo.list_models()
@@ -89,7 +97,10 @@ def test_each_builder_agrees_everywhere(name, options):
     check_everywhere(responsive(zoo.get_model(name, **options, **small)))
 
 
-@pytest.mark.parametrize("path", SAMPLES)
+@pytest.mark.parametrize(
+    "path",
+    sample(SAMPLES, "caffe/googlenet_deploy.prototxt", "darknet/efficientnet_b0.cfg", "darknet/resnet18.cfg"),
+)
 def test_each_sample_agrees_everywhere(path, reference_data):
     files = {key: reference_data / name for key, name in SAMPLES[path].items()}
     small = {"input_shape": (3, 96, 96)} if path.startswith("darknet") and not IS_FULL else {}
@@ -178,6 +189,7 @@ def test_the_module_is_an_ordinary_one(model):
     assert relative_error(module.eval()(batch).detach().numpy(), model(batch.numpy())) < 1e-5
 
 
+@pytest.mark.thorough
 def test_torch_compile_takes_it_as_one_graph(normed):
     model = randomize(normed(dropout=0))
     eager, traced, batch = model.to_torch().train(), model.to_torch().train(), torch.tensor(noise(model, 4))
@@ -217,7 +229,7 @@ def test_a_mismatch_names_the_first_layer_and_writes_nothing(model, monkeypatch,
         zoo_command("convert", "saved", "-o", target)
     with pytest.raises(zoo.ZooError, match=r"first layer that differs is a_relu \(Activation\)"):
         zoo_command("convert", "saved", "-o", target, "--force")
-    assert (sorted(os.listdir()), Path(target).read_bytes()) == ([target, "saved"], b"earlier")  # noqa: PTH208
+    assert (sorted(os.listdir()), Path(target).read_bytes()) == ([target, "saved"], b"earlier")
 
 
 def test_without_an_extra_the_error_says_what_to_install(model, monkeypatch):

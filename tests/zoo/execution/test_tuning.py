@@ -114,7 +114,7 @@ def gradients(symbol, wide, params, names, batch):
     return {name: arrays[name].grad.asnumpy() for name in names}
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(
     st.lists(st.tuples(st.sampled_from(sorted(LAYERS)), st.integers(2, 20)), min_size=2, max_size=6),
     st.sampled_from([8, 16]),

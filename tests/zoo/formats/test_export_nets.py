@@ -11,7 +11,17 @@ import pytest
 import train
 import zoo
 from tests.exports import error_in_libdarknet, error_in_opencv, error_read_back, pixels_for
-from tests.support import REPOSITORY, is_a_sibling, put, randomize, sample, unavailable, zoo_command
+from tests.support import (
+    IS_FULL,
+    REPOSITORY,
+    but_the_largest,
+    is_a_sibling,
+    put,
+    randomize,
+    sample,
+    unavailable,
+    zoo_command,
+)
 from tests.translations import bare_model, responsive
 from zoo import mx
 from zoo.formats.caffe import write_layers
@@ -20,14 +30,12 @@ from zoo.formats.darknet.cfg import parse_cfg
 from zoo.formats.plain import layers as plain
 from zoo.system.extras import hidden
 
-# `make test-models` takes every model at its full size.
-IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
-QUICK = ("darknet_tiny", "shufflenet_v2", "resnet18_v2", "mobilenetv3_small_050", "lenet", "mlp")
+QUICK = ("darknet_tiny", "shufflenet_v2", "lenet", "mlp")
 NAMES = [
     name
     for name in zoo.list_models()
     if not name.startswith(("convnext", "vit"))
-    and (IS_FULL or not (is_a_sibling(name) or re.search("34|101|152", name)))
+    and (IS_FULL or not (is_a_sibling(name) or re.search("34|101|152|50_v1b|53", name)))
 ]
 REFERENCE = REPOSITORY / os.environ.get("ZOO_REFERENCE_DATA", "../shared/data")
 DEFINITIONS = [
@@ -73,7 +81,7 @@ def darknet_layers(path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("path", DEFINITIONS or ["none"])
+@pytest.mark.parametrize("path", but_the_largest(DEFINITIONS, "vgg", "alexnet", "densenet", "53") or ["none"])
 def test_a_public_definition_goes_out_with_the_same_layers(path, reference_data):
     source = reference_data / path
     target, layers = (

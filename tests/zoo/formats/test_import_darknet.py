@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import zoo
 from tests.darknet_files import libdarknet, write_weights
-from tests.support import noise, relative_error, unavailable
+from tests.support import but_the_largest, noise, relative_error, unavailable
 from train.command.models import build_model
 from zoo import mx
 from zoo.formats.darknet import layers as darknet_layers
@@ -56,15 +56,19 @@ def opencv(text, batch):
 
 @pytest.mark.parametrize(
     ("name", "floats"),
-    [
-        ("tiny", 1_046_488),
-        ("darknet", 7_323_480),
-        ("darknet19", 20_856_776),
-        ("darknet53", 41_645_640),
-        ("densenet201", 17_206_440),
-        ("resnet18", 11_523_496),
-        ("vgg-16", 138_357_544),
-    ],
+    but_the_largest(
+        [
+            ("tiny", 1_046_488),
+            ("darknet", 7_323_480),
+            ("darknet19", 20_856_776),
+            ("darknet53", 41_645_640),
+            ("densenet201", 17_206_440),
+            ("resnet18", 11_523_496),
+            ("vgg-16", 138_357_544),
+        ],
+        "vgg",
+        "darknet53",
+    ),
 )
 @pytest.mark.thorough
 def test_public_cfgs_match_libdarknet(name, floats, reference_data):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import gluoncv_zoo, noise, python, randomized, relative_error
+from tests.support import but_the_largest, gluoncv_zoo, noise, python, randomized, relative_error
 from zoo import mx
 from zoo.formats.params import read_params
 
@@ -178,7 +178,9 @@ FAMILIES = {
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    FAMILIES.items(),
+    but_the_largest(
+        FAMILIES.items(), "senet_154", "vgg", "attention", "darknet53", "resnext29", "xception", "wideresnet"
+    ),
 )
 @pytest.mark.thorough
 def test_each_gluoncv_family_matches_gluoncv(name, size):

@@ -1,7 +1,6 @@
 """The ONNX package's own cases for each operator, and its light classifiers."""
 
 import importlib
-import os
 import pkgutil
 import re
 from functools import cache
@@ -14,7 +13,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 
 import zoo
-from tests.support import REPOSITORY
+from tests.support import IS_FULL, REPOSITORY
 from zoo import mx
 from zoo.diagnostics.conversion import check_onnx_source
 from zoo.execution import hybridized, upload
@@ -112,5 +111,5 @@ def test_the_light_classifiers_import(path):
     """Their weights are all alike, so each class gets the same logit, which onnxruntime must agree on."""
     model = zoo.import_model(path)
     assert (model.input_shape, len(model.classes)) == ((3, 224, 224), 1000)
-    if model.num_parameters < 30e6 or os.environ.get("ZOO_ALL_MODELS"):
+    if model.num_parameters < 30e6 or IS_FULL:
         assert check_onnx_source(path, Request()) < 1e-4

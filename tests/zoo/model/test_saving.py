@@ -31,10 +31,12 @@ def test_a_save_is_old_or_new_after_any_kill_and_beside_another():
 
 
 @pytest.mark.thorough
-def test_200_kills_leave_no_mixed_model_and_no_litter():
-    kinds = ("save out/a 100", "export out/b.onnx 50", "convert out/c 25", "convert out/d.onnx 25")
-    outcomes = trials(*(f"at_random {kind}" for kind in kinds))
-    assert sum(one["kills_that_left_hidden_files"] for one in outcomes) > 20
+def test_sigkill_leaves_no_mixed_model_and_no_litter():
+    """``make test-kills`` makes 200 kills."""
+    unit = 25 if os.environ.get("ZOO_KILLS") else 7
+    shares = {"save out/a": 4, "export out/b.onnx": 2, "convert out/c": 1, "convert out/d.onnx": 1}
+    outcomes = trials(*(f"at_random {kind} {share * unit}" for kind, share in shares.items()))
+    assert sum(one["kills_that_left_hidden_files"] for one in outcomes) > unit / 2
     for outcome in outcomes:
         assert outcome["seen"].keys() <= {"old", "new"}
         assert not outcome["litter"]

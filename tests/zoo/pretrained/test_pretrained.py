@@ -30,12 +30,10 @@ from zoo.system.extras import hidden
 # `make test-weights` checks every entry. These cover each layout and each way to resize a head.
 SOME = [
     "resnet18_v1b",
-    "resnet50_v1b",
     "resnet18_v2",
     "resnet50_v2",
     "darknet_tiny",
     "darknet_ref",
-    "darknet53",
 ]
 SOME += [
     "shufflenet_v1",
