@@ -229,7 +229,7 @@ def test_a_mismatch_names_the_first_layer_and_writes_nothing(model, monkeypatch,
         zoo_command("convert", "saved", "-o", target)
     with pytest.raises(zoo.ZooError, match=r"first layer that differs is a_relu \(Activation\)"):
         zoo_command("convert", "saved", "-o", target, "--force")
-    assert (sorted(os.listdir()), Path(target).read_bytes()) == ([target, "saved"], b"earlier")
+    assert (sorted(os.listdir()), Path(target).read_bytes()) == ([target, "saved"], b"earlier")  # noqa: PTH208
 
 
 def test_without_an_extra_the_error_says_what_to_install(model, monkeypatch):
