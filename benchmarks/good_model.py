@@ -19,7 +19,9 @@ from train.engines.precisions import cpu_has_bfloat16
 Job = Callable[[int], float]
 # ImageNet names its files by WordNet's numbers, and those below this one are animals.
 _FIRST_THING = "n0266"
-_FASHION_EPOCHS, _PHOTO_EPOCHS, _FROZEN_EPOCHS = 4, 6, 10
+_PHOTO_EPOCHS, _FROZEN_EPOCHS = 6, 10
+# The epochs that each of the script's recipes needs for 93 %
+_FASHION_EPOCHS = {"sgd": 4, "adamw": 3}
 
 
 class Task(NamedTuple):
@@ -64,13 +66,11 @@ def _photographs(inputs: Inputs, folder: Path, precision: str) -> Task:
 
 def _fashion(inputs: Inputs, precision: str) -> Task:
     settings = "experiment=fashion_mnist_quick", f"data.root={inputs.fashion}"
-    jobs: dict[str, Job] = {
-        OURS: partial(_ours, *settings),
-        f"timm, {precision}": partial(
-            _script, inputs, "fashion", (inputs.fashion, _FASHION_EPOCHS, precision)
-        ),
-    }
-    passes = _FASHION_EPOCHS * (3 * 60_000 + 10_000)
+    jobs: dict[str, Job] = {OURS: partial(_ours, *settings)}
+    for recipe, epochs in _FASHION_EPOCHS.items():
+        arguments = inputs.fashion, epochs, precision, recipe
+        jobs[f"timm, {recipe}"] = partial(_script, inputs, "fashion", arguments)
+    passes = _FASHION_EPOCHS["sgd"] * (3 * 60_000 + 10_000)
     return Task("convnet9 to 93 % on Fashion-MNIST", jobs, passes * _flops("convnet9", filters=32))
 
 

@@ -3,6 +3,7 @@
 The folder has train/ and val/. It imports nothing of the zoo's.
 """
 
+import os
 import sys
 
 import timm
@@ -17,7 +18,7 @@ from torchvision.datasets import ImageFolder
 
 def finetune(name: str, folder: str, epochs: int, rate: float, size: int | None) -> float:
     """Train with AdamW and a cosine after one epoch of warm-up, and give the last validation top-1."""
-    torch.manual_seed(0)
+    torch.manual_seed(int(os.environ.get("SEED", 0)))
     classes = len(ImageFolder(f"{folder}/train").classes)
     of_size = {"img_size": size} if size and name.startswith("vit_") else {}
     model = timm.create_model(name, pretrained=True, num_classes=classes, **of_size)  # type: ignore[arg-type]

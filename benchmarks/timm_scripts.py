@@ -23,8 +23,12 @@ from torchvision.datasets import ImageFolder
 Batches = Iterable[tuple[Tensor, Tensor]]
 
 
-def fashion(folder: str, epochs: str, precision: str) -> float:
-    """Train convnet9 at half width by the recipe small_images, from tensors in memory."""
+def fashion(folder: str, epochs: str, precision: str, recipe: str) -> float:
+    """Train convnet9 at half width, from tensors in memory.
+
+    The recipe "sgd" is that of experiment=fashion_mnist, and "adamw" is fashion_mnist_quick's at one size.
+    """
+    is_sgd = recipe == "sgd"
     (images, labels), (test_images, test_labels) = (_idx(Path(folder), part) for part in ("train", "t10k"))
     widths = [1, *(width for width in (32, 64, 128) for _ in range(3))]
     layers = [ConvNormAct(widths[n], widths[n + 1], 3, stride=2 if n % 3 == 2 else 1) for n in range(9)]
@@ -32,13 +36,18 @@ def fashion(folder: str, epochs: str, precision: str) -> float:
 
     def training() -> Iterator[tuple[Tensor, Tensor]]:
         for rows in torch.randperm(len(labels)).split(128):
-            is_mirrored = torch.rand(len(rows), 1, 1, 1) < 0.5
+            is_mirrored = torch.rand(len(rows), 1, 1, 1) < (0.5 if is_sgd else 0)
             yield torch.where(is_mirrored, images[rows].flip(3), images[rows]), labels[rows]
 
-    optimizer = torch.optim.SGD(param_groups_weight_decay(net, 5e-4), 0.1, 0.9, nesterov=True, fused=True)
+    optimizer: torch.optim.Optimizer
+    if is_sgd:
+        optimizer = torch.optim.SGD(param_groups_weight_decay(net, 5e-4), 0.1, 0.9, nesterov=True, fused=True)
+    else:
+        optimizer = torch.optim.AdamW(param_groups_weight_decay(net, 0.1), 0.005, fused=True)
+    smoothing, warmup = (0.1, 1.0) if is_sgd else (0.2, 0.3)
     validation = list(zip(test_images.split(128), test_labels.split(128), strict=True))
     steps = len(labels.split(128))
-    return _fit(net, optimizer, training, steps, validation, int(epochs), precision, smoothing=0.1)
+    return _fit(net, optimizer, training, steps, validation, int(epochs), precision, smoothing, warmup)
 
 
 def finetune(name: str, folder: str, epochs: str, precision: str, learning: str) -> float:
@@ -66,11 +75,12 @@ def _fit(
     epochs: int,
     precision: str,
     smoothing: float = 0,
+    warmup: float = 1,
 ) -> float:
-    """Warm up for one epoch of ``steps``, and then lower the rate in a straight line."""
+    """Warm up for ``warmup`` epochs of ``steps`` each, and then lower the rate in a straight line."""
     net.to(memory_format=torch.channels_last)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / steps, (epochs - step / steps) / (epochs - 1))
+        optimizer, lambda step: min((step + 1) / steps / warmup, (epochs - step / steps) / (epochs - warmup))
     )
 
     def logits_of(images: Tensor) -> Tensor:

@@ -1,8 +1,17 @@
 # @package _global_
-# The net of fashion_mnist, with the early epochs on smaller images.
+# The net of fashion_mnist, to 93 % in the least time. So few epochs gain nothing from mirroring.
 defaults:
   - fashion_mnist
+  - _self_
 
-epochs: 4
-sizes: [16, 16, 22, 28]
+epochs: 3
+sizes: [20, 28]
 precision: auto
+optimizer: adamw
+lr: 0.005
+weight_decay: 0.1
+warmup_epochs: 0.3
+label_smoothing: 0.2
+
+data:
+  mirror: false
