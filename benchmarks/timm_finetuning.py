@@ -1,6 +1,6 @@
 """A plain timm fine-tuning script, to compare accuracy with: ``MODEL FOLDER EPOCHS RATE [SIZE]``.
 
-The folder has train/ and val/. It imports nothing of the zoo's.
+The folder has train/ and val/, and the variable SEED gives the seed. It imports nothing of the zoo's.
 """
 
 import os
