@@ -85,6 +85,7 @@ def fit(normed, digits, monkeypatch):
 
 
 @pytest.mark.parametrize("optimizer", sample(["sgd", "adam"], "adam"))
+@pytest.mark.thorough
 def test_it_learns_like_float32_and_resumes_exactly(optimizer, fit, monkeypatch):
     monkeypatch.setattr("train.engines.base.LossScale", lambda: LossScale(1 << 19))
     half, summary = fit(run_dir="whole", optimizer=optimizer, cpu_replicas=2)

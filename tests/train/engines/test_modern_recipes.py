@@ -21,6 +21,7 @@ from zoo.graph import Graph
 
 @pytest.mark.parametrize("engine", ["mxnet", "torch"])
 @pytest.mark.parametrize("threshold", [None, 0.2])
+@pytest.mark.thorough
 def test_lamb_with_the_binary_loss_follows_timms(engine, threshold):
     from timm.loss import BinaryCrossEntropy
     from timm.optim import Lamb

@@ -67,6 +67,7 @@ def test_twenty_mlp_steps_across_a_change_of_rate(fit):
     ],
     ids=lambda settings: "-".join(settings),
 )
+@pytest.mark.thorough
 def test_each_part_of_a_recipe_gives_the_same_weights(fit, settings):
     (one, expected), (other, result) = (fit(engine=engine, run_dir=engine, **settings) for engine in ENGINES)
     assert largest_difference(one, other) < 1e-4

@@ -76,6 +76,7 @@ def test_average_precision_and_thresholds_agree_with_scikit_learn(seed, count, d
         assert f1_score(flags[:, column], is_given[:, column]) == pytest.approx(best)
 
 
+@pytest.mark.thorough
 def test_from_a_table_to_an_export_without_a_flag(pairs):
     zoo_command("pack", write_table(pairs), "-o", "set", "--multi-label", "--val-fraction", 0.2)
     arguments = "data=records data.train=set_train.rec data.val=set_val.rec optimizer=adam lr=0.003 epochs=12"

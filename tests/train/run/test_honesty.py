@@ -99,6 +99,7 @@ def test_a_run_folder_stands_for_its_best_or_else_its_last_checkpoint(fit, digit
 
 
 @pytest.mark.parametrize("crop", [0.95, 1])
+@pytest.mark.thorough
 def test_a_run_is_repeated_from_its_folder(crop, command, monkeypatch):
     class_folders("home/pets", cat=4, dog=4)
     put(

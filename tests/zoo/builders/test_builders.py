@@ -22,6 +22,7 @@ PUBLISHED_MACS = {"resnet50_v2": 4.11e9, "darknet53": 7.13e9, "shufflenet_v2": 1
 
 
 @pytest.mark.parametrize(("name", "count"), PUBLISHED_PARAMETERS.items())
+@pytest.mark.thorough
 def test_size_is_the_published_one(name, count):
     model = zoo.get_model(name)
     summary = model.summary()

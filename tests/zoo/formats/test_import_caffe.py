@@ -99,6 +99,7 @@ def test_trained_models_match_opencv(files, output, theirs, reference_data):
     )
 
 
+@pytest.mark.thorough
 def test_the_trained_lenet_gets_9905_digits_through_predict(reference_data):
     images, labels = (
         np.frombuffer(

@@ -115,6 +115,7 @@ def test_alexeyabs_public_cfgs_match_opencv(name, floats, reference_data):
         f"{CONV} [soft] groups=2 temperature=3 [conn] output=3 [cost]",
     ],
 )
+@pytest.mark.thorough
 def test_each_section_and_activation_matches_libdarknet(layers):
     text = cfg(layers)
     prepare(text)

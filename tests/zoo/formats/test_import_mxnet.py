@@ -34,6 +34,7 @@ def test_a_checkpoint_of_mxnet_0_8(output, index, reference_data):
     assert relative_error(model(batch), expected) < 1e-5
 
 
+@pytest.mark.thorough
 def test_export_save_parameters_a_checkpoint_and_the_block_give_equal_logits():
     block = randomized(mx.gluon.model_zoo.vision.resnet18_v2(classes=7), (3, 64, 64))
     batch = np.random.default_rng(0).standard_normal((2, 3, 64, 64), np.float32)

@@ -130,6 +130,7 @@ def test_a_run_names_the_class_that_it_neglects_and_is_scored_on_its_own_split(d
     assert {Path(row["file"]).resolve() for row in rows_of("../each.csv")} == set(Path.cwd().glob("val/*/*"))
 
 
+@pytest.mark.thorough
 def test_a_sweep_ends_with_a_table_that_names_its_failed_jobs():
     result = python("-m", "train", "-m", "run_dir=sweep", "max_steps=5", "lr=0.01,-1,0.1")
     assert result.returncode == 1
