@@ -1,5 +1,5 @@
 # @package _global_
-# The net of fashion_mnist, to 93 % in the least time. So few epochs gain nothing from mirroring.
+# The net of fashion_mnist, to about 93 % in three epochs.
 defaults:
   - fashion_mnist
   - _self_

@@ -68,7 +68,7 @@ class Recipe:
     seed: int = 0
 
     def height_in(self, epoch: int) -> int:
-        """Give the one of ``sizes`` that an epoch trains at, from 0. Spare epochs go to the later sizes."""
+        """Give the image height of an epoch, which counts from 0. Spare epochs go to the later sizes."""
         return self.sizes[((epoch + 1) * len(self.sizes) - 1) // self.epochs]
 
     @property

@@ -67,9 +67,15 @@ class Progress:
         return bisect.bisect_left(range(step + 1), step, key=self.train_data.steps_before)
 
     def _epochs_at_last_size(self) -> int:
-        """Count those that are done. Before them, validation is at a size that the model has not seen."""
-        done, sizes = range(self.epoch_of(self.step)), self.settings.sizes
-        return sum(not sizes or self.settings.height_in(epoch) == sizes[-1] for epoch in done)
+        """Count the finished epochs that trained at the last of ``sizes``.
+
+        Before them, validation is at a size that the model has not seen.
+        """
+        finished = self.epoch_of(self.step)
+        if not self.settings.sizes:
+            return finished
+        last_size = self.settings.sizes[-1]
+        return sum(self.settings.height_in(epoch) == last_size for epoch in range(finished))
 
     def _ends_epoch(self) -> bool:
         return self.step == self.train_data.steps_before(self.epoch_of(self.step))

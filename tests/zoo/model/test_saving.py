@@ -36,7 +36,10 @@ def test_sigkill_leaves_no_mixed_model_and_no_litter():
     unit = 25 if os.environ.get("ZOO_KILLS") else 7
     shares = {"save out/a": 4, "export out/b.onnx": 2, "convert out/c": 1, "convert out/d.onnx": 1}
     outcomes = trials(*(f"at_random {kind} {share * unit}" for kind, share in shares.items()))
-    assert sum(one["kills_that_left_hidden_files"] for one in outcomes) > unit / 2
+    kills = unit * sum(shares.values())
+    mid_write = sum(one["kills_that_left_hidden_files"] for one in outcomes)
+    print(f"{mid_write} of {kills} kills came in the middle of a write")
+    assert mid_write > kills / 10
     for outcome in outcomes:
         assert outcome["seen"].keys() <= {"old", "new"}
         assert not outcome["litter"]
