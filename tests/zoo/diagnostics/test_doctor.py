@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import fake_mxnet, put, python, unavailable
 from zoo.diagnostics import doctor
+from zoo.system.trial import call_in_child
 
 DRIVER = """
 #include <string.h>
@@ -96,6 +97,14 @@ def test_a_gpu_that_hangs_is_reported(monkeypatch):
         from unittest.mock import Mock
         runtime, base, context = Mock(), Mock(MXNetError=OSError), Mock(num_gpus=lambda: time.sleep(600))"""
     monkeypatch.syspath_prepend(fake_mxnet(source)["PYTHONPATH"])
-    report = doctor.examine(seconds=6)
+
+    def hurry_only_the_hang(function, *arguments, seconds):
+        """Give every other check its whole limit: on a cold disk, loading PyTorch alone takes many seconds."""
+        assert seconds == 120
+        hangs = function is doctor.convolve and arguments[0] is not None
+        return call_in_child(function, *arguments, seconds=2 if hangs else seconds)
+
+    monkeypatch.setattr(doctor, "call_in_child", hurry_only_the_hang)
+    report = doctor.examine(seconds=120)
     assert [(gpu["has_code"], gpu["works"]) for gpu in report.gpus] == [(True, False)] * 2
     assert any("GPU 0 failed a convolution. It gave no answer" in problem for problem in report.problems)
