@@ -1,17 +1,16 @@
 """The precisions that a device runs natively."""
 
-from pathlib import Path
-
 from train.config.settings import Settings
 from zoo.runtime import cuda
 from zoo.runtime.frameworks import PYTORCH
+from zoo.system.cores import processor_flags
 
 # The compute capabilities from which tensor cores take each type
 _FLOAT16_FROM, BFLOAT16_FROM = (7, 0), (8, 0)
 
 
 def cpu_has_bfloat16() -> bool:
-    return not {"amx_bf16", "avx512_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+    return not {"amx_bf16", "avx512_bf16"}.isdisjoint(processor_flags())
 
 
 def native_precisions(settings: Settings) -> list[str]:

@@ -8,6 +8,7 @@ from zoo.execution.tuning.fused_relu import with_fused_relu, with_proven_fused_r
 from zoo.execution.tuning.fusing import with_batch_norm_folded, with_layers_in_convolution
 from zoo.execution.tuning.slow_gradients import with_fast_gradients
 from zoo.execution.tuning.slow_paths import without_slow_paths
+from zoo.execution.tuning.strips import with_depthwise_in_strips
 from zoo.execution.tuning.wide_arrays import Widened
 from zoo.execution.tuning.widening import widened
 from zoo.graph import INPUT, Arrays, Graph, Shape
@@ -36,6 +37,7 @@ def for_training(
     graph, wide = widened(Graph(symbol, (1, *batch_shape[1:])), target.block)
     if target.block and not target.float16:
         graph = with_fast_gradients(graph)
+        graph = with_depthwise_in_strips(graph)
     graph = with_right_gradients(graph, target.on_cpu)
     if target.on_cpu:
         graph = without_slow_paths(graph)

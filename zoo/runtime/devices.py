@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.runtime import Context, explained, mx
-from zoo.system.cores import usable_cores
+from zoo.system.cores import processor_flags, usable_cores
 from zoo.system.memory import peak_memory
 
 # A framework's gpu_memory
@@ -37,7 +36,7 @@ def onednn_block() -> int:
     is_off = os.environ.get("MXNET_MKLDNN_ENABLED", "1").lower() in ("0", "false")
     if is_off or not mx.runtime.Features().is_enabled("MKLDNN"):
         return 0
-    return 16 if "avx512bw" in Path("/proc/cpuinfo").read_text() else 8
+    return 16 if "avx512bw" in processor_flags() else 8
 
 
 def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
-"""How many processors there are to compute and to decode on."""
+"""How many processors there are to compute and to decode on, and what they can do."""
 
 import os
+from pathlib import Path
 
 
 def usable_cores() -> int:
@@ -20,3 +21,8 @@ def _count(only_physical: bool) -> int:
     import joblib  # Imported late: it takes longer than the rest of `import zoo`.
 
     return joblib.cpu_count(only_physical_cores=only_physical)
+
+
+def processor_flags() -> set[str]:
+    """Give the words of /proc/cpuinfo, which name the instruction sets."""
+    return set(Path("/proc/cpuinfo").read_text().split())

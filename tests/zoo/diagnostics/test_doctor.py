@@ -99,7 +99,7 @@ def test_a_gpu_that_hangs_is_reported(monkeypatch):
     monkeypatch.syspath_prepend(fake_mxnet(source)["PYTHONPATH"])
 
     def hurry_only_the_hang(function, *arguments, seconds):
-        """Give every other check its whole limit: on a cold disk, loading PyTorch alone takes many seconds."""
+        """Give every other check its whole limit: from a cold disk, PyTorch takes long to load."""
         assert seconds == 120
         hangs = function is doctor.convolve and arguments[0] is not None
         return call_in_child(function, *arguments, seconds=2 if hangs else seconds)

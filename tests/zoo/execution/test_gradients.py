@@ -4,16 +4,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import train
 import zoo
 from tests.caffe_files import write
-from tests.support import cross_entropy, largest_difference, noise
+from tests.support import cross_entropy, largest_difference, noise, relative_error
 from tests.zoo.formats.test_import_caffe import net
 from tests.zoo.formats.test_import_darknet import cfg
 from zoo import mx
+from zoo.execution import hybridized, upload
 from zoo.execution.tuning.slow_gradients import with_fast_gradients
-from zoo.graph import Graph
+from zoo.execution.tuning.strips import with_depthwise_in_strips
+from zoo.formats.torch.module import SymbolModule
+from zoo.graph import Graph, array_shapes
 
 
 def assert_steps_along_the_gradient(model):
@@ -108,3 +114,34 @@ def test_the_broadcasts_that_are_rewritten_step_as_in_pytorch(register, count):
     for engine, model in models.items():
         train.fit(model, data, epochs=2, lr=0.05, engine=engine)
     assert largest_difference(*models.values()) < 1e-5
+
+
+@settings(max_examples=10)
+@given(
+    kernel=st.tuples(st.integers(1, 7), st.integers(4, 9)),
+    pad=st.tuples(st.integers(0, 3), st.integers(0, 4)),
+    channels=st.sampled_from([3, 16, 24]),
+    no_bias=st.booleans(),
+    count=st.integers(1, 3),
+)
+def test_depthwise_strips_have_pytorchs_gradients(kernel, pad, channels, no_bias, count):
+    wide = {"num_filter": channels, "num_group": channels, "kernel": kernel, "pad": pad, "no_bias": no_bias}
+    x = mx.sym.Convolution(mx.sym.var("data"), name="first", num_filter=channels, kernel=(1, 1))
+    x = mx.sym.Convolution(x, name="wide", **wide)
+    symbol = mx.sym.Convolution(x, name="last", num_filter=8, kernel=(1, 1))
+    graph = Graph(symbol, (1, 3, 9, 11))
+    in_strips = with_depthwise_in_strips(graph)
+    assert max(node["kernel"][1] for node in in_strips.operators if node.op == "Convolution") == 3
+    generator = np.random.default_rng(0)
+    shapes = array_shapes(symbol, (count, 3, 9, 11))[0] | {"data": (count, 3, 9, 11)}
+    values = {name: generator.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    arrays = {name: upload(array, mx.cpu()) for name, array in values.items()}
+    for array in arrays.values():
+        array.attach_grad()
+    with mx.autograd.record():
+        loss = hybridized(in_strips.symbol, arrays)({})[0].square()
+    loss.backward()
+    module = SymbolModule(graph, values)
+    module(torch.tensor(values["data"])).square().sum().backward()
+    for name, weight in module.named_parameters():
+        assert relative_error(arrays[name].grad.asnumpy(), weight.grad.numpy()) < 1e-4, name

@@ -17,6 +17,7 @@ from train.engines import Evaluator, Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, QueuedNorms, describe_layer
 from train.engines.memory import advice_on_memory
 from train.engines.recipe import Update
+from train.engines.torch.cpu_kernels import cpu_kernels
 from train.engines.torch.network import Network, summed
 from train.engines.torch.updating import Updater
 from train.objective import Objective
@@ -53,6 +54,8 @@ class TorchEngine(EngineBase):
         with self._explained("Setting up the device"):
             self._device = Device(None if self._on_cpu else settings.gpu_ids[0])
             self._network = Network(model, preprocessed, settings.precision).to(self._device.torch).train()
+            if self._on_cpu and not settings.compile:
+                self._network.model.use(cpu_kernels(settings.precision))
             self._loss = summed(objective.loss, objective.label_shape, objective, self._device.torch)
             arrays = self._network.model.state_dict(keep_vars=True)
             self._updater = Updater(arrays, self._trainable, self._statistics, settings, self._device)

@@ -1,6 +1,7 @@
 """Finds the groups of operators for which PyTorch has one kernel: gated activations, and attention."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -21,10 +22,14 @@ class Fusion(NamedTuple):
     absorbed: tuple[Node, ...]
 
 
-def fusions_in(graph: Graph) -> dict[Node, Fusion]:
+def fusions_in(graph: Graph, attention: Function) -> dict[Node, Fusion]:
     """Give each group by its last operator. Nothing outside a group may read one of the others."""
     readers = graph.readers()
-    found = {node: _FINDERS[node.op](node) for node in graph.operators if node.op in _FINDERS}
+    finders: dict[str, Callable[[Node], Fusion | None]] = {
+        "elemwise_mul": _gated_activation,
+        "batch_dot": partial(_attention, kernel=attention),
+    }
+    found = {node: finders[node.op](node) for node in graph.operators if node.op in finders}
     return {
         node: fusion
         for node, fusion in found.items()
@@ -43,7 +48,7 @@ def _gated_activation(product: Node) -> Fusion | None:
     return None
 
 
-def _attention(mixed: Node) -> Fusion | None:
+def _attention(mixed: Node, kernel: Function) -> Fusion | None:
     """Match softmax(query x scale @ key.T + bias) @ value, in which the bias is optional."""
     shares = mixed.input(0)
     if shares.op != "softmax" or mixed["transpose_a"] or mixed["transpose_b"] or mixed.rank != 4:
@@ -64,14 +69,8 @@ def _attention(mixed: Node) -> Fusion | None:
     scale = scaled["scalar"]
 
     def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-        return functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
+        return kernel(query, key, value, bias, scale=scale)
 
     bias = logits.inputs[1:] if has_bias else ()
     inputs = (scaled.inputs[0], scores.inputs[1], mixed.inputs[1], *bias)
     return Fusion(attend, inputs, (scaled, scores, logits, shares))
-
-
-_FINDERS: dict[str, Callable[[Node], Fusion | None]] = {
-    "elemwise_mul": _gated_activation,
-    "batch_dot": _attention,
-}

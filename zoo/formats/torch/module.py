@@ -1,11 +1,12 @@
 """A symbol as a ``torch.nn.Module``."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from zoo.errors import ZooError
 from zoo.formats.torch.fusions import fusions_in
@@ -16,6 +17,13 @@ from zoo.graph.node import Node
 from zoo.graph.translation import translate_each, value_names
 
 TRANSLATORS = LAYERS | TENSORS
+
+
+class Kernels(NamedTuple):
+    """The functions that run a graph. The defaults can be traced, and suit every device."""
+
+    translators: Mapping[str, Callable[[Node], Function]] = TRANSLATORS
+    attention: Function = functional.scaled_dot_product_attention
 
 
 class _Step(NamedTuple):
@@ -32,10 +40,12 @@ class _Step(NamedTuple):
 class SymbolModule(nn.Module):
     """Its parameters and buffers have the names of the symbol's arrays."""
 
+    _kernels = Kernels()
+
     def __init__(self, graph: Graph, arrays: Arrays) -> None:
         super().__init__()
         self._graph, self._inputs = graph, tuple(graph.input_shapes or ())
-        self._steps, self._result = _steps(graph)
+        self._steps, self._result = _steps(graph, self._kernels)
         trainable = {node.name for node in graph.trainable()}
         statistics = graph.symbol.list_auxiliary_states()
         names = [name for name in graph.symbol.list_inputs() if name not in self._inputs]
@@ -73,7 +83,12 @@ class SymbolModule(nn.Module):
     def resize(self, image_shape: Shape) -> None:
         """Translate the graph again for images of another size. The arrays stay."""
         self._graph = Graph(self._graph.symbol, (2, *image_shape))
-        self._steps, _ = _steps(self._graph)
+        self._steps, _ = _steps(self._graph, self._kernels)
+
+    def use(self, kernels: Kernels) -> None:
+        """Translate the graph again with other kernels."""
+        self._kernels = kernels
+        self._steps, _ = _steps(self._graph, kernels)
 
     @property
     def operators(self) -> list[Node]:
@@ -90,7 +105,7 @@ class SymbolModule(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._steps, _ = _steps(self._graph)
+        self._steps, _ = _steps(self._graph, self._kernels)
 
     def _register(self, name: str, path: tuple[str, ...], tensor: Tensor) -> None:
         """Add an array. PyTorch keeps the dot for submodules, so each part of its name becomes one."""
@@ -110,14 +125,14 @@ class SymbolModule(nn.Module):
 
 def check_translatable(graph: Graph) -> None:
     """Raise if PyTorch lacks one of the graph's operators or settings."""
-    _steps(graph)
+    _steps(graph, Kernels())
 
 
-def _steps(graph: Graph) -> tuple[tuple[_Step, ...], str]:
+def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Step, ...], str]:
     """Translate each operator, and name the value that is the result."""
     names, readers = value_names(graph), graph.readers()
     head, slot = graph.heads[0]
-    fusions = fusions_in(graph)
+    fusions = fusions_in(graph, kernels.attention)
     absorbed = {inner for fusion in fusions.values() for inner in fusion.absorbed}
     places = {node: place for place, node in enumerate(graph.operators) if node not in absorbed}
     ports = {node: fusions[node].inputs if node in fusions else node.inputs for node in places}
@@ -137,5 +152,5 @@ def _steps(graph: Graph) -> tuple[tuple[_Step, ...], str]:
         takes_mode = node.kind.differs_in_training
         steps.append(_Step(places[node], function, inputs, tuple(names[node]), takes_mode, drops))
 
-    translate_each(graph, TRANSLATORS, add, "PyTorch")
+    translate_each(graph, kernels.translators, add, "PyTorch")
     return tuple(steps), names[head][slot]

@@ -1,0 +1,109 @@
+"""Faster ways to train three kinds of layer on the CPU. Results change only by rounding."""
+
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from zoo.execution.tuning.strips import is_strided, is_wide_depthwise, strips_of
+from zoo.formats.torch.layers import LAYERS, Function
+from zoo.formats.torch.module import TRANSLATORS, Kernels
+from zoo.graph.geometry import Window, window_of
+from zoo.graph.node import Node
+from zoo.system.cores import processor_flags
+
+# With fewer, setting up a convolution costs more than it saves.
+_FEWEST_ROWS = 512
+_ONLY_INPUT, _ONLY_WEIGHT = [True, False, False], [False, True, False]
+
+
+def cpu_kernels(precision: str) -> Kernels:
+    translators = TRANSLATORS | {"Convolution": partial(_convolution, precision=precision)}
+    if precision == "bfloat16":
+        return Kernels(translators, _attention_by_products)
+    if _mkl_leaves_avx512_unused():
+        translators |= {"FullyConnected": _dense}
+    return Kernels(translators)
+
+
+def _attention_by_products(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *, scale: float
+) -> Tensor:
+    """Attend by two matrix products. In bfloat16, PyTorch's fused kernel takes two to six times as long."""
+    scores = (query * scale) @ key.transpose(-1, -2)
+    if bias is not None:
+        scores = scores + bias
+    return scores.softmax(-1) @ value
+
+
+def _mkl_leaves_avx512_unused() -> bool:
+    """Say whether this is an AMD processor with AVX-512. Only AMD's have SSE4a."""
+    return {"sse4a", "avx512f"} <= processor_flags()
+
+
+def _dense(node: Node) -> Function:
+    is_for_each_token = node.rank > 2 and not node["flatten"]
+    return _dense_by_convolution if is_for_each_token else LAYERS[node.op](node)
+
+
+def _dense_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Run a dense layer as a 1x1 convolution, which goes to oneDNN and not to MKL."""
+    if x.shape[:-1].numel() < _FEWEST_ROWS:
+        return functional.linear(x, weight, bias)
+    maps = x.reshape(len(x), 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    result = functional.conv2d(maps, weight[:, :, None, None], bias)
+    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+def _convolution(node: Node, precision: str) -> Function:
+    # In bfloat16 the usual way is so slow that the strips pay even for a stride's copies.
+    if not is_wide_depthwise(node) or (is_strided(node) and precision != "bfloat16"):
+        return LAYERS[node.op](node)
+    window, convolve = window_of(node), cast(Function, _WideDepthwise.apply)
+    return lambda x, weight, bias=None: convolve(x, weight, bias, window)
+
+
+class _WideDepthwise(torch.autograd.Function):
+    """A depthwise convolution whose weight gets its gradient in strips of three columns."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+        result = functional.conv2d(x, weight, bias, window.stride, window.pad, groups=len(weight))
+        context.window = window
+        context.save_for_backward(x.to(result.dtype), weight.to(result.dtype))  # As autocast has cast them
+        return result
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        gradient = gradients[0].contiguous(memory_format=torch.channels_last)
+        (x, weight), window = context.saved_tensors, context.window
+        of_input = of_weight = of_bias = None
+        if context.needs_input_grad[0]:
+            of_input = _backward(gradient, x, weight, window.stride, window.pad, _ONLY_INPUT)[0]
+        if context.needs_input_grad[1]:
+            of_weight = _gradient_by_strips(gradient, x, window)
+        if context.needs_input_grad[2]:
+            of_bias = gradient.sum((0, 2, 3))
+        return of_input, of_weight, of_bias, None
+
+
+def _gradient_by_strips(gradient: Tensor, x: Tensor, window: Window) -> Tensor:
+    """Give the weight's gradient. Each strip of its columns is a narrow convolution of a shifted map."""
+    (height, width), (above, beside) = window.kernel, window.pad
+    padded = functional.pad(x, (beside, beside))
+    span = (gradient.shape[3] - 1) * window.stride[1]
+    strips = []
+    for first, end in strips_of(width):
+        shifted = padded[..., first : end + span].contiguous(memory_format=torch.channels_last)
+        kernel = x.new_empty(x.shape[1], 1, height, end - first)  # Only its shape is read.
+        strips.append(_backward(gradient, shifted, kernel, window.stride, (above, 0), _ONLY_WEIGHT)[1])
+    return torch.cat(strips, 3)
+
+
+def _backward(gradient: Tensor, x: Tensor, weight: Tensor, stride: Any, pad: Any, wanted: list[bool]) -> Any:
+    dilation, is_transposed, output_padding, groups = (1, 1), False, (0, 0), len(weight)
+    return torch.ops.aten.convolution_backward(
+        gradient, x, weight, None, stride, pad, dilation, is_transposed, output_padding, groups, wanted
+    )
