@@ -304,12 +304,16 @@ def test_no_pickle_is_run():
     assert not Path("touched").exists()
 
 
-def test_attention_is_counted_and_runs_on_pytorchs_own_kernel(monkeypatch):
+def test_attention_is_counted_and_runs_on_pytorchs_own_kernel():
     model = zoo.import_model(Around(FUNCTIONS["attention"]), input_shape=SHAPE)
     assert model.summary().macs == 4 * 36 * 36 + 2 * 2 * 4 * 6**3
-    calls, kernel = [], F.scaled_dot_product_attention
-    monkeypatch.setattr(
-        F, kernel.__name__, lambda *given, **named: calls.append(1) or kernel(*given, **named)
-    )
-    model.to_torch()(images(2))
-    assert len(calls) == 2
+    module, calls = model.to_torch(), []
+
+    class Recording(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _types, arguments=(), named=None):
+            calls.append(function)
+            return function(*arguments, **(named or {}))
+
+    with Recording():
+        module(images(2))
+    assert calls.count(F.scaled_dot_product_attention) == 2
