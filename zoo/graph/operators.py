@@ -29,6 +29,8 @@ class Kind:
     # Its gradient does not need its output, so the next operator may write over that.
     spares_output: bool = False
     differs_in_training: bool = False
+    # Each value of its output depends only on the values at that place in its inputs.
+    is_pointwise: bool = False
     is_sum: bool = False
     is_softmax: bool = False
     only_reshapes: bool = False
@@ -96,18 +98,22 @@ OPERATORS: dict[str, Kind] = {
     # Activations
     "Activation": Kind({"act_type": str}, follows_type=True),
     "LeakyReLU": Kind({"act_type": "leaky", "slope": 0.25}, follows_type=True),
-    **_each("relu sigmoid tanh", Kind(follows_type=True)),
-    "clip": Kind({"a_min": float, "a_max": float}, follows_type=True),
-    "hard_sigmoid": Kind({"alpha": 0.2, "beta": 0.5}),
+    **_each("relu sigmoid tanh", Kind(follows_type=True, is_pointwise=True)),
+    "erf": Kind(is_pointwise=True),
+    "clip": Kind({"a_min": float, "a_max": float}, follows_type=True, is_pointwise=True),
+    "hard_sigmoid": Kind({"alpha": 0.2, "beta": 0.5}, is_pointwise=True),
     **_each(
         "softmax log_softmax", Kind({"axis": -1, "temperature": 1.0, "use_length": False}, is_softmax=True)
     ),
     "SoftmaxActivation": Kind({"mode": "instance"}, is_softmax=True),
     **_each("SoftmaxOutput Softmax", Kind({"preserve_shape": False}, is_softmax=True)),
     # Arithmetic
-    **_each("elemwise_add broadcast_add", Kind(follows_type=True, spares_output=True, is_sum=True)),
-    **_each("elemwise_sub elemwise_mul broadcast_mul", Kind(follows_type=True)),
-    **_each(_SCALAR, Kind({"scalar": float})),
+    **_each(
+        "elemwise_add broadcast_add",
+        Kind(follows_type=True, spares_output=True, is_pointwise=True, is_sum=True),
+    ),
+    **_each("elemwise_sub elemwise_mul broadcast_mul", Kind(follows_type=True, is_pointwise=True)),
+    **_each(_SCALAR, Kind({"scalar": float}, is_pointwise=True)),
     **_each("mean sum max min", Kind({"axis": (), "keepdims": False, "exclude": False})),
     **_each("Cast amp_cast", Kind({"dtype": str})),
     # Resampling
