@@ -51,13 +51,14 @@ def test_it_installs_beside_the_users_numpy_and_trains_in_any_folder(tool, kind,
     run(sys.executable, "-m", "venv", "env")
     pip = [sys.executable, "-m", "uv", "pip"] if tool == "uv" else ["env/bin/pip"]
     where = ["--python", "env"] if tool == "uv" else []
-    run(*pip, "install", *where, "numpy")  # No pins, as for a user
+    install = [*pip, "install", "--no-compile", *where]
+    run(*install, "numpy")  # No pins, as for a user
     users_numpy = run("env/bin/python", "-c", "import numpy; print(numpy.__version__)")
     what = {"git": [f"git+{source.as_uri()}"], "editable": ["-e", source]}.get(kind)
     if not what:
         run(sys.executable, "-m", "build", "--outdir", "dist", source)  # From the sdist, to prove both
         what = Path("dist").glob("*.whl")
-    run(*pip, "install", *where, *what)
+    run(*install, *what)
     run(*pip, "check", *where)
     assert run("env/bin/python", "-c", NUMPY_IS_LEFT_ALONE) == users_numpy
     assert {"LICENSE", "NOTICE"} < {path.name for path in Path("env").glob("lib/*/*/_zoo_mxnet/*")}

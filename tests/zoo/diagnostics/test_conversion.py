@@ -174,6 +174,7 @@ def test_pytorch_files_load_without_this_package_or_mxnet(model):
     assert all(relative_error(logits, model(batch)) < 1e-5 for logits in np.load("logits.npy"))
 
 
+@pytest.mark.thorough
 def test_the_module_is_an_ordinary_one(model):
     module, batch = model.to_torch(), torch.tensor(noise(model, 8))
     for other in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):

@@ -25,6 +25,9 @@ from tests.support import (
 from tests.translations import in_onnxruntime
 
 ALL = bool(os.environ.get("ZOO_ALL_WEIGHTS"))
+REPOSITORIES = ["microsoft/resnet-50", "facebook/dinov2-small"]
+if ALL:
+    REPOSITORIES.append("google/vit-base-patch16-224")
 # Twelve unlike families, each with what makes it small
 FAMILIES = {
     "test_resnet": {},
@@ -177,9 +180,7 @@ print([best[0].index for best in zoo.get_model({name!r}).predict(sys.argv[1:])])
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "repository", ["microsoft/resnet-50", "google/vit-base-patch16-224", "facebook/dinov2-small"]
-)
+@pytest.mark.parametrize("repository", REPOSITORIES)
 def test_the_real_files_of_transformers_predict_as_there(repository, photos):
     import transformers
 

@@ -156,10 +156,12 @@ def test_timms_real_weights_give_timms_results(depth, reference_data, downloaded
     paths = [
         folder / "images" / line.split("\t")[2] for line in (folder / "images.lst").read_text().splitlines()
     ]
-    same = ([best[0].index for best in model.predict(paths)] == theirs["image_top5"][:, 0]).sum()
+    step = 1 if depth == 18 or os.environ.get("ZOO_ALL_WEIGHTS") else 10
+    paths, expected = paths[::step], theirs["image_top5"][::step, 0]
+    same = ([best[0].index for best in model.predict(paths)] == expected).sum()
     print(f"error {error:.1e}, the same class on {same} of {len(paths)}")
     assert error < 1e-4
-    assert same >= 198
+    assert same >= len(paths) - len(paths) // 100
 
 
 def test_a_repository_by_name_equals_its_catalog_entry(downloaded):
