@@ -43,7 +43,8 @@ class Preprocess:
     The image is resized until the input covers ``crop_fraction`` of it, and cropped at the centre;
     ``resize="stretch"`` does so for each side by itself, and ``"letterbox"`` fits the image between black
     bars. Its pixels, 0 to 255 and in ``channel_order``, then become ``(pixel - mean) / std``. In an image of
-    more than 8 bits, ``window`` gives the two values that become 0 and 255.
+    more than 8 bits, ``window`` gives the two values that become 0 and 255. ``crop_rounding`` places a crop
+    whose corner falls between two pixels: on the ``"even"`` one, or ``"down"``.
     """
 
     mean: tuple[float, ...] | MeanImage = (0.0,)
@@ -53,6 +54,7 @@ class Preprocess:
     resize: str = "cover"
     interpolation: str = "bilinear"
     window: Window | None = None
+    crop_rounding: str = "even"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mean", _as_mean(self.mean))
@@ -65,6 +67,7 @@ class Preprocess:
             "crop_fraction must be above 0 and at most 1": 0 < self.crop_fraction <= 1,
             "resize must be cover or stretch, or letterbox": self.resize in RESIZES,
             f"interpolation must be one of {_INTERPOLATIONS}": self.interpolation in _INTERPOLATIONS,
+            "crop_rounding must be even or down": self.crop_rounding in ("even", "down"),
         }
         for rule, holds in rules.items():
             if not holds:
@@ -123,9 +126,12 @@ class Card:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         if not self.preprocess.window:
             del content["preprocess"]["window"]
+        rounds_down = self.preprocess.crop_rounding == "down"
+        if not rounds_down:
+            del content["preprocess"]["crop_rounding"]
         if not self.thresholds:
             del content["thresholds"]
-        if not self.thresholds and self.preprocess.resize != "letterbox":
+        if not (self.thresholds or rounds_down or self.preprocess.resize == "letterbox"):
             content["format_version"] = 2 if self.preprocess.window else 1
         return content
 

@@ -80,7 +80,8 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     covers = [int(side / preprocess.crop_fraction + 1e-6) for side in (width, height)]
     cover, side = max(zip(covers, picture.size, strict=True), key=lambda pair: pair[0] / pair[1])
     sizes = covers if preprocess.resize == "stretch" else [one * cover // side for one in picture.size]
-    (left, right), (top, bottom) = map(_central_span, picture.size, sizes, (width, height))
+    left, right = _central_span(picture.size[0], sizes[0], width, preprocess.crop_rounding)
+    top, bottom = _central_span(picture.size[1], sizes[1], height, preprocess.crop_rounding)
     method = Image.Resampling[preprocess.interpolation.upper()]
     box = left / reduction, top / reduction, right / reduction, bottom / reduction
     return to_pixels(image.resize((width, height), method, box))
@@ -125,6 +126,7 @@ def _darknet_crop(pixels: Pixels, height: int, width: int, fraction: float) -> P
     return values.round().astype(np.uint8)
 
 
-def _central_span(original: int, scaled: int, kept: int) -> tuple[float, float]:
-    start = round((scaled - kept) / 2)
+def _central_span(original: int, scaled: int, kept: int, rounding: str) -> tuple[float, float]:
+    margins = scaled - kept
+    start = margins // 2 if rounding == "down" else round(margins / 2)
     return start * original / scaled, (start + kept) * original / scaled

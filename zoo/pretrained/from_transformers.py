@@ -96,6 +96,7 @@ def _input_of(processor: dict[str, Any], channels: int) -> tuple[ImageShape, Pre
         crop_fraction=fraction,
         resize="stretch" if is_stretched else "cover",
         interpolation="bicubic" if processor.get("resample") == _BICUBIC else "bilinear",
+        crop_rounding="down",
     )
 
 

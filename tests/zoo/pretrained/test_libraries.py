@@ -197,10 +197,12 @@ def test_the_real_files_of_transformers_predict_as_there(repository, photos):
         return
     theirs = np.concatenate([one.pooler_output for one in results])
     on_pixels = relative_error(np.concatenate([model(batch) for batch in batches]), theirs)
-    from_files = torch.cosine_similarity(torch.from_numpy(model(photos)), torch.from_numpy(theirs)).min()
-    print(f"features: {on_pixels:.1e} on the same pixels, and a cosine of {from_files:.4f} from the files")
+    ours = model(photos)
+    from_files = torch.cosine_similarity(torch.from_numpy(ours), torch.from_numpy(theirs)).min()
+    print(f"features: {on_pixels:.1e} on the same pixels")
+    print(f"from the files: {relative_error(ours, theirs):.1e}, and a cosine of {from_files:.5f}")
     assert on_pixels < 1e-4
-    assert from_files > 0.98  # The two round a crop's corner differently.
+    assert from_files > 0.999  # Pixels may differ by one level.
 
 
 @pytest.mark.thorough
@@ -259,6 +261,24 @@ def test_a_backbone_of_transformers_gives_features_or_gets_a_head():
     assert not model.classes
     assert relative_error(model(noise(model)), theirs) < 1e-5
     assert zoo.import_model("backbone", num_classes=4)(noise(model)).shape == (2, 4)
+
+
+def test_a_saved_model_of_transformers_crops_where_its_processor_does():
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("backbone")
+    processor = transformers.BitImageProcessor(
+        size={"shortest_edge": 32}, crop_size={"height": 28, "width": 28}
+    )
+    processor.save_pretrained("backbone")
+    zoo.import_model("backbone").save("saved")
+    assert json.loads(Path("saved/model.json").read_text())["format_version"] == 3
+    model, generator = zoo.import_model("saved"), np.random.default_rng(0)
+    for shape in [(32, 33), (32, 35), (35, 32), (39, 32)]:
+        pixels = generator.integers(0, 256, (*shape, 3), np.uint8)
+        theirs = processor(Image.fromarray(pixels), return_tensors="pt").pixel_values
+        assert relative_error(model([Image.fromarray(pixels)]), model(theirs)) < 1e-4, shape
 
 
 def test_a_repositorys_code_is_never_run():

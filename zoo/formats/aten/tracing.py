@@ -65,7 +65,8 @@ def export(module: nn.Module, batch_shape: tuple[int, ...], name: str) -> Export
     except Exception as error:
         raise ZooError(
             f"torch.export cannot trace {name} on images of {batch_shape[1:]}: {first_line(error)}. Check "
-            "input_shape. The module must take one batch, and never branch on a tensor's values."
+            "input_shape, which is data.size in training. The module must take one batch, and never branch "
+            "on a tensor's values."
         ) from error
 
 
