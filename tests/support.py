@@ -28,6 +28,7 @@ def unavailable(reason):
 
 
 # `make test-models` takes every model, and at its full size.
+ALL_WEIGHTS = bool(os.environ.get("ZOO_ALL_WEIGHTS"))
 IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
 
 

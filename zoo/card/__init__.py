@@ -123,17 +123,21 @@ class Card:
             raise ZooError(f"The mean and std need one value, or one for each of {channels} channels.")
 
     def to_json(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content: dict[str, Any] = {"format_version": self._oldest_version(), **asdict(self)}
         if not self.preprocess.window:
             del content["preprocess"]["window"]
-        rounds_down = self.preprocess.crop_rounding == "down"
-        if not rounds_down:
+        if self.preprocess.crop_rounding == "even":
             del content["preprocess"]["crop_rounding"]
         if not self.thresholds:
             del content["thresholds"]
-        if not (self.thresholds or rounds_down or self.preprocess.resize == "letterbox"):
-            content["format_version"] = 2 if self.preprocess.window else 1
         return content
+
+    def _oldest_version(self) -> int:
+        """Give the oldest version of the format that can hold this card."""
+        preprocess = self.preprocess
+        if self.thresholds or preprocess.resize == "letterbox" or preprocess.crop_rounding == "down":
+            return 3
+        return 2 if preprocess.window else 1
 
     @classmethod
     def parse(cls, text: str | bytes, path: object) -> "Card":

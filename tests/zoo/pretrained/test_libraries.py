@@ -1,7 +1,6 @@
 """The models of timm, torchvision and transformers, and the builders that have timm's names."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from safetensors.torch import save_file
 import train
 import zoo
 from tests.support import (
+    ALL_WEIGHTS,
     class_folders,
     noise,
     put,
@@ -24,9 +24,8 @@ from tests.support import (
 )
 from tests.translations import in_onnxruntime
 
-ALL = bool(os.environ.get("ZOO_ALL_WEIGHTS"))
 REPOSITORIES = ["microsoft/resnet-50", "facebook/dinov2-small"]
-if ALL:
+if ALL_WEIGHTS:
     REPOSITORIES.append("google/vit-base-patch16-224")
 # Twelve unlike families, each with what makes it small
 FAMILIES = {
@@ -89,7 +88,7 @@ def error_against(module, model):
 @pytest.fixture
 def photos(reference_data):
     """All 200 for `make test-weights`."""
-    return sorted((reference_data / "imagenet/images").iterdir())[:: 1 if ALL else 20]
+    return sorted((reference_data / "imagenet/images").iterdir())[:: 1 if ALL_WEIGHTS else 20]
 
 
 def from_the_hub(repository):

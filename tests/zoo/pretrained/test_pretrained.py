@@ -1,6 +1,5 @@
 import hashlib
 import json
-import os
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 import zoo
 from tests.darknet_files import libdarknet, write_weights
 from tests.support import (
+    ALL_WEIGHTS,
     REPOSITORY,
     gluoncv_zoo,
     noise,
@@ -46,7 +46,7 @@ SOME += ["gluoncv:cifar_resnet20_v1", "gluoncv:resnet18_v1b_0.89"]
 GLUON_ENTRIES = [
     name
     for name, weights in catalog.catalog().items()
-    if weights.file.endswith(".params") and (weights.model in SOME or os.environ.get("ZOO_ALL_WEIGHTS"))
+    if weights.file.endswith(".params") and (weights.model in SOME or ALL_WEIGHTS)
 ]
 
 
@@ -156,7 +156,7 @@ def test_timms_real_weights_give_timms_results(depth, reference_data, downloaded
     paths = [
         folder / "images" / line.split("\t")[2] for line in (folder / "images.lst").read_text().splitlines()
     ]
-    step = 1 if depth == 18 or os.environ.get("ZOO_ALL_WEIGHTS") else 10
+    step = 1 if depth == 18 or ALL_WEIGHTS else 10
     paths, expected = paths[::step], theirs["image_top5"][::step, 0]
     same = ([best[0].index for best in model.predict(paths)] == expected).sum()
     print(f"error {error:.1e}, the same class on {same} of {len(paths)}")

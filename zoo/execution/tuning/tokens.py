@@ -13,7 +13,10 @@ _RANK, _TOKENS = 3, 1
 
 
 def with_tokens_chosen_early(graph: Graph) -> Graph:
-    """Give the same function with the same arrays, for inputs of the graph's size."""
+    """Move each slice of tokens ahead of the operators that treat every token by itself.
+
+    The function and the arrays stay the same, for inputs of the graph's size.
+    """
     choice_for = _choices_after(graph)
     moved = set(choice_for.values())
 
@@ -35,7 +38,7 @@ def with_tokens_chosen_early(graph: Graph) -> Graph:
 
 
 def _choices_after(graph: Graph) -> dict[Node, Node]:
-    """Give each operator whose result is needed only for the tokens of one later slice, with that slice."""
+    """Map operators to the slice that can move ahead of them. All their readers need only its tokens."""
     # For each node, the slices that its readers need. None stands for all of it.
     needs: dict[Node, set[Node | None]] = {node: set() for node in graph.nodes}
     for head, _ in graph.heads:
@@ -45,9 +48,10 @@ def _choices_after(graph: Graph) -> dict[Node, Node]:
         choice, *others = needs[node]
         if choice and not others and _keeps_tokens_apart(node):
             choice_for[node] = choice
-        own = node if _chooses_tokens(node) else choice_for.get(node)
+        needed = node if _chooses_tokens(node) else choice_for.get(node)
         for slot, (source, _) in enumerate(node.inputs):
-            needs[source].add(own if own and _holds_tokens(node, slot) else None)
+            is_narrowed = needed is not None and _holds_tokens(node, slot)
+            needs[source].add(needed if is_narrowed else None)
     return choice_for
 
 
