@@ -1,0 +1,117 @@
+epochs: 3
+batch_size: 8
+optimizer: sgd
+lr: 0.01
+head_lr: 0.1
+layer_decay: 1.0
+freeze: null
+kept_views: auto
+sizes: []
+momentum: 0.9
+betas:
+- 0.9
+- 0.999
+lars_trust: 0.001
+weight_decay: 0.0001
+no_bias_decay: false
+clip_norm: null
+schedule: cosine
+lr_steps: []
+lr_factor: 0.1
+lr_power: 2.0
+warmup_epochs: 1.0
+label_smoothing: 0.0
+binary_loss: false
+binary_threshold: null
+drop_path: 0.0
+class_weights: null
+teacher_weight: 0.9
+teacher_temperature: 4.0
+zero_gamma: false
+ema_decay: null
+last_batch: keep
+balanced: false
+repeats: 1
+seed: 0
+lr_batch_size: null
+scale_lr: false
+accumulate: 1
+patience: null
+gpus: 0
+cpu_replicas: 1
+engine: mxnet
+precision: float32
+kvstore: auto
+dist:
+  name: none
+  workers: null
+  servers: null
+  address: null
+  max_restarts: 3
+  min_workers: null
+  start_timeout: 900.0
+  timeout: 300.0
+  heartbeat_timeout: 20.0
+hybridize: true
+compile: false
+profile: false
+memory_limit: null
+threads: 1
+workers: null
+max_bad_share: 0.01
+log_interval: 200
+checkpoint_interval: null
+checkpoint_minutes: 10.0
+keep_checkpoints: 1
+max_steps: 7
+run_dir: stopped/two_heads
+resume: false
+model:
+  name: import
+  path: models/two_heads
+  weights: null
+  input_shape: null
+  output: null
+  mean: null
+  scale: null
+  std: null
+  channel_order: null
+  classes: null
+  backbone_only: false
+  batchnorm: standard
+  class_order: null
+pretrained: false
+teacher: null
+data:
+  name: records
+  root: null
+  train: pack/shapes_train.rec
+  val: pack/shapes_val.rec
+  val_fraction: null
+  urls: null
+  samples: null
+  num_classes: 3
+  multi_label: false
+  size: 16
+  channels: 3
+  resize: null
+  crop_fraction: null
+  window: null
+  random_crop: true
+  min_area: 0.08
+  crop_aspect: 1.0
+  pad: 0
+  vertical_flip: false
+  rotate: 0.0
+  blur: 0.0
+  rand_augment: 0
+  rand_magnitude: 9.0
+  color_jitter: 0.0
+  pca_noise: 0.0
+  erase: 0.0
+  mirror: true
+  mixup: 0.0
+  cutmix: 0.0
+  mix_probability: 1.0
+data_only: false
+imports: []
