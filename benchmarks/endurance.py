@@ -8,7 +8,8 @@ from pathlib import Path
 import train
 import zoo
 from zoo import mx
-from zoo.data import Augment, mnist
+from zoo.data import Augment
+from zoo.data.records import mnist
 from zoo.runtime import Symbol
 from zoo.system.memory import resident_memory
 

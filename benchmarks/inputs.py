@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from zoo.data.recordio import write_records
+from zoo.data.records.recordio import write_records
 
 # Enough that the loader cannot keep them in memory
 RECORDS = 3072

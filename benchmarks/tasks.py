@@ -13,7 +13,8 @@ from sklearn.metrics import average_precision_score
 
 import train
 import zoo
-from zoo.data import Augment, Loader, mnist
+from zoo.data import Augment, Loader
+from zoo.data.records import mnist
 
 _Set = tuple[NDArray[Any], NDArray[Any]]
 _PARTS = ("multi-label", "distillation", "wrong-labels")

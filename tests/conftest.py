@@ -13,7 +13,8 @@ from tests.clusters import clean_machine
 from tests.server import serving
 from tests.support import REPOSITORY, normed_net, unavailable, zoo_command
 from zoo.builders import registry
-from zoo.data import Loader, mnist
+from zoo.data import Loader
+from zoo.data.records import mnist
 from zoo.system import download
 
 settings.register_profile(

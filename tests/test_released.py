@@ -15,7 +15,9 @@ from packaging.version import Version
 import zoo
 from tests.released import cases
 from tests.support import metrics, read_with_mxnet, relative_error, sample, train_command, zoo_command
-from zoo.data import Augment, Records, batcher, record_index
+from zoo.data import Augment, Records
+from zoo.data.loader import batcher
+from zoo.data.records import index
 
 RELEASED = Path(cases.__file__).with_name("v1")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -83,11 +85,11 @@ def test_the_pack_opens_whole():
 
 def test_the_cached_index_is_used(monkeypatch):
     monkeypatch.setenv("ZOO_HOME", "home")
-    monkeypatch.setattr(record_index, "_CACHE_FROM_BYTES", 0)
+    monkeypatch.setattr(index, "_CACHE_FROM_BYTES", 0)
     Records("pack/shapes_train.rec")
     (cached,) = Path("home/indexes").glob("v1-*.npz")
     shutil.copy("index.npz", cached)
-    monkeypatch.setattr(record_index, "_build", None)
+    monkeypatch.setattr(index, "_build", None)
     assert Records("pack/shapes_train.rec").labels.tolist() == EXPECTED["labels"]
 
 

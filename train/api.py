@@ -23,9 +23,9 @@ from zoo import Model, ZooError
 from zoo.card import imagenet
 from zoo.data import Augment
 from zoo.data.augment import SETTINGS, UNCHANGED
-from zoo.data.opening import small_shape
-from zoo.data.packing.cached import Packing, short_side_for
-from zoo.data.sources import Source
+from zoo.data.datasets import small_shape
+from zoo.data.records.cache import Packing, short_side_for
+from zoo.data.samples import Dataset
 from zoo.errors import out_of_memory, raise_together
 
 
@@ -98,7 +98,7 @@ def fit(
 
 def _sets_for(
     model: Model, train_data: Any, val_data: Any, multi_label: bool | None, settings: Settings
-) -> tuple[Source, Source | None]:
+) -> tuple[Dataset, Dataset | None]:
     if multi_label is None:
         multi_label = True if model.thresholds else was_multi_label(settings)
     packing = Packing(

@@ -23,7 +23,7 @@ from train.config import Config
 from train.config.recipes import CONFIG_FOLDER, implied_by, register_resolvers
 from train.config.settings import explain_config_error, typed
 from train.reporting.console import logging_to_console
-from zoo.data.pillow_images import silence_pillows_size_warning
+from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.system.child import exit_code_of
 from zoo.system.storage import shipped_folder as shipped_folder

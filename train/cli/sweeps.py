@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from zoo.cli.comparing import echo_runs
+from zoo.cli.runs import echo_runs
 from zoo.diagnostics.runs import find_runs
 from zoo.errors import ZooError
 from zoo.system.outputs import FAILURE_FILE, RUN_VERSION, SUMMARY_FILE

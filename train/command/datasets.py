@@ -13,13 +13,14 @@ from zoo import ZooError
 from zoo.card import PHOTO_CROP_FRACTION, RESIZES, imagenet
 from zoo.card.class_names import listed
 from zoo.card.pixels import as_window
-from zoo.data import Augment, Records, cifar, mnist
+from zoo.data import Augment, Records
 from zoo.data.augment import SETTINGS, value_problem
-from zoo.data.in_memory import ArraySource
-from zoo.data.opening import PHOTO_SIZE, small_shape, sources_to_pack
-from zoo.data.pack_files import find_records
-from zoo.data.packing.cached import Packing, short_side_for
-from zoo.data.sources import Source
+from zoo.data.datasets import PHOTO_SIZE, small_shape, sources_to_pack
+from zoo.data.records import cifar, mnist
+from zoo.data.records.cache import Packing, short_side_for
+from zoo.data.records.pack_files import find_records
+from zoo.data.samples import Dataset
+from zoo.data.samples.arrays import ArrayDataset
 from zoo.errors import suggest
 from zoo.system.storage import cache_home, user_path
 
@@ -65,7 +66,7 @@ def data_problems(data: DataConfig) -> list[str]:
     return problems
 
 
-def open_data(data: DataConfig, workers: int | None) -> tuple[Source, Source | None]:
+def open_data(data: DataConfig, workers: int | None) -> tuple[Dataset, Dataset | None]:
     return as_labelled(*_sets(data, workers), data.multi_label, data.num_classes)
 
 
@@ -73,7 +74,9 @@ def augmentation(data: DataConfig) -> Augment:
     return Augment(**{key: getattr(data, key) for key in SETTINGS})
 
 
-def completed(data: DataConfig, train: Source, val: Source | None) -> tuple[DataConfig, tuple[int, int, int]]:
+def completed(
+    data: DataConfig, train: Dataset, val: Dataset | None
+) -> tuple[DataConfig, tuple[int, int, int]]:
     """Fill in what the config leaves to the data, and give the input shape.
 
     Small images of one size, such as MNIST's or CIFAR's, are used as they are. Anything else gets
@@ -97,14 +100,14 @@ def completed(data: DataConfig, train: Source, val: Source | None) -> tuple[Data
     return filled, (data.channels or channels, *(data.sides or (height, width)))
 
 
-def class_names(data: DataConfig, train: Source) -> tuple[str, ...] | None:
+def class_names(data: DataConfig, train: Dataset) -> tuple[str, ...] | None:
     names = mnist.SETS[data.name].classes if data.name in mnist.SETS else train.classes or ()
     if data.name == "imagenet" and not names:
         names = tuple(imagenet.names_by_synset())
     return tuple(map(imagenet.readable, names)) if len(names) == data.num_classes else None
 
 
-def _sets(data: DataConfig, workers: int | None) -> tuple[Source, Source | None]:
+def _sets(data: DataConfig, workers: int | None) -> tuple[Dataset, Dataset | None]:
     root, window = user_path(data.root) if data.root else None, as_window(data.window)
     if data.name == "synthetic":
         return _synthetic(data, seed=0), _synthetic(data, seed=1)
@@ -201,7 +204,7 @@ def _missing_folder(data: DataConfig) -> list[str]:
     return [f"{data.root} is not a folder or a file. {remedy}"]
 
 
-def _synthetic(data: DataConfig, seed: int) -> Source:
+def _synthetic(data: DataConfig, seed: int) -> Dataset:
     """Noise with random labels, to try a model or time it without a disk."""
     generator = np.random.default_rng(seed)
     count, (height, width) = data.samples or 512, data.sides or (PHOTO_SIZE, PHOTO_SIZE)
@@ -210,10 +213,10 @@ def _synthetic(data: DataConfig, seed: int) -> Source:
             f"{count:,} synthetic images of {max(height, width)} px need over 8 GB. Lower data.samples."
         )
     images = generator.integers(0, 256, (count, height, width, data.channels or 3), np.uint8)
-    return ArraySource(images, generator.integers(0, data.num_classes or 1000, count))
+    return ArrayDataset(images, generator.integers(0, data.num_classes or 1000, count))
 
 
-def _warn_of_empty_classes(train: Source, classes: int) -> None:
+def _warn_of_empty_classes(train: Dataset, classes: int) -> None:
     empty = np.flatnonzero(train.class_sizes(classes) == 0)
     if empty.size:
         log.warning(

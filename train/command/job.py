@@ -28,8 +28,8 @@ from zoo import Model
 from zoo.card import ImageShape
 from zoo.cluster.roles import Role
 from zoo.cluster.team import ALONE, Team
-from zoo.data.opening import PHOTO_SIZE
-from zoo.data.pillow_images import silence_pillows_size_warning
+from zoo.data.datasets import PHOTO_SIZE
+from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, raise_together
 from zoo.system.storage import user_path
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from zoo.data.opening import open_source, sources_to_pack, with_all_flags
-from zoo.data.packing.cached import Packing, packed_in_cache
-from zoo.data.sources import Source
+from zoo.data.datasets import open_dataset, sources_to_pack, with_all_flags
+from zoo.data.records.cache import Packing, packed_in_cache
+from zoo.data.samples import Dataset
 
 
 def open_sets(
     train_data: Any, val_data: Any, packing: Packing, workers: int | None, are_folders: bool = False
-) -> tuple[Source, Source | None]:
+) -> tuple[Dataset, Dataset | None]:
     """Without ``val_data``, the validation set is the training data's own, or else the packing's share."""
     if val_data is not None:
         packing = packing._replace(val_fraction=0)
@@ -23,8 +23,8 @@ def open_sets(
 
 
 def as_labelled(
-    train: Source, val: Source | None, multi_label: bool | None, num_classes: int | None
-) -> tuple[Source, Source | None]:
+    train: Dataset, val: Dataset | None, multi_label: bool | None, num_classes: int | None
+) -> tuple[Dataset, Dataset | None]:
     """Settle whether the sets are multi-label. With None, records that have a 0 or 1 for each class are."""
     if multi_label is None:
         train = with_all_flags(train, num_classes)
@@ -35,7 +35,7 @@ def as_labelled(
     return train, val
 
 
-def numbered_like(val: Source, train: Source) -> Source:
+def numbered_like(val: Dataset, train: Dataset) -> Dataset:
     """Renumber a validation set's labels as the training set's.
 
     A validation set that was packed by itself may lack classes, and so number them differently.
@@ -47,8 +47,8 @@ def numbered_like(val: Source, train: Source) -> Source:
     return val.relabelled(train.classes, train.name, "Pack both with one list of classes, using --classes.")
 
 
-def _parts(data: Any, packing: Packing, workers: int | None, is_folder: bool) -> list[Source]:
+def _parts(data: Any, packing: Packing, workers: int | None, is_folder: bool) -> list[Dataset]:
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
         return list(packed_in_cache(sources, packing, workers))
-    return [open_source(data, packing.window, multi_label=packing.multi_label)]
+    return [open_dataset(data, packing.window, multi_label=packing.multi_label)]

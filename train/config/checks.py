@@ -6,7 +6,7 @@ from typing import Any
 
 from train.config.settings import AUTO, OPTIMIZERS, Dist, Settings
 from zoo.cluster.roles import TORCHRUN
-from zoo.data.order import LAST_BATCH
+from zoo.data.loader.order import LAST_BATCH
 from zoo.errors import suggest
 from zoo.runtime.devices import NO_FLOAT16_ON_CPU
 from zoo.system.text import counted

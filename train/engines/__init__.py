@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from zoo import ZooError
 from zoo.data import Batch
-from zoo.data.order import shares
+from zoo.data.loader.order import shares
 from zoo.graph import Arrays
 
 # Waits until queued inference has finished, and returns its logits and its summed loss.

@@ -17,7 +17,7 @@ from zoo.cluster.network import reserved_port
 from zoo.cluster.roles import LOOPBACK, WORKER, Role
 from zoo.cluster.watchdog import Timeouts
 from zoo.cluster.worker import interruptible
-from zoo.data.pillow_images import silence_pillows_size_warning
+from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.errors import ClusterLostError, raise_together
 from zoo.runtime.cuda import visible_gpus
 from zoo.system.child import Child, handed_over, taken_over

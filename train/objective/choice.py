@@ -11,12 +11,12 @@ from train.objective.multi_label import MultiLabel
 from train.objective.own_loss import check_loss
 from train.objective.teacher import Teacher
 from zoo import ZooError
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 
 
 def objective_for(
     classes: Sequence[str],
-    data: Source,
+    data: Dataset,
     recipe: Recipe,
     mixed: bool,
     loss: Loss | None,

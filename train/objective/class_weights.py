@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo import ZooError
 from zoo.card.class_names import listed, positions
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.graph import Arrays
 from zoo.runtime import Symbol, mx
 
@@ -15,7 +15,7 @@ _VARIABLE = "batch/class_weights"
 Weights = tuple[float, ...]
 
 
-def class_weights(given: object, classes: Sequence[str], data: Source) -> Weights:
+def class_weights(given: object, classes: Sequence[str], data: Dataset) -> Weights:
     if given is None:
         return ()
     if isinstance(given, list):

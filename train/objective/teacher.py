@@ -14,9 +14,9 @@ from zoo import Model, ZooError
 from zoo.card import Card
 from zoo.card.class_names import are_just_numbers, listed, positions
 from zoo.data import Batch, Loader
-from zoo.data.pictures import RawPicture
-from zoo.data.sources import Source
-from zoo.data.transforms import central_crop
+from zoo.data.augment.transforms import central_crop
+from zoo.data.decode.pictures import RawPicture
+from zoo.data.samples import Dataset
 from zoo.model import forward_of, require_usable, stored
 from zoo.scoring.prediction import require_finite
 
@@ -28,7 +28,7 @@ _LOWEST_LOGIT = -1e4
 class Teacher:
     """It runs on one device, and leaves the model that it was made from as it is."""
 
-    def __init__(self, model: Model, student: Card, data: Source, device: str) -> None:
+    def __init__(self, model: Model, student: Card, data: Dataset, device: str) -> None:
         require_usable(model)
         _check_fit(model.card, student, data)
         self._model = Model(*stored(model)).to(device)
@@ -66,7 +66,7 @@ class Teacher:
 class TaughtLoader(Loader):
     """Each row of its labels holds the data's own label, and then the teacher's logits."""
 
-    def __init__(self, source: Source, *, teacher: Teacher, **options: Any) -> None:
+    def __init__(self, source: Dataset, *, teacher: Teacher, **options: Any) -> None:
         super().__init__(source, **options)
         self._teacher = teacher
 
@@ -78,7 +78,7 @@ class TaughtLoader(Loader):
                 )
 
 
-def _check_fit(teacher: Card, student: Card, data: Source) -> None:
+def _check_fit(teacher: Card, student: Card, data: Dataset) -> None:
     if not teacher.classes:
         raise ZooError(f"The teacher {teacher.name} does not end in logits. Give it a head, and train that.")
     if teacher.thresholds and not data.is_multi_label:

@@ -7,7 +7,7 @@ import numpy as np
 from train.config.settings import Recipe
 from train.objective.findings import Best, Findings
 from train.reporting.observers import Observer, Snapshot
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.scoring.figures import ClassScore
 
 _ALL_LISTED_UP_TO, _LISTED_AT_EACH_END = 12, 3
@@ -19,7 +19,7 @@ _RARE, _NEGLECTED = 2, 0.1
 class ClassReport(Observer):
     """It describes the best validation, or in a resumed run that has found no better one, the latest."""
 
-    def __init__(self, names: Sequence[str], data: Source, recipe: Recipe) -> None:
+    def __init__(self, names: Sequence[str], data: Dataset, recipe: Recipe) -> None:
         self._names, self._sizes = names, data.class_sizes(len(names))
         self._is_multi_label = data.is_multi_label
         self._is_balanced = recipe.balanced or recipe.class_weights is not None

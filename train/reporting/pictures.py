@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from train.objective.findings import Mistake
-from zoo.data.pictures import Pixels, RawPicture
+from zoo.data.decode.pictures import Pixels, RawPicture
 from zoo.scoring.sheet import caption_font, draw_sheet, fitted, tile
 
 _CELL, _GAP = 40, 8

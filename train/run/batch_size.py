@@ -16,7 +16,7 @@ from train.run.precision import with_precision
 from zoo import Model
 from zoo.cluster.team import ALONE
 from zoo.data import Batch
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.diagnostics.capacity import largest_batch, usual_limit
 from zoo.errors import OutOfMemoryError
 from zoo.runtime.devices import Gauge, gpu_memory, memory_used
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _BATCHES_HELD = 4
 
 
-def with_batch_size(model: Model, data: Source, settings: Settings) -> Settings:
+def with_batch_size(model: Model, data: Dataset, settings: Settings) -> Settings:
     """Replace auto by the largest batch that fits. A resumed run keeps its batch, whatever fits now."""
     if settings.batch_size != AUTO:
         return settings
@@ -60,7 +60,7 @@ def with_scaled_rate(settings: Settings) -> Settings:
     return replace(settings, lr=rate or 0, head_lr=head, lr_batch_size=size)
 
 
-def _largest(model: Model, data: Source, settings: Settings) -> int:
+def _largest(model: Model, data: Dataset, settings: Settings) -> int:
     if settings.engine == "torch" and settings.devices > 1:  # Its processes are alike, so one is tried.
         share = settings.memory_limit or usual_limit([]) / GB
         own: Any = (

@@ -10,14 +10,14 @@ from zoo import Model, ZooError
 from zoo.card import ImageShape
 from zoo.cluster.team import Team
 from zoo.data import Augment, Loader
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.system.parallel import default_workers
 
 
 @dataclass(frozen=True)
 class Data:
-    train: Source
-    val: Source | None
+    train: Dataset
+    val: Dataset | None
     augment: Augment
 
     def fitted_to(self, model: Model) -> "Data":
@@ -29,8 +29,8 @@ class Data:
         model.preprocess = replace(model.preprocess, window=window)
         is_multi_label = any(source.is_multi_label for source in (self.train, self.val) if source)
 
-        def fitted(source: Source) -> Source:
-            source = source.seen_through(window)
+        def fitted(source: Dataset) -> Dataset:
+            source = source.with_window(window)
             return source.as_multi_label(len(model.classes)) if is_multi_label else source
 
         return Data(fitted(self.train), self.val and fitted(self.val), self.augment)

@@ -9,7 +9,7 @@ from train.run.data import Data
 from train.run.identity import UNSEEDED, function_fact
 from zoo import Model
 from zoo.data import Augment
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.graph import Graph
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def warn_of_doubts(model: Model, data: Data, settings: Settings, is_trained: boo
         log.warning(doubt)
 
 
-def _about_classes(model: Model, data: Source) -> str | None:
+def _about_classes(model: Model, data: Dataset) -> str | None:
     if (data.is_multi_label or len(model.classes) > 1) and np.ptp(data.labels, axis=0).any():
         return None
     return (
@@ -41,7 +41,7 @@ def _about_classes(model: Model, data: Source) -> str | None:
     )
 
 
-def _about_outputs(model: Model, data: Source) -> str | None:
+def _about_outputs(model: Model, data: Dataset) -> str | None:
     if not data.classes or len(data.classes) == len(model.classes):
         return None
     return (

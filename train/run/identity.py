@@ -18,8 +18,8 @@ from zoo import Model
 from zoo.card import Card, ImageShape, MeanImage
 from zoo.data import Augment
 from zoo.data.augment import SETTINGS
-from zoo.data.effects import changed_by
-from zoo.data.sources import Source
+from zoo.data.augment.effects import changed_by
+from zoo.data.samples import Dataset
 from zoo.graph import Graph
 from zoo.graph.node import Node
 from zoo.runtime import Symbol
@@ -53,7 +53,7 @@ class Identity:
 
 
 def run_identity(
-    model: Model, data: Source, augment: Augment, recipe: Recipe, objective: Objective
+    model: Model, data: Dataset, augment: Augment, recipe: Recipe, objective: Objective
 ) -> Identity:
     of_training = {
         "data": data.fingerprint(),

@@ -21,8 +21,8 @@ from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data import Batch, Loader
 from zoo.data.augment import UNCHANGED
-from zoo.data.in_memory import ArraySource
-from zoo.data.labels import Labels
+from zoo.data.samples.arrays import ArrayDataset
+from zoo.data.samples.labels import Labels
 from zoo.graph import Arrays
 from zoo.model import forward_of
 from zoo.system.memory import GB, free_memory
@@ -86,7 +86,7 @@ class KeptFeatures:
                         self._team.note_progress()
                         advance(len(batch.labels))
                 self.unreadable |= loader.skipped
-                kept = Data(ArraySource(features, Labels(np.concatenate(labels), None)), None, UNCHANGED)
+                kept = Data(ArrayDataset(features, Labels(np.concatenate(labels), None)), None, UNCHANGED)
                 self._views.append(training_loader(self.learning, kept, self._settings, self._team))
 
     def training_data(self, usual: Loader) -> ChangingLoader:

@@ -13,7 +13,7 @@ from train.run.sizes import describe_sizes
 from zoo import Model
 from zoo.card.state import CONSTANT
 from zoo.cluster.team import LinkedTeam
-from zoo.data.order import shares
+from zoo.data.loader.order import shares
 from zoo.graph import Graph
 from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.storage import write_json

@@ -8,7 +8,7 @@ from train.loop.epochs import ChangingLoader
 from zoo import Model, ZooError
 from zoo.card import ImageShape, MeanImage
 from zoo.data import Loader
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.graph import array_shapes
 
 
@@ -17,7 +17,7 @@ def resizing(new_loader: Callable[[ImageShape], Loader], recipe: Recipe, own: Im
     return ChangingLoader(latest(own), lambda epoch: latest(_of_height(recipe.height_in(epoch), own)))
 
 
-def check_sizes(model: Model, recipe: Recipe, data: Source) -> None:
+def check_sizes(model: Model, recipe: Recipe, data: Dataset) -> None:
     if recipe.sizes and (data.preprocessed or isinstance(model.preprocess.mean, MeanImage)):
         what = "Float images are" if data.preprocessed else "The model's mean image is"
         raise ZooError(f"{what} of one size. Leave sizes out.")

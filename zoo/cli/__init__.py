@@ -7,18 +7,18 @@ import sys
 import click
 
 from zoo.cli import (
-    benchmarking,
+    benchmark,
     catalog,
-    comparing,
-    converting,
-    doctoring,
-    evaluating,
-    inspecting,
+    convert,
+    doctor,
+    evaluate,
+    inspect,
     models,
-    packing,
-    predicting,
+    pack,
+    predict,
+    runs,
 )
-from zoo.data.pillow_images import silence_pillows_size_warning
+from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, out_of_memory
 from zoo.system.child import exit_code_of
 from zoo.system.progress import Bar
@@ -28,15 +28,15 @@ from zoo.system.progress import Bar
     commands=[
         catalog.list_command,
         catalog.download,
-        predicting.predict,
-        evaluating.evaluate,
-        comparing.runs,
+        predict.predict,
+        evaluate.evaluate,
+        runs.runs,
         *models.COMMANDS,
-        converting.convert,
-        packing.pack,
-        inspecting.inspect,
-        benchmarking.benchmark,
-        doctoring.doctor,
+        convert.convert,
+        pack.pack,
+        inspect.inspect,
+        benchmark.benchmark,
+        doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -2,8 +2,8 @@
 
 from zoo.data.augment import Augment
 from zoo.data.loader import Batch, Loader
-from zoo.data.packing.api import pack
-from zoo.data.packing.options import PackReport
 from zoo.data.records import Records
+from zoo.data.records.options import PackReport
+from zoo.data.records.pack import pack
 
 __all__ = ["Augment", "Batch", "Loader", "PackReport", "Records", "pack"]

@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from zoo.data.opening import reopened
-from zoo.data.sources import Source
+from zoo.data.datasets import reopened
+from zoo.data.samples import Dataset
 from zoo.errors import ZooError
 from zoo.system import outputs
 from zoo.system.outputs import CHECKPOINTS, FAILURE_FILE, RUN_FILE, RUN_VERSION, is_run
@@ -60,7 +60,7 @@ def differing_keys(runs: Sequence[RunRecord]) -> list[str]:
     return sorted(differing, key=lambda key: (key not in _LEADING, -len(values[key])))
 
 
-def validation_set_of(model: Path, multi_label: bool) -> Source:
+def validation_set_of(model: Path, multi_label: bool) -> Dataset:
     """Open the validation set of a run, which is named by its folder or one of its checkpoints."""
     folder = model.resolve().parents[1] if model.resolve().parent.name == CHECKPOINTS else model
     remedy = "Name the labelled images after the model, as in: evaluate MODEL val.rec"

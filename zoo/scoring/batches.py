@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from zoo.card import Card
 from zoo.card.pixels import as_nhwc_pixels
-from zoo.data import intake
-from zoo.data.darkness import how_to_brighten, is_dim
-from zoo.data.in_memory import check_floats
-from zoo.data.pictures import UndecodableError
-from zoo.data.transforms import central_crop
+from zoo.data.augment.transforms import central_crop
+from zoo.data.decode.bit_depth import how_to_brighten, is_dim
+from zoo.data.decode.pictures import UndecodableError
+from zoo.data.samples import inputs
+from zoo.data.samples.arrays import check_floats
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.system.parallel import map_in_order
 
@@ -35,7 +35,7 @@ class _Crop(NamedTuple):
 
 def batches_of(given: Any, card: Card) -> Iterator[Floats]:
     """Give the batches for ``model(given)``. Floats count as preprocessed, and anything else as images."""
-    values = intake.numbers_in(given)
+    values = inputs.numbers_in(given)
     if values is not None and not _are_pixels(values, card):
         yield _checked(values, card)
     elif values is not None and _has_input_size(values, card):
@@ -108,12 +108,12 @@ def _crops(images: Any, card: Card, skip: Callable[[str], None] | None) -> Itera
     """Crop each image. Files are decoded on threads, and anything else at once: its owner may reuse it."""
 
     def crop_now_or_later(image: Any) -> Any:
-        return image if intake.is_encoded(image) else _crop(image, card)
+        return image if inputs.is_encoded(image) else _crop(image, card)
 
     def finish(image: Any) -> _Crop | ZooError:
-        return _crop(image, card) if intake.is_encoded(image) else image
+        return _crop(image, card) if inputs.is_encoded(image) else image
 
-    started = map(crop_now_or_later, intake.each_image(images, card.input_shape))
+    started = map(crop_now_or_later, inputs.each_image(images, card.input_shape))
     has_warned = False
     for crop in map_in_order(finish, started, None, per_task=4):
         if isinstance(crop, ZooError):
@@ -129,13 +129,13 @@ def _crops(images: Any, card: Card, skip: Callable[[str], None] | None) -> Itera
 
 def _crop(image: Any, card: Card) -> _Crop | ZooError:
     try:
-        picture = intake.picture_of(image, card.preprocess.window)
+        picture = inputs.picture_of(image, card.preprocess.window)
         pixels = np.array(central_crop(picture, card.input_shape, card.preprocess))
     except UndecodableError as error:
         remedy = "" if ";" in str(error) else " Pass a whole image file."  # Some reasons bring their own.
-        return ZooError(f"Cannot decode {intake.describe(image)}: {error}.{remedy}")
+        return ZooError(f"Cannot decode {inputs.describe(image)}: {error}.{remedy}")
     except MemoryError:
-        return OutOfMemoryError(f"There is not enough memory for {intake.describe(image)}. Shrink it first.")
+        return OutOfMemoryError(f"There is not enough memory for {inputs.describe(image)}. Shrink it first.")
     except ZooError as error:
         return error
-    return _Crop(image if intake.is_path(image) else None, pixels, picture.peak)
+    return _Crop(image if inputs.is_path(image) else None, pixels, picture.peak)

@@ -7,9 +7,9 @@ import numpy as np
 
 from zoo.card import USUAL_THRESHOLD, Card
 from zoo.card.class_names import are_just_numbers, listed
+from zoo.data.datasets import open_dataset, with_all_flags
 from zoo.data.loader import Loader, numbered_batches
-from zoo.data.opening import open_source, with_all_flags
-from zoo.data.sources import LABEL_LIMIT, Source
+from zoo.data.samples import LABEL_LIMIT, Dataset
 from zoo.errors import ZooError
 from zoo.scoring.outcomes import ClassOutcomes, MultiLabelOutcomes, Outcomes
 from zoo.scoring.prediction import Forward, require_classifier, require_finite
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def outcomes_of(forward: Forward, card: Card, data: Any, batch_size: int) -> Outcomes:
-    source = open_source(data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True)
+    source = open_dataset(data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True)
     source = with_all_flags(source, len(card.classes))
     require_classifier(card, is_multi_label=source.is_multi_label)
     source.warn_of_doubts()
@@ -51,7 +51,7 @@ def outcomes_of(forward: Forward, card: Card, data: Any, batch_size: int) -> Out
     return kind(card, source, samples, source.left_out | loader.skipped, columns)
 
 
-def _numbered_for(card: Card, source: Source) -> Source:
+def _numbered_for(card: Card, source: Dataset) -> Dataset:
     """Label the images with the model's class numbers, by name where both sides have names."""
     model_has_numbers = any(map(str.isdecimal, card.classes))
     if (

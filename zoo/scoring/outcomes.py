@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import USUAL_THRESHOLD, Card
-from zoo.data.sources import Source
+from zoo.data.samples import Dataset
 from zoo.scoring import figures
 from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
 from zoo.scoring.figures import Bin, Pairs
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True)
 class Outcomes(ABC):
     card: Card
-    source: Source
+    source: Dataset
     # The places in the source of the images that could be read
     samples: NDArray[np.int64]
     unreadable: dict[str, str]

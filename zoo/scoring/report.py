@@ -9,9 +9,9 @@ from typing import Any
 
 from PIL import Image
 
-from zoo.data.pictures import UndecodableError
-from zoo.data.sources import Source
-from zoo.data.transforms import coarsely
+from zoo.data.augment.transforms import coarsely
+from zoo.data.decode.pictures import UndecodableError
+from zoo.data.samples import Dataset
 from zoo.errors import ZooError
 from zoo.scoring import figures
 from zoo.scoring.evaluation import class_scores
@@ -83,7 +83,7 @@ def _contents(outcomes: Outcomes) -> dict[str, Any]:
     }
 
 
-def _thumbnail(source: Source, sample: int) -> str | None:
+def _thumbnail(source: Dataset, sample: int) -> str | None:
     """Give a small copy of an image as a data address. Preprocessed floats are no picture."""
     if source.preprocessed:
         return None

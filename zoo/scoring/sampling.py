@@ -11,10 +11,10 @@ import numpy as np
 
 from zoo.card import Card
 from zoo.card.pixels import is_array
-from zoo.data import intake
+from zoo.data.datasets import open_dataset
 from zoo.data.loader import Loader
-from zoo.data.opening import open_source
-from zoo.data.walk import IMAGE_ENDINGS
+from zoo.data.samples import inputs
+from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.scoring.batches import Floats, batches_of, image_batches
 from zoo.system.storage import user_path
@@ -26,7 +26,7 @@ _BATCH_SIZE = 32
 
 def sampled(data: Any, card: Card, count: int) -> Floats:
     """Give up to ``count`` preprocessed images, in a random order that is always the same."""
-    if intake.is_path(data) and not _may_exist(user_path(data)):
+    if inputs.is_path(data) and not _may_exist(user_path(data)):
         raise ZooError(f"There is no {data}. Pass a folder of images, or labelled data such as a .rec file.")
     batches, total = [np.empty((0, *card.input_shape), np.float32)], 0
     for batch in _unlabelled(data, card, count) if _are_images(data) else _labelled(data, card):
@@ -51,22 +51,22 @@ def _are_images(data: Any) -> bool:
             one.name.lower().endswith(IMAGE_ENDINGS) for one in (path.rglob("*") if path.is_dir() else [path])
         )
     if isinstance(data, list | tuple) and len(data) > 2:
-        return not intake.is_path(data[0]) or _are_images(data[0])
+        return not inputs.is_path(data[0]) or _are_images(data[0])
     return is_array(data) and not hasattr(data, "columns")
 
 
 def _unlabelled(data: Any, card: Card, count: int) -> Iterator[Floats]:
     generator = np.random.default_rng(0)
-    values = intake.numbers_in(data)
+    values = inputs.numbers_in(data)
     if values is not None:
         return batches_of(values[generator.permutation(len(values))[:count]], card)
-    images = list(intake.each_image(data, card.input_shape))
+    images = list(inputs.each_image(data, card.input_shape))
     shuffled = [images[place] for place in generator.permutation(len(images))]
     return (batch for _, batch in image_batches(shuffled, card, skip=log.warning))
 
 
 def _labelled(data: Any, card: Card) -> Iterator[Floats]:
-    source = open_source(data, card.preprocess.window, multi_label=bool(card.thresholds))
+    source = open_dataset(data, card.preprocess.window, multi_label=bool(card.thresholds))
     loader = Loader(
         source,
         _BATCH_SIZE,

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-from zoo.data.pictures import Picture
-from zoo.data.transforms import coarsely
+from zoo.data.augment.transforms import coarsely
+from zoo.data.decode.pictures import Picture
 from zoo.errors import ZooError
 from zoo.system.atomic import atomic_file
 from zoo.system.outputs import SHEET_MARK

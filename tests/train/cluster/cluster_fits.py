@@ -10,7 +10,8 @@ import train
 import zoo
 from zoo import mx
 from zoo.cluster import worker
-from zoo.data import Augment, Loader, mnist
+from zoo.data import Augment, Loader
+from zoo.data.records import mnist
 
 
 def convolutions(data, classes, batchnorm=False):

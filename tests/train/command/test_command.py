@@ -23,7 +23,7 @@ from train.command.models import model_problems
 from train.config import Config
 from train.config.checks import setting_problems
 from train.config.settings import typed
-from zoo.data import mnist
+from zoo.data.records import mnist
 
 
 def composed(*overrides):

@@ -18,7 +18,8 @@ from tests.train.cluster.cluster_fits import convolutions, margin
 from train.config.settings import OPTIMIZERS
 from train.engines.loss_scale import LossScale
 from zoo import mx
-from zoo.data import Augment, mnist
+from zoo.data import Augment
+from zoo.data.records import mnist
 from zoo.diagnostics import doctor
 from zoo.formats.params import read_params
 

@@ -16,7 +16,7 @@ from train.objective.distillation import Distillation
 from train.objective.multi_label import MultiLabel
 from train.objective.teacher import TaughtLoader, Teacher
 from zoo.data import Augment, Batch, Loader
-from zoo.data.opening import open_source
+from zoo.data.datasets import open_dataset
 
 
 def student():
@@ -64,7 +64,7 @@ def test_the_teacher_sees_the_students_crop_in_its_own_way(digits):
     )
     teacher.preprocess = replace(teacher.preprocess, crop_fraction=0.5, channel_order="bgr")
     teacher.classes, model.classes = list("lkjihgfedcba"), list("abcdefghij")
-    source, options = open_source(first(digits, 8)), {"augment": Augment(erase=1), "shuffle": True}
+    source, options = open_dataset(first(digits, 8)), {"augment": Augment(erase=1), "shuffle": True}
     (plain,) = Loader(source, **options)
     (taught,) = TaughtLoader(source, teacher=Teacher(teacher, model.card, source, "cpu"), **options)
     larger = [

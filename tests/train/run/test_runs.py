@@ -20,7 +20,7 @@ from train.objective.findings import ClassFindings
 from train.objective.totals import Totals
 from train.reporting.pictures import confusion_picture
 from zoo.data import Augment, Batch
-from zoo.data.batcher import Batcher
+from zoo.data.loader.batcher import Batcher
 
 RECIPE = {"epochs": 3, "batch_size": 32, "schedule": "step", "lr_steps": [1.5], "log_interval": 1}
 

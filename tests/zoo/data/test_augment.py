@@ -8,7 +8,9 @@ from PIL import Image, ImageEnhance
 import zoo
 from tests.support import noisy, write_with_mxnet
 from zoo import mx
-from zoo.data import Augment, Loader, batcher, effects
+from zoo.data import Augment, Loader
+from zoo.data.augment import effects
+from zoo.data.loader import batcher
 
 EFFECTS = {"pad": 3, "rand_augment": 2, "color_jitter": 0.4, "pca_noise": 0.1, "erase": 0.5}
 

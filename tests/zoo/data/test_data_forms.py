@@ -26,8 +26,9 @@ from tests.support import (
     train_command,
     zoo_command,
 )
-from zoo.data import Loader, Records, cifar, pack
-from zoo.data.opening import open_source
+from zoo.data import Loader, Records, pack
+from zoo.data.datasets import open_dataset
+from zoo.data.records import cifar
 
 NAMES = ["ant", "bee", "cat"]
 
@@ -273,7 +274,7 @@ def test_a_multi_label_frame_is_read_as_its_csv_file():
     paths = list(class_folders("photos", any=4))
     put("tags.csv", 'file,labels\n{},top\n{},"top,warm"\n{},\n{},shoe\n'.format(*paths).encode())
     from_file, from_frame = (
-        open_source(one, multi_label=True) for one in ("tags.csv", pd.read_csv("tags.csv"))
+        open_dataset(one, multi_label=True) for one in ("tags.csv", pd.read_csv("tags.csv"))
     )
     assert from_frame.classes == from_file.classes == ("shoe", "top", "warm")
     assert (

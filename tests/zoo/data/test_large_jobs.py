@@ -11,7 +11,8 @@ from PIL import Image
 import train
 import zoo
 from tests.support import encoded, put, python, write_with_mxnet
-from zoo.data import Loader, pictures
+from zoo.data import Loader
+from zoo.data.decode import pictures
 from zoo.system.parallel import map_in_order
 
 _LIMITED = """import resource, runpy, sys, zoo.cli

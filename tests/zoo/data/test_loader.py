@@ -11,9 +11,12 @@ from PIL import Image
 
 import zoo
 from tests.support import encoded, noisy, python, write_with_mxnet
-from zoo.data import Augment, Loader, Records, batcher, plain_png, transforms
-from zoo.data.order import Order
-from zoo.data.pictures import open_picture
+from zoo.data import Augment, Loader, Records
+from zoo.data.augment import transforms
+from zoo.data.decode import plain_png
+from zoo.data.decode.pictures import open_picture
+from zoo.data.loader import batcher
+from zoo.data.loader.order import Order
 
 
 def numbered(count):

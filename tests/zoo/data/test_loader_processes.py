@@ -16,7 +16,8 @@ import pytest
 
 import zoo
 from tests.support import noisy, python, write_with_mxnet
-from zoo.data import Augment, Loader, batcher
+from zoo.data import Augment, Loader
+from zoo.data.loader import batcher
 from zoo.system import parallel
 
 SHAPE = (3, 24, 32)
@@ -39,7 +40,7 @@ def large():
 
 
 def all_workers():
-    return [one for one in psutil.Process().children() if "crews.worker" in " ".join(one.cmdline())]
+    return [one for one in psutil.Process().children() if "process_main" in " ".join(one.cmdline())]
 
 
 @pytest.fixture

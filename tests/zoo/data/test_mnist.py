@@ -8,7 +8,8 @@ import pytest
 import zoo
 from tests.support import unavailable
 from zoo import mx
-from zoo.data import Loader, Records, mnist
+from zoo.data import Loader, Records
+from zoo.data.records import mnist
 
 
 @pytest.fixture(autouse=True)

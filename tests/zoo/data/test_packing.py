@@ -20,8 +20,9 @@ import zoo
 from tests.support import class_folders, encoded, noisy, put, python, read_with_mxnet, zoo_command
 from zoo import mx
 from zoo.card import imagenet
-from zoo.data import Loader, Records, mnist, pack
-from zoo.data.pictures import open_picture
+from zoo.data import Loader, Records, pack
+from zoo.data.decode.pictures import open_picture
+from zoo.data.records import mnist
 
 SYNSETS = list(imagenet.names_by_synset())
 

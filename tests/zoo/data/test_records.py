@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import zoo
 from tests.support import encoded, noisy, python, write_with_mxnet, zoo_command
 from zoo import mx
-from zoo.data import Loader, Records, record_index, record_scan
-from zoo.data.recordio import MAGIC, image_record, write_records
+from zoo.data import Loader, Records
+from zoo.data.records import index, scan
+from zoo.data.records.recordio import MAGIC, image_record, write_records
 
 # Payloads full of the magic number, aligned and not, force records of several parts.
 payloads = st.lists(st.just(struct.pack("<I", MAGIC)) | st.binary(max_size=9)).map(b"".join)
@@ -53,9 +54,9 @@ def test_label_arrays_are_written_as_mxnet_writes_them(labels, image, key):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_records_of_any_size_across_the_scanners_blocks(seed, monkeypatch):
-    monkeypatch.setattr(record_scan, "_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(record_scan, "_SMALL_RECORD_BYTES", 512)
-    monkeypatch.setattr(record_scan, "_SINGLY_AT_A_TIME", 5)
+    monkeypatch.setattr(scan, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(scan, "_SMALL_RECORD_BYTES", 512)
+    monkeypatch.setattr(scan, "_SINGLY_AT_A_TIME", 5)
     generator = np.random.default_rng(seed)
     sizes = generator.choice([0, 3, 40, 300, 5000], 600, p=[0.2, 0.3, 0.3, 0.18, 0.02])
     images = [
@@ -99,7 +100,7 @@ def test_insightfaces_header_records_are_no_images(with_index):
 
 
 def test_a_sorted_file_without_an_index_in_a_read_only_folder(monkeypatch):
-    monkeypatch.setattr(record_index, "_CACHE_FROM_BYTES", 0)
+    monkeypatch.setattr(index, "_CACHE_FROM_BYTES", 0)
     Path("data").mkdir()
     write_with_mxnet("data/a.rec", [(n // 100, encoded(np.zeros((2, 2), np.uint8))) for n in range(1000)])
     Path("data/a.idx").unlink()
@@ -212,10 +213,10 @@ def test_random_damage_gives_batches_or_a_zoo_error(name):
 
 
 def test_a_large_files_index_is_kept_until_the_file_changes(monkeypatch):
-    monkeypatch.setattr(record_index, "_CACHE_FROM_BYTES", 0)
+    monkeypatch.setattr(index, "_CACHE_FROM_BYTES", 0)
     expected = Records(small_set()).labels
     with monkeypatch.context() as patch:
-        patch.setattr(record_index, "walk", None)
+        patch.setattr(index, "walk", None)
         assert np.array_equal(Records("a.rec").labels, expected)
     assert len(Records(small_set(count=5))) == 5
 

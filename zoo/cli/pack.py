@@ -1,0 +1,95 @@
+"""``python -m zoo pack``"""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from zoo import data
+from zoo.card.class_names import listed
+from zoo.cli.options import json_option, window_option, workers_option
+from zoo.cli.output import echo_json, readable_size
+from zoo.data.records.pack_files import find_records
+from zoo.system.text import counted
+
+
+@click.command()
+@click.argument("source", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o", "--output", "prefix", required=True, metavar="PREFIX", help="Writes PREFIX.rec and others."
+)
+@click.option("--root", metavar="FOLDER", help="Where a list's paths start.  [default: beside the list]")
+@click.option("--labels", metavar="FILE", help="The labels of a flat folder, or of IDX images.")
+@click.option("--columns", metavar="PATH,LABEL", help="A table's two columns, by title or from 1.")
+@click.option(
+    "--multi-label", is_flag=True, help="A row has any number of classes: in one cell, or as 0/1 columns."
+)
+@click.option(
+    "--label-separator", metavar="TEXT", help="What stands between the classes in a cell.  [default: ,]"
+)
+@click.option("--classes", metavar="FILE", help="Number the classes as this pack or list of names does.")
+@click.option(
+    "--resize",
+    "--short-side",
+    "resize",
+    type=int,
+    metavar="PIXELS",
+    help="Shrink larger images to this short side.  [default: 480 for ImageNet]",
+)
+@click.option(
+    "--quality",
+    type=int,
+    help="Encode all images as JPEG, from 1 to 100.  [default: only those that change, at 95]",
+)
+@click.option("--original", is_flag=True, help="Store every file's own bytes.")
+@window_option
+@click.option("--val-fraction", type=float, help="Put this share of each class into PREFIX_val.")
+@click.option("--shards", default=1, help="Split each pack into this many files.")
+@click.option("--shuffle/--no-shuffle", default=None, help="[default: folders are shuffled, lists are not]")
+@click.option("--seed", default=0, help="For the shuffle and the split.")
+@click.option("--strict", is_flag=True, help="Write nothing if any image has to be skipped.")
+@click.option("--force", is_flag=True, help="Replace a pack that is already there.")
+@workers_option
+@json_option
+def pack(source: tuple[Path, ...], prefix: str, as_json: bool, **options: Any) -> None:
+    """Pack images into RecordIO.
+
+    SOURCE is a folder or tar archive with a subfolder for each class, an im2rec .lst, a CSV of paths and
+    labels, an IDX file, or the shards of a Parquet data set or a WebDataset. A source with train/ and val/
+    gives PREFIX_train and PREFIX_val.
+    """
+    report = data.pack(source, prefix, **options)
+    if as_json:
+        echo_json(
+            {
+                "packs": [{"prefix": str(one), "records": count} for one, count in report.packs.items()],
+                "classes": report.classes,
+                "skipped": [{"name": name, "reason": reason} for name, reason in report.skipped],
+                "passed_over": report.passed_over,
+                "multi_label": report.is_multi_label,
+                "duplicates": [one._asdict() for one in report.duplicates],
+            }
+        )
+    else:
+        _describe(report)
+
+
+def _describe(report: data.PackReport) -> None:
+    classes = f" in {counted(len(report.classes), 'class', 'es')}" if report.classes else ""
+    arguments = []
+    for key, (prefix, count) in zip(("train", "val"), report.packs.items(), strict=False):
+        files = find_records(f"{prefix}.rec")
+        name = str(files[0]) if len(files) == 1 else f"{prefix} ({len(files)} shards)"
+        size = readable_size(sum(file.stat().st_size for file in files))
+        click.echo(f"Wrote {name}: {counted(count, 'image')}{classes}, {size}.")
+        arguments.append(f"data.{key}={files[0] if len(files) == 1 else prefix}")
+    if report.classes:
+        title = "Classes, any number for each image" if report.is_multi_label else "Classes"
+        click.echo(f"{title}: {listed(report.classes, 10)}")
+    if report.skipped:
+        click.echo(f"Skipped {len(report.skipped):,}; {list(report.packs)[-1]}.pack.json lists them.")
+    if report.passed_over:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.passed_over.most_common())
+        click.echo(f"Passed over files that are no images: {kinds}.")
+    click.echo(f"To train: python -m train model=resnet18_v2 data=records {shlex.join(arguments)}")

@@ -1,0 +1,91 @@
+"""``python -m zoo predict``"""
+
+import logging
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from zoo.cli.options import csv_option, device_option, json_option, model_options, sheet_option
+from zoo.cli.output import echo_json_items, echo_table
+from zoo.data.samples.inputs import picture_of
+from zoo.errors import ZooError
+from zoo.importing.trained import import_trained
+from zoo.model import forward_of
+from zoo.scoring import sheet
+from zoo.scoring.prediction import Prediction, classify
+from zoo.scoring.tables import check_csv_path, write_predictions
+from zoo.system.progress import with_progress
+from zoo.system.text import counted
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@model_options
+@click.argument(
+    "images", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False), metavar="IMAGE..."
+)
+@click.option(
+    "-k",
+    "--top-k",
+    type=click.IntRange(1),
+    help="Classes to show.  [default: 5; multi-label: all that apply]",
+)
+@csv_option
+@device_option
+@sheet_option
+@json_option
+def predict(
+    images: tuple[Path, ...],
+    top_k: int | None,
+    csv_path: Path | None,
+    device: str,
+    sheet_path: Path | None,
+    as_json: bool,
+    **source: Any,
+) -> None:
+    """Classify image files, and the images in folders. Exits with 1 if any cannot be read."""
+    if missing := [path for path in images if not path.exists()]:
+        raise ZooError(f"There is no {missing[0]}. Pass image files or folders.")
+    if csv_path and as_json:
+        raise ZooError("--csv writes the results in place of printing them. Leave out --csv or --json.")
+    if csv_path:
+        check_csv_path(csv_path)
+    model, failures, tiles = import_trained(**source).to(device), 0, list[sheet.Tile]()
+
+    def skip(problem: str) -> None:
+        nonlocal failures
+        failures += 1
+        log.warning(problem)
+
+    def results() -> Iterator[tuple[str, list[Prediction]]]:
+        for path, predictions in classify(forward_of(model), model.card, images, top_k, skip):
+            if sheet_path and len(tiles) < sheet.MAX_TILES:
+                caption = _caption(predictions if model.thresholds else predictions[:1]), Path(path).name
+                tiles.append(sheet.tile(picture_of(path, model.preprocess.window), *caption))
+            yield str(path), predictions
+
+    if csv_path:
+        count = write_predictions(
+            csv_path, with_progress(results(), "Predicting", "images"), model.card, top_k
+        )
+        click.echo(f"Wrote {counted(count, 'row')} to {csv_path}.")
+    elif as_json:
+        echo_json_items({"path": path, "predictions": [*map(asdict, best)]} for path, best in results())
+    else:
+        for path, best in results():
+            click.echo(path)
+            rows = [("", f"{one.probability:6.1%}", one.label) for one in best]
+            echo_table(rows or [("", "", "no class reaches its threshold")], "<><")
+    if sheet_path and tiles:
+        sheet.write_sheet(sheet_path, tiles)
+        click.echo(f"Drew {counted(len(tiles), 'image')} on {sheet_path}.", err=as_json)
+    sys.exit(f"Error: {counted(failures, 'file')} could not be read." if failures else 0)
+
+
+def _caption(guesses: list[Prediction]) -> str:
+    return ", ".join(f"{one.probability:.0%} {one.label}" for one in guesses) or "no class"

@@ -1,0 +1,251 @@
+"""Batches of images, decoded while the caller works on earlier ones."""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import Preprocess, image_shape
+from zoo.data.augment import UNCHANGED, Augment
+from zoo.data.augment.mixing import mixed_labels
+from zoo.data.augment.transforms import DRAWS
+from zoo.data.datasets import PHOTO_SIZE, open_dataset, small_shape
+from zoo.data.loader.bad_records import BadRecords
+from zoo.data.loader.batcher import MISSING, Batcher, Request, Rows
+from zoo.data.loader.order import LAST_BATCH, Order, rows_of_part
+from zoo.data.loader.workers import BATCHES_AHEAD, Crew
+from zoo.data.loader.workers.processes import Processes
+from zoo.data.loader.workers.shared_memory import Layout
+from zoo.data.loader.workers.threads import Threads
+from zoo.data.samples.arrays import check_floats
+from zoo.errors import ZooError, suggest
+from zoo.system.parallel import default_workers
+
+MAX_BAD_SHARE = 0.01
+
+
+class Batch(NamedTuple):
+    """``images`` are uint8, NHWC and RGB; from float arrays they are float32 and NCHW.
+
+    ``labels`` are int32 class numbers. In a multi-label set they are float32 flags of shape (N, classes),
+    and with mixup or CutMix, shares of that shape.
+    """
+
+    images: NDArray[Any]
+    labels: NDArray[Any]
+
+
+class Loader:
+    """Reads labelled images in batches: records, whatever can be packed, a data frame, a data set or a pair.
+
+    Each ``for`` loop over it runs the next epoch, and ``epoch(n)`` runs any. The batches depend only on
+    ``seed`` and the epoch, never on ``workers``. ``shape`` is (channels, height, width). Without a
+    random crop in ``augment``, images get the central crop of ``preprocess``; arrays that already have
+    the shape are used as they are. ``last_batch`` decides on the samples that do not fill a batch: keep
+    them, discard them, or roll them over to the next epoch. ``balanced`` draws all classes equally often.
+    With ``repeats``, a shuffled epoch draws a part of the set, each image that often in a row.
+
+    ``bad_records`` decides on an image that cannot be decoded: stop, replace it with another, or omit it.
+    More than ``max_bad_share`` of the set always stops. ``num_classes`` is the width of mixed labels.
+
+    With ``part=(index, count)``, it reads only that share of each batch. The ``count`` shares together are
+    exactly the batch, so each has the same number of steps, and a share of a short batch may be empty.
+
+    The processes that decode a large set stay for the next epoch, until ``close()`` or the loader's end.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        batch_size: int = 64,
+        *,
+        shape: Sequence[int] | None = None,
+        shuffle: bool = False,
+        balanced: bool = False,
+        repeats: int = 1,
+        augment: Augment | None = None,
+        preprocess: Preprocess | None = None,
+        last_batch: str = "keep",
+        bad_records: str = "stop",
+        max_bad_share: float = MAX_BAD_SHARE,
+        num_classes: int | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
+        if not isinstance(augment, Augment | None) or not isinstance(preprocess, Preprocess | None):
+            raise ZooError("augment takes a zoo.data.Augment(), and preprocess a model's .preprocess.")
+        preprocess = preprocess or Preprocess()
+        self._source = source = open_dataset(source, preprocess.window)
+        if source.preprocessed:
+            check_floats(source.floats_to_check(), preprocess)
+        if preprocess.window and source.window != preprocess.window:
+            raise ZooError(
+                f"{source.name} was packed with the window {source.window}, and the model has "
+                f"{preprocess.window}. Pack it again with that window."
+            )
+        self._order = Order(
+            len(source), batch_size, last_batch, shuffle, seed, source.labels if balanced else None, repeats
+        )
+        self.workers = default_workers() if workers is None else workers
+        self._augment = augment or UNCHANGED
+        self._num_classes = num_classes or source.num_classes
+        self._bad, self._replaces = BadRecords(source, bad_records, max_bad_share), bad_records == "replace"
+        self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
+        self._next_epoch, self._part = 0, part
+        self._check()
+        if source.is_multi_label and source.labels.shape[1] != self._num_classes:
+            self._source = source.as_multi_label(self._num_classes)
+        self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
+        self._batcher = self._new_batcher()
+        self._resting: Processes | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the caches and the processes."""
+        return vars(self) | {"_batcher": None, "_resting": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._batcher = self._new_batcher()
+
+    def __len__(self) -> int:
+        """Count the batches in the next epoch."""
+        return len(self._order.batches(self._next_epoch))
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._next_epoch += 1
+        return self.epoch(self._next_epoch - 1)
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The name of each class number, if the data has names."""
+        return self._source.classes
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The images so far that could not be decoded, each with the reason."""
+        return {self._source.describe(index): reason for index, reason in self._bad.reasons.items()}
+
+    def steps_before(self, epoch: int) -> int:
+        """Count the batches in all earlier epochs."""
+        return self._order.steps_before(epoch)
+
+    def samples_in(self, epoch: int, batch: int) -> int:
+        """Give the size of that batch, over all parts."""
+        return self._order.size(self._order.batches(epoch)[batch])
+
+    def part_sizes(self) -> list[int]:
+        """Say how many samples of a full batch each part has."""
+        size, count = min(self._order.batch_size, self._order.samples), self._part[1]
+        return [len(rows_of_part(size, (index, count), self._augment.mixes)) for index in range(count)]
+
+    def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
+        """Give the batches of an epoch, from 0, after the first ``skip``."""
+        with closing(self._rows(epoch, skip)) as each:
+            yield from map(self._labelled, each)
+
+    def close(self) -> None:
+        """End the processes that wait for the next epoch. The loader stays usable."""
+        if self._resting:
+            self._resting.close()
+
+    def _rows(self, epoch: int, skip: int) -> Generator[Rows, None, None]:
+        requests = map(self._request, self._order.batches(epoch)[skip:])
+        with self._crew() as crew:
+            queue = deque(map(crew.start, islice(requests, BATCHES_AHEAD)))
+            while queue:
+                rows, failures = queue.popleft()()
+                self._bad.note(failures)
+                queue.extend(map(crew.start, islice(requests, 1)))
+                if failures:
+                    rows = self._without_missing(rows)
+                if len(rows.indices) or not failures:
+                    yield rows
+
+    @contextmanager
+    def _crew(self) -> Iterator[Crew]:
+        """Give an epoch a crew of its own."""
+        count = self._batcher.count_processes(self.workers)
+        if not count:
+            with closing(Threads(self._batcher, self.workers)) as threads:
+                yield threads
+            return
+        crew, self._resting = self._resting, None
+        if not crew or not crew.can_be_reused:
+            crew = Processes(self._batcher, count, self._layout())
+        try:
+            yield crew
+        finally:
+            if crew.can_be_reused:
+                self._resting = crew
+            else:
+                crew.close()
+
+    def _layout(self) -> Layout:
+        batch = min(self._order.batch_size, self._order.samples)
+        rows = min(batch, batch // self._part[1] + 2)  # A part may have one more pair than its share.
+        channels, height, width = self.shape
+        return Layout(rows, (height, width, channels), DRAWS if self._augment.is_random else 0)
+
+    def _request(self, start: int) -> Request:
+        indices = self._order.indices(start)
+        rows = rows_of_part(len(indices), self._part, self._augment.mixes)
+        draws = self._order.draws(start, DRAWS)[rows] if self._augment.is_random else np.empty((len(rows), 0))
+        return Request(indices[rows], draws, start + rows)
+
+    def _without_missing(self, rows: Rows) -> Rows:
+        kept = rows.indices != MISSING
+        if kept.all():
+            return rows
+        if self._replaces:
+            raise self._bad.give_up()
+        return rows._replace(images=rows.images[kept], indices=rows.indices[kept], taken=rows.taken[kept])
+
+    def _labelled(self, rows: Rows) -> Batch:
+        labels = self._source.labels.take(rows.indices, axis=0)
+        if self._augment.mixes:
+            return Batch(rows.images, mixed_labels(labels, rows.taken, self._num_classes))
+        return Batch(rows.images, labels.astype(np.float32) if labels.ndim == 2 else labels)
+
+    def _check(self) -> None:
+        order = self._order
+        for name, value, least in (
+            ("batch_size", order.batch_size, 1),
+            ("workers", self.workers, 1),
+            ("seed", order.seed, 0),
+            ("repeats", order.repeats, 1),
+            ("num_classes", self._num_classes, 1),
+        ):
+            if not isinstance(value, int | np.integer) or value < least:
+                raise ZooError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        self._source.check_labels(self._num_classes)
+        match self._part:
+            case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count:
+                pass
+            case _:
+                raise ZooError(f"part must be (index, count), with an index from 0, not {self._part!r}.")
+        if order.balance is not None and self._source.is_multi_label:
+            raise ZooError("balanced needs one class for each image. Use class_weights=balanced instead.")
+        if order.repeats > 1 and not order.shuffle:
+            raise ZooError("repeats would leave the same images out of every epoch. Pass shuffle=True.")
+        if order.last_batch not in LAST_BATCH:
+            raise ZooError(
+                f"last_batch cannot be {order.last_batch!r}. {suggest(order.last_batch, LAST_BATCH)}"
+            )
+        if order.last_batch != "keep" and order.samples < order.batch_size:
+            raise ZooError(
+                f"The {order.samples} samples of {self._source.name} do not fill a batch of "
+                f"{order.batch_size}. Lower batch_size, or use last_batch=keep."
+            )
+
+
+def numbered_batches(loader: Loader) -> Iterator[tuple[NDArray[np.int64], Batch]]:
+    """Give the batches of the first epoch, each with its images' places in the source."""
+    with closing(loader), closing(loader._rows(0, 0)) as each:
+        for rows in each:
+            yield rows.indices.copy(), loader._labelled(rows)

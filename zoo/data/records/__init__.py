@@ -1,0 +1,155 @@
+"""RecordIO files of labelled images, read at random."""
+
+import bisect
+import os
+import resource
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card.class_names import listed
+from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
+from zoo.data.records import recordio
+from zoo.data.records.index import RecordIndex, index_records
+from zoo.data.records.pack_files import (
+    PackFiles,
+    are_multi_label,
+    check_against_manifests,
+    class_names_of,
+    find_records,
+    source_names,
+    window_of,
+)
+from zoo.data.samples import Dataset, are_class_numbers, flags_of
+from zoo.errors import ZooError
+from zoo.system.storage import PathLike, reading
+
+_FILES_WITHIN_USUAL_LIMIT = 256
+
+
+class RecordFile:
+    """One open ``.rec``. Safe to read from several threads."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise ZooError(
+                f"{path} is a folder. Pass a .rec file; `python -m zoo pack` makes one from a folder."
+            )
+        with reading(path, "Pass a .rec file."):
+            self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
+        self._absolute_path = path.absolute()
+        weakref.finalize(self, os.close, self.descriptor)
+        self.size = os.fstat(self.descriptor).st_size
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return RecordFile, (self._absolute_path,)  # A descriptor means nothing in another process.
+
+    def image_at(self, offset: int) -> bytes:
+        try:
+            return recordio.split_payload(recordio.read_record(self.descriptor, offset)[0])[1]
+        except (recordio.DamagedRecordError, OSError) as error:
+            raise UndecodableError(str(error)) from error
+
+
+class Records(Dataset):
+    """One set of images from a ``.rec`` file, a list of them, a wildcard, or the prefix of shards.
+
+    Opening it checks the framing and label of every record. The ``.idx`` is optional. ``labels`` holds
+    each image's class number, and ``classes`` their names, if ``PREFIX.classes.txt`` is there.
+
+    In a multi-label pack, ``labels`` has a row of 0 and 1 for each image. ``multi_label`` reads any other
+    file's label arrays so: they are a 0 or 1 for each class, or class numbers that are filled up with -1.
+    """
+
+    # Where the names in PREFIX.sources.txt start from, if that is known
+    root: Path | None = None
+
+    def __init__(self, path: PathLike | Sequence[PathLike], multi_label: bool = False) -> None:
+        self.paths = find_records(path)
+        self._files = open_files(self.paths)
+        self._keys, self._offsets, firsts = zip(*map(_index_of, self._files), strict=True)
+        self._starts = list(accumulate(map(len, firsts), initial=0))
+        self._source_names: dict[int, dict[int, str]] = {}
+        check_against_manifests(self.paths)
+        others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        labels, is_declared = np.concatenate(firsts), are_multi_label(self.paths)
+        if is_declared or multi_label:
+            labels = self._flags(are_flags=is_declared or bool(self.flags_in_a_record()))
+        super().__init__(f"{self.paths[0]}{others}", labels, class_names_of(self.paths))
+        self.encoded_size = sum(file.size for file in self._files)
+        self.window = window_of(self.paths)
+        self.address = {"records": [str(path.absolute()) for path in self.paths]}
+
+    def describe(self, index: int) -> str:
+        file, position = self._place(index)
+        return f"record {self._keys[file][position]} of {self.paths[file]}"
+
+    def encoded(self, index: int) -> bytes:
+        """Read the image file's bytes."""
+        file, position = self._place(index)
+        return self._files[file].image_at(int(self._offsets[file][position]))
+
+    def file_name(self, index: int) -> str:
+        file, position = self._place(index)
+        if file not in self._source_names:
+            same_pack = [PackFiles.of(path) == PackFiles.of(self.paths[file]) for path in self.paths]
+            names = source_names(self.paths[file])
+            self._source_names |= {other: names for other, is_same in enumerate(same_pack) if is_same}
+        name = self._source_names[file].get(int(self._keys[file][position]))
+        if name is None:
+            return self.describe(index)
+        return str(self.root / name) if self.root else name
+
+    def labels_in_a_record(self) -> int:
+        """Count the labels of the first record."""
+        return len(next(self._label_arrays()))
+
+    def flags_in_a_record(self) -> int:
+        """Count each record's labels if there are several, and every one is 0 or 1. Otherwise it gives 0."""
+        count = self.labels_in_a_record()
+        if count > 1 and all(len(one) == count and {0, 1}.issuperset(one) for one in self._label_arrays()):
+            return count
+        return 0
+
+    def picture(self, index: int) -> Picture:
+        return open_picture(self.encoded(index), self.window)
+
+    def _label_arrays(self) -> Iterator[tuple[float, ...]]:
+        for file, offsets in zip(self._files, self._offsets, strict=True):
+            yield from (recordio.read_labels(file.descriptor, offset) for offset in map(int, offsets))
+
+    def _flags(self, are_flags: bool) -> NDArray[np.uint8]:
+        """Read every record's labels, which are flags or else class numbers."""
+        label_sets = []
+        for index, labels in enumerate(self._label_arrays()):
+            numbers = np.flatnonzero(labels) if are_flags else np.array([one for one in labels if one != -1])
+            if not are_class_numbers(numbers).all():
+                raise ZooError(
+                    f"The labels of {self.describe(index)} are {listed(labels)}. For a multi-label set, give "
+                    "each class a 0 or 1, or list an image's class numbers and fill up with -1."
+                )
+            label_sets.append(numbers.astype(int).tolist())
+        return flags_of(label_sets, self.labels_in_a_record() if are_flags else None)
+
+    def _place(self, index: int) -> tuple[int, int]:
+        file = bisect.bisect_right(self._starts, index) - 1
+        return file, index - self._starts[file]
+
+
+def _index_of(file: RecordFile) -> RecordIndex:
+    with reading(file.path, "Pass a .rec file."):
+        return index_records(file.path, file.descriptor)
+
+
+def open_files(paths: Sequence[Path]) -> list[RecordFile]:
+    # The usual soft limit, 1,024, is also a usual number of shards.
+    if len(paths) > _FILES_WITHIN_USUAL_LIMIT:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return [RecordFile(path) for path in paths]

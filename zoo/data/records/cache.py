@@ -1,0 +1,125 @@
+"""Packs in the cache, made on first use and again when their source changes."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from zoo.card.pixels import Window
+from zoo.data.records import Records
+from zoo.data.records.options import Options, PackReport
+from zoo.data.records.pack import IMAGENET_SHORT_SIDE, pack_with
+from zoo.data.sources.detect import is_table, name_of, read_sources
+from zoo.data.sources.listing import Listing
+from zoo.data.sources.shards import shards_in
+from zoo.data.sources.walk import Walker
+from zoo.system.progress import progress, quietly
+from zoo.system.storage import cache_home, read_versioned_json, write_json, writing_to
+
+log = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+_DONE = "done.json"
+_USUAL_INPUT = 224
+
+
+class Packing(NamedTuple):
+    """All that decides a pack, besides its source."""
+
+    short_side: int
+    # The share that is split off, unless the source has a validation set of its own
+    val_fraction: float
+    window: Window | None
+    multi_label: bool
+
+
+def short_side_for(input_side: int) -> int:
+    """Choose a size that leaves room for the small crops of a model with that input."""
+    return IMAGENET_SHORT_SIDE * max(input_side, _USUAL_INPUT) // _USUAL_INPUT
+
+
+def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | None = None) -> list[Records]:
+    """Give the training set and, if there is one, the validation set."""
+    options = Options(
+        resize=packing.short_side,
+        window=packing.window,
+        multi_label=packing.multi_label,
+        workers=workers,
+        force=True,
+    )
+    home = cache_home() / "datasets" / "folders" / _key(sources, packing)
+    with writing_to(home, "set ZOO_HOME to another folder"):
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / ".lock"):
+            folder = home / _fingerprint(sources, options, home)
+            if not (folder / _DONE).exists():
+                _pack(sources, folder, options, packing.val_fraction)
+            done = read_versioned_json(folder / _DONE, _FORMAT_VERSION)
+            sets = [Records(folder / f"{name}.rec") for name in done["packs"]]
+    if done["skipped"]:
+        manifest = f"{folder / done['packs'][-1]}.pack.json"
+        log.warning(f"Skipping {done['skipped']:,} in {name_of(sources)}; see {manifest}.")
+    address = {"sources": [str(source.absolute()) for source in sources], "packing": packing._asdict()}
+    for part, records in enumerate(sets):
+        records.address = address | {"part": part}
+        records.title = f"the {('training', 'validation')[part]} set of {name_of(sources)}"
+        records.root = sources[0] if sources[0].is_dir() else None
+    return sets
+
+
+def _key(sources: Sequence[Path], packing: Packing) -> str:
+    paths = [str(source.resolve()) for source in sources]
+    settings = [_FORMAT_VERSION, *paths, packing.short_side, packing.val_fraction, *(packing.window or ())]
+    if packing.multi_label:
+        settings.append("multi-label")
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+
+
+def _pack(sources: Sequence[Path], folder: Path, options: Options, val_fraction: float) -> None:
+    log.info(f"Packing {name_of(sources)} into {folder}. Later runs reuse that until the source changes.")
+    report = pack_with(sources, folder / "images", options, val_fraction)
+    done = {"packs": [prefix.name for prefix in report.packs], "skipped": len(report.skipped)}
+    write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done})
+    for outdated in folder.parent.iterdir():  # A run that still reads one holds it open.
+        if outdated.is_dir() and outdated != folder:
+            shutil.rmtree(outdated, ignore_errors=True)
+
+
+def _fingerprint(sources: Sequence[Path], options: Options, scratch: Path) -> str:
+    digest = hashlib.sha256()
+    with progress(f"Looking for changes in {sources[0].name}", None, "files") as advance:
+        for source in sources:
+            for name, file in _files_of(source, options, scratch):
+                digest.update(repr(name).encode())
+                with suppress(OSError, ValueError):  # A folder has no file, and packing reports a bad one.
+                    status = os.stat(file)  # noqa: PTH116 - Paths are slow.
+                    digest.update(repr([status.st_size, status.st_mtime_ns, status.st_mode]).encode())
+                advance(1)
+    return digest.hexdigest()[:16]
+
+
+def _files_of(source: Path, options: Options, scratch: Path) -> Iterator[tuple[object, str]]:
+    """Give a name and the path of each file that a pack depends on."""
+    if source.is_dir():
+        walker = Walker(lambda *_: None, into_archives=False)
+        yield from ((entry[:2], entry.file) for entry in walker.walk(source))
+        yield from ((shard.name, str(shard)) for shard in shards_in([source], _is_compressed_shard))
+        return
+    yield source.name, str(source)
+    if source.exists() and is_table(source):
+        with closing(Listing(scratch)) as listing:
+            with quietly():  # Packing says all that there is to say.
+                read_sources([source], listing, options, PackReport())
+            files = (listing[place].file for place in range(len(listing)))
+            yield from ((file, file) for file in files)
+
+
+def _is_compressed_shard(path: Path) -> bool:
+    """Say whether it is a shard that a walk for images passes over."""
+    return path.name.lower().endswith(".tar.gz")

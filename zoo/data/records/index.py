@@ -1,0 +1,164 @@
+"""The keys, places and labels of a ``.rec`` file's images, checked against its ``.idx``."""
+
+import hashlib
+import logging
+import os
+import shlex
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.data.records.scan import HEADER, Damage, scan
+from zoo.errors import ZooError
+from zoo.system.atomic import atomic_file
+from zoo.system.progress import progress
+from zoo.system.storage import cache_home
+from zoo.system.text import open_text
+
+log = logging.getLogger(__name__)
+
+# Reading every header of a large file takes minutes on a cold disk, so the result is kept.
+_CACHE_FROM_BYTES = 256 << 20
+_CACHE_VERSION = 1
+
+
+class RecordIndex(NamedTuple):
+    """One entry an image, in file order."""
+
+    keys: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    labels: NDArray[np.float32]
+
+
+class KeyList(NamedTuple):
+    """The lines of an ``.idx``."""
+
+    keys: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+
+
+def index_records(path: Path, descriptor: int) -> RecordIndex:
+    """Index a ``.rec`` file. It refuses a damaged one, and an ``.idx`` that is not its own."""
+    if os.fstat(descriptor).st_size < _CACHE_FROM_BYTES:
+        index, unlisted = _build(path, descriptor)
+    else:
+        index, unlisted = _cached(path, descriptor)
+    if unlisted:
+        log.warning(
+            f"{path.with_suffix('.idx')} lists {len(index.keys):,} of the {len(index.keys) + unlisted:,} "
+            f"records in {path.name}, and only those are used. Remove it to use all."
+        )
+    return index
+
+
+def walk(path: Path, descriptor: int) -> Iterator[NDArray[Any] | Damage]:
+    with progress(f"Checking {path.name}", os.fstat(descriptor).st_size, "bytes") as advance:
+        yield from scan(descriptor, advance)
+
+
+def read_key_list(path: Path) -> KeyList | None:
+    """Read the ``.idx`` beside a ``.rec``, if there is one."""
+    listing = path.with_suffix(".idx")
+    if not listing.exists():
+        return None
+    with open_text(listing) as file, warnings.catch_warnings(), suppress(ValueError, Warning):
+        warnings.simplefilter("error")  # NumPy only warns of an empty file, and of a fraction.
+        table = np.loadtxt(file, np.int64, comments=None, ndmin=2)
+        if table.shape[1] == 2:
+            return KeyList(table[:, 0], table[:, 1])
+    raise ZooError(f"{listing}{_first_flaw(listing)}. {_index_remedy(path)}")
+
+
+def images_among(headers: NDArray[Any], listed: KeyList | None, path: Path) -> tuple[RecordIndex, int]:
+    """Find the images that the ``.idx`` lists, as Gluon's datasets take them, and count the others."""
+    if listed is None:
+        positions, keys = np.arange(len(headers)), headers["id"].astype(np.int64)
+    else:
+        positions, keys = _locate(listed, headers["offset"], path)
+    is_image, bare = np.ones(len(headers), bool), headers["bare"]
+    # InsightFace's key 0 and the records of its identities hold ranges of keys instead of images.
+    if (bare & (headers["id"] == 0)).any() or (bare[positions] & (keys == 0)).any():
+        is_image = ~bare
+        positions, keys = positions[is_image[positions]], keys[is_image[positions]]
+    if listed is None and len(np.unique(keys)) < len(keys):  # Some writers leave the ids at 0.
+        keys = positions
+    index = RecordIndex(np.ascontiguousarray(keys), headers["offset"][positions], headers["label"][positions])
+    return index, int(is_image.sum()) - len(positions)
+
+
+def _cached(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
+    stats = [file.stat() for file in (path, path.with_suffix(".idx")) if file.exists()]
+    identity = repr([str(path.resolve()), [(stat.st_size, stat.st_mtime_ns) for stat in stats]])
+    cached = (
+        cache_home() / "indexes" / f"v{_CACHE_VERSION}-{hashlib.sha256(identity.encode()).hexdigest()}.npz"
+    )
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
+        return RecordIndex(*(stored[field] for field in RecordIndex._fields)), int(stored["unlisted"])
+    index, unlisted = _build(path, descriptor)
+    with suppress(OSError):  # A cache that cannot be written only costs time.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(cached) as file:
+            np.savez(file, unlisted=unlisted, **index._asdict())
+    return index, unlisted
+
+
+def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
+    found = bytearray()
+    for run in walk(path, descriptor):
+        if isinstance(run, Damage):
+            count = len(found) // HEADER.itemsize
+            if not count and path.suffix != ".rec":
+                raise ZooError(
+                    f"{path} is no .rec file. If it is a list, a CSV or an archive of images, "
+                    f"make one with: python -m zoo pack {shlex.quote(str(path))} -o packed"
+                )
+            state = f"is damaged after {count:,} records" if count else "is not a whole .rec file"
+            raise ZooError(
+                f"{path} {state}: {run.reason}. Copy or pack it again; "
+                "`python -m zoo inspect` shows what is left of it."
+            )
+        found += run.tobytes()
+    if not found:
+        raise ZooError(f"{path} is empty. Copy or pack it again.")
+    index, unlisted = images_among(np.frombuffer(found, HEADER), read_key_list(path), path)
+    if not len(index.keys):
+        raise ZooError(f"{path} holds no images. Copy or pack it again.")
+    return index, unlisted
+
+
+def _locate(
+    listed: KeyList, offsets: NDArray[np.int64], path: Path
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Give the positions in the file of the listed records, rising, and their keys."""
+    if np.array_equal(listed.offsets, offsets):
+        return np.arange(len(offsets)), listed.keys
+    positions = np.searchsorted(offsets, listed.offsets).clip(max=len(offsets) - 1)
+    strays = np.flatnonzero(offsets[positions] != listed.offsets)
+    if strays.size:
+        raise ZooError(
+            f"{path.with_suffix('.idx')} does not match {path}: it puts record {listed.keys[strays[0]]} at "
+            f"byte {listed.offsets[strays[0]]:,}, where none starts. "
+            f"The .rec is cut short, or the .idx is another set's. {_index_remedy(path)}"
+        )
+    positions, firsts = np.unique(positions, return_index=True)
+    return positions, listed.keys[firsts]
+
+
+def _first_flaw(listing: Path) -> str:
+    with open_text(listing) as file:
+        for number, line in enumerate(file, 1):
+            fields = line.split()
+            are_numbers = all(one.isascii() and one.isdecimal() and len(one) < 19 for one in fields)
+            if fields and not (len(fields) == 2 and are_numbers):
+                return f", line {number}: expected a key and an offset, not {line.strip()[:40]!r}"
+    return " lists no record"
+
+
+def _index_remedy(path: Path) -> str:
+    return f"Restore the right one, or remove it: {path.name} can be read without."

@@ -1,0 +1,91 @@
+"""How to pack, and what came of it."""
+
+import logging
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from zoo.card.pixels import Window, as_window
+from zoo.data.records.pack_files import MAX_SHARDS
+from zoo.data.samples.duplicates import Duplicate
+from zoo.errors import raise_together
+from zoo.system.storage import PathLike
+
+log = logging.getLogger(__name__)
+
+_RANGES = {
+    "resize": (1, 1 << 16),
+    "quality": (1, 100),
+    "shards": (1, MAX_SHARDS),
+    "workers": (1, 1 << 10),
+    "seed": (0, 1 << 31),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of ``python -m zoo pack``, whose help explains them."""
+
+    root: PathLike | None = None
+    labels: PathLike | None = None
+    columns: str | None = None
+    multi_label: bool = False
+    label_separator: str | None = None
+    classes: PathLike | None = None
+    resize: int | None = None
+    quality: int | None = None
+    original: bool = False
+    window: Window | None = None
+    val_fraction: float | None = None
+    shards: int = 1
+    shuffle: bool | None = None
+    seed: int = 0
+    strict: bool = False
+    force: bool = False
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "window", as_window(self.window))
+        for key, value in vars(self).items():
+            if isinstance(value, np.generic):
+                object.__setattr__(self, key, value.item())
+        problems = [
+            f"--{key} must be a whole number from {least} to {most:,}, not {value!r}."
+            for key, (least, most) in _RANGES.items()
+            if (value := getattr(self, key)) is not None
+            and not (type(value) is int and least <= value <= most)
+        ]
+        if not 0 <= (self.val_fraction or 0) < 1:
+            problems.append(f"--val-fraction must be a share below 1, such as 0.1, not {self.val_fraction}.")
+        problems += [
+            f"--{key} takes a path, not a {type(getattr(self, key)).__name__}."
+            for key in ("root", "labels", "classes")
+            if not isinstance(getattr(self, key), str | os.PathLike | None)
+        ]
+        if self.label_separator is not None and not (self.multi_label and self.label_separator):
+            problems.append("--label-separator takes a character such as ';', and needs --multi-label.")
+        if self.original and (self.resize or self.quality):
+            problems.append("--original keeps each file's bytes. Leave out --resize and --quality.")
+        raise_together(problems)
+
+
+@dataclass
+class PackReport:
+    """``packs`` holds the number of records under each prefix; a validation pack comes second."""
+
+    packs: dict[Path, int] = field(default_factory=dict)
+    classes: tuple[str, ...] | None = None
+    # A file or a line of a list, and the reason
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    # Files that were never meant as images, by ending
+    passed_over: Counter[str] = field(default_factory=Counter)
+    is_multi_label: bool = False
+    # Two files with one image, and why that matters
+    duplicates: list[Duplicate] = field(default_factory=list)
+
+    def skip(self, name: str, reason: str) -> None:
+        self.skipped.append((name, reason))
+        log.warning(f"Skipped {name}: {reason}.")

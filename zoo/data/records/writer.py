@@ -1,0 +1,141 @@
+"""Converts the listed images on threads, and writes them as one pack."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from zoo.data.decode.bit_depth import Darkness
+from zoo.data.decode.pictures import UndecodableError
+from zoo.data.records.conversion import Conversion, Converted, mxnet_can_decode
+from zoo.data.records.options import Options, PackReport
+from zoo.data.records.pack_files import FORMAT_VERSION, PackFiles
+from zoo.data.records.recordio import image_record
+from zoo.data.samples import flags_of
+from zoo.data.samples.duplicates import Duplicates
+from zoo.data.sources.listing import Found, Item, Listing, Positions
+from zoo.errors import OutOfMemoryError, ZooError
+from zoo.system.atomic import synced_file
+from zoo.system.parallel import map_in_order
+from zoo.system.progress import progress
+from zoo.system.storage import write_json
+
+log = logging.getLogger(__name__)
+
+_ON_ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
+
+
+@dataclass
+class Writer:
+    listing: Listing
+    found: Found
+    conversion: Conversion
+    options: Options
+    report: PackReport
+    darkness: Darkness = field(default_factory=Darkness)
+    _duplicates: Duplicates = field(default_factory=Duplicates)
+    _packs_written: int = 0
+    _has_warned: bool = False
+
+    def __post_init__(self) -> None:
+        self._flag_count = 0 if self.found.label_sets is None else self.found.flag_count()
+
+    def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
+        """Write one pack, and count its records of each label."""
+        shards, name = files.records(self.options.shards), files.prefix.name
+        with (
+            synced_file(files.sources) as sources,
+            progress(f"Packing {name}", len(positions), "images") as advance,
+        ):
+            counts = [
+                self._write_shard(path, share, sources, advance)
+                for path, share in zip(shards, np.array_split(positions, len(shards)), strict=True)
+            ]
+        total = sum(counts, Counter[int]())
+        if not total:
+            raise ZooError(f"No image for {name} can be used, so nothing was written. Check the files.")
+        if not all(counts):
+            raise ZooError(f"The {total.total()} images of {name} leave a shard empty. Lower --shards.")
+        self._packs_written += 1
+        self.report.duplicates = self._duplicates.found(lambda position: self.listing[position].name)
+        self._describe(files, shards, total.total())
+        return total
+
+    def _write_shard(
+        self, path: Path, positions: Positions, sources: BinaryIO, advance: Callable[[int], None]
+    ) -> Counter[int]:
+        counts, offset = Counter[int](), 0
+        items = ((position, self.listing[position]) for position in map(int, positions))
+        with (
+            synced_file(path) as records,
+            synced_file(path.with_suffix(".idx")) as index,
+            closing(map_in_order(self._convert, items, self.options.workers, weigh=_bytes_in)) as results,
+        ):
+            for position, item, image in results:
+                advance(1)
+                if isinstance(image, str):
+                    self.report.skip(item.name, image)
+                    continue
+                key = item.key if self.found.has_own_keys and item.key is not None else position
+                label = int(self.found.labels[position])
+                index.write(b"%d\t%d\n" % (key, offset))
+                offset += records.write(image_record(key, self._stored_labels(label, item), image.content))
+                self._duplicates.add(
+                    image.content, self._packs_written > 0, self.found.classes_of(label), position
+                )
+                self.darkness.add(image.peak)
+                sources.write(
+                    f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
+                )
+                counts[label] += 1
+                self._warn_if_beyond_mxnet(item, image.content)
+        return counts
+
+    def _stored_labels(self, label: int, item: Item) -> Sequence[float]:
+        """Give a record's labels. A multi-label pack has a 0 or 1 for each class, as MXNet expects."""
+        if not self._flag_count:
+            return label, *item.more_labels
+        return flags_of([self.found.classes_of(label)], self._flag_count)[0].tolist()
+
+    def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, Converted | str]:
+        """Add the converted image to an entry, or the reason why there is none."""
+        try:
+            return *entry, self.conversion(self.found.read(entry[1]))
+        except UndecodableError as error:
+            return *entry, str(error)
+        except MemoryError as error:
+            remedy = "Allow" if self.conversion.short_side else "Pass --resize 480, or allow"
+            raise OutOfMemoryError(
+                f"{entry[1].name} is too large to convert. {remedy} more memory."
+            ) from error
+
+    def _warn_if_beyond_mxnet(self, item: Item, image: bytes) -> None:
+        if not self._has_warned and not mxnet_can_decode(image):
+            self._has_warned = True
+            log.warning(
+                f"MXNet's own readers cannot decode files like {item.name}. Without --original they can."
+            )
+
+    def _describe(self, files: PackFiles, shards: list[Path], records: int) -> None:
+        if self.found.classes:
+            with synced_file(files.classes) as file:
+                file.write("".join(f"{name}\n" for name in self.found.classes).encode())
+        manifest = {
+            "format_version": FORMAT_VERSION if self._flag_count else 1,
+            **({"multi_label": True} if self._flag_count else {}),
+            "records": records,
+            "bytes": {path.name: path.stat().st_size for path in shards},
+            **asdict(self.conversion),
+            "skipped": self.report.skipped,
+            "duplicates": self.report.duplicates,
+        }
+        write_json(files.manifest, manifest)
+
+
+def _bytes_in(result: tuple[int, Item, Converted | str]) -> int:
+    return 0 if isinstance(result[2], str) else len(result[2].content)

@@ -1,0 +1,217 @@
+"""What the loader reads: labelled images that can be fetched by position."""
+
+import copy
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import ImageShape
+from zoo.card.class_names import listed, positions
+from zoo.card.pixels import Window
+from zoo.data.decode.bit_depth import Darkness
+from zoo.data.decode.pictures import Picture, UndecodableError
+from zoo.errors import ZooError
+
+log = logging.getLogger(__name__)
+
+# float32, which carries labels in records and to the device, is exact up to here.
+LABEL_LIMIT = 1 << 24
+USUAL_FILE_BYTES = 100_000
+# Every record of a multi-label set holds four bytes for each class.
+MOST_FLAGS = 50_000
+ONLY_THE_FIRST_LABEL = "Training and evaluation use only the first, as the image's class number."
+
+
+def are_class_numbers(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):
+        return (labels >= 0) & (labels < LABEL_LIMIT) & (labels == np.floor(labels))
+
+
+def flags_of(label_sets: Sequence[Sequence[int]], count: int | None = None) -> NDArray[np.uint8]:
+    """Turn each image's class numbers into a row with a 1 for each of them."""
+    columns = [label for labels in label_sets for label in labels]
+    flags = np.zeros((len(label_sets), count or flag_count(columns)), np.uint8)
+    flags[np.repeat(np.arange(len(label_sets)), list(map(len, label_sets))), columns] = 1
+    return flags
+
+
+def flag_count(labels: Iterable[int]) -> int:
+    """Count the classes of a multi-label set in which these class numbers occur."""
+    count = max(labels, default=-1) + 1
+    if not count:
+        raise ZooError("No image has any class. Check the labels.")
+    if count > MOST_FLAGS:
+        raise ZooError(f"A multi-label set has at most {MOST_FLAGS:,} classes, not {count:,}. Number from 0.")
+    return count
+
+
+class Dataset(ABC):
+    """``labels`` holds a class number for each image; in a multi-label set, a row of 0 and 1."""
+
+    # Bytes of encoded images; 0 where there is nothing to decode.
+    encoded_size = 0
+    # Whether the images are floats that go to the network as they are.
+    preprocessed = False
+    # How images of more than 8 bits are read, or were when they were packed
+    window: Window | None = None
+    # Whether an image is the same each time that it is read
+    may_be_cached = True
+    # What ``reopened`` needs to open the set again, if it lies in files
+    address: dict[str, Any] | None = None
+
+    def __init__(self, name: str, labels: NDArray[Any], classes: tuple[str, ...] | None = None) -> None:
+        self.name, self.classes = name, classes
+        # What a reader calls it, who may not know that it was packed into the cache
+        self.title = name
+        # What had to be left out of the set, with the reason
+        self.left_out: dict[str, str] = {}
+        valid = are_class_numbers(labels) if labels.ndim == 1 else np.True_
+        if not valid.all():
+            index = int(np.argmin(valid))
+            raise ZooError(
+                f"The label of {self.describe(index)} is {labels[index]:g}. "
+                "Label the images with class numbers, counting from 0."
+            )
+        self.labels: NDArray[Any] = labels.astype(np.int32 if labels.ndim == 1 else np.uint8)
+        if classes:
+            self.check_labels(len(classes), "Number the labels from 0, or complete the list of class names.")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def num_classes(self) -> int:
+        if self.classes:
+            return len(self.classes)
+        return self.labels.shape[1] if self.is_multi_label else int(self.labels.max()) + 1
+
+    def class_sizes(self, num_classes: int) -> NDArray[np.int64]:
+        """Count the images of each class."""
+        labels = np.nonzero(self.labels)[1] if self.is_multi_label else self.labels
+        return np.bincount(labels, minlength=num_classes)
+
+    def check_labels(
+        self, num_classes: int, remedy: str = "Number the labels from 0, or raise the class count."
+    ) -> None:
+        if self.is_multi_label:
+            beyond = np.argwhere(self.labels[:, num_classes:]) + np.array([0, num_classes])
+            index, label = beyond[0] if len(beyond) else (0, 0)
+        else:
+            index, label = self.labels.argmax(), self.labels.max()
+        if label >= num_classes:
+            raise ZooError(
+                f"There are {num_classes} classes, 0 to {num_classes - 1}, but {self.describe(int(index))} "
+                f"has label {label}. {remedy}"
+            )
+
+    def relabelled(self, classes: Sequence[str], owner: str, remedy: str) -> "Dataset":
+        """Give the same images, labelled by where their class names stand in ``classes``."""
+        own = self.classes or ()
+        places = positions(own, classes)
+        occurring = np.flatnonzero(self.class_sizes(len(own)))
+        if unknown := [own[label] for label in occurring if places[label] is None]:
+            raise ZooError(
+                f"{self.name} has classes that {owner} lacks: {listed(unknown)}. "
+                f"The classes of {owner} are {listed(classes)}. {remedy}"
+            )
+        return self.renumbered([place or 0 for place in places], tuple(classes))
+
+    def renumbered(self, numbers: Sequence[int], classes: tuple[str, ...] | None) -> "Dataset":
+        """Give the same images, with ``numbers[label]`` in the place of each label."""
+        other, table = copy.copy(self), np.array(numbers, np.int32)
+        other.classes = classes
+        if self.is_multi_label:
+            rows, labels = np.nonzero(self.labels)
+            other.labels = np.zeros((len(self), len(classes or ()) or flag_count(numbers)), np.uint8)
+            other.labels[rows, table[labels]] = 1
+        else:
+            other.labels = table[self.labels]
+        return other
+
+    def as_multi_label(self, num_classes: int) -> "Dataset":
+        """Give the same images with a row of that many 0 and 1 for each."""
+        self.check_labels(num_classes)
+        other = copy.copy(self)
+        other.labels = np.zeros((len(self), num_classes), np.uint8)
+        if self.is_multi_label:
+            other.labels[:, : self.labels.shape[1]] = self.labels[:, :num_classes]
+        else:
+            other.labels[np.arange(len(self)), self.labels] = 1
+        return other
+
+    def with_window(self, window: Window | None) -> "Dataset":
+        """Give the same images with that window, unless they have one of their own."""
+        if self.window or not window:
+            return self
+        other = copy.copy(self)
+        other.window = window
+        return other
+
+    def some_pictures(self, count: int) -> Iterator[Picture]:
+        """Open that many images from all over the set. A bad one is dealt with when a batch needs it."""
+        for index in np.unique(np.linspace(0, len(self) - 1, count, dtype=int)):
+            with suppress(UndecodableError):
+                yield self.picture(index)
+
+    def labels_in_a_record(self) -> int:
+        return 1
+
+    def warn_of_doubts(self) -> None:
+        """Warn of labels that go unused, and of images that are nearly black."""
+        if self.labels_in_a_record() > 1 and not self.is_multi_label:
+            log.warning(
+                f"The records of {self.name} have {self.labels_in_a_record()} labels. {ONLY_THE_FIRST_LABEL} "
+                "To train on all of them as classes, pass data.multi_label=true, or multi_label=True to fit."
+            )
+        darkness = Darkness()
+        for picture in () if self.preprocessed else self.some_pictures(8):
+            with suppress(UndecodableError):
+                brightest = picture.verify()
+                darkness.add(picture.peak, brightest)
+        warning = darkness.warning()
+        if warning:
+            log.warning(f"In a sample of {self.name}, {warning}")
+
+    def fingerprint(self) -> str:
+        """Tell data sets apart by all their labels and some of their images."""
+        digest = hashlib.sha256(self.labels.tobytes())
+        for index in np.linspace(0, len(self) - 1, 32, dtype=int):
+            digest.update(self.encoded(index))
+        return f"{len(self)} samples, {digest.hexdigest()[:12]}"
+
+    def stacked(self, shape: ImageShape) -> Any:
+        """Give all images as one array, if the source already holds them in this shape."""
+        return None
+
+    def common_shape(self) -> ImageShape | None:
+        """Give the shape of the images, if the source holds them as arrays of one shape."""
+        return None
+
+    def floats_to_check(self) -> NDArray[Any]:
+        """Give all or some of the images of a preprocessed source."""
+        return np.zeros(1)
+
+    def file_name(self, index: int) -> str:
+        """Name the file that a sample came from, or else the sample."""
+        return self.describe(index)
+
+    @abstractmethod
+    def encoded(self, index: int) -> bytes:
+        """Give an image as the source stores it."""
+
+    @abstractmethod
+    def describe(self, index: int) -> str:
+        """Name a sample for a message."""
+
+    @abstractmethod
+    def picture(self, index: int) -> Picture: ...

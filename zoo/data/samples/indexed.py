@@ -1,0 +1,175 @@
+"""Reads any object with ``__len__`` and ``__getitem__``, such as PyTorch's and Hugging Face's data sets."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import ImageShape
+from zoo.card.class_names import tidy
+from zoo.card.pixels import Window
+from zoo.data.decode.pictures import Picture, UndecodableError
+from zoo.data.decode.pillow_images import pillows_errors
+from zoo.data.samples import USUAL_FILE_BYTES, Dataset, flags_of, inputs
+from zoo.data.samples.arrays import ArrayDataset, require_finite_images
+from zoo.data.samples.labels import Labels, read_labels
+from zoo.data.sources.columns import image_and_label_columns, image_in
+from zoo.errors import ZooError
+from zoo.system.progress import progress
+
+log = logging.getLogger(__name__)
+
+_SAMPLES_TO_CHECK = 16
+# PyTorch gives each of its workers a copy of a data set, so one need not be safe for threads.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def is_indexed(data: Any) -> bool:
+    return hasattr(data, "__len__") and hasattr(data, "__getitem__")
+
+
+class IndexedSet(Dataset):
+    """Each item is (image, label), or a dict with both. An image is read only when a batch needs it."""
+
+    may_be_cached = False  # Its transform may be random.
+
+    def __init__(self, items: Any, window: Window | None) -> None:
+        if isinstance(items, Mapping):
+            raise ZooError(f"Pass one of the sets {', '.join(map(repr, items))}, not the dict of them.")
+        if not len(items):
+            raise ZooError(f"The {type(items).__name__} is empty. Pass at least one image.")
+        self._items, self.window = items, window
+        self.name = f"the {type(items).__name__}"
+        self._image_key, self._label_key = self._keys_of(items[0])
+        super().__init__(self.name, *self._labels())
+        values = inputs.numbers_in(self._image(0))
+        self.preprocessed = values is not None and values.dtype.kind == "f" and not window
+        self.encoded_size = len(self) * USUAL_FILE_BYTES
+
+    def describe(self, index: int) -> str:
+        return f"sample {index} of {self.name}"
+
+    def file_name(self, index: int) -> str:
+        """Name the file, which torchvision's ImageFolder lists in ``samples``."""
+        samples = getattr(self._items, "samples", self._items if isinstance(self._items, list) else None)
+        entry = samples[index] if isinstance(samples, list) and len(samples) == len(self) else None
+        has_path = isinstance(entry, tuple | list) and inputs.is_path(entry[0])
+        return str(entry[0]) if entry and has_path else self.describe(index)
+
+    def picture(self, index: int) -> Picture:
+        with pillows_errors():
+            image = self._image(index)
+        return inputs.picture_of(image, self.window)
+
+    def encoded(self, index: int) -> bytes:
+        if self.preprocessed:
+            return self.floats([index]).tobytes()
+        try:
+            picture = self.picture(index)
+            return picture.pixels(picture.channels).tobytes()
+        except UndecodableError:
+            return b""
+
+    def fingerprint(self) -> str:
+        """Go by the labels alone if a transform changes the images each time that they are read."""
+        once, again = super().fingerprint(), super().fingerprint()
+        if once == again:
+            return once
+        log.warning(
+            f"The images of {self.name} change at random, so a run cannot be repeated or resumed exactly. "
+            "For that, leave its transform out, and pass augment=zoo.data.Augment(...)."
+        )
+        return f"{len(self)} samples, labels {hashlib.sha256(self.labels.tobytes()).hexdigest()[:12]}"
+
+    def common_shape(self) -> ImageShape | None:
+        return ArrayDataset(self.floats([0]), [0]).common_shape() if self.preprocessed else None
+
+    def floats_to_check(self) -> NDArray[Any]:
+        return self.floats(range(min(len(self), _SAMPLES_TO_CHECK)))
+
+    def stacked(self, shape: ImageShape) -> Any:
+        return _FloatsOnDemand(self, shape) if self.preprocessed else None
+
+    def floats(self, indices: Sequence[int]) -> NDArray[Any]:
+        values = inputs.numbers_in([self._image(index) for index in indices])
+        if values is None:
+            raise ZooError(
+                f"The images of {self.name} are floats that differ in size. Leave its transform out."
+            )
+        require_finite_images(values)
+        return values
+
+    def _image(self, index: int) -> Any:
+        with _ONE_AT_A_TIME:
+            return inputs.taken_over(image_in(self._items[int(index)][self._image_key]))
+
+    def _keys_of(self, item: Any) -> tuple[Any, Any]:
+        if isinstance(item, Mapping):
+            return image_and_label_columns(list(item), self.name, 'Rename them to "image" and "label".')
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise ZooError(
+                f"An item of {self.name} is a {type(item).__name__}. Pass the pair (images, labels), "
+                "or a data set whose items are (image, label)."
+            )
+        return 0, 1
+
+    def _labels(self) -> Labels:
+        given, names = self._given_labels(), self._class_names()
+        if hasattr(self._items, "features") and names and isinstance(given[0], list):  # Class numbers
+            return Labels(flags_of(given, len(names)), names)
+        labels = read_labels(given)
+        return Labels(labels.values, labels.classes or names)
+
+    def _given_labels(self) -> list[Any]:
+        """Read every label, without decoding the images if the set lists its labels."""
+        items, key = self._items, self._label_key
+        if hasattr(items, "column_names") and key in items.column_names:
+            return list(items.with_format(None)[key])
+        if _lists_its_targets(items):
+            return list(items.targets)
+        labels = []
+        with progress(f"Reading the labels of {self.name}", len(items), "images") as advance:
+            for index in range(len(items)):
+                labels.append(items[index][key])
+                advance(1)
+        return labels
+
+    def _class_names(self) -> tuple[str, ...] | None:
+        """Read the names as Hugging Face or torchvision keeps them."""
+        items = self._items
+        while hasattr(items, "dataset") and hasattr(items, "indices"):  # A Subset
+            items = items.dataset
+        features = getattr(items, "features", None)
+        if isinstance(features, Mapping):
+            feature = features.get(self._label_key)
+            names = getattr(getattr(feature, "feature", feature), "names", None)
+        else:
+            names = None if getattr(items, "target_transform", None) else getattr(items, "classes", None)
+        is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        return tuple(map(tidy, names)) if names and is_list else None
+
+
+def _lists_its_targets(items: Any) -> bool:
+    """Say whether it is one of torchvision's sets, whose items have just the labels in ``targets``.
+
+    A subclass may give others.
+    """
+    is_torchvisions = type(items).__module__.startswith("torchvision.") and hasattr(items, "targets")
+    is_usual = type(items).__name__ != "QMNIST"  # Its targets are a table.
+    return is_torchvisions and is_usual and not getattr(items, "target_transform", None)
+
+
+class _FloatsOnDemand:
+    """Stands in for the array of all preprocessed images."""
+
+    def __init__(self, source: IndexedSet, shape: ImageShape) -> None:
+        self._source, self._shape = source, shape
+        self.take(np.zeros(1, np.int64), axis=0)  # It refuses another shape.
+
+    def take(self, indices: NDArray[np.int64], axis: int) -> Any:
+        floats = self._source.floats(indices.tolist())
+        return ArrayDataset(floats, np.zeros(len(floats))).stacked(self._shape)

@@ -1,0 +1,45 @@
+"""Sets a share of every class aside for validation."""
+
+import hashlib
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.data.sources.listing import Found, Listing, Positions
+from zoo.errors import ZooError
+
+
+def strata(found: Found) -> NDArray[np.int32]:
+    """Give the class by which each image is split: of several the rarest, and of none -1."""
+    if found.label_sets is None:
+        return found.labels
+    sizes = Counter[int]()
+    for labels, count in zip(found.label_sets, np.bincount(found.labels.clip(0)).tolist(), strict=False):
+        sizes.update(dict.fromkeys(labels, count))
+    rarest = [min(labels, key=sizes.__getitem__, default=-1) for labels in found.label_sets]
+    return np.array(rarest, np.int32)[found.labels]
+
+
+def stratified_split(
+    listing: Listing, labels: NDArray[np.int32], positions: Positions, fraction: float, seed: int
+) -> list[Positions]:
+    """Split off a share of each class. One with at least two images has one on each side.
+
+    The choice goes by a hash of the names, so adding images moves few others across.
+    """
+    own = labels[positions]
+    ranks = np.fromiter((_rank(listing[int(one)].name, seed) for one in positions), np.uint32, len(positions))
+    by_class, is_val = np.lexsort((ranks, own)), np.zeros(len(positions), bool)
+    sizes = np.unique(own, return_counts=True)[1].tolist()
+    start = 0
+    for size in sizes:
+        is_val[by_class[start : start + min(size - 1, max(1, round(size * fraction)))]] = True
+        start += size
+    if not is_val.any():
+        raise ZooError("No class has two images, so none can go to validation. Add images, or do not split.")
+    return [positions[~is_val], positions[is_val]]
+
+
+def _rank(name: str, seed: int) -> int:
+    return int.from_bytes(hashlib.sha1(f"{seed}/{name}".encode(errors="replace")).digest()[:4], "little")

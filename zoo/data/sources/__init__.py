@@ -1,0 +1,1 @@
+"""Reads the containers that users hold: folders, archives, tables and shards."""

@@ -1,0 +1,99 @@
+"""From the labels that a source gives, as text, to class numbers."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from zoo.card import imagenet
+from zoo.card.class_names import listed, positions, read_class_names
+from zoo.data.records.pack_files import PackFiles, class_names_of, find_records
+from zoo.data.samples import LABEL_LIMIT
+from zoo.data.sources.grid import is_number
+from zoo.errors import ZooError
+
+_UNSIGNED = re.compile(r"\+?[0-9]{1,18}(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+# Up to this share of words among numbers are slips, such as N/A, rather than class names.
+_STRAY_WORDS = 0.4
+
+
+class ClassList(NamedTuple):
+    names: tuple[str, ...]
+    origin: str
+
+    def numbers(self, names: Sequence[str]) -> list[int]:
+        places = positions(names, self.names)
+        if unknown := [name for name, place in zip(names, places, strict=True) if place is None]:
+            raise ZooError(
+                f"{len(unknown):,} classes are not among those of {self.origin}, or are there twice: "
+                f"{listed(unknown)}. Its classes are {listed(self.names)}. Rename them, or add them there."
+            )
+        return [place for place in places if place is not None]
+
+
+def whole_number(text: str) -> int | None:
+    """Read a whole number from 3, 3.000000, or NumPy's 3.0e+00."""
+    value = Decimal(text) if _UNSIGNED.fullmatch(text) else None
+    return int(value) if value is not None and value == int(value) and value < 1 << 63 else None
+
+
+def can_be_label(text: str) -> bool:
+    """Say whether it is a name or a class number, which -1 and 0.5 are not."""
+    return not is_number(text) or whole_number(text) is not None
+
+
+def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Put class names in the order of their labels.
+
+    Folders 0 to 10 get the labels 0 to 10. Other names go by code point, as in im2rec and torchvision.
+    """
+    unique = sorted(set(names))
+    return tuple(sorted(unique, key=int) if all(name.isdecimal() for name in unique) else unique)
+
+
+def number_labels(
+    counts: Mapping[str, int], given: ClassList | None, origin: str
+) -> tuple[list[int], ClassList | None]:
+    """Give the class number of each label that ``counts`` counts, and the classes if they have names.
+
+    Numbers are class numbers, unless the given classes are named by those numbers.
+    """
+    texts = list(counts)
+    numbers = [number for text in texts if (number := whole_number(text)) is not None]
+    if len(numbers) == len(texts) and not (given and set(texts) <= set(given.names)):
+        check_highest(max(numbers, default=0), given)
+        return numbers, given
+    words = [text for text in texts if whole_number(text) is None]
+    if not given and sum(counts[word] for word in words) <= _STRAY_WORDS * sum(counts.values()):
+        raise ZooError(
+            f"The labels in {origin} are numbers, except for some such as {words[0]!r}. Correct or "
+            "remove those rows. If all labels are names of classes, list them in a file for --classes."
+        )
+    synsets = tuple(imagenet.names_by_synset())
+    classes = given or ClassList(synsets if set(texts) <= set(synsets) else sorted_classes(texts), origin)
+    return classes.numbers(texts), classes
+
+
+def check_highest(label: int, given: ClassList | None) -> None:
+    if given and label >= len(given.names):
+        raise ZooError(
+            f"{given.origin} has {len(given.names):,} classes, 0 to {len(given.names) - 1}, but there is a "
+            f"label {label}. Number the labels from 0, or complete the list."
+        )
+    if label >= LABEL_LIMIT:
+        raise ZooError(f"A record cannot hold the label {label}. Number the classes from 0.")
+
+
+def read_class_list(path: Path) -> ClassList:
+    """Read the classes from a text file of names, or from a pack."""
+    if path.is_file() and path.suffix not in (".rec", ".idx"):
+        names: tuple[str, ...] | None = read_class_names(path)
+    else:
+        names = class_names_of(find_records(path))
+    if not names:
+        raise ZooError(
+            f"There are no class names in {path} or {PackFiles.of(path).classes}. "
+            "Give --classes a pack with names, or a text file with one name on each line."
+        )
+    return ClassList(names, str(path))

@@ -1,0 +1,143 @@
+"""Lists the shards of a WebDataset: archives in which KEY.jpg has its label in KEY.cls or KEY.json."""
+
+import gzip
+import json
+import os
+import re
+import tarfile
+import zlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoo.data.sources.collector import Collector
+from zoo.data.sources.columns import label_column
+from zoo.data.sources.layout import has_role
+from zoo.data.sources.listing import Found, Item, read_item
+from zoo.data.sources.walk import IMAGE_ENDINGS, checked_members, is_clutter
+from zoo.errors import ZooError
+from zoo.system.progress import progress
+from zoo.system.storage import reading
+
+SHARD_NAME = re.compile(r"(.*[-_.]|shard|train|val|test|part)?\d{1,7}")
+_ENDING = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
+_MEMBERS_TO_INSPECT = 8
+
+
+class _Member(NamedTuple):
+    name: str
+    read: Callable[[], bytes]
+    # Its offset and size, if it can be read where it lies
+    place: tuple[int, int] | None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What the files of one sample have in common: the folder, and the name up to its first dot."""
+        folder, _, name = self.name.rpartition("/")
+        return folder, name.partition(".")[0]
+
+
+def is_archive(path: Path) -> bool:
+    return bool(_ENDING.search(path.name))
+
+
+def are_webdataset(archives: Sequence[Path], are_in_a_folder: bool) -> bool:
+    """Say whether the archives are shards. In a folder, they may also be one for each class."""
+    names = [_ENDING.sub("", archive.name) for archive in archives]
+    if not archives or (are_in_a_folder and not all(map(_is_named_as_a_shard, names))):
+        return False
+    with closing(_members(archives[0])) as members:
+        first = list(islice(members, _MEMBERS_TO_INSPECT))
+    has_folders = any("/" in member.name.removeprefix("./") for member in first)
+    if has_folders and len(archives) == 1 and not SHARD_NAME.fullmatch(names[0]):
+        return False  # They are its classes.
+    return _label_in(first) is not None
+
+
+def _is_named_as_a_shard(name: str) -> bool:
+    return bool(SHARD_NAME.fullmatch(name)) or any(has_role(name, role) for role in ("train", "val", "test"))
+
+
+def list_webdataset(sets: Sequence[Sequence[Path]], collector: Collector) -> Found:
+    with progress("Reading shards", None, "images") as advance:
+        for number, shards in enumerate(sets):
+            if number:
+                collector.start_validation_set()
+            for shard in shards:
+                for sample in _samples(shard):
+                    _add(collector, shard, sample)
+                    advance(1)
+    return collector.found()
+
+
+def _samples(shard: Path) -> Iterator[list[_Member]]:
+    """Group the files of each sample. Only in an archive that is not compressed may they lie apart."""
+    if _is_compressed(shard):
+        yield from (list(sample) for _, sample in groupby(_members(shard), key=lambda member: member.key))
+        return
+    by_key: dict[tuple[str, str], list[_Member]] = {}
+    for member in _members(shard):
+        by_key.setdefault(member.key, []).append(member)
+    yield from by_key.values()
+
+
+def _is_compressed(shard: Path) -> bool:
+    return not shard.name.lower().endswith(".tar")
+
+
+def _add(collector: Collector, shard: Path, sample: list[_Member]) -> None:
+    images = [member for member in sample if member.name.lower().endswith(IMAGE_ENDINGS)]
+    name = f"{shard.name}/{(images or sample)[0].name}"
+    if len(images) != 1:
+        hint = "; unzip the shard if its files are not sorted" if _is_compressed(shard) and not images else ""
+        collector.skip(name, f"its sample has {len(images)} images, not one{hint}")
+        return
+    (image,) = images
+    item = Item(name, str(shard), *image.place) if image.place else collector.listing.keep(name, image.read())
+    collector.add_value(item, _label_in(sample))
+
+
+def _label_in(members: Sequence[_Member]) -> Any:
+    """Read the first label, from a .cls file before a .json. It gives None if there is none."""
+    for ending in (".cls", ".json"):
+        for member in (one for one in members if one.name.lower().endswith(ending)):
+            text = member.read().decode("utf-8-sig", errors="replace").strip()
+            content: Any = text
+            with suppress(ValueError):
+                content = json.loads(text)
+            if ending == ".cls":
+                return content
+            if isinstance(content, dict) and (title := label_column(list(content))):
+                return content[title]
+    return None
+
+
+def _members(shard: Path) -> Generator[_Member, None, None]:
+    with reading(shard), closing((_streamed if _is_compressed(shard) else _in_place)(shard)) as members:
+        for member in members:
+            if not any(is_clutter(part) for part in member.name.split("/") if part != "."):
+                yield member
+
+
+def _in_place(shard: Path) -> Generator[_Member, None, None]:
+    with shard.open("rb") as file:
+        for member in checked_members(file, range(os.fstat(file.fileno()).st_size), ()):
+            if member.isreg():
+                place = member.offset_data, member.size
+                yield _Member(member.name, partial(read_item, Item(member.name, str(shard), *place)), place)
+
+
+def _streamed(shard: Path) -> Generator[_Member, None, None]:
+    try:
+        with gzip.open(shard) as file, tarfile.open(fileobj=file, mode="r|") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
+                content = archive.extractfile(member) if member.isreg() else None
+                if content:
+                    yield _Member(member.name, partial(bytes, content.read()), None)
+            file.read()  # Its checksum is at the end.
+    except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ZooError(f"{shard} is cut short or damaged ({error}). Download or copy it again.") from error
