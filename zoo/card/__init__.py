@@ -18,6 +18,7 @@ FORMAT_VERSION = 3
 # What the card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
 RESIZES = ("cover", "stretch", "letterbox")
+CLASSIFICATION, MULTI_LABEL, FEATURES = "classification", "multi_label", "features"
 USUAL_THRESHOLD = 0.5
 PHOTO_CROP_FRACTION = 0.875
 _INTERPOLATIONS = ("bilinear", "bicubic", "darknet")
