@@ -8,8 +8,10 @@ from zoo.card import imagenet
 from zoo.system.text import read_text
 
 
-def read_class_names(path: Path) -> tuple[str, ...]:
-    return tuple(name for line in read_text(path).split("\n") if (name := line.strip()))
+def read_class_names(path: Path, encoding: str | None = None) -> tuple[str, ...]:
+    """Read one name from each line that is not blank."""
+    names = (line.strip() for line in read_text(path, encoding).split("\n"))
+    return tuple(name for name in names if name)
 
 
 def tidy(name: str) -> str:

@@ -15,7 +15,7 @@ from zoo.data.records.inspection import Inspection
 from zoo.data.records.recovery import Salvage
 from zoo.data.records.unpack import Unpacker
 from zoo.scoring import sheet
-from zoo.system.text import counted
+from zoo.system.text import check_encoding, counted
 
 _CLASSES_SHOWN, _BAR = 20, 30
 
@@ -27,6 +27,7 @@ _CLASSES_SHOWN, _BAR = 20, 30
     "--unpack", type=click.Path(path_type=Path), metavar="FOLDER", help="Write the images there, by class."
 )
 @click.option("--keys", callback=numbers(int), metavar="KEY,...", help="Only the records with these keys.")
+@click.option("--encoding", metavar="NAME", help="Of a PREFIX.classes.txt written by hand.  [default: utf-8]")
 @workers_option
 @json_option
 def inspect(
@@ -34,6 +35,7 @@ def inspect(
     sheet_path: Path | None,
     unpack: Path | None,
     keys: list[int] | None,
+    encoding: str | None,
     workers: int | None,
     as_json: bool,
 ) -> None:
@@ -41,7 +43,8 @@ def inspect(
 
     Given a training and a validation set, it names the images that are in both.
     """
-    records = Salvage(paths, keys or ())
+    check_encoding(encoding)
+    records = Salvage(paths, keys or (), encoding)
     inspection, unpacker = Inspection(records), unpack and Unpacker(unpack, records)
     drawn = set(np.linspace(0, len(records) - 1, sheet.MAX_TILES, dtype=int).tolist() if sheet_path else ())
     tiles = []

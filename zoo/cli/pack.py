@@ -30,6 +30,9 @@ from zoo.system.text import counted
 )
 @click.option("--classes", metavar="FILE", help="Number the classes as this pack or list of names does.")
 @click.option(
+    "--encoding", metavar="NAME", help="Of the table and the list of names, such as gbk.  [default: utf-8]"
+)
+@click.option(
     "--resize",
     "--short-side",
     "resize",

@@ -1,14 +1,20 @@
 """The one way from whatever a user passes as labelled images to a ``Dataset``."""
 
+import base64
 import logging
 import os
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from zoo.card import ImageShape
 from zoo.card.pixels import Window, as_window, is_array
 from zoo.data.records import Records
 from zoo.data.records.cache import Packing, packed_in_cache
+from zoo.data.records.options import Options
 from zoo.data.records.pack_files import find_records
 from zoo.data.records.recordio import starts_as_records
 from zoo.data.samples import Dataset
@@ -27,20 +33,28 @@ _IMAGES_TO_INSPECT = 32
 
 
 def open_dataset(
-    data: Any, window: Window | None = None, *, multi_label: bool = False, validating: bool = False
+    data: Any,
+    window: Window | None = None,
+    *,
+    multi_label: bool = False,
+    validating: bool = False,
+    encoding: str | None = None,
 ) -> Dataset:
     """Open records, anything that can be packed, a data frame, a data set or a pair, where it lies.
 
     The window is for deep images, unless they were packed with one. ``multi_label`` says that a table or a
     record may give an image several classes. Of a source with two sets, ``validating`` takes the second.
+    ``encoding`` is that of a table or a list of classes that is not in UTF-8.
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
-        return ListedImages(to_pack, multi_label, validating).with_window(window)
+        return ListedImages(
+            to_pack, Options(multi_label=multi_label, encoding=encoding), validating
+        ).with_window(window)
     if _are_paths(data):
-        return Records(data, multi_label).with_window(window)
+        return Records(data, multi_label, encoding).with_window(window)
     if is_frame(data):
         return dataset_of_frame(data, window, multi_label)
     if isinstance(data, tuple | list) and len(data) == 2:
@@ -53,6 +67,69 @@ def open_dataset(
         "Pass the path of a .rec file or a folder, an (images, labels) pair, a data frame, or a data set "
         f"with __len__ and __getitem__, not a {type(data).__name__}."
     )
+
+
+def open_training_sets(
+    train_data: Any,
+    val_data: Any,
+    packing: Packing,
+    workers: int | None = None,
+    *,
+    are_folders: bool = False,
+    multi_label: bool | None = None,
+    num_classes: int | None = None,
+) -> tuple[Dataset, Dataset | None]:
+    """Open the two sets of a run, with one task and one numbering. Image files are packed into the cache.
+
+    Args:
+        train_data: Anything that ``open_dataset`` takes.
+        val_data: The same. With None, the training data's own validation set, or else the packing's share.
+        packing: How to pack. Its window and encoding also apply to data that needs no packing.
+        workers: The threads that pack.
+        are_folders: Whether a name that both a folder and a pack have means the folder.
+        multi_label: None goes by the data. With False, only the first of a record's labels counts.
+        num_classes: The model's, which a record's labels must match to be taken for a 0 or 1 for each.
+    """
+    packing = packing._replace(multi_label=bool(multi_label))
+    if val_data is not None:
+        packing = packing._replace(val_fraction=0)
+    sets = _sets_in(train_data, packing, workers, are_folders)
+    train = sets[0]
+    if multi_label is None:
+        train = with_all_flags(train, num_classes)
+    elif multi_label and not train.is_multi_label:
+        train = train.as_multi_label(train.num_classes)
+    if val_data is not None:
+        like_train = packing._replace(window=train.window, multi_label=train.is_multi_label)
+        val = _numbered_like(_sets_in(val_data, like_train, workers, are_folders)[-1], train)
+    elif len(sets) > 1:
+        val = sets[1]
+    else:
+        return train, None
+    if train.task == val.task:
+        return train, val
+    width = max(train.num_classes, val.num_classes)
+    return train.as_multi_label(width), val.as_multi_label(width)
+
+
+def _sets_in(data: Any, packing: Packing, workers: int | None, is_folder: bool) -> list[Dataset]:
+    sources = sources_to_pack(data, prefer_folder=is_folder)
+    if sources:
+        return list(packed_in_cache(sources, packing, workers))
+    return [open_dataset(data, packing.window, multi_label=packing.multi_label, encoding=packing.encoding)]
+
+
+def _numbered_like(val: Dataset, train: Dataset) -> Dataset:
+    """Renumber a validation set's labels as the training set's.
+
+    A validation set that was packed by itself may lack classes, and so number them differently.
+    """
+    if not train.classes or val.classes == train.classes:
+        return val
+    if not val.classes:
+        val.check_labels(len(train.classes), f"Pack it with --classes {train.name}.")
+        return val
+    return val.relabelled(train.classes, train.name, "Pack both with one list of classes, using --classes.")
 
 
 def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
@@ -82,16 +159,93 @@ def with_all_flags(source: Dataset, num_classes: int | None) -> Dataset:
     if num_classes not in (None, count) or not source.flags_in_a_record():
         return source
     log.info(f"Each record of {source.name} has {count} labels of 0 or 1, so it is read as multi-label.")
-    return Records(source.paths, multi_label=True).with_window(source.window)
+    return source.with_all_labels()
+
+
+def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
+    """Give the JSON from which ``reopen`` finds the same images again. A set in memory gives None."""
+    if not dataset.address:
+        return None
+    description = {
+        "address": dataset.address,
+        "samples": len(dataset),
+        "digest": str(dataset.images_digest()),
+    }
+    if "sources" in dataset.address:
+        hashes = np.fromiter(dataset.image_hashes(range(len(dataset))), "<u8")
+        description["images"] = base64.b64encode(hashes.tobytes()).decode()
+    return description
+
+
+def reopen(description: dict[str, Any], multi_label: bool) -> Dataset:
+    """Open exactly the images that ``describe_for_reopening`` has described, with today's labels.
+
+    An earlier release has stored only "address" and "samples". The caller may add the "fingerprint" from
+    its checkpoint, and the model's "classes", in whose order the run may have numbered the labels.
+    """
+    address = description["address"]
+    if "records" in address:
+        dataset = Records(address["records"], multi_label, address.get("encoding"))
+    else:
+        stated = {"keeps_copies_together": False} | address["packing"]
+        packing = Packing(**stated | {"window": as_window(stated["window"])})
+        sets = packed_in_cache([Path(source) for source in address["sources"]], packing)
+        dataset = sets[min(address["part"], len(sets) - 1)]
+        if "images" in description and str(dataset.images_digest()) != description["digest"]:
+            return _found_by_content(description["images"], dataset, sets)
+    if len(dataset) != description["samples"]:
+        raise ZooError(
+            f"{dataset.title} has {len(dataset):,} images now, and had {description['samples']:,} in the run."
+        )
+    if "digest" in description and str(dataset.images_digest()) != description["digest"]:
+        raise ZooError(f"The images of {dataset.title} have changed since the run.")
+    if description.get("fingerprint") and not _has_fingerprint(dataset, description, multi_label):
+        raise ZooError(
+            f"The images, file names or labels of {dataset.title} have changed since the run, "
+            "so the model may have trained on some."
+        )
+    return dataset
 
 
 def reopened(address: dict[str, Any], multi_label: bool) -> Dataset:
     """Open a set again from its ``address``."""
     if "records" in address:
         return Records(address["records"], multi_label)
-    stated = address["packing"]
+    stated = {"keeps_copies_together": False} | address["packing"]
     packing = Packing(**stated | {"window": as_window(stated["window"])})
     return packed_in_cache(list(map(Path, address["sources"])), packing)[address["part"]]
+
+
+def _found_by_content(encoded_hashes: str, likeliest: Records, sets: list[Records]) -> Records:
+    """Pick the images with these hashes from all sets of a source. Of copies, those in ``likeliest`` win."""
+    whole = Records([*likeliest.paths, *(path for one in sets for path in one.paths)])
+    whole.title, whole.root, whole.address = likeliest.title, likeliest.root, likeliest.address
+    wanted = np.frombuffer(base64.b64decode(encoded_hashes), "<u8")
+    present = np.fromiter(whole.image_hashes(range(len(whole))), np.uint64)
+    copies = defaultdict(list)
+    for index in np.flatnonzero(np.isin(present, wanted)).tolist():
+        copies[int(present[index])].append(index)
+    indices = [copies[content_hash].pop(0) for content_hash in wanted.tolist() if copies[content_hash]]
+    if len(indices) < len(wanted):
+        raise ZooError(
+            f"{len(wanted) - len(indices):,} of the {len(wanted):,} images of {whole.title} "
+            "are gone or have changed since the run."
+        )
+    return whole.selected(indices)
+
+
+def _has_fingerprint(dataset: Dataset, description: dict[str, Any], multi_label: bool) -> bool:
+    """Compare with a fingerprint that was taken after the run had fitted the labels to its model."""
+    classes = description.get("classes") or dataset.classes or ()
+    candidates = [dataset]
+    with suppress(ZooError):
+        if dataset.classes:
+            candidates.append(dataset.relabelled(classes, "the model", ""))
+    for candidate in list(candidates):
+        with suppress(ZooError):
+            if multi_label:
+                candidates.append(candidate.as_multi_label(len(classes) or candidate.num_classes))
+    return any(candidate.fingerprint() == description["fingerprint"] for candidate in candidates)
 
 
 def small_shape(source: Dataset) -> ImageShape | None:

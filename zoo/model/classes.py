@@ -18,10 +18,10 @@ from zoo.system.text import read_text
 log = logging.getLogger(__name__)
 
 
-def class_names_from(given: Any, count: int) -> list[str]:
+def class_names_from(given: Any, count: int, encoding: str | None = None) -> list[str]:
     """List the names in the order of the outputs, of which there are ``count``."""
     if isinstance(given, str | os.PathLike):
-        return _from_file(given, count)
+        return _from_file(given, count, encoding)
     if isinstance(given, Mapping):
         return _from_mapping(given)
     if hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1 and _has_numbers(given.to_dict()):
@@ -35,13 +35,13 @@ def class_names_from(given: Any, count: int) -> list[str]:
     return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in given]
 
 
-def _from_file(given: PathLike, count: int) -> list[str]:
+def _from_file(given: PathLike, count: int, encoding: str | None) -> list[str]:
     path = model_file(given, limits.DEFINITION_BYTES)
     with suppress(SyntaxError, ValueError, TypeError, RecursionError):
-        literal = ast.literal_eval(read_text(path).strip())
+        literal = ast.literal_eval(read_text(path, encoding).strip())
         if isinstance(literal, dict | list):  # As JSON, or as Python prints it
             return class_names_from(literal, count)
-    names = list(read_class_names(path))
+    names = list(read_class_names(path, encoding))
     is_darknets_imagenet = (count, len(names)) == (1000, 21_842)  # Its first 1,000 are the usual classes.
     if len(names) != count and not is_darknets_imagenet:
         raise ZooError(

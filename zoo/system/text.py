@@ -1,42 +1,57 @@
-"""Reads text files as editors on any system save them."""
+"""Reads text files, which are UTF-8 unless the user names another encoding."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from zoo.errors import ZooError
 from zoo.system.storage import reading
 
+_BYTE_ORDER_MARK = "\ufeff"
+_CHARACTERS_TO_CHECK = 256
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    with open_text(path, encoding) as file:
         return file.read()
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a file as UTF-8 or UTF-16, or else Windows-1252. Any line ends become \\n."""
-    with reading(path), path.open(encoding=_encoding(path), errors="replace") as file:
-        yield file
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Open a text file behind its byte order mark, if it has one. Any line ends become \\n."""
+    check_encoding(encoding)
+    try:
+        with reading(path), path.open(encoding=encoding or "utf-8") as file:
+            # Without its mark, UTF-16 is valid UTF-8 in which every other character is NUL.
+            if "\0" in file.read(_CHARACTERS_TO_CHECK).rstrip("\0"):
+                raise wrong_encoding(path, encoding)
+            file.seek(0)
+            if file.read(1) != _BYTE_ORDER_MARK:
+                file.seek(0)
+            yield file
+    except UnicodeError as error:
+        raise wrong_encoding(path, encoding) from error
 
 
-def _encoding(path: Path) -> str:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    with path.open("rb") as file:
-        start = file.peek(64)[:64]
-        if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return "utf-16"
-        for encoding, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
-            if start[high::2].count(0) > len(start) // 4 and 0 not in start[low::2]:
-                return encoding
-        try:
-            while block := file.read(1 << 20):
-                decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8-sig"
+def check_encoding(encoding: str | None) -> None:
+    if encoding is None:
+        return
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise ZooError(
+            f"There is no text encoding {encoding!r}. "
+            "Give encoding= one of Python's names, such as cp1252, gbk, shift_jis or utf-16."
+        ) from None
+
+
+def wrong_encoding(name: object, encoding: str | None) -> ZooError:
+    return ZooError(
+        f"{name} is not text in the encoding {encoding or 'UTF-8'}. Save it as UTF-8. For a table or a list "
+        "of classes, you can instead name its encoding, such as cp1252, gbk or utf-16, with encoding= in a "
+        "script, --encoding in a command, or data.encoding= in training."
+    )
 
 
 def counted(number: int, noun: str, plural: str = "s") -> str:

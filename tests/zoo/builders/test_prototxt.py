@@ -71,12 +71,14 @@ def test_other_v1_groups_and_widths(groups, channels):
         assert model.features(noise(model), "pool_ave").shape == (2, channels * width, 1, 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_files_as_windows_saves_them(encoding):
-    Path("é.PROTOTXT").write_bytes(
-        f"# café {{\n{V2}".replace("\n", "\r\n").replace(" ", "\t").encode(encoding)
-    )
+def test_files_as_windows_saves_them():
+    text = f"# café {{\n{V2}".replace("\n", "\r\n").replace(" ", "\t")
+    Path("é.PROTOTXT").write_bytes(text.encode("utf-8-sig"))
     assert zoo.get_model("shufflenet_v2", prototxt="é.PROTOTXT").num_parameters == 2_278_604
+    for encoding in ("utf-16", "cp1252"):
+        Path("é.PROTOTXT").write_bytes(text.encode(encoding))
+        with pytest.raises(zoo.ZooError, match="not text in the encoding UTF-8"):
+            zoo.get_model("shufflenet_v2", prototxt="é.PROTOTXT")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from PIL import Image
 import zoo
 from tests.support import train_command, zoo_command
 from zoo.data import Loader, pack
+from zoo.data.datasets import open_dataset, open_training_sets
+from zoo.data.records.cache import Packing
 
 KINDS = [("png", ()), ("tif", ()), ("png", (3,)), ("tif", (3,))]
 
@@ -117,3 +119,18 @@ def test_a_window_counts_in_the_files_own_values_or_the_image_is_refused():
     assert model.evaluate((values[None].astype("f4"), model(values).argmax(axis=1))).top1 == 1
     with pytest.raises(zoo.ZooError, match="only 8 bits"):
         model.predict(Image.open(next(iter(scans(depth=(3,))))))
+
+
+@pytest.mark.parametrize("ending", ["png", "tif"])
+def test_a_set_knows_its_low_bit_depth_wherever_it_lies(ending):
+    peak = int(np.max([*scans(ending).values()]))
+    pack("scans", "whole")
+    pack("scans", "small", resize=4)
+    for data in ("scans", "whole.rec", "small.rec"):
+        assert open_dataset(data).low_bit_depth() == peak
+    assert open_training_sets("scans", None, Packing())[0].low_bit_depth() == peak
+    assert open_training_sets("scans", None, Packing(window=(0, 4095)))[0].low_bit_depth() is None
+    assert open_dataset("small.rec", (0, 4095)).low_bit_depth() == peak  # The bits were lost in packing.
+    scans(ending, high=65535)
+    cv2.imwrite(f"scans/a/dark.{ending}", np.full((8, 8), 100, np.uint16))
+    assert open_training_sets("scans", None, Packing())[0].low_bit_depth() is None

@@ -164,7 +164,12 @@ def test_validation_without_a_class_keeps_the_numbers():
     pack("set", "both")
     pack("set/val", "beside")
     pack("elsewhere", "by_pack", classes="both_train.rec")
-    pack("elsewhere", "by_text", classes=put("names.txt", "a\r\nb\r\nc\r\n".encode("utf-16")))
+    pack(
+        "elsewhere",
+        "by_text",
+        classes=put("names.txt", "a\r\nb\r\nc\r\n".encode("utf-16")),
+        encoding="utf-16",
+    )
     for prefix in ("both_val", "beside", "by_pack", "by_text"):
         assert (sorted(Records(prefix).labels), Records(prefix).classes) == ([0, 2], ("a", "b", "c"))
     class_folders("set/val", d=1)
@@ -411,7 +416,7 @@ def test_class_folders_and_a_flat_validation_folder_together():
     [
         ("missing", {}, "There is no missing"),
         ("images/empty", {}, "no images in"),
-        ("images/a/0.jpg", {}, "No row of"),
+        ("images/a/0.jpg", {}, "is one image"),
         ("images", {"resise": 3}, "Did you mean resize"),
         ("images", {"original": True, "resize": 9}, "Leave out --resize"),
         ("images", {"quality": 101}, "--quality"),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from tests.support import noisy, put, read_with_mxnet
+from tests.support import noisy, put, read_with_mxnet, zoo_command
 from zoo.data import Records, pack
 
 FILES = ["cats/a b.jpg", "cats/é.jpg", "dogs/c.jpg"]
@@ -22,6 +22,8 @@ def _images():
 
 def packed(text, name="list.csv", encoding="utf-8", **options):
     """[(label or class name, the image's number)]"""
+    if not encoding.startswith("utf-8"):
+        options["encoding"] = encoding
     report = pack(
         put(name, text.encode(encoding)), "out", force=True, **{"root": "images", "strict": True, **options}
     )
@@ -148,3 +150,27 @@ def test_each_bad_row_is_reported():
 def test_what_cannot_be_read_safely_is_refused(text, options, message):
     with pytest.raises(zoo.ZooError, match=message):
         packed(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gbk", "小猫"), ("cp1252", "café"), ("utf-16", "cat"), ("utf-16-le", "cat")]
+)
+def test_text_that_is_not_utf8_needs_its_encoding(encoding, name):
+    table = put("a.csv", f"{A},{name}\n{C},dog\n".encode(encoding))
+    names = put("names.txt", f"{name}\ndog\n".encode(encoding))
+    numbers = put("numbers.csv", f"{A},0\n{C},1\n".encode())
+    pack(numbers, "by_hand")
+    put("by_hand.classes.txt", names.read_bytes())
+    for refused in (
+        lambda: pack(table, "out"),
+        lambda: pack(numbers, "out", classes=names),
+        lambda: Records("by_hand"),
+    ):
+        with pytest.raises(zoo.ZooError, match=r"not text in the encoding UTF-8.*encoding="):
+            refused()
+    zoo_command("pack", table, "-o", "out", "--classes", names, "--encoding", encoding)
+    for prefix in ("out", "by_hand"):
+        assert Records(prefix, encoding=encoding).classes == (name, "dog")
+    assert name in zoo_command("inspect", "by_hand.rec", "--encoding", encoding)
+    with pytest.raises(zoo.ZooError, match=r"no text encoding 'ansii'.*encoding="):
+        pack(table, "other", encoding="ansii")

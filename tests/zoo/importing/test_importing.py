@@ -40,13 +40,12 @@ def files(request):
     return tuple(Path(shutil.copyfile(folder / name, name)) for name in names[request.param])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_line_ends_marks_comments_tabs_and_names_change_nothing(files, encoding):
+def test_line_ends_marks_comments_tabs_and_names_change_nothing(files):
     text = files[0].read_text()
     text = text if text.startswith("{") else "# é [net] {\n" + text.replace("\n", "\n\t# layer { é\n")
     Path("模型 é").mkdir()
     definition, weights = (Path("模型 é", path.name.upper()) for path in files)
-    definition.write_bytes(text.replace("  ", "\t").replace("\n", "\r\n").encode(encoding))
+    definition.write_bytes(text.replace("  ", "\t").replace("\n", "\r\n").encode("utf-8-sig"))
     shutil.copy(files[1], weights)
     plain = zoo.import_model(*files)
     assert np.array_equal(zoo.import_model(definition, weights)(noise(plain)), plain(noise(plain)))

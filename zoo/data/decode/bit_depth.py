@@ -42,13 +42,24 @@ class Darkness:
     seen: int = 0
     dark: int = 0
     peak: int | None = None
+    # How many have more than 8 bits and no window, and how many of those are dim
+    deep: int = 0
+    dim: int = 0
 
     def add(self, peak: int | None, brightest: int = 255) -> None:
         self.seen += 1
+        self.deep += peak is not None
         if is_dim(peak):
+            self.dim += 1
             self.peak = max(peak or 0, self.peak or 0)
         if is_dim(peak) or brightest < _NEARLY_BLACK:
             self.dark += 1
+
+    def low_bit_depth(self) -> int | None:
+        """Give the highest value of the dim images, if they are most of those with more than 8 bits."""
+        if self.peak and self.dim > self.deep / 2:
+            return self.peak
+        return None
 
     def warning(self) -> str | None:
         """Say what is wrong, if any 16-bit image is dark, or most images."""

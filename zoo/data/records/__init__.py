@@ -1,6 +1,7 @@
 """RecordIO files of labelled images, read at random."""
 
 import bisect
+import copy
 import os
 import resource
 import weakref
@@ -15,21 +16,25 @@ from numpy.typing import NDArray
 from zoo.card.class_names import listed
 from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
 from zoo.data.records import recordio
-from zoo.data.records.index import RecordIndex, index_records
+from zoo.data.records.index import RecordIndex, cached_digest, index_records
 from zoo.data.records.pack_files import (
     PackFiles,
     are_multi_label,
     check_against_manifests,
     class_names_of,
     find_records,
+    packs_of,
     source_names,
     window_of,
 )
 from zoo.data.samples import Dataset, are_class_numbers, flags_of
+from zoo.data.samples.digest import ImagesDigest
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, reading
 
 _FILES_WITHIN_USUAL_LIMIT = 256
+# Reading this much takes no noticeable time.
+_ALWAYS_HASHED_BYTES = 4 << 20
 
 
 class RecordFile:
@@ -64,12 +69,17 @@ class Records(Dataset):
 
     In a multi-label pack, ``labels`` has a row of 0 and 1 for each image. ``multi_label`` reads any other
     file's label arrays so: they are a 0 or 1 for each class, or class numbers that are filled up with -1.
+    ``encoding`` is that of a ``PREFIX.classes.txt`` that is not in UTF-8.
     """
 
     # Where the names in PREFIX.sources.txt start from, if that is known
     root: Path | None = None
+    # Which records the set consists of, if not all
+    _selection: NDArray[np.int64] | None = None
 
-    def __init__(self, path: PathLike | Sequence[PathLike], multi_label: bool = False) -> None:
+    def __init__(
+        self, path: PathLike | Sequence[PathLike], multi_label: bool = False, encoding: str | None = None
+    ) -> None:
         self.paths = find_records(path)
         self._files = open_files(self.paths)
         self._keys, self._offsets, firsts = zip(*map(_index_of, self._files), strict=True)
@@ -80,10 +90,10 @@ class Records(Dataset):
         labels, is_declared = np.concatenate(firsts), are_multi_label(self.paths)
         if is_declared or multi_label:
             labels = self._flags(are_flags=is_declared or bool(self.flags_in_a_record()))
-        super().__init__(f"{self.paths[0]}{others}", labels, class_names_of(self.paths))
+        super().__init__(f"{self.paths[0]}{others}", labels, class_names_of(self.paths, encoding))
         self.encoded_size = sum(file.size for file in self._files)
         self.window = window_of(self.paths)
-        self.address = {"records": [str(path.absolute()) for path in self.paths]}
+        self.address = {"records": [str(path.absolute()) for path in self.paths], "encoding": encoding}
 
     def describe(self, index: int) -> str:
         file, position = self._place(index)
@@ -119,6 +129,52 @@ class Records(Dataset):
     def picture(self, index: int) -> Picture:
         return open_picture(self.encoded(index), self.window)
 
+    def with_all_labels(self) -> "Records":
+        """Give the same images with each record's whole array of 0 and 1 as its label."""
+        other = copy.copy(self)
+        other.labels = self._flags(are_flags=True)
+        return other
+
+    def selected(self, indices: Sequence[int]) -> "Records":
+        """Give a set of only these records, in this order."""
+        other = copy.copy(self)
+        other._selection = np.array(indices, np.int64)
+        other.labels = self.labels[other._selection]
+        other._images_digest = None
+        return other
+
+    def low_bit_depth(self) -> int | None:
+        """Ask the manifests too, since an image that was packed with 8 bits no longer shows its depth."""
+        for pack in packs_of(self.paths):
+            peak = pack.read_manifest().get("low_bit_depth")
+            if peak:
+                return int(peak)
+        return super().low_bit_depth()
+
+    def _digest_images(self) -> ImagesDigest:
+        if self._selection is not None:
+            return super()._digest_images()
+        stated = {pack: pack.read_manifest().get("digests", {}) for pack in packs_of(self.paths)}
+        digest = ImagesDigest()
+        for number, path in enumerate(self.paths):
+            digest.extend(self._digest_file(number, stated[PackFiles.of(path)].get(path.name, "")))
+        return digest
+
+    def _digest_file(self, number: int, stated: str) -> ImagesDigest:
+        """Digest one file's images. ``stated`` is the digest in its manifest, or empty."""
+        indices = range(self._starts[number], self._starts[number + 1])
+
+        def by_reading() -> ImagesDigest:
+            return ImagesDigest.of(self.image_hashes(indices))
+
+        if self.encoded_size < _ALWAYS_HASHED_BYTES:
+            return by_reading()
+        with suppress(ValueError):
+            digest = ImagesDigest.parse(stated)
+            if digest.count == len(indices):  # An edited .idx may list fewer.
+                return digest
+        return cached_digest(self.paths[number], by_reading)
+
     def _label_arrays(self) -> Iterator[tuple[float, ...]]:
         for file, offsets in zip(self._files, self._offsets, strict=True):
             yield from (recordio.read_labels(file.descriptor, offset) for offset in map(int, offsets))
@@ -137,6 +193,8 @@ class Records(Dataset):
         return flags_of(label_sets, self.labels_in_a_record() if are_flags else None)
 
     def _place(self, index: int) -> tuple[int, int]:
+        if self._selection is not None:
+            index = int(self._selection[index])
         file = bisect.bisect_right(self._starts, index) - 1
         return file, index - self._starts[file]
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -13,6 +12,7 @@ from filelock import FileLock
 
 from zoo.card.pixels import Window
 from zoo.data.records import Records
+from zoo.data.records.index import file_state
 from zoo.data.records.options import Options, PackReport
 from zoo.data.records.pack import IMAGENET_SHORT_SIDE, pack_with
 from zoo.data.sources.detect import is_table, name_of, read_sources
@@ -32,11 +32,14 @@ _USUAL_INPUT = 224
 class Packing(NamedTuple):
     """All that decides a pack, besides its source."""
 
-    short_side: int
+    short_side: int = IMAGENET_SHORT_SIDE
     # The share that is split off, unless the source has a validation set of its own
-    val_fraction: float
-    window: Window | None
-    multi_label: bool
+    val_fraction: float = 0
+    window: Window | None = None
+    multi_label: bool = False
+    encoding: str | None = None
+    # Earlier releases split copies of an image apart, and their stopped runs need the same split.
+    keeps_copies_together: bool = True
 
 
 def short_side_for(input_side: int) -> int:
@@ -50,6 +53,7 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
         resize=packing.short_side,
         window=packing.window,
         multi_label=packing.multi_label,
+        encoding=packing.encoding,
         workers=workers,
         force=True,
     )
@@ -59,7 +63,7 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
         with FileLock(home / ".lock"):
             folder = home / _fingerprint(sources, options, home)
             if not (folder / _DONE).exists():
-                _pack(sources, folder, options, packing.val_fraction)
+                _pack(sources, folder, options, packing)
             done = read_versioned_json(folder / _DONE, _FORMAT_VERSION)
             sets = [Records(folder / f"{name}.rec") for name in done["packs"]]
     if done["skipped"]:
@@ -78,12 +82,18 @@ def _key(sources: Sequence[Path], packing: Packing) -> str:
     settings = [_FORMAT_VERSION, *paths, packing.short_side, packing.val_fraction, *(packing.window or ())]
     if packing.multi_label:
         settings.append("multi-label")
+    if packing.encoding:
+        settings.append(packing.encoding)
+    if packing.val_fraction and not packing.keeps_copies_together:
+        settings.append("copies apart")
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
-def _pack(sources: Sequence[Path], folder: Path, options: Options, val_fraction: float) -> None:
+def _pack(sources: Sequence[Path], folder: Path, options: Options, packing: Packing) -> None:
     log.info(f"Packing {name_of(sources)} into {folder}. Later runs reuse that until the source changes.")
-    report = pack_with(sources, folder / "images", options, val_fraction)
+    report = pack_with(
+        sources, folder / "images", options, packing.val_fraction, packing.keeps_copies_together
+    )
     done = {"packs": [prefix.name for prefix in report.packs], "skipped": len(report.skipped)}
     write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done})
     for outdated in folder.parent.iterdir():  # A run that still reads one holds it open.
@@ -98,8 +108,7 @@ def _fingerprint(sources: Sequence[Path], options: Options, scratch: Path) -> st
             for name, file in _files_of(source, options, scratch):
                 digest.update(repr(name).encode())
                 with suppress(OSError, ValueError):  # A folder has no file, and packing reports a bad one.
-                    status = os.stat(file)  # noqa: PTH116 - Paths are slow.
-                    digest.update(repr([status.st_size, status.st_mtime_ns, status.st_mode]).encode())
+                    digest.update(repr(file_state(file)).encode())
                 advance(1)
     return digest.hexdigest()[:16]
 

@@ -29,6 +29,7 @@ class Converted(NamedTuple):
     content: bytes
     # As a picture's
     peak: int | None
+    is_reencoded: bool
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Conversion:
 
     def __call__(self, content: bytes) -> Converted:
         picture = open_picture(content, self.window)
-        return Converted(self._encoded(picture, content), picture.peak)
+        stored = self._encoded(picture, content)
+        return Converted(stored, picture.peak, is_reencoded=stored is not content)
 
     def _encoded(self, picture: Picture, content: bytes) -> bytes:
         if self.short_side and min(picture.size) > self.short_side:

@@ -6,20 +6,20 @@ import os
 import shlex
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zoo.data.records.scan import HEADER, Damage, scan
+from zoo.data.samples.digest import ImagesDigest
 from zoo.errors import ZooError
 from zoo.system.atomic import atomic_file
 from zoo.system.progress import progress
-from zoo.system.storage import cache_home
-from zoo.system.text import open_text
+from zoo.system.storage import cache_home, reading
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def read_key_list(path: Path) -> KeyList | None:
     listing = path.with_suffix(".idx")
     if not listing.exists():
         return None
-    with open_text(listing) as file, warnings.catch_warnings(), suppress(ValueError, Warning):
+    with reading(listing), _open(listing) as file, warnings.catch_warnings(), suppress(ValueError, Warning):
         warnings.simplefilter("error")  # NumPy only warns of an empty file, and of a fraction.
         table = np.loadtxt(file, np.int64, comments=None, ndmin=2)
         if table.shape[1] == 2:
@@ -93,19 +93,41 @@ def images_among(headers: NDArray[Any], listed: KeyList | None, path: Path) -> t
 
 
 def _cached(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
-    stats = [file.stat() for file in (path, path.with_suffix(".idx")) if file.exists()]
-    identity = repr([str(path.resolve()), [(stat.st_size, stat.st_mtime_ns) for stat in stats]])
-    cached = (
-        cache_home() / "indexes" / f"v{_CACHE_VERSION}-{hashlib.sha256(identity.encode()).hexdigest()}.npz"
-    )
+    cached = _place_in_cache(path, ".npz")
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
         return RecordIndex(*(stored[field] for field in RecordIndex._fields)), int(stored["unlisted"])
     index, unlisted = _build(path, descriptor)
+    _store(cached, lambda file: np.savez(file, unlisted=unlisted, **index._asdict()))
+    return index, unlisted
+
+
+def cached_digest(path: Path, compute: Callable[[], ImagesDigest]) -> ImagesDigest:
+    """Give the digest of a file's images, and keep it until the file changes."""
+    cached = _place_in_cache(path, ".digest")
+    with suppress(OSError, ValueError):
+        return ImagesDigest.parse(cached.read_bytes().decode())
+    digest = compute()
+    _store(cached, lambda file: file.write(str(digest).encode()))
+    return digest
+
+
+def file_state(path: str | Path) -> tuple[int, int, int]:
+    """Give what changes whenever a file does. Tools restore the mtime, but none can restore the ctime."""
+    status = os.stat(path)  # noqa: PTH116 - Paths are slow.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _place_in_cache(path: Path, suffix: str) -> Path:
+    states = [file_state(file) for file in (path, path.with_suffix(".idx")) if file.exists()]
+    key = hashlib.sha256(repr([str(path.resolve()), states]).encode()).hexdigest()
+    return cache_home() / "indexes" / f"v{_CACHE_VERSION}-{key}{suffix}"
+
+
+def _store(cached: Path, write: Callable[[BinaryIO], object]) -> None:
     with suppress(OSError):  # A cache that cannot be written only costs time.
         cached.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(cached) as file:
-            np.savez(file, unlisted=unlisted, **index._asdict())
-    return index, unlisted
+            write(file)
 
 
 def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
@@ -150,8 +172,13 @@ def _locate(
     return positions, listed.keys[firsts]
 
 
+def _open(listing: Path) -> TextIO:
+    """Open an ``.idx``. Bytes that are no text show as a flawed line."""
+    return listing.open(encoding="utf-8-sig", errors="replace")
+
+
 def _first_flaw(listing: Path) -> str:
-    with open_text(listing) as file:
+    with _open(listing) as file:
         for number, line in enumerate(file, 1):
             fields = line.split()
             are_numbers = all(one.isascii() and one.isdecimal() and len(one) < 19 for one in fields)

@@ -16,6 +16,7 @@ from zoo.data.records.pack_files import PackFiles, source_names
 from zoo.data.records.recordio import read_labels
 from zoo.data.records.recovery import BadRecord, Record, Salvage
 from zoo.data.samples import LABEL_LIMIT
+from zoo.data.samples.digest import image_hash
 from zoo.data.samples.duplicates import Duplicates, warnings_about
 from zoo.data.sources.layout import has_role
 from zoo.system.parallel import map_in_order
@@ -110,7 +111,9 @@ class Inspection:
             return
         self._good += 1
         self._labels.update(checked.labels)
-        self._duplicates.add(checked.content, self._is_for_validation[record.file], checked.labels, number)
+        self._duplicates.add(
+            image_hash(checked.content), self._is_for_validation[record.file], checked.labels, number
+        )
         self._sizes[picture.size] += 1
         self._darkness.add(picture.peak, checked.brightest)
         self._formats[f"{'grey' if picture.channels == 1 else 'colour'} {checked.ending}"] += 1

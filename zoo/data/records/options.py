@@ -13,6 +13,7 @@ from zoo.data.records.pack_files import MAX_SHARDS
 from zoo.data.samples.duplicates import Duplicate
 from zoo.errors import raise_together
 from zoo.system.storage import PathLike
+from zoo.system.text import check_encoding
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Options:
     multi_label: bool = False
     label_separator: str | None = None
     classes: PathLike | None = None
+    encoding: str | None = None
     resize: int | None = None
     quality: int | None = None
     original: bool = False
@@ -49,6 +51,7 @@ class Options:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "window", as_window(self.window))
+        check_encoding(self.encoding)
         for key, value in vars(self).items():
             if isinstance(value, np.generic):
                 object.__setattr__(self, key, value.item())

@@ -20,7 +20,7 @@ from zoo.data.records.pack_files import PackFiles
 from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
-from zoo.data.samples.split import strata, stratified_split
+from zoo.data.samples.split import split_with_copies_together, strata, stratified_split
 from zoo.data.sources.detect import read_sources
 from zoo.data.sources.listing import Found, Listing, Positions
 from zoo.data.sources.shards import find_sources
@@ -46,16 +46,20 @@ def pack(source: PathLike | Sequence[PathLike], prefix: PathLike, **options: Any
 
 
 def pack_with(
-    sources: Sequence[Path], prefix: Path, options: Options, spare_fraction: float = 0
+    sources: Sequence[Path],
+    prefix: Path,
+    options: Options,
+    spare_fraction: float = 0,
+    keeps_copies_together: bool = True,
 ) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
     report = PackReport()
     with staging_for(prefix) as staging, closing(Listing(staging)) as listing:
         found = read_sources(sources, listing, options, report)
-        parts = _arranged_parts(listing, found, options, spare_fraction)
+        parts = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
-            refuse_to_overwrite(prefixes, found.classes)
+            refuse_to_overwrite(prefixes, found.classes, options.encoding)
         writer = Writer(listing, found, _conversion(found, options), options, report)
         counts = [
             writer.write(PackFiles(staging / one.name), part)
@@ -87,13 +91,17 @@ def _checked_prefix(given: PathLike) -> Path:
 
 
 def _arranged_parts(
-    listing: Listing, found: Found, options: Options, spare_fraction: float
+    listing: Listing, found: Found, options: Options, spare_fraction: float, keeps_copies_together: bool
 ) -> list[Positions]:
     parts = found.parts
     if options.val_fraction and len(parts) > 1:
         raise ZooError("The source has a validation set of its own. Leave out --val-fraction.")
-    if len(parts) == 1 and (fraction := options.val_fraction or spare_fraction):
-        parts = stratified_split(listing, strata(found), parts[0], fraction, options.seed)
+    fraction = options.val_fraction or spare_fraction
+    if len(parts) == 1 and fraction:
+        if keeps_copies_together:
+            parts = split_with_copies_together(listing, found, fraction, options.seed, options.workers)
+        else:
+            parts = stratified_split(listing, strata(found), parts[0], fraction, options.seed)
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
     if found.is_sorted if options.shuffle is None else options.shuffle:
         np.random.default_rng(options.seed).shuffle(parts[0])

@@ -4,8 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from zoo.card.class_names import listed, read_class_names
 from zoo.card.pixels import Window, as_window
@@ -59,6 +61,19 @@ class PackFiles:
         ]
         return [path for path in (*files, self.classes, self.sources, self.manifest) if path.exists()]
 
+    def read_classes(self, encoding: str | None) -> tuple[str, ...]:
+        """Read the class names. ``encoding`` is for a file written by hand, since ``pack`` writes UTF-8."""
+        if self.manifest.is_file():
+            with suppress(ZooError):
+                return read_class_names(self.classes)
+        return read_class_names(self.classes, encoding)
+
+    def read_manifest(self) -> dict[str, Any]:
+        """Read the manifest. Records from another tool have none, and give an empty one."""
+        if not self.manifest.is_file():
+            return {}
+        return read_versioned_json(self.manifest, FORMAT_VERSION)
+
     def _named(self, ending: str) -> Path:
         return Path(f"{self.prefix}{ending}")
 
@@ -75,14 +90,19 @@ def find_records(paths: PathLike | Sequence[PathLike]) -> list[Path]:
     return list({path.resolve(): path for path in found}.values())
 
 
-def class_names_of(paths: Sequence[Path]) -> tuple[str, ...] | None:
+def packs_of(paths: Sequence[Path]) -> list[PackFiles]:
+    """List the packs that the ``.rec`` files belong to, each once."""
+    return list(dict.fromkeys(map(PackFiles.of, paths)))
+
+
+def class_names_of(paths: Sequence[Path], encoding: str | None) -> tuple[str, ...] | None:
     """Read the names beside the files, which must agree."""
-    files = [pack.classes for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.classes.is_file()]
-    names = [read_class_names(file) for file in files]
-    for file, own in zip(files, names, strict=True):
+    packs = [pack for pack in packs_of(paths) if pack.classes.is_file()]
+    names = [pack.read_classes(encoding) for pack in packs]
+    for pack, own in zip(packs, names, strict=True):
         if own != names[0]:
             raise ZooError(
-                f"{files[0]} and {file} list different classes, so their labels cannot be mixed. "
+                f"{packs[0].classes} and {pack.classes} list different classes, so they cannot be mixed. "
                 "Pack both sets with one list, using --classes."
             )
     return names[0] if names and names[0] else None

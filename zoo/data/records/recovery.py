@@ -45,7 +45,9 @@ class Findings:
 class Salvage:
     """With ``keys``, only those records."""
 
-    def __init__(self, paths: Sequence[PathLike], keys: Sequence[int] = ()) -> None:
+    def __init__(
+        self, paths: Sequence[PathLike], keys: Sequence[int] = (), encoding: str | None = None
+    ) -> None:
         self.files, self.findings = open_files(find_records(paths)), Findings()
         self._indexes = [self._index(file) for file in self.files]
         self.classes: tuple[str, ...] | None = None
@@ -54,7 +56,7 @@ class Salvage:
         try:
             self.is_multi_label = are_multi_label([file.path for file in self.files])
             self.window = window_of([file.path for file in self.files])
-            self.classes = class_names_of([file.path for file in self.files])
+            self.classes = class_names_of([file.path for file in self.files], encoding)
             check_against_manifests([file.path for file in self.files])
         except ZooError as error:
             self.findings.problems.append(str(error))

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from zoo.card.class_names import read_class_names
 from zoo.data.records.pack_files import PackFiles
 from zoo.errors import ZooError
 from zoo.system.atomic import sync_folder
@@ -37,9 +36,11 @@ def staging_for(prefix: Path) -> Iterator[Path]:
             ) from None
 
 
-def refuse_to_overwrite(prefixes: Sequence[Path], classes: tuple[str, ...] | None) -> None:
+def refuse_to_overwrite(
+    prefixes: Sequence[Path], classes: tuple[str, ...] | None, encoding: str | None
+) -> None:
     for files in map(PackFiles, prefixes):
-        is_replaced = classes and files.classes.exists() and read_class_names(files.classes) != classes
+        is_replaced = classes and files.classes.exists() and files.read_classes(encoding) != classes
         if existing := [path for path in files.existing() if path != files.classes or is_replaced]:
             raise ZooError(
                 f"{existing[0]} exists. Choose another prefix, or pass --force to replace the pack."

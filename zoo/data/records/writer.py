@@ -17,6 +17,7 @@ from zoo.data.records.options import Options, PackReport
 from zoo.data.records.pack_files import FORMAT_VERSION, PackFiles
 from zoo.data.records.recordio import image_record
 from zoo.data.samples import flags_of
+from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.samples.duplicates import Duplicates
 from zoo.data.sources.listing import Found, Item, Listing, Positions
 from zoo.errors import OutOfMemoryError, ZooError
@@ -39,6 +40,9 @@ class Writer:
     report: PackReport
     darkness: Darkness = field(default_factory=Darkness)
     _duplicates: Duplicates = field(default_factory=Duplicates)
+    # Of the images that were stored with 8 bits, whatever they had
+    _reencoded: Darkness = field(default_factory=Darkness)
+    _digests: dict[Path, ImagesDigest] = field(default_factory=dict)
     _packs_written: int = 0
     _has_warned: bool = False
 
@@ -70,6 +74,7 @@ class Writer:
         self, path: Path, positions: Positions, sources: BinaryIO, advance: Callable[[int], None]
     ) -> Counter[int]:
         counts, offset = Counter[int](), 0
+        digest = self._digests[path] = ImagesDigest()
         items = ((position, self.listing[position]) for position in map(int, positions))
         with (
             synced_file(path) as records,
@@ -85,10 +90,14 @@ class Writer:
                 label = int(self.found.labels[position])
                 index.write(b"%d\t%d\n" % (key, offset))
                 offset += records.write(image_record(key, self._stored_labels(label, item), image.content))
+                content_hash = image_hash(image.content)
+                digest.add(content_hash)
                 self._duplicates.add(
-                    image.content, self._packs_written > 0, self.found.classes_of(label), position
+                    content_hash, self._packs_written > 0, self.found.classes_of(label), position
                 )
                 self.darkness.add(image.peak)
+                if image.is_reencoded:
+                    self._reencoded.add(image.peak)
                 sources.write(
                     f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
                 )
@@ -130,6 +139,8 @@ class Writer:
             **({"multi_label": True} if self._flag_count else {}),
             "records": records,
             "bytes": {path.name: path.stat().st_size for path in shards},
+            "digests": {path.name: str(self._digests[path]) for path in shards},
+            "low_bit_depth": self._reencoded.low_bit_depth(),
             **asdict(self.conversion),
             "skipped": self.report.skipped,
             "duplicates": self.report.duplicates,

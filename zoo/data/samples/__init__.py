@@ -9,14 +9,17 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from zoo.card import ImageShape
+from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.card.class_names import listed, positions
 from zoo.card.pixels import Window
 from zoo.data.decode.bit_depth import Darkness
 from zoo.data.decode.pictures import Picture, UndecodableError
+from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.errors import ZooError
+from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +65,14 @@ class Dataset(ABC):
     window: Window | None = None
     # Whether an image is the same each time that it is read
     may_be_cached = True
-    # What ``reopened`` needs to open the set again, if it lies in files
+    # What ``reopen`` needs to open the set again, if it lies in files
     address: dict[str, Any] | None = None
 
     def __init__(self, name: str, labels: NDArray[Any], classes: tuple[str, ...] | None = None) -> None:
         self.name, self.classes = name, classes
         # What a reader calls it, who may not know that it was packed into the cache
         self.title = name
+        self._images_digest: ImagesDigest | None = None
         # What had to be left out of the set, with the reason
         self.left_out: dict[str, str] = {}
         valid = are_class_numbers(labels) if labels.ndim == 1 else np.True_
@@ -88,6 +92,10 @@ class Dataset(ABC):
     @property
     def is_multi_label(self) -> bool:
         return self.labels.ndim == 2
+
+    @property
+    def task(self) -> str:
+        return MULTI_LABEL if self.is_multi_label else CLASSIFICATION
 
     @property
     def num_classes(self) -> int:
@@ -173,17 +181,50 @@ class Dataset(ABC):
                 f"The records of {self.name} have {self.labels_in_a_record()} labels. {ONLY_THE_FIRST_LABEL} "
                 "To train on all of them as classes, pass data.multi_label=true, or multi_label=True to fit."
             )
-        darkness = Darkness()
-        for picture in () if self.preprocessed else self.some_pictures(8):
-            with suppress(UndecodableError):
-                brightest = picture.verify()
-                darkness.add(picture.peak, brightest)
-        warning = darkness.warning()
+        warning = self._darkness(8).warning()
         if warning:
             log.warning(f"In a sample of {self.name}, {warning}")
 
+    def low_bit_depth(self) -> int | None:
+        """Give the highest value of 16-bit images that come out nearly black for lack of a window."""
+        return self._darkness(32).low_bit_depth()
+
+    def _darkness(self, count: int) -> Darkness:
+        darkness = Darkness()
+        if self.preprocessed:
+            return darkness
+        for picture in self.some_pictures(count):
+            with suppress(UndecodableError):
+                brightest = picture.verify()
+                darkness.add(picture.peak, brightest)
+        return darkness
+
+    def digest(self) -> str:
+        """Identify the set by all its labels and the content of all its images."""
+        digest = xxhash.xxh3_64(f"{self.images_digest()} {self.labels.shape}".encode())
+        digest.update(self.labels.tobytes())
+        return f"{len(self)} samples, {digest.hexdigest()}"
+
+    def images_digest(self) -> ImagesDigest:
+        if self._images_digest is None:
+            self._images_digest = self._digest_images()
+        return self._images_digest
+
+    def _digest_images(self) -> ImagesDigest:
+        return ImagesDigest.of(self.image_hashes(range(len(self))))
+
+    def image_hashes(self, indices: Sequence[int]) -> Iterator[int]:
+        """Hash each image as it is stored. One that cannot be read counts as empty."""
+        with progress(f"Hashing {self.title}", len(indices), "images") as advance:
+            for index in indices:
+                try:
+                    yield image_hash(self.encoded(index))
+                except UndecodableError:
+                    yield image_hash(b"")
+                advance(1)
+
     def fingerprint(self) -> str:
-        """Tell data sets apart by all their labels and some of their images."""
+        """Identify the set by its labels and 32 images, as the checkpoints of earlier releases do."""
         digest = hashlib.sha256(self.labels.tobytes())
         for index in np.linspace(0, len(self) - 1, 32, dtype=int):
             digest.update(self.encoded(index))

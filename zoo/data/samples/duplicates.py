@@ -26,8 +26,8 @@ class Duplicates:
         self._digests, self._sets = array("Q"), array("B")
         self._labels, self._handles = array("I"), array("I")
 
-    def add(self, content: bytes, is_for_validation: bool, labels: Sequence[int], handle: int) -> None:
-        self._digests.append(xxhash.xxh3_64_intdigest(content))
+    def add(self, content_hash: int, is_for_validation: bool, labels: Sequence[int], handle: int) -> None:
+        self._digests.append(content_hash)
         self._sets.append(is_for_validation)
         self._labels.append(xxhash.xxh32_intdigest(array("q", labels).tobytes()))
         self._handles.append(handle)

@@ -2,8 +2,13 @@
 
 import hashlib
 import logging
+import random
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +21,12 @@ from zoo.data.decode.pictures import Picture, UndecodableError
 from zoo.data.decode.pillow_images import pillows_errors
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset, flags_of, inputs
 from zoo.data.samples.arrays import ArrayDataset, require_finite_images
+from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.samples.labels import Labels, read_labels
 from zoo.data.sources.columns import image_and_label_columns, image_in
 from zoo.errors import ZooError
 from zoo.system.progress import progress
+from zoo.system.storage import read_file
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +61,17 @@ class IndexedSet(Dataset):
         return f"sample {index} of {self.name}"
 
     def file_name(self, index: int) -> str:
-        """Name the file, which torchvision's ImageFolder lists in ``samples``."""
-        samples = getattr(self._items, "samples", self._items if isinstance(self._items, list) else None)
-        entry = samples[index] if isinstance(samples, list) and len(samples) == len(self) else None
-        has_path = isinstance(entry, tuple | list) and inputs.is_path(entry[0])
-        return str(entry[0]) if entry and has_path else self.describe(index)
+        return str(self._path(index) or self.describe(index))
+
+    def _path(self, index: int) -> Path | None:
+        """Find an image's file in a list of (path, label), such as the ``samples`` of an ImageFolder."""
+        samples = getattr(self._items, "samples", self._items)
+        if not isinstance(samples, list) or len(samples) != len(self):
+            return None
+        entry = samples[index]
+        if isinstance(entry, tuple | list) and inputs.is_path(entry[0]):
+            return Path(entry[0])
+        return None
 
     def picture(self, index: int) -> Picture:
         with pillows_errors():
@@ -76,14 +89,31 @@ class IndexedSet(Dataset):
 
     def fingerprint(self) -> str:
         """Go by the labels alone if a transform changes the images each time that they are read."""
-        once, again = super().fingerprint(), super().fingerprint()
-        if once == again:
-            return once
+        if self._is_random:
+            return f"{len(self)} samples, labels {hashlib.sha256(self.labels.tobytes()).hexdigest()[:12]}"
+        return super().fingerprint()
+
+    def _digest_images(self) -> ImagesDigest:
+        """Hash the images with the usual random generators seeded, so that most transforms repeat."""
+        if self._is_random and self._seeded_fingerprint() != self._seeded_fingerprint():
+            files = (self._path(index) for index in range(len(self)))
+            return ImagesDigest.of(image_hash(read_file(file)) for file in files if file and file.is_file())
+        with _seeded_generators():
+            return super()._digest_images()
+
+    @cached_property
+    def _is_random(self) -> bool:
+        if super().fingerprint() == super().fingerprint():
+            return False
         log.warning(
             f"The images of {self.name} change at random, so a run cannot be repeated or resumed exactly. "
             "For that, leave its transform out, and pass augment=zoo.data.Augment(...)."
         )
-        return f"{len(self)} samples, labels {hashlib.sha256(self.labels.tobytes()).hexdigest()[:12]}"
+        return True
+
+    def _seeded_fingerprint(self) -> str:
+        with _seeded_generators():
+            return super().fingerprint()
 
     def common_shape(self) -> ImageShape | None:
         return ArrayDataset(self.floats([0]), [0]).common_shape() if self.preprocessed else None
@@ -151,6 +181,21 @@ class IndexedSet(Dataset):
             names = None if getattr(items, "target_transform", None) else getattr(items, "classes", None)
         is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
         return tuple(map(tidy, names)) if names and is_list else None
+
+
+@contextmanager
+def _seeded_generators() -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and PyTorch, and restore them afterwards."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        random.seed(0)
+        stack.callback(np.random.set_state, np.random.get_state())
+        np.random.seed(0)
+        torch = sys.modules.get("torch")
+        if torch:
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            torch.default_generator.manual_seed(0)
+        yield
 
 
 def _lists_its_targets(items: Any) -> bool:

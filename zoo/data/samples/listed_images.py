@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 class ListedImages(Dataset):
     """Of a source with two sets, it is the one for training, or with ``validating`` the other."""
 
-    def __init__(self, sources: Sequence[Path], multi_label: bool, validating: bool) -> None:
-        self._sources, self._options, name = sources, Options(multi_label=multi_label), name_of(sources)
+    def __init__(self, sources: Sequence[Path], options: Options, validating: bool) -> None:
+        self._sources, self._options, name = sources, options, name_of(sources)
         if validating:
             _require_validation_set(sources[0])
         report = PackReport()

@@ -2,12 +2,18 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.data.decode.pictures import UndecodableError
+from zoo.data.samples.digest import image_hash
 from zoo.data.sources.listing import Found, Listing, Positions
 from zoo.errors import ZooError
+from zoo.system.parallel import map_in_order
+from zoo.system.progress import with_progress
 
 
 def strata(found: Found) -> NDArray[np.int32]:
@@ -37,8 +43,33 @@ def stratified_split(
         is_val[by_class[start : start + min(size - 1, max(1, round(size * fraction)))]] = True
         start += size
     if not is_val.any():
-        raise ZooError("No class has two images, so none can go to validation. Add images, or do not split.")
+        raise ZooError(
+            "No class has two images that differ, so none can validate. Add images, or do not split."
+        )
     return [positions[~is_val], positions[is_val]]
+
+
+def split_with_copies_together(
+    listing: Listing, found: Found, fraction: float, seed: int, workers: int | None
+) -> list[Positions]:
+    """Split the distinct images, and put every further copy of one on the side of its first."""
+    positions = found.parts[0]
+    hashes = np.fromiter(_hashes(listing, found, workers), np.uint64, len(positions))
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    _, distinct_val = stratified_split(listing, strata(found), positions[np.sort(firsts)], fraction, seed)
+    is_val = np.isin(positions[firsts], distinct_val)[groups]
+    return [positions[~is_val], positions[is_val]]
+
+
+def _hashes(listing: Listing, found: Found, workers: int | None) -> Iterator[int]:
+    def hash_of(position: int) -> int:
+        with suppress(UndecodableError):
+            content = found.read(listing[position])
+            if content:
+                return image_hash(content)
+        return position  # Files that are missing or empty are no copies of each other.
+
+    return with_progress(map_in_order(hash_of, map(int, found.parts[0]), workers), "Finding copies", "images")
 
 
 def _rank(name: str, seed: int) -> int:

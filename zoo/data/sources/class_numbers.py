@@ -85,12 +85,12 @@ def check_highest(label: int, given: ClassList | None) -> None:
         raise ZooError(f"A record cannot hold the label {label}. Number the classes from 0.")
 
 
-def read_class_list(path: Path) -> ClassList:
+def read_class_list(path: Path, encoding: str | None) -> ClassList:
     """Read the classes from a text file of names, or from a pack."""
     if path.is_file() and path.suffix not in (".rec", ".idx"):
-        names: tuple[str, ...] | None = read_class_names(path)
+        names: tuple[str, ...] | None = read_class_names(path, encoding)
     else:
-        names = class_names_of(find_records(path))
+        names = class_names_of(find_records(path), encoding)
     if not names:
         raise ZooError(
             f"There are no class names in {path} or {PackFiles.of(path).classes}. "

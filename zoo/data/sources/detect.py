@@ -26,7 +26,7 @@ def read_sources(sources: Sequence[Path], listing: Listing, options: Options, re
     for source in sources:
         if not source.exists():
             raise ZooError(f"There is no {source}. Pass a folder, a tar archive, a list or an IDX file.")
-    given = read_class_list(user_path(options.classes)) if options.classes else None
+    given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
     found = None
     if not options.labels:
         found = _read_shards(sources, Collector(listing, given, name_of(sources), report), options)

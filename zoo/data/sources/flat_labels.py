@@ -22,7 +22,11 @@ _SYNSET_WITH_BOXES = re.compile(r"(n\d{8}) \d.*")
 
 
 def read_flat_labels(
-    path: Path, names: Sequence[str], columns: str | None, skip: Callable[[str, str], None]
+    path: Path,
+    names: Sequence[str],
+    columns: str | None,
+    encoding: str | None,
+    skip: Callable[[str, str], None],
 ) -> list[str]:
     """Read a label for each image, or "". ImageNet's become synsets, whatever the file has."""
     stems = [_stem(name) for name in names]
@@ -31,12 +35,13 @@ def read_flat_labels(
         by_stem = _by_line(path, _devkit_ground_truth(path), numbers, is_devkit=True)
     elif (
         numbers
-        and len(lines := read_text(path).split()) == len(read_text(path).strip().split("\n"))
+        and len(lines := read_text(path, encoding).split())
+        == len(read_text(path, encoding).strip().split("\n"))
         and "," not in lines[-1]
     ):
         by_stem = _by_line(path, lines, numbers, is_devkit=path.name == _GROUND_TRUTH)
     else:
-        by_stem = _from_table(path, stems, columns)
+        by_stem = _from_table(path, stems, columns, encoding)
         by_stem = _usual_numbers_as_synsets(path, by_stem) if numbers else by_stem
     if not set(stems) & set(by_stem):
         raise ZooError(f"{path} has no label for any image, such as {names[0]}. Pass the labels of this set.")
@@ -57,9 +62,11 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_ENDINGS) else name
 
 
-def _from_table(path: Path, stems: Sequence[str], columns: str | None) -> dict[str, str]:
+def _from_table(
+    path: Path, stems: Sequence[str], columns: str | None, encoding: str | None
+) -> dict[str, str]:
     by_stem: dict[str, str] = {}
-    table = Table(Grid(path, columns, set(stems).__contains__), columns)
+    table = Table(Grid(path, columns, encoding, set(stems).__contains__), columns)
     for row in table.rows(lambda *_: None):  # Its image is reported.
         label = _SYNSET_WITH_BOXES.sub(r"\1", row.labels[0])
         if by_stem.setdefault(_stem(row.path), label) != label:

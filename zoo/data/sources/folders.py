@@ -141,7 +141,9 @@ def _label_flat(
 ) -> ClassList | None:
     """Fill in ``labels``, and give the classes that they count in."""
     names = [listing[position].name for position in positions.tolist()]
-    texts = read_flat_labels(user_path(options.labels or ""), names, options.columns, report.skip)
+    texts = read_flat_labels(
+        user_path(options.labels or ""), names, options.columns, options.encoding, report.skip
+    )
     distinct = Counter(text for text in texts if text and (classes or can_be_label(text)))
     numbers, classes = number_labels(distinct, classes, str(options.labels))
     number_of = dict(zip(distinct, numbers, strict=True))

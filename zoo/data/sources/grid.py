@@ -38,10 +38,12 @@ class Grid:
     ``columns`` is the option of that name.
     """
 
-    def __init__(self, path: Path, columns: str | None, names_file: Callable[[str], bool]) -> None:
+    def __init__(
+        self, path: Path, columns: str | None, encoding: str | None, names_file: Callable[[str], bool]
+    ) -> None:
         _require_text(path)
-        self.path, self._names_file = path, names_file
-        with open_text(path) as file:
+        self.path, self._encoding, self._names_file = path, encoding, names_file
+        with open_text(path, encoding) as file:
             lines = list(islice((line for line in file if line.strip()), SAMPLE_ROWS))
         self.delimiter, self.path_column, is_path = self._find_paths(lines, must_be_sure=not columns)
         top = list(islice(self._cells(), SAMPLE_ROWS))
@@ -88,7 +90,7 @@ class Grid:
     def _cells(self) -> Iterator[Cells]:
         line = 0
         try:
-            with open_text(self.path) as file:
+            with open_text(self.path, self._encoding) as file:
                 for line, cells in _split(file, self.delimiter, strict=True):
                     yield line, cells
         except csv.Error as error:
@@ -201,6 +203,8 @@ def _split_at_spaces(line: str) -> list[str]:
 
 
 def _require_text(path: Path) -> None:
+    if _has_image_ending(path.name):
+        raise ZooError(f"{path} is one image. Pass a folder with a subfolder for each class, or a table.")
     with reading(path), path.open("rb") as file:
         start = file.read(4)
     for signature, kind in _NOT_TEXT.items():

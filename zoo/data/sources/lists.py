@@ -53,7 +53,12 @@ def list_table(
     source: Path, listing: Listing, given: ClassList | None, options: Options, report: PackReport
 ) -> Found:
     roots = _possible_roots(source, options)
-    grid = Grid(source, options.columns, lambda cell: any(_is_file(_Locator(root)(cell)) for root in roots))
+    grid = Grid(
+        source,
+        options.columns,
+        options.encoding,
+        lambda cell: any(_is_file(_Locator(root)(cell)) for root in roots),
+    )
     if options.multi_label:
         table = MultiLabelTable(grid, options.columns, options.label_separator or ",")
         return _list_multi_label(table, _best_locator(table, roots), listing, given, report)
