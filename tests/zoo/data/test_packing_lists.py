@@ -153,7 +153,7 @@ def test_what_cannot_be_read_safely_is_refused(text, options, message):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("gbk", "小猫"), ("cp1252", "café"), ("utf-16", "cat"), ("utf-16-le", "cat")]
+    ("encoding", "name"), [("gbk", "熊猫"), ("cp1252", "café"), ("utf-16", "cat"), ("utf-16-le", "cat")]
 )
 def test_text_that_is_not_utf8_needs_its_encoding(encoding, name):
     table = put("a.csv", f"{A},{name}\n{C},dog\n".encode(encoding))
