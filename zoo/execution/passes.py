@@ -9,7 +9,6 @@ from zoo.execution.tuning.fusing import with_batch_norm_folded, with_layers_in_c
 from zoo.execution.tuning.slow_gradients import with_fast_gradients
 from zoo.execution.tuning.slow_paths import without_slow_paths
 from zoo.execution.tuning.strips import with_depthwise_in_strips
-from zoo.execution.tuning.tokens import with_tokens_chosen_early
 from zoo.execution.tuning.wide_arrays import Widened
 from zoo.execution.tuning.widening import widened
 from zoo.graph import INPUT, Arrays, Graph, Shape
@@ -35,8 +34,7 @@ def for_training(
     symbol: Symbol, params: Arrays, batch_shape: Shape, target: Target, context: Context
 ) -> ForTraining:
     """Give the same function with right gradients. ``context`` is where a fused graph proves itself."""
-    graph = with_tokens_chosen_early(Graph(symbol, (1, *batch_shape[1:])))
-    graph, wide = widened(graph, target.block)
+    graph, wide = widened(Graph(symbol, (1, *batch_shape[1:])), target.block)
     if target.block and not target.float16:
         graph = with_fast_gradients(graph)
         graph = with_depthwise_in_strips(graph)
@@ -53,7 +51,6 @@ def for_training(
 
 def for_inference(graph: Graph, params: Arrays, target: Target) -> tuple[Symbol, Arrays]:
     """Give the same function for images of the graph's size, with arrays of its own."""
-    graph = with_tokens_chosen_early(graph)
     if target.float16:
         graph = in_float16(graph)
     elif target.block:

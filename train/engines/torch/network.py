@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from train.objective import Loss, Objective
 from zoo import Model
-from zoo.execution.tuning.tokens import with_tokens_chosen_early
 from zoo.formats.torch.module import SymbolModule
 from zoo.graph import Graph, Shape
 from zoo.graph.normalization import normalization
@@ -25,8 +24,7 @@ class Network(nn.Module):
 
     def __init__(self, model: Model, preprocessed: bool, precision: str) -> None:
         super().__init__()
-        graph = with_tokens_chosen_early(Graph(model.symbol, (2, *model.input_shape)))
-        self.model = SymbolModule(graph, model.params).eval()
+        self.model = SymbolModule(Graph(model.symbol, (2, *model.input_shape)), model.params).eval()
         for weight in self.model.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.to(memory_format=torch.channels_last)
