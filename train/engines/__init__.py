@@ -57,7 +57,7 @@ class Engine(Protocol):
     def update(self, forward: Forward, rate: float) -> Figures:
         """Queue the update, without waiting for the gradients.
 
-        If they turn out not to be finite, the next ``compute_gradients``, ``wait`` or ``state`` says so.
+        If the gradients are not finite, the next ``compute_gradients``, ``wait`` or ``state`` says so.
         """
 
     def wait(self) -> None:
@@ -73,16 +73,16 @@ class Engine(Protocol):
         """Give a function that queues inference with exactly these weights."""
 
     def weights(self) -> Arrays:
-        """Fetch the arrays to validate and save: the averaged ones if any, with one set of statistics.
+        """Fetch the weights to validate and save: their EMA if there is one, with one set of statistics.
 
-        Those cover this worker's devices. ``statistics.pooled`` adds the other workers'.
+        The statistics cover this worker's devices. ``statistics.pooled`` adds the other workers'.
         """
 
     def gradients(self, forward: Forward) -> Arrays:
         """Fetch the gradients of the mean loss in the latest step, before any clipping."""
 
     def state(self) -> Arrays:
-        """Fetch all else that a resumed run needs, as arrays named ``{slot}:{parameter}``."""
+        """Fetch all else that a resumed run needs, as tensors named ``{slot}:{parameter}``."""
 
     def load_state(self, state: Arrays) -> None: ...
 

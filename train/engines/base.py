@@ -1,16 +1,16 @@
-"""What every engine does alike: loss scaling, the average, and the saved state.
+"""What every engine does alike: loss scaling, and the saved weights and state.
 
-The device decides by itself how far to clip a step and whether to drop it. The host learns of that a
-step later, when it costs no waiting, and then settles its own books.
+The host learns whether a step overflowed one step later, when that costs no waiting, and then adjusts the
+loss scale.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from train.engines import DivergedError, Figures, Forward
 from train.engines.loss_scale import LossScale
 from train.engines.recipe import Update
 from train.engines.statistics import mean_of, of_each_replica
+from train.engines.updating import QueuedNorms, Tensor, Updater
 from train.objective import Objective
 from zoo import Model, ZooError
 from zoo.card import ImageShape
@@ -28,26 +29,17 @@ from zoo.data import Batch
 from zoo.graph import Arrays, Graph
 from zoo.graph.node import Node
 
-# Waits for the norm of each gradient, and gives them by the name of the array.
-QueuedNorms = Callable[[], dict[str, float]]
-
-
-class Optimizer(Protocol):
-    state: dict[str, Any]
-
 
 class Replica(Protocol):
-    """One device's arrays, of the framework's own type."""
+    """One device's tensors."""
 
-    arrays: dict[str, Any]
-
-    @property
-    def optimizer(self) -> Optimizer: ...
+    tensors: dict[str, Tensor]
+    optimizer_state: dict[str, Tensor]
 
 
 @dataclass
-class _Outcome:
-    """What the device found in a step's gradients."""
+class _StepNorms:
+    """The norms of a step's gradients, which are fetched on first use."""
 
     step: int
     rescale: float
@@ -64,6 +56,7 @@ class _Outcome:
 
 class EngineBase(ABC):
     _replicas: Sequence[Replica]
+    _updater: Updater
 
     def __init__(self, model: Model, settings: Settings, objective: Objective, team: Team) -> None:
         self._model, self._settings, self._objective, self._team = model, settings, objective, team
@@ -80,23 +73,25 @@ class EngineBase(ABC):
         self._work_of_a_pass = model.summary().macs * settings.batch_size // passes
         self._scale, self._image_shape = LossScale(), model.input_shape
         # The latest step, until the host has taken note of how it went
-        self._unsettled: _Outcome | None = None
-        self._average: dict[str, Any] = {}
+        self._unsettled: _StepNorms | None = None
 
     def update(self, forward: Forward, rate: float) -> Figures:
         step = forward.step
-        known: dict[str, float] = {"loss_scale": self._scale.value} if self._float16 else {}
+        known: dict[str, float] = {}
+        if self._float16:
+            known["loss_scale"] = self._scale.value
         number = step + 1 - self._scale.skipped_steps
         with self._explained(f"Step {step + 1}"):
-            norms = self._queue_update(Update(rate, forward.rescale, number))
-        if norms is None:
+            fetch_norms = self._updater.queue(Update(rate, forward.rescale, number))
+        if fetch_norms is None:
             return lambda: known
-        outcome = self._unsettled = _Outcome(step, forward.rescale, norms)
+        norms = self._unsettled = _StepNorms(step, forward.rescale, fetch_norms)
 
         def figures() -> dict[str, float]:
             with self._explained(f"Step {step + 1}"):
-                norm = outcome.total_norm
-            return known | {"gradient_norm": norm} if math.isfinite(norm) else known
+                if math.isfinite(norms.total_norm):
+                    return known | {"gradient_norm": norms.total_norm}
+            return known
 
         return figures
 
@@ -109,60 +104,59 @@ class EngineBase(ABC):
 
     def weights(self) -> Arrays:
         self._drain()
-        weights = {name: self._fetch(self._replicas[0].arrays[name]) for name in self._model.params}
+        weights = {name: self._fetch(self._replicas[0].tensors[name]) for name in self._model.params}
         for name in self._statistics:  # Each replica saw other samples.
-            weights[name] = mean_of([self._fetch(replica.arrays[name]) for replica in self._replicas])
-        return weights | {name: self._fetch(array) for name, array in self._average.items()}
+            weights[name] = mean_of([self._fetch(replica.tensors[name]) for replica in self._replicas])
+        return weights | {name: self._fetch(tensor) for name, tensor in self._updater.ema.items()}
 
     def state(self) -> Arrays:
         self._settle()
-        arrays = self._on_each_replica(self._replicas[0])
-        if self._average or self._team.size * len(self._replicas) > 1:
+        tensors = self._shared_state(self._replicas[0])
+        if self._updater.ema or self._team.size * len(self._replicas) > 1:
             for index, replica in self._numbered_replicas():
-                arrays |= {f"replica{index}:{name}": replica.arrays[name] for name in self._statistics}
-        scale = self._scale.state() if self._float16 or self._scale.skipped_steps else {}
-        return {name: self._fetch(array) for name, array in arrays.items()} | scale
+                tensors |= {f"replica{index}:{name}": replica.tensors[name] for name in self._statistics}
+        state = {name: self._fetch(tensor) for name, tensor in tensors.items()}
+        if self._float16 or self._scale.skipped_steps:
+            state |= self._scale.state()
+        return state
 
     def load_state(self, state: Arrays) -> None:
         for replica in self._replicas:
-            for name, array in self._on_each_replica(replica).items():
-                if name not in state or state[name].shape != tuple(array.shape):
+            for name, tensor in self._shared_state(replica).items():
+                if name not in state or state[name].shape != tuple(tensor.shape):
                     raise ZooError(f"The checkpoint's training state lacks {name}. Restore it from a copy.")
-                self._assign(array, state[name])
+                self._assign(tensor, state[name])
+        devices = self._team.size * len(self._replicas)
         for name in self._statistics:
             saved = of_each_replica(state, name)
-            is_alike = len(saved) == self._team.size * len(self._replicas)
-            for index, replica in self._numbered_replicas() if saved else []:
-                self._assign(replica.arrays[name], saved[index] if is_alike else mean_of(saved))
+            if not saved:
+                continue
+            if len(saved) != devices:
+                saved = [mean_of(saved)] * devices
+            for index, replica in self._numbered_replicas():
+                self._assign(replica.tensors[name], saved[index])
         self._scale.load_state(state)
-
-    @abstractmethod
-    def _queue_update(self, update: Update) -> QueuedNorms | None:
-        """Queue the change of the weights and the average. Only a run that needs norms gives them.
-
-        A float16 step that overflowed leaves no trace, not even in BatchNorm's statistics.
-        """
 
     @abstractmethod
     def _drain(self) -> None:
         """Wait until all that is queued has run."""
 
     @abstractmethod
-    def _fetch(self, array: Any) -> NDArray[np.float32]:
-        """Copy an array to NumPy."""
+    def _fetch(self, tensor: Tensor) -> NDArray[np.float32]:
+        """Copy a tensor to NumPy."""
 
     @abstractmethod
-    def _assign(self, array: Any, values: NDArray[np.float32]) -> None: ...
+    def _assign(self, tensor: Tensor, values: NDArray[np.float32]) -> None: ...
 
     @abstractmethod
     def _explained(self, what: str) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def _prepare_for(self, shape: ImageShape) -> None:
-        """Have training take images of another size, with the same arrays."""
+        """Have training take images of another size, with the same weights."""
 
     def _follow_size(self, batch: Batch) -> None:
-        """Notice when ``sizes`` has moved on."""
+        """Set up again if ``sizes`` has moved on to another image size."""
         if not self._settings.sizes:
             return
         _, height, width, channels = batch.images.shape
@@ -172,14 +166,18 @@ class EngineBase(ABC):
             with self._explained(f"Setting up for {height} px"):
                 self._prepare_for(self._image_shape)
 
-    def _possible_scales(self) -> tuple[int, int]:
-        """Give the loss scale if the latest step passed, and if it overflowed. The device knows which."""
-        if not self._unsettled:
-            return self._scale.value, self._scale.value
-        return self._scale.value_after(overflowed=False), self._scale.value_after(overflowed=True)
+    def _loss_factor(self, share: float) -> Tensor:
+        """Give ``share`` times any loss scale. Only the device knows yet if the latest step overflowed."""
+        if_finite = if_overflowed = 1
+        if self._float16 and self._unsettled:
+            if_finite = self._scale.value_after(overflowed=False)
+            if_overflowed = self._scale.value_after(overflowed=True)
+        elif self._float16:
+            if_finite = if_overflowed = self._scale.value
+        return self._updater.choose(if_finite * share, if_overflowed * share)
 
     def _settle(self) -> None:
-        """Take note of what the device found in the latest step, if that is still to do."""
+        """Adjust the loss scale to the latest step, or stop a run whose gradients are not finite."""
         if not self._unsettled:
             return
         step = self._unsettled.step + 1
@@ -193,20 +191,22 @@ class EngineBase(ABC):
         self._unsettled = None
 
     def _seed_for(self, step: int) -> int:
-        return int(
-            np.random.SeedSequence([self._settings.seed, step, self._team.rank]).generate_state(1)[0] >> 1
-        )
+        sequence = np.random.SeedSequence([self._settings.seed, step, self._team.rank])
+        return int(sequence.generate_state(1)[0] >> 1)
 
     def _numbered_replicas(self) -> Iterator[tuple[int, Replica]]:
         return enumerate(self._replicas, self._team.rank * len(self._replicas))
 
-    def _on_each_replica(self, replica: Replica) -> dict[str, Any]:
-        """Name the state that all replicas share. With an average, the saved model lacks the raw weights."""
-        raw = {f"weight:{one.name}": replica.arrays[one.name] for one in self._trainable if self._average}
-        return replica.optimizer.state | raw
+    def _shared_state(self, replica: Replica) -> dict[str, Tensor]:
+        """Name the state that is alike on all replicas."""
+        state = dict(replica.optimizer_state)
+        if self._updater.ema:  # The saved model then lacks the raw weights.
+            state |= {f"weight:{one.name}": replica.tensors[one.name] for one in self._trainable}
+        return state
 
 
-def describe_layer(layer: Node, broken_array: str | None) -> str:
+def describe_layer(layer: Node, broken_weight: str | None) -> str:
     """Name a layer whose output is not finite."""
-    culprit = f", whose {broken_array} is not either" if broken_array else ""
-    return f"{layer.name} ({layer.op}{culprit})"
+    if broken_weight:
+        return f"{layer.name} ({layer.op}, whose {broken_weight} is not either)"
+    return f"{layer.name} ({layer.op})"

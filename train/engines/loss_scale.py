@@ -22,11 +22,14 @@ class LossScale:
         return self.value > _SMALLEST
 
     def note(self, overflowed: bool) -> None:
-        self.clean_steps = 0 if overflowed else (self.clean_steps + 1) % _STEPS_TO_GROW
+        """Halve the scale after an overflow, and double it after many steps without one."""
+        self.clean_steps += 1
         if overflowed:
+            self.clean_steps = 0
             self.value = max(_SMALLEST, self.value // 2)
             self.skipped_steps += 1
-        elif self.clean_steps == 0:
+        elif self.clean_steps == _STEPS_TO_GROW:
+            self.clean_steps = 0
             self.value = min(_LARGEST, self.value * 2)
 
     def value_after(self, overflowed: bool) -> int:

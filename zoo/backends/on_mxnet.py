@@ -1,7 +1,7 @@
 """Runs a model on MXNet: on the CPU, or on a GPU that its CUDA build can drive."""
 
 from zoo.backends import Runner
-from zoo.execution import hybridized, upload
+from zoo.execution import hybridized, upload, upload_all
 from zoo.execution.passes import Target, for_inference
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.runtime import mx
@@ -14,6 +14,6 @@ def prepare(graph: Graph, arrays: Arrays, gpu: int | None) -> Runner:
     if gpu is not None:
         context, target = gpu_contexts([gpu])[0], Target(on_cpu=False)
     symbol, arrays = for_inference(graph, arrays, target)
-    run = hybridized(symbol, {name: upload(array, context) for name, array in arrays.items()})
+    run = hybridized(symbol, upload_all(arrays, context))
     dismiss_idle_threads()
     return lambda batch: run({INPUT: upload(batch, context)})[0].asnumpy()

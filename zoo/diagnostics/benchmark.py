@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 
 from zoo.diagnostics.capacity import largest_batch, usual_limit
 from zoo.errors import OutOfMemoryError, ZooError
-from zoo.execution import hybridized, upload
+from zoo.execution import InPlace, hybridized, upload, upload_all
+from zoo.execution.buckets import Buckets
 from zoo.execution.passes import Target, for_inference, for_training
+from zoo.execution.training import DeviceModel
 from zoo.graph import INPUT, Graph
 from zoo.model import Model
 from zoo.runtime import NDArray, cuda, explained, mx
@@ -97,27 +100,23 @@ def measure(
 
 def _inference_step(model: Model, images: NDArray, target: Target) -> Callable[[], Any]:
     symbol, params = for_inference(Graph(model.symbol, (1, *model.input_shape)), model.params, target)
-    forward = hybridized(symbol, {name: upload(array, images.context) for name, array in params.items()})
+    forward = hybridized(symbol, upload_all(params, images.context))
     return lambda: forward({INPUT: images})
 
 
 def _training_step(model: Model, images: NDArray, target: Target) -> Callable[[], Any]:
-    """Make a function that runs both passes, and an update by SGD with momentum."""
+    """Make a function that runs the trainer's two passes, and MXNet's update for SGD with momentum."""
     symbol, _, wide = for_training(model.symbol, model.params, images.shape, target, images.context)
-    arrays = {name: upload(array, images.context) for name, array in wide.arrays(model.params).items()}
-    weights = [(arrays[one.name], arrays[one.name].zeros_like()) for one in Graph(model.symbol).trainable()]
-    for weight, _ in weights:
-        weight.attach_grad()
-    loss_of = hybridized(
-        -mx.sym.mean(mx.sym.log_softmax(mx.sym.flatten(symbol))), arrays | wide.views(arrays)
-    )
+    replica = DeviceModel(Graph(model.symbol), model.params, wide, images.context)
+    replica.compile(partial(hybridized, -symbol.flatten().log_softmax().mean()))
+    momentum = Buckets(replica.weights.layout, images.context)
+    buckets = zip(replica.weights.flat, replica.gradients.flat, momentum.flat, strict=True)
+    updates = [InPlace("sgd_mom_update", tensors, ("lr", "momentum")) for tensors in buckets]
 
     def train() -> None:
-        with mx.autograd.record():
-            (loss,) = loss_of({INPUT: images})
-        loss.backward()
-        for weight, momentum in weights:
-            mx.nd.sgd_mom_update(weight, weight.grad, momentum, lr=0, momentum=0.9, out=weight)
+        replica.forward_backward({INPUT: images})
+        for update in updates:
+            update(0, 0.9)
 
     return train
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.graph import Graph
+from zoo.graph import Arrays, Graph
 from zoo.graph.node import Node
 from zoo.runtime import Context, NDArray, Symbol, mx, operator_named
 
@@ -107,6 +107,10 @@ def upload(values: np.ndarray[Any, Any], context: Context) -> NDArray:
     array = mx.nd.empty(values.shape, context if on_cpu else mx.cpu(), values.dtype.type)
     _fill(array, values)
     return array if on_cpu else array.as_in_context(context)
+
+
+def upload_all(params: Arrays, context: Context) -> dict[str, NDArray]:
+    return {name: upload(values, context) for name, values in params.items()}
 
 
 class PinnedUploads:

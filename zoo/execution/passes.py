@@ -9,7 +9,7 @@ from zoo.execution.tuning.fusing import with_batch_norm_folded, with_layers_in_c
 from zoo.execution.tuning.slow_gradients import with_fast_gradients
 from zoo.execution.tuning.slow_paths import without_slow_paths
 from zoo.execution.tuning.strips import with_depthwise_in_strips
-from zoo.execution.tuning.wide_arrays import Widened
+from zoo.execution.tuning.wide_weights import Widened
 from zoo.execution.tuning.widening import widened
 from zoo.graph import INPUT, Arrays, Graph, Shape
 from zoo.runtime import Context, Symbol
@@ -45,7 +45,8 @@ def for_training(
         graph = in_float16(graph)
     unfused = graph
     if target.block:
-        graph = with_proven_fused_relu(graph, wide.with_pieces(wide.arrays(params)), batch_shape[0], context)
+        params = wide.with_pieces(wide.widen_all(params))
+        graph = with_proven_fused_relu(graph, params, batch_shape[0], context)
     return ForTraining(graph.symbol, unfused.symbol, wide)
 
 
@@ -56,7 +57,7 @@ def for_inference(graph: Graph, params: Arrays, target: Target) -> tuple[Symbol,
     elif target.block:
         graph, params = with_batch_norm_folded(graph, params)
         graph, wide = widened(graph, target.block)
-        params = wide.with_pieces(wide.arrays(params))
+        params = wide.with_pieces(wide.widen_all(params))
         graph = without_slow_paths(graph)
         graph = with_fused_relu(graph)
         graph = with_layers_in_convolution(graph, target.block)

@@ -27,7 +27,7 @@ def torch_device(gpu: int | None) -> torch.device:
 class Device:
     """Copies to and from a device. On a GPU, none waits for the work that is queued there."""
 
-    def __init__(self, gpu: int | None) -> None:
+    def __init__(self, gpu: int | None = None) -> None:
         self.torch = torch_device(gpu)
         self._copies = None
         if gpu is not None:

@@ -10,11 +10,11 @@ import zoo
 from tests.support import first, largest_difference
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
-from train.engines.mxnet import buckets, optimizers, squares
+from train.engines.mxnet import optimizers, squares
 from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Batch
-from zoo.execution import InPlace, PinnedUploads
+from zoo.execution import InPlace, PinnedUploads, buckets
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -27,7 +27,7 @@ def test_many_buckets_and_multi_tensor_operators_change_nothing(monkeypatch, nor
 
     usual = trained()
     monkeypatch.setattr(buckets, "_BUCKET_SIZE", 20)
-    monkeypatch.setitem(optimizers._ARRAYS_A_CALL, "cpu", 3)
+    monkeypatch.setitem(optimizers._TENSORS_A_CALL, "cpu", 3)
     monkeypatch.setitem(squares._HAS_MULTI_SUM, "cpu", True)
     monkeypatch.setattr("train.engines.mxnet.replica.uploader_to", PinnedUploads)
     assert largest_difference(usual, trained()) < 1e-5 < largest_difference(usual, normed())

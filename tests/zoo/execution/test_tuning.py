@@ -105,7 +105,7 @@ def built(register):
 
 
 def gradients(symbol, wide, params, names, batch):
-    arrays = {name: upload(array, mx.cpu()) for name, array in wide.arrays(params).items()}
+    arrays = {name: upload(array, mx.cpu()) for name, array in wide.widen_all(params).items()}
     for name in names:
         arrays[name].attach_grad()
     with mx.autograd.record():

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import zoo
 from tests.support import relative_error
 from tests.translations import bare_model, in_onnxruntime
-from train.engines.mxnet.buckets import Buckets, in_groups, laid_out, needing_own_memory
 from zoo import mx
 from zoo.execution import hybridized, upload
+from zoo.execution.buckets import Buckets, in_groups, laid_out, needing_own_memory
 from zoo.execution.passes import Target, for_training
 from zoo.formats.darknet.activations import ACTIVATIONS
 from zoo.formats.onnx.exporter import WRITERS

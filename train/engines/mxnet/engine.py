@@ -9,21 +9,19 @@ from numpy.typing import NDArray as Array
 
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase, QueuedNorms, describe_layer
+from train.engines.base import EngineBase, describe_layer
 from train.engines.memory import advice_on_memory
 from train.engines.mxnet import graphs, profiling
-from train.engines.mxnet.buckets import needing_own_memory
-from train.engines.mxnet.replica import Compiler, Plan, Replica, on_device
+from train.engines.mxnet.replica import MXNetReplica
 from train.engines.mxnet.summing import GradientSum
-from train.engines.mxnet.updating import Updater
-from train.engines.recipe import Update
+from train.engines.mxnet.updating import MXNetUpdater
 from train.objective import Objective
 from zoo import Model
 from zoo.card import ImageShape
 from zoo.cluster.team import ALONE, Team
 from zoo.data import Batch
-from zoo.execution import hybridized, imperative
-from zoo.execution.passes import Target, for_inference, for_training
+from zoo.execution import hybridized, imperative, upload_all
+from zoo.execution.passes import ForTraining, Target, for_inference, for_training
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.normalization import normalization
 from zoo.runtime import Context, NDArray, Symbol, explained, mx
@@ -33,7 +31,8 @@ from zoo.system.text import counted
 
 
 class MXNetEngine(EngineBase):
-    _replicas: list[Replica]
+    _replicas: list[MXNetReplica]
+    _updater: MXNetUpdater
 
     def __init__(
         self, model: Model, settings: Settings, preprocessed: bool, objective: Objective, team: Team = ALONE
@@ -46,33 +45,33 @@ class MXNetEngine(EngineBase):
         self._normalizes = self._is_tuned and not preprocessed  # NumPy is three times as fast as MXNet.
         self._input, self._constants = mx.sym.var(graphs.IMAGES), objective.constants()
         if not preprocessed and not self._normalizes:
-            graph, arrays = normalization(model.card, graphs.IMAGES)
-            self._input, self._constants = graph.symbol, self._constants | arrays
-        block = min(team.gather(onednn_block() if self._is_tuned else 0))  # All need arrays of one shape.
+            graph, constants = normalization(model.card, graphs.IMAGES)
+            self._input, self._constants = graph.symbol, self._constants | constants
+        block = min(team.gather(onednn_block() if self._is_tuned else 0))  # All need weights of one shape.
         self._target = Target(self._on_cpu, self._float16, block)
         # Reseeding takes a millisecond on the CPU, and would stall a GPU's queue.
         self._reseed_each_step = self._on_cpu and graphs.draws_random_numbers(self._graph)
         self._seeded, self._advice = False, advice_on_memory(settings)
-        # Building a model, and copying a large array in or out, each start threads of their own.
+        # Building a model, and copying a large tensor in or out, each start threads of their own.
         self._has_idle_threads = self._on_cpu
         with self._explained("Setting up the devices"):
-            self._replicas = self._create_replicas()
+            self._create_replicas()
             self._sum = GradientSum([replica.gradients.flat for replica in self._replicas], settings, team)
-            self._updater = Updater(self._replicas, settings)
-            self._average = self._updater.average
+            self._updater = MXNetUpdater(self._replicas, settings)
 
     def describe(self) -> str:
-        count = len(self._replicas)
-        if self._on_cpu:
-            devices = f"{count} CPU replicas of" if count > 1 else "the CPU with"
-            devices += f" {counted(self._threads, 'thread')}"
-        else:
+        if not self._on_cpu:
             devices = f"GPU {', '.join(map(str, self._settings.gpu_ids))}"
+        elif len(self._replicas) > 1:
+            devices = f"{len(self._replicas)} CPU replicas of {counted(self._threads, 'thread')}"
+        else:
+            devices = f"the CPU with {counted(self._threads, 'thread')}"
+        if self._sum.stores:
+            devices += f", kvstore {' and '.join(self._sum.stores)}"
         mode = "hybridized" if self._settings.hybridize else "imperative"
         if self._float16:
             mode += ", float16"
-        store = f", kvstore {' and '.join(self._sum.stores)}" if self._sum.stores else ""
-        return f"MXNet {mx.__version__}, {mode}, on {devices}{store}"
+        return f"MXNet {mx.__version__}, {mode}, on {devices}"
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
         self._follow_size(batch)
@@ -81,9 +80,8 @@ class MXNetEngine(EngineBase):
         with self._explained(f"Step {step + 1}"):
             factor = None
             if self._float16:
-                if_passed, if_overflowed = self._possible_scales()
-                factor = self._updater.choose(if_passed / total, if_overflowed / total)
-                self._updater.remember()
+                factor = self._loss_factor(1 / total)
+                self._updater.back_up()
             work = zip(self._replicas, self._passes(batch), strict=True)
             outputs = [one for replica, passes in work for one in replica.compute_gradients(passes, factor)]
             self._sum.queue()
@@ -97,22 +95,22 @@ class MXNetEngine(EngineBase):
             logits = self._from_images(self._unfused)
             work = zip(self._replicas, self._passes(batch), strict=True)
             found = (replica.first_non_finite(logits, one) for replica, passes in work for one in passes)
-            piece, array = next(filter(None, found), (None, None))
+            piece, weight = next(filter(None, found), (None, None))
         if not piece:
             return None
         # The passes name what they make after the layer that it stands for.
         layers = [node for node in self._graph.operators if piece.startswith(node.name)]
         layer = max(layers, key=lambda node: len(node.name), default=self._graph.operators[0])
-        own = [one.name for one, _ in layer.inputs if array and array.startswith(one.name)]
-        return describe_layer(layer, own[0] if own else None)
+        broken = (one.name for one, _ in layer.inputs if weight and weight.startswith(one.name))
+        return describe_layer(layer, next(broken, None))
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         self._dismiss_idle_threads()
         model, contexts = self._model, [replica.context for replica in self._replicas]
-        symbol, arrays = for_inference(Graph(model.symbol, (1, *model.input_shape)), weights, self._target)
+        symbol, params = for_inference(Graph(model.symbol, (1, *model.input_shape)), weights, self._target)
         symbol = graphs.with_loss(self._from_images(symbol), self._objective.validation_loss)
-        arrays |= self._constants
-        runners = [self._compile(symbol, on_device(arrays, context)) for context in contexts]
+        params |= self._constants
+        runners = [self._compile(symbol, upload_all(params, context)) for context in contexts]
 
         def fetch(outputs: list[Any]) -> tuple[Array[np.float32], float]:
             with self._explained("Validation"):
@@ -132,13 +130,13 @@ class MXNetEngine(EngineBase):
         return {name: self._wide.narrow(name, self._fetch(one)) * factor for name, one in gradients.items()}
 
     def weights(self) -> Arrays:
-        return {name: self._wide.narrow(name, array) for name, array in super().weights().items()}
+        return {name: self._wide.narrow(name, values) for name, values in super().weights().items()}
 
     def state(self) -> Arrays:
-        return {key: self._wide.narrow(_parameter(key), array) for key, array in super().state().items()}
+        return {key: self._wide.narrow(_parameter(key), values) for key, values in super().state().items()}
 
     def load_state(self, state: Arrays) -> None:
-        super().load_state({key: self._wide.widen(_parameter(key), array) for key, array in state.items()})
+        super().load_state({key: self._wide.widen(_parameter(key), values) for key, values in state.items()})
 
     def start_profile(self) -> None:
         profiling.start()
@@ -151,15 +149,12 @@ class MXNetEngine(EngineBase):
         logits = [one.asnumpy() for _, one in outputs] or [np.empty((0, self._objective.classes), np.float32)]
         return np.concatenate(logits), sum(loss.asnumpy().item() for loss, _ in outputs)
 
-    def _fetch(self, array: NDArray) -> Array[np.float32]:
+    def _fetch(self, tensor: NDArray) -> Array[np.float32]:
         self._has_idle_threads = self._on_cpu
-        return array.asnumpy()
+        return tensor.asnumpy()
 
-    def _assign(self, array: NDArray, values: Array[np.float32]) -> None:
-        array[:] = values
-
-    def _queue_update(self, update: Update) -> QueuedNorms | None:
-        return self._updater.queue(update)
+    def _assign(self, tensor: NDArray, values: Array[np.float32]) -> None:
+        tensor[:] = values
 
     def _drain(self) -> None:
         with self._explained("A step"):
@@ -169,43 +164,35 @@ class MXNetEngine(EngineBase):
         """Have a form of the model's symbol read what the loader gives."""
         return symbol(**{INPUT: self._input})
 
-    def _create_replicas(self) -> list[Replica]:
+    def _create_replicas(self) -> None:
         model, settings = self._model, self._settings
-        contexts = (
-            cpu_contexts(settings.cpu_replicas, self._threads)
-            if self._on_cpu
-            else gpu_contexts(settings.gpu_ids)
-        )
-        statistics, compiled = self._training_graph(model.input_shape, contexts[0])
-        arrays = self._wide.arrays(model.params) | self._constants
-        plan = Plan(
-            settings,
-            arrays,
-            self._wide,
-            self._trainable,
-            needing_own_memory(self._graph),
-            self._statistics,
-            statistics,
-            compiled,
-        )
-        return [Replica(context, plan) for context in contexts]
-
-    def _training_graph(
-        self, shape: ImageShape, context: Context
-    ) -> tuple[list[graphs.RunningStatistic], Compiler]:
-        model, batch_shape = self._model, (self._samples_of_a_pass, *shape)
-        symbol, self._unfused, self._wide = for_training(
-            model.symbol, model.params, batch_shape, self._target, context
-        )
-        logits = self._from_images(symbol)
-        learning = {one.name for one in Graph(self._unfused).trainable()}
-        statistics = graphs.statistics_that_backward_skips(logits, learning) if self._on_cpu else []
-        return statistics, partial(self._compile, graphs.with_loss(logits, self._objective.loss, statistics))
+        if self._on_cpu:
+            contexts = cpu_contexts(settings.cpu_replicas, self._threads)
+        else:
+            contexts = gpu_contexts(settings.gpu_ids)
+        rewritten = self._rewrite(model.input_shape, contexts[0])
+        self._wide, params = rewritten.wide, model.params | self._constants
+        self._replicas = [MXNetReplica(self._graph, params, self._wide, one, settings) for one in contexts]
+        self._bind(rewritten)
 
     def _prepare_for(self, shape: ImageShape) -> None:
-        _, compiled = self._training_graph(shape, self._replicas[0].context)
+        self._bind(self._rewrite(shape, self._replicas[0].context))
+
+    def _rewrite(self, shape: ImageShape, context: Context) -> ForTraining:
+        batch_shape = self._samples_of_a_pass, *shape
+        return for_training(self._model.symbol, self._model.params, batch_shape, self._target, context)
+
+    def _bind(self, rewritten: ForTraining) -> None:
+        """Have each replica train this form of the model's graph."""
+        logits, self._unfused = self._from_images(rewritten.symbol), rewritten.unfused
+        skipped = []
+        if self._on_cpu:
+            trainable = {one.name for one in Graph(rewritten.unfused).trainable()}
+            skipped = graphs.statistics_that_backward_skips(logits, trainable)
+        symbol = graphs.with_loss(logits, self._objective.loss, skipped)
         for replica in self._replicas:
-            replica.compile(compiled)
+            replica.skipped_statistics = skipped
+            replica.compile(partial(self._compile, symbol))
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:
         """Split a batch over the replicas, and each part into its passes."""

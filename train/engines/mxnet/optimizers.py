@@ -10,35 +10,33 @@ from itertools import groupby
 from typing import NamedTuple
 
 from train.config.settings import OPTIMIZERS, Recipe
-from train.engines.mxnet.buckets import Buckets, Layout
 from train.engines.mxnet.squares import Squares
 from train.engines.recipe import ADAM_EPSILON, LAMB_EPSILON, Rule, Update
+from train.engines.updating import GradientCheck
 from zoo.execution import InPlace
-from zoo.runtime import Context, NDArray, mx
+from zoo.execution.buckets import Buckets
+from zoo.execution.training import DeviceModel
+from zoo.runtime import NDArray, mx
+
+# A factor on the learning rate, and an operator's options besides lr, wd and rescale_grad
+_StepOptions = tuple[float, dict[str, float]]
 
 
-def _momentum(recipe: Recipe, _number: int) -> dict[str, float]:
-    return {"momentum": recipe.momentum}
+def _momentum(recipe: Recipe, _number: int) -> _StepOptions:
+    return 1, {"momentum": recipe.momentum}
 
 
-def _adam(recipe: Recipe, number: int) -> dict[str, float]:
+def _adam(recipe: Recipe, number: int) -> _StepOptions:
     beta1, beta2 = recipe.betas
-    of_variance = math.sqrt(1 - beta2**number)
-    # MXNet's Adam adds epsilon before correcting the variance, and AdamW's paper after.
+    variance_correction = math.sqrt(1 - beta2**number)
     epsilon = LAMB_EPSILON if recipe.optimizer == "lamb" else ADAM_EPSILON
+    # MXNet's Adam adds epsilon before correcting the variance, and AdamW's paper after.
     if recipe.optimizer != "adam":
-        epsilon *= of_variance
-    return {
-        "beta1": beta1,
-        "beta2": beta2,
-        "epsilon": epsilon,
-        _ON_THE_RATE: of_variance / (1 - beta1**number),
-    }
+        epsilon *= variance_correction
+    return variance_correction / (1 - beta1**number), {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
 
 
-_ON_THE_RATE = "a factor on the rate"
-# For each optimizer but LARS: MXNet's operator, and from the recipe and the update's number to its options
-# besides lr, wd and rescale_grad
+# For each optimizer but LARS: MXNet's operator, and the function that gives its options in an update
 _OPERATORS = {
     "sgd": ("sgd_mom_update", _momentum),
     "nesterov": ("nag_mom_update", _momentum),
@@ -46,18 +44,8 @@ _OPERATORS = {
     "adamw": ("adam_update", _adam),
     "lamb": ("adam_update", _adam),
 }
-# On the CPU, the multi-tensor operator makes each array cost as much as the largest.
-_ARRAYS_A_CALL = {"cpu": 1, "gpu": 60}
-
-
-class Parameters(NamedTuple):
-    """One device's trainable arrays. The rules are in the order of the layout."""
-
-    context: Context
-    layout: Layout
-    rules: Mapping[str, Rule]
-    weights: Buckets
-    gradients: Buckets
+# On the CPU, the multi-tensor operator makes each tensor cost as much as the largest.
+_TENSORS_A_CALL = {"cpu": 1, "gpu": 60}
 
 
 class _Stretch(NamedTuple):
@@ -69,100 +57,101 @@ class _Stretch(NamedTuple):
     scale: InPlace
 
 
-class Optimizer:
+class MXNetOptimizer:
     """Updates one replica's weights from its gradients."""
 
-    def __init__(self, recipe: Recipe, parameters: Parameters) -> None:
-        self._recipe, self._parameters = recipe, parameters
-        self.slots = {
-            slot: Buckets(parameters.layout, parameters.context)
-            for slot in OPTIMIZERS[recipe.optimizer].slots
-        }
-        self.state: dict[str, NDArray] = {
-            f"{slot}:{name}": array
-            for slot, buckets in self.slots.items()
-            for name, array in buckets.named.items()
-        }
-        # LAMB lets Adam move a scratch array, and then adds that to the weights at a rate for each layer.
-        is_lamb = recipe.optimizer == "lamb"
-        self._moved = Buckets(parameters.layout, parameters.context) if is_lamb else parameters.weights
-        self._stretches = [] if recipe.optimizer == "lars" else self._find_stretches()
+    def __init__(self, recipe: Recipe, model: DeviceModel, rules: Mapping[str, Rule]) -> None:
+        layout, context = model.weights.layout, model.context
+        self._recipe, self._gradients, self._context = recipe, model.gradients, context
+        self.rules = {name: rules[name] for name in layout}
+        self.slots = {slot: Buckets(layout, context) for slot in OPTIMIZERS[recipe.optimizer].slots}
+        self.state: dict[str, NDArray] = {}
+        for slot, buckets in self.slots.items():
+            self.state |= {f"{slot}:{name}": tensor for name, tensor in buckets.named.items()}
         if recipe.optimizer == "lars":
-            self._own_rates = _OwnRates(parameters, parameters.gradients, self.slots["momentum"])
-        if is_lamb:
-            self._own_rates = _OwnRates(parameters, self._moved, None)
-            measured = [*parameters.weights.named.values(), *self._moved.named.values()]
-            self._squares = Squares(measured, parameters.context)
+            self._layerwise = _LayerwiseSgd(model, self.rules, model.gradients, self.slots["momentum"])
+        elif recipe.optimizer == "lamb":
+            # Adam moves a scratch tensor, which is then added to the weights at each layer's learning rate.
+            moves = Buckets(layout, context)
+            self._stretches = self._find_stretches(model.weights, moves)
+            self._layerwise = _LayerwiseSgd(model, self.rules, moves, None)
+            self._squares = Squares([*model.weights.named.values(), *moves.named.values()], context)
+        else:
+            self._stretches = self._find_stretches(model.weights, model.weights)
 
-    def update(self, update: Update, trust: NDArray | None) -> None:
-        """Queue one step. For LARS, ``trust`` holds a factor on each array's rate."""
-        if trust is not None:
-            self._own_rates.step(update.rate, trust, update.rescale, self._recipe.momentum)
+    def update(self, update: Update, check: GradientCheck) -> None:
+        """Queue one step. The check may lie on another device."""
+        optimizer = self._recipe.optimizer
+        if check.clip is not None:
+            clip = check.clip.as_in_context(self._context)
+            for gradients in self._gradients.flat:
+                mx.nd.broadcast_mul(gradients, clip, out=gradients)
+        if optimizer == "lars":
+            trust = check.trust.as_in_context(self._context)
+            self._layerwise.step(update.learning_rate, trust, update.rescale, self._recipe.momentum)
             return
-        correction, options = self._options(update.number)
+        _, options_of = _OPERATORS[optimizer]
+        correction, options = options_of(self._recipe, update.number)
         for rule, step, scale in self._stretches:
-            rate, decay = update.rate * rule.lr_mult, rule.decay
-            if self._recipe.optimizer == "lamb":
-                scale(-decay)
-                rate, decay = 1, 0
-            elif decay and self._recipe.optimizer == "adamw":
-                scale(1 - rate * decay)
-                decay = 0
-            step(rate * correction, decay, update.rescale, *options.values())
-        if self._recipe.optimizer == "lamb":
-            self._own_rates.step(update.rate, self._lamb_trust(), -1)
+            learning_rate, weight_decay = update.learning_rate * rule.lr_mult, rule.weight_decay
+            if optimizer == "lamb":
+                scale(-weight_decay)
+                learning_rate, weight_decay = 1, 0
+            elif optimizer == "adamw" and weight_decay:
+                scale(1 - learning_rate * weight_decay)
+                weight_decay = 0
+            step(learning_rate * correction, weight_decay, update.rescale, *options.values())
+        if optimizer == "lamb":
+            self._layerwise.step(update.learning_rate, self._lamb_trust(), -1)
 
     def _lamb_trust(self) -> NDArray:
-        """Make each array's step proportional to its weights. One without decay gets AdamW's step."""
-        own, moved = self._squares.queue().reshape(2, -1)
-        is_trusted = (own > 0) * (moved > 0) * (self._own_rates.decays > 0)
-        return mx.nd.where(is_trusted, (own / moved).sqrt(), mx.nd.ones_like(own))
+        """Make each layer's step proportional to its weights. One without weight decay gets AdamW's step."""
+        weights, moves = self._squares.queue().reshape(2, -1)
+        is_trusted = (weights > 0) * (moves > 0) * (self._layerwise.weight_decays > 0)
+        return mx.nd.where(is_trusted, (weights / moves).sqrt(), mx.nd.ones_like(weights))
 
-    def _find_stretches(self) -> list[_Stretch]:
-        _, layout, rules, weights, gradients = self._parameters
-        operator, _ = _OPERATORS[self._recipe.optimizer]
-        _, options = self._options(1)
-        stretches = []
-        for (_, rule), neighbours in groupby(layout, lambda name: (layout[name].bucket, rules[name])):
+    def _find_stretches(self, weights: Buckets, moved: Buckets) -> list[_Stretch]:
+        operator, options_of = _OPERATORS[self._recipe.optimizer]
+        _, options = options_of(self._recipe, 1)
+        layout, stretches = weights.layout, []
+        for (_, rule), neighbours in groupby(layout, lambda name: (layout[name].bucket, self.rules[name])):
             names = list(neighbours)
             ends = names[0], names[-1]
-            arrays = [one.span(*ends) for one in (self._moved, gradients, *self.slots.values())]
-            step = InPlace(operator, arrays, ("lr", "wd", "rescale_grad", *options))
-            source = arrays[0] if self._moved is weights else weights.span(*ends)
-            stretches.append(_Stretch(rule, step, InPlace("_mul_scalar", [source], ["scalar"], arrays[:1])))
+            tensors = [one.span(*ends) for one in (moved, self._gradients, *self.slots.values())]
+            step = InPlace(operator, tensors, ("lr", "wd", "rescale_grad", *options))
+            source = tensors[0] if moved is weights else weights.span(*ends)
+            stretches.append(_Stretch(rule, step, InPlace("_mul_scalar", [source], ["scalar"], tensors[:1])))
         return stretches
 
-    def _options(self, number: int) -> tuple[float, dict[str, float]]:
-        """Give a factor on the rate, and the operator's further options."""
-        _, options_of = _OPERATORS[self._recipe.optimizer]
-        options = options_of(self._recipe, number)
-        return options.pop(_ON_THE_RATE, 1), options
 
+class _LayerwiseSgd:
+    """SGD by the one operator that reads each weight's learning rate from the device.
 
-class _OwnRates:
-    """SGD by the one operator that reads each array's rate from the device. Only momentum brings decay."""
+    It applies weight decay only when it has momentum.
+    """
 
-    def __init__(self, parameters: Parameters, gradients: Buckets, momentum: Buckets | None) -> None:
-        context, layout, rules, weights, _ = parameters
-        self._multipliers = mx.nd.array([rule.lr_mult for rule in rules.values()], context)
-        self._rates = mx.nd.zeros_like(self._multipliers)
-        self.decays = mx.nd.array([rule.decay for rule in rules.values()], context)
+    def __init__(
+        self, model: DeviceModel, rules: dict[str, Rule], gradients: Buckets, momentum: Buckets | None
+    ) -> None:
+        self._multipliers = mx.nd.array([rule.lr_mult for rule in rules.values()], model.context)
+        self._learning_rates = mx.nd.zeros_like(self._multipliers)
+        self.weight_decays = mx.nd.array([rule.weight_decay for rule in rules.values()], model.context)
         operator, options = "preloaded_multi_sgd_update", ["num_weights", "rescale_grad"]
-        read, decays = [weights, gradients], mx.nd.zeros_like(self.decays)
+        read, weight_decays = [model.weights, gradients], mx.nd.zeros_like(self.weight_decays)
         if momentum:
             operator, options = "preloaded_multi_sgd_mom_update", [*options, "momentum"]
-            read, decays = [*read, momentum], self.decays
-        all_names, size = list(layout), _ARRAYS_A_CALL[context.device_type]
+            read, weight_decays = [*read, momentum], self.weight_decays
+        all_names, size = list(rules), _TENSORS_A_CALL[model.context.device_type]
         self._calls = []
         for start in range(0, len(all_names), size):
             names = all_names[start : start + size]
-            own = slice(start, start + len(names))
-            arrays = [one.named[name] for name in names for one in read]
-            outputs = [weights.named[name] for name in names]
-            call = InPlace(operator, [*arrays, self._rates[own], decays[own]], options, outputs)
-            self._calls.append((len(names), call))
+            part = slice(start, start + len(names))
+            inputs = [one.named[name] for name in names for one in read]
+            inputs += [self._learning_rates[part], weight_decays[part]]
+            outputs = [model.weights.named[name] for name in names]
+            self._calls.append((len(names), InPlace(operator, inputs, options, outputs)))
 
-    def step(self, rate: float, trust: NDArray, rescale: float, *momentum: float) -> None:
-        mx.nd.elemwise_mul(self._multipliers * rate, trust, out=self._rates)
+    def step(self, learning_rate: float, trust: NDArray, rescale: float, *momentum: float) -> None:
+        mx.nd.elemwise_mul(self._multipliers * learning_rate, trust, out=self._learning_rates)
         for count, call in self._calls:
             call(count, rescale, *momentum)

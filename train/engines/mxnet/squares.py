@@ -1,6 +1,6 @@
-"""Measures many arrays at once, on their device."""
+"""Measures many tensors at once, on their device."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from zoo.execution import InPlace
 from zoo.runtime import Context, NDArray, mx
@@ -10,16 +10,17 @@ _HAS_MULTI_SUM = {"cpu": False, "gpu": True}
 
 
 class Squares:
-    """The sum of squares of each of some arrays."""
+    """The sum of squares of each of some tensors."""
 
-    def __init__(self, arrays: Sequence[NDArray], context: Context) -> None:
-        self._sums = mx.nd.zeros(len(arrays), context)
+    def __init__(self, tensors: Collection[NDArray], context: Context) -> None:
+        self._sums = mx.nd.zeros(len(tensors), context)
         self._calls: list[tuple[InPlace, list[int]]] = []
         if _HAS_MULTI_SUM[context.device_type]:
-            self._calls.append((InPlace("multi_sum_sq", arrays, ["num_arrays"], [self._sums]), [len(arrays)]))
+            call = InPlace("multi_sum_sq", list(tensors), ["num_arrays"], [self._sums])
+            self._calls.append((call, [len(tensors)]))
             return
-        for index, array in enumerate(arrays):
-            flat = array.reshape(-1)
+        for index, tensor in enumerate(tensors):
+            flat = tensor.reshape(-1)
             self._calls.append((InPlace("dot", (flat, flat), (), [self._sums[index : index + 1]]), []))
 
     def queue(self) -> NDArray:

@@ -7,22 +7,25 @@ from zoo.runtime import NDArray, mx
 
 
 class GradientSum:
-    """It takes each device's buckets, in the order in which the backward pass fills them."""
+    """Sums each device's buckets, in the order in which the backward pass fills them."""
 
     def __init__(self, of_each_device: list[list[NDArray]], settings: Settings, team: Team) -> None:
         self._first = of_each_device[0]
         self._copies = [list(copies) for copies in zip(*of_each_device, strict=True)]
-        self._store, self._link = None, team.link if isinstance(team, Worker) else None
+        self._store = self._link = None
+        # The kinds of kvstore in use, for the log
+        self.stores: list[str] = []
         if len(of_each_device) > 1:
-            automatic = "device" if settings.gpu_ids else "local"
-            self._store = mx.kv.create(automatic if settings.kvstore == "auto" else settings.kvstore)
+            kind = settings.kvstore
+            if kind == "auto":
+                kind = "device" if settings.gpu_ids else "local"
+            self._store = mx.kv.create(kind)
             self._store.init(list(range(len(self._first))), self._first)
-        self._keys = self._link.register(self._first) if self._link else []
-
-    @property
-    def stores(self) -> list[str]:
-        own = [self._store.type] if self._store else []
-        return [*own, "dist_sync"] if self._link else own
+            self.stores.append(self._store.type)
+        if isinstance(team, Worker):
+            self._link = team.link
+            self._keys = team.link.register(self._first)
+            self.stores.append("dist_sync")
 
     def queue(self) -> None:
         if self._store:

@@ -1,89 +1,107 @@
-"""The update of all replicas: clipping, the optimizer, the average, and dropping a step that overflowed."""
+"""The update on MXNet. The first replica checks the gradients for all, and holds the EMA."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from train.config.settings import Settings
-from train.engines.base import QueuedNorms
-from train.engines.mxnet.buckets import Buckets
-from train.engines.mxnet.guard import Guard, Rollback, Verdict
-from train.engines.mxnet.replica import Replica
-from train.engines.recipe import Update, average_share, needs_norms
+from train.engines.mxnet.replica import MXNetReplica
+from train.engines.mxnet.squares import Squares
+from train.engines.recipe import Update, ema_share
+from train.engines.updating import GradientCheck, QueuedNorms, Updater
 from zoo.execution import InPlace
+from zoo.execution.buckets import Buckets
 from zoo.runtime import NDArray, mx
 
 
-class Updater:
-    def __init__(self, replicas: Sequence[Replica], settings: Settings) -> None:
-        self._replicas, self._first, self._decay = replicas, replicas[0], settings.ema_decay
-        self._guard = Guard(settings, self._first.parameters) if needs_norms(settings) else None
-        self._verdict: Verdict | None = None
-        self.average: dict[str, NDArray] = {}
-        self._averages: list[Buckets] = []
-        self._averaging: list[InPlace] = []
-        if self._decay:
-            self._start_average()
-        self._rollbacks = {}
-        if settings.precision == "float16":
-            self._rollbacks = {replica: Rollback(self._changed_on(replica)) for replica in replicas}
+class MXNetUpdater(Updater):
+    def __init__(self, replicas: Sequence[MXNetReplica], settings: Settings) -> None:
+        super().__init__(settings)
+        self._replicas, self._first, self._context = replicas, replicas[0], replicas[0].context
+        if self._needs_check:
+            self._gradient_squares = Squares(self._first.gradients.named.values(), self._context)
+            self._weight_squares = Squares(self._first.weights.named.values(), self._context)
+            rules = self._first.optimizer.rules.values()
+            self._weight_decays = mx.nd.array([rule.weight_decay for rule in rules], self._context)
+            self._is_matrix = mx.nd.array([rule.is_matrix for rule in rules], self._context)
+        # Each bucket of the EMA, and the call that moves it
+        self._ema_moves: list[tuple[NDArray, InPlace]] = []
+        if settings.ema_decay:
+            self._start_ema()
+        # Each buffer that a step changes, and its copy from before the step
+        self._backups: list[tuple[NDArray, NDArray]] = []
+        if self._may_overflow:
+            self._allocate_backups()
 
-    def remember(self) -> None:
-        """Queue a copy of all that the coming step will change."""
-        for rollback in self._rollbacks.values():
-            rollback.remember()
-
-    def choose(self, if_passed: float, if_overflowed: float) -> NDArray:
-        """Let the device pick a number by how the latest step went."""
-        first, second = (mx.nd.full(1, one, self._first.context) for one in (if_passed, if_overflowed))
-        return first if self._verdict is None else mx.nd.where(self._verdict.passed, first, second)
-
-    def queue(self, update: Update) -> QueuedNorms | None:
-        if not self._guard:
-            for replica in self._replicas:
-                replica.optimizer.update(update, None)
-            self._update_average(update.number)
-            return None
-        verdict = self._verdict = self._guard.judge(update.rescale)
-        verdicts = {replica: verdict.on(replica.context) for replica in self._replicas}
-        for replica, own in verdicts.items():
-            if own.clip is not None:
-                for gradients in replica.gradients.flat:
-                    mx.nd.broadcast_mul(gradients, own.clip, out=gradients)
-            replica.optimizer.update(update, own.trust)
-        self._update_average(update.number)
-        for replica, rollback in self._rollbacks.items():
-            rollback.undo_unless(verdicts[replica].passed)
-        names = self._first.gradients.named
-        return lambda: dict(zip(names, np.sqrt(verdict.squares.asnumpy()).tolist(), strict=True))
+    def back_up(self) -> None:
+        for current, backup in self._backups:
+            current.copyto(backup)
+            # A compiled pass declares only that it reads the statistics. This write makes it wait.
+            mx.nd.identity(current, out=current)
 
     def latest_clip(self) -> float:
-        """Give what the latest update multiplied the gradients by. It is 0 only if they were not finite."""
-        if self._verdict is None or self._verdict.clip is None:
+        """Give the factor that clipped the latest gradients, or 1 if they were not finite."""
+        if self._latest.clip is None:
             return 1
-        return float(self._verdict.clip.asscalar()) or 1
+        return float(self._latest.clip.asscalar()) or 1
 
-    def _start_average(self) -> None:
-        for source in self._first.buckets:
-            average = Buckets(source.layout, self._first.context)
-            for followed, following in zip(source.flat, average.flat, strict=True):
-                followed.copyto(following)
-                self._averaging.append(InPlace("sgd_update", (following, followed), ("lr", "wd")))
-            self._averages.append(average)
-            self.average |= average.named
+    def _apply(self, update: Update, check: GradientCheck) -> None:
+        for replica in self._replicas:
+            replica.optimizer.update(update, check)
+        if self._settings.ema_decay:
+            self._move_ema(ema_share(self._settings.ema_decay, update.number))
+        if self._may_overflow:
+            is_finite = {one.context: check.is_finite.as_in_context(one.context) for one in self._replicas}
+            for current, backup in self._backups:
+                mx.nd.where(is_finite[current.context], current, backup, out=current)
 
-    def _update_average(self, number: int) -> None:
-        if not self._decay:
-            return
-        _, statistics = self._first.buckets
-        if statistics.flat and self._first.context.device_type == "cpu":
+    def _measure_gradients(self) -> tuple[NDArray, NDArray]:
+        squares = self._gradient_squares.queue()
+        return squares, mx.nd.all_finite(squares)
+
+    def _lars_trust(self, sizes: NDArray, rescale: float, clip: NDArray | None) -> NDArray:
+        if clip is not None:
+            sizes = sizes * clip.square()
+        # The operator gives 1 for a weight of 0, so biases and norms get plain SGD.
+        weight_squares = self._weight_squares.queue() * self._is_matrix
+        options = {"eta": self._settings.lars_trust, "eps": 0, "rescale_grad": rescale}
+        return mx.nd.multi_lars(sizes.ones_like(), weight_squares, sizes, self._weight_decays, **options)
+
+    def _total_norm(self, sizes: NDArray, rescale: float) -> NDArray:
+        return sizes.sum().sqrt() * rescale
+
+    def _download_norms(self, sizes: NDArray) -> QueuedNorms:
+        return lambda: dict(zip(self._first.gradients.named, np.sqrt(sizes.asnumpy()).tolist(), strict=True))
+
+    def _at_most_one(self, number: NDArray) -> NDArray:
+        return mx.nd.minimum(number, 1)
+
+    def _scalar(self, number: float) -> NDArray:
+        return mx.nd.full(1, number, self._context)
+
+    def _where(self, condition: NDArray, if_true: NDArray, if_false: NDArray) -> NDArray:
+        return mx.nd.where(condition, if_true, if_false)
+
+    def _start_ema(self) -> None:
+        for source in (self._first.weights, self._first.statistics):
+            ema = Buckets(source.layout, self._context)
+            self.ema |= ema.named
+            for current, average in zip(source.flat, ema.flat, strict=True):
+                current.copyto(average)
+                self._ema_moves.append((average, InPlace("sgd_update", (average, current), ("lr", "wd"))))
+
+    def _move_ema(self, share: float) -> None:
+        if self._first.statistics.flat and self._context.device_type == "cpu":
             # BatchNorm's backward pass writes its statistics without telling MXNet's scheduler.
             mx.nd.waitall()
-        for move in self._averaging:
-            move(-average_share(self._decay, number), -1)  # average += share * (source - average)
+        for _, move in self._ema_moves:
+            move(-share, -1)  # average += share * (current - average)
 
-    def _changed_on(self, replica: Replica) -> list[NDArray]:
-        changed = [*replica.buckets, *replica.optimizer.slots.values()]
-        if replica is self._first:
-            changed += self._averages
-        return [buffer for buckets in changed for buffer in buckets.flat]
+    def _allocate_backups(self) -> None:
+        buffers = [average for average, _ in self._ema_moves]
+        for replica in self._replicas:
+            for buckets in (replica.weights, replica.statistics, *replica.optimizer.slots.values()):
+                buffers += buckets.flat
+        for buffer in buffers:
+            row = buffer.reshape(1, -1)  # With one number as its condition, ``where`` chooses whole rows.
+            self._backups.append((row, row.copy()))

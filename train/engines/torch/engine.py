@@ -14,12 +14,11 @@ from torch import Tensor
 
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase, QueuedNorms, describe_layer
+from train.engines.base import EngineBase, describe_layer
 from train.engines.memory import advice_on_memory
-from train.engines.recipe import Update
 from train.engines.torch.cpu_kernels import cpu_kernels
 from train.engines.torch.network import Network, summed
-from train.engines.torch.updating import Updater
+from train.engines.torch.updating import TorchUpdater
 from train.objective import Objective
 from zoo import Model
 from zoo.card import ImageShape
@@ -36,32 +35,30 @@ _Outputs = tuple[Callable[[], NDArray[Any]], Callable[[], NDArray[Any]]]
 
 
 class TorchEngine(EngineBase):
+    _updater: TorchUpdater
+
     def __init__(
         self, model: Model, settings: Settings, preprocessed: bool, objective: Objective, team: Team
     ) -> None:
         super().__init__(model, settings, objective, team)
         self._advice = advice_on_memory(settings)
         self._threads = settings.threads or threads_for(self._work_of_a_pass, team.sharing_threads)
-        self._draws = any(node.op == "Dropout" for node in self._graph.operators)
-        channels, height, width = model.input_shape
-        self._stand_in = (
-            np.zeros((1, *model.input_shape), "f4")
-            if preprocessed
-            else np.zeros((1, height, width, channels), "u1")
-        )
+        self._has_dropout = any(node.op == "Dropout" for node in self._graph.operators)
+        self._preprocessed = preprocessed
         dismiss_idle_threads()
         torch.set_num_threads(self._threads)
         with self._explained("Setting up the device"):
-            self._device = Device(None if self._on_cpu else settings.gpu_ids[0])
+            self._device = Device(*settings.gpu_ids[:1])
             self._network = Network(model, preprocessed, settings.precision).to(self._device.torch).train()
             if self._on_cpu and not settings.compile:
                 self._network.model.use(cpu_kernels(settings.precision))
             self._loss = summed(objective.loss, objective.label_shape, objective, self._device.torch)
-            arrays = self._network.model.state_dict(keep_vars=True)
-            self._updater = Updater(arrays, self._trainable, self._statistics, settings, self._device)
-            self._replicas, self._average = [self._updater], self._updater.average
-            self._parallel: Any = self._in_parallel() if team.size > 1 else None
-            self._run_eagerly: Any = self._parallel or self._network.forward
+            tensors = self._network.model.state_dict(keep_vars=True)
+            self._updater = TorchUpdater(tensors, self._trainable, self._statistics, settings, self._device)
+            self._replicas = [self._updater]
+            self._run_eagerly: Any = self._network.forward
+            if team.size > 1:
+                self._run_eagerly = self._in_parallel()
             self._run_full_batch = self._run_eagerly
             if settings.compile:
                 # Left alone, it would compile again for any size, and run slower from then on.
@@ -74,13 +71,11 @@ class TorchEngine(EngineBase):
         if settings.precision != "float32":
             mode += f", {settings.precision}"
         if self._on_cpu:
-            device = f"the CPU with {counted(self._threads, 'thread')}"
+            device, link = f"the CPU with {counted(self._threads, 'thread')}", "gloo"
         else:
-            device = f"GPU {settings.gpu_ids[0]} ({torch.cuda.get_device_name()})"
+            device, link = f"GPU {settings.gpu_ids[0]} ({torch.cuda.get_device_name()})", "NCCL"
         if self._team.size > 1:
-            device += (
-                f", as one of {self._team.size} processes joined by {'gloo' if self._on_cpu else 'NCCL'}"
-            )
+            device += f", as one of {self._team.size} processes joined by {link}"
         return f"PyTorch {torch.__version__}, {mode}, on {device}"
 
     def compute_gradients(self, batch: Batch, step: int, total: int) -> Forward:
@@ -90,8 +85,9 @@ class TorchEngine(EngineBase):
         for weight in self._updater.weights:
             weight.grad = None
         with self._explained(f"Step {step + 1}"):
-            self._updater.remember()
-            factor = self._loss_factor(total)
+            self._updater.back_up()
+            # DistributedDataParallel divides the gradients by the number of processes.
+            factor = self._loss_factor(self._team.size / total)
             passes = split(batch, self._settings.accumulate)
             outputs = [self._pass(run, one, factor, is_last=one is passes[-1]) for one in passes]
             if not passes:
@@ -116,16 +112,17 @@ class TorchEngine(EngineBase):
                 self._network(self._device.upload(one.images), watch)
         if not broken:
             return None
-        layer, arrays = self._network.model.operators[broken[0]], self._updater.arrays
-        own = [one.name for one, _ in layer.inputs if one.name in arrays and one.name not in self._statistics]
-        return describe_layer(layer, next((name for name in own if not arrays[name].isfinite().all()), None))
+        layer, tensors = self._network.model.operators[broken[0]], self._updater.tensors
+        weights = tensors.keys() - self._statistics
+        own = [one.name for one, _ in layer.inputs if one.name in weights]
+        return describe_layer(layer, next((name for name in own if not tensors[name].isfinite().all()), None))
 
     def evaluator(self, weights: Arrays) -> Evaluator:
         with self._explained("Validation"):
             network = copy.deepcopy(self._network).eval()
             if self._image_shape != self._model.input_shape:
                 network.model.resize(self._model.input_shape)
-            network.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+            network.model.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
 
         objective, device = self._objective, self._device
         loss_of = summed(objective.validation_loss, objective.validation_label_shape, objective, device.torch)
@@ -156,27 +153,18 @@ class TorchEngine(EngineBase):
         self._drain()
         self._profiler.stop()
         time = "self_cpu_time_total" if self._on_cpu else "self_device_time_total"
-        times = (
-            OperatorTime(one.key, one.count, getattr(one, time) / 1e6)
-            for one in self._profiler.key_averages()
-        )
+        operators = self._profiler.key_averages()
+        times = [OperatorTime(one.key, one.count, getattr(one, time) / 1e6) for one in operators]
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
 
     def _fetch_outputs(self, outputs: list[_Outputs]) -> tuple[NDArray[np.float32], float]:
         """Wait for each pass's logits and loss, and join them."""
         logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-        joined = logits[0] if len(logits) == 1 else np.concatenate(logits)
-        loss = sum(float(fetch()) for _, fetch in outputs)
-        return joined, loss
-
-    def _loss_factor(self, total: int) -> Tensor:
-        """Give what turns this process's summed loss into its part of the scaled mean."""
-        share = self._team.size / total  # DistributedDataParallel divides by the number of processes.
-        if_passed, if_overflowed = self._possible_scales() if self._float16 else (1, 1)
-        return self._updater.choose(if_passed * share, if_overflowed * share)
+        return np.concatenate(logits), sum(float(fetch()) for _, fetch in outputs)
 
     def _pass(self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool) -> _Outputs:
-        with self._parallel.no_sync() if self._parallel and not is_last else nullcontext():
+        is_synchronized = is_last or self._team.size == 1
+        with nullcontext() if is_synchronized else self._run_eagerly.no_sync():
             logits = run(self._device.upload(batch.images))
             loss = self._loss(logits, self._device.upload(batch.labels))
             outputs = self._device.download(logits), self._device.download(loss)
@@ -184,12 +172,13 @@ class TorchEngine(EngineBase):
         return outputs
 
     def _take_part_without_samples(self) -> None:
-        """Give the others gradients of zero.
-
-        They wait for those. In training mode, the stand-in would reach the statistics.
-        """
-        self._network.eval()
-        (self._parallel(self._device.upload(self._stand_in)).sum() * 0).backward()
+        """Give the other processes the gradients that they wait for, as zeros."""
+        channels, height, width = self._image_shape
+        dummy: NDArray[Any] = np.zeros((1, height, width, channels), np.uint8)
+        if self._preprocessed:
+            dummy = np.zeros((1, channels, height, width), np.float32)
+        self._network.eval()  # In training mode, the dummy image would reach BatchNorm's statistics.
+        (self._run_eagerly(self._device.upload(dummy)).sum() * 0).backward()
         self._network.train()
 
     def _in_parallel(self) -> Any:
@@ -209,20 +198,16 @@ class TorchEngine(EngineBase):
 
     def _prepare_for(self, shape: ImageShape) -> None:
         self._network.model.resize(shape)
-        self._stand_in = np.zeros((1, *shape[1:], shape[0]), "u1")
 
     def _seed(self, step: int) -> None:
-        if self._draws:
+        if self._has_dropout:
             self._device.seed(self._seed_for(step))
 
-    def _fetch(self, array: Tensor) -> NDArray[np.float32]:
-        return np.array(array.detach().cpu().numpy(), order="C")
+    def _fetch(self, tensor: Tensor) -> NDArray[np.float32]:
+        return np.array(tensor.detach().cpu().numpy(), order="C")
 
-    def _assign(self, array: Tensor, values: NDArray[np.float32]) -> None:
-        array.detach().copy_(torch.tensor(values))
-
-    def _queue_update(self, update: Update) -> QueuedNorms | None:
-        return self._updater.queue(update)
+    def _assign(self, tensor: Tensor, values: NDArray[np.float32]) -> None:
+        tensor.detach().copy_(torch.tensor(values))
 
     def _drain(self) -> None:
         with self._explained("A step"):

@@ -1,4 +1,4 @@
-"""The update of one device: clipping, the optimizer, the average, and dropping a step that overflowed."""
+"""The update on PyTorch, whose fused kernels skip a step that overflowed by themselves."""
 
 from functools import lru_cache, partial
 from typing import Any
@@ -7,74 +7,86 @@ import torch
 from torch import Tensor
 
 from train.config.settings import Settings
-from train.engines.base import QueuedNorms
-from train.engines.recipe import Update, average_share, needs_norms
-from train.engines.torch.guard import Guard, Rollback, Verdict
-from train.engines.torch.optimizers import Optimizer
+from train.engines.recipe import Update, ema_share
+from train.engines.torch.optimizers import TorchOptimizer, norms_of
+from train.engines.updating import GradientCheck, QueuedNorms, Updater
 from zoo.graph.node import Node
 from zoo.runtime.pytorch import Device
 
 
-class Updater:
+class TorchUpdater(Updater):
     def __init__(
         self,
-        arrays: dict[str, Any],
+        tensors: dict[str, Any],
         trainable: list[Node],
         statistics: list[str],
         settings: Settings,
         device: Device,
     ) -> None:
-        self.arrays, self._device, self._decay = arrays, device, settings.ema_decay
+        super().__init__(settings)
+        self.tensors, self._device = tensors, device
         self._names = [variable.name for variable in trainable]
-        self.weights: list[Tensor] = [arrays[name] for name in self._names]
-        self.optimizer = Optimizer(settings, trainable, arrays)
-        self._guard = Guard(settings, self.weights, self.optimizer.rules) if needs_norms(settings) else None
-        self._verdict: Verdict | None = None
+        self.weights: list[Tensor] = [tensors[name] for name in self._names]
+        self.optimizer = TorchOptimizer(settings, trainable, tensors)
+        self.optimizer_state = self.optimizer.state
+        weight_decays = [rule.weight_decay for rule in self.optimizer.rules]
+        self._weight_decays = torch.tensor(weight_decays, device=device.torch)
         # Most steps ask for the numbers of the step before.
         self._on_device = lru_cache(8)(partial(torch.full, (), dtype=torch.float32, device=device.torch))
-        self._may_drop_steps = settings.precision == "float16"
-        self._rollback = None
-        if self._may_drop_steps and statistics:
-            self._rollback = Rollback([arrays[name] for name in statistics])
-        self.average: dict[str, Tensor] = {}
-        if self._decay:
-            self.average = {name: arrays[name].detach().clone() for name in [*self._names, *statistics]}
+        if settings.ema_decay:
+            self.ema = {name: tensors[name].detach().clone() for name in [*self._names, *statistics]}
+        # The forward pass changes BatchNorm's statistics before any gradient is known.
+        self._backed_up = [tensors[name] for name in statistics if self._may_overflow]
+        if self._backed_up:
+            self._backup = torch.cat(self._backed_up)
+            self._backup_pieces = list(self._backup.split([len(one) for one in self._backed_up]))
 
-    def remember(self) -> None:
-        """Queue a copy of what the coming forward pass will change."""
-        if self._rollback:
-            self._rollback.remember()
-
-    def choose(self, if_passed: float, if_overflowed: float) -> Tensor:
-        """Let the device pick a number by how the latest step went."""
-        first = self._on_device(if_passed)
-        if self._verdict is None or if_passed == if_overflowed:
-            return first
-        return torch.where(self._verdict.passed, first, self._on_device(if_overflowed))
+    def back_up(self) -> None:
+        if self._backed_up:
+            torch.cat(self._backed_up, out=self._backup)
 
     @torch.no_grad()
-    def queue(self, update: Update) -> QueuedNorms | None:
-        if not self._guard:
-            self.optimizer.update(update, None)
-            self._update_average(update.number)
-            return None
-        gradients: list[Any] = [weight.grad for weight in self.weights]
-        verdict = self._verdict = self._guard.judge(gradients, update.rescale)
-        fetch = self._device.download(verdict.norms)
-        self.optimizer.update(update, verdict)
-        if self._rollback:
-            self._rollback.undo_unless(verdict.passed)
-        self._update_average(update.number)
+    def _apply(self, update: Update, check: GradientCheck) -> None:
+        self.optimizer.update(update, check)
+        if self._backed_up:
+            torch.where(check.is_finite, torch.cat(self._backed_up), self._backup, out=self._backup)
+            torch._foreach_copy_(self._backed_up, self._backup_pieces)
+        if self._settings.ema_decay:
+            self._move_ema(ema_share(self._settings.ema_decay, update.number))
+
+    def _measure_gradients(self) -> tuple[Tensor, Tensor]:
+        norms = norms_of([weight.grad for weight in self.weights])
+        return norms, norms.isfinite().all()
+
+    def _lars_trust(self, sizes: Tensor, rescale: float, clip: Tensor | None) -> Tensor:
+        sizes = sizes * rescale
+        if clip is not None:
+            sizes = sizes * clip
+        weight_norms = norms_of(self.weights)
+        ratios = self._settings.lars_trust * weight_norms / (sizes + self._weight_decays * weight_norms)
+        return torch.where((weight_norms > 0) & (sizes > 0), ratios, 1).float()
+
+    def _total_norm(self, sizes: Tensor, rescale: float) -> Tensor:
+        return torch.linalg.vector_norm(sizes * rescale)
+
+    def _download_norms(self, sizes: Tensor) -> QueuedNorms:
+        fetch = self._device.download(sizes)
         return lambda: dict(zip(self._names, fetch().tolist(), strict=True))
 
-    def _update_average(self, number: int) -> None:
-        if not self._decay:
+    def _at_most_one(self, number: Tensor) -> Tensor:
+        return number.clamp(max=1).float()
+
+    def _scalar(self, number: float) -> Tensor:
+        return self._on_device(number)
+
+    def _where(self, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+        return torch.where(condition, if_true, if_false)
+
+    def _move_ema(self, share: float) -> None:
+        averages, current = list(self.ema.values()), [self.tensors[name] for name in self.ema]
+        if not self._may_overflow:
+            torch._foreach_lerp_(averages, current, share)
             return
-        share = average_share(self._decay, number)
-        averages, sources = list(self.average.values()), [self.arrays[name] for name in self.average]
-        if not self._may_drop_steps:
-            torch._foreach_lerp_(averages, sources, share)
-            return
-        moves = list(torch._foreach_sub(sources, averages))
+        moves = list(torch._foreach_sub(current, averages))
         torch._foreach_mul_(moves, self.choose(share, 0))
         torch._foreach_add_(averages, moves)

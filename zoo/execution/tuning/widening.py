@@ -25,7 +25,7 @@ from zoo.execution.tuning.channels import (
     maps_of,
     places_of,
 )
-from zoo.execution.tuning.wide_arrays import Placement, Widened
+from zoo.execution.tuning.wide_weights import Placement, Widened
 from zoo.graph import INPUT, Graph, symbol_of
 from zoo.graph.node import Node, Port
 from zoo.runtime import Symbol

@@ -27,7 +27,7 @@ class Widened:
     placements: dict[str, Placement] = field(default_factory=dict)
     pieces: dict[str, tuple[str, slice]] = field(default_factory=dict)
 
-    def arrays(self, params: Arrays) -> Arrays:
+    def widen_all(self, params: Arrays) -> Arrays:
         return {name: self.widen(name, array) for name, array in params.items()} | self.constants
 
     def widen(self, name: str, array: Array[np.float32]) -> Array[np.float32]:
