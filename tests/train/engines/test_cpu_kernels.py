@@ -67,14 +67,6 @@ def test_depthwise_strips_run_under_autocast():
     assert_agrees(symbol, (2, 16, 9, 12), "bfloat16", "WideDepthwise", autocast=True, bound=0.02)
 
 
-@pytest.mark.parametrize("shape", [(3, 197, 20), (2, 17, 19, 20)])
-@pytest.mark.parametrize("no_bias", [False, True])
-def test_a_dense_layer_is_the_same_as_a_convolution(shape, no_bias, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "processor_flags", lambda: {"sse4a", "avx512f"})
-    symbol = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=7, flatten=False, no_bias=no_bias)
-    assert_agrees(symbol, shape, "float32", "Convolution")
-
-
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_attention_by_products_is_the_same_as_the_fused_one(has_bias):
     x = mx.sym.var("data")

@@ -1,4 +1,4 @@
-"""Faster ways to train three kinds of layer on the CPU. Results change only by rounding."""
+"""Faster ways to train two kinds of layer on the CPU. Results change only by rounding."""
 
 from functools import partial
 from typing import Any, cast
@@ -12,10 +12,7 @@ from zoo.formats.torch.layers import LAYERS, Function
 from zoo.formats.torch.module import TRANSLATORS, Kernels
 from zoo.graph.geometry import Window, window_of
 from zoo.graph.node import Node
-from zoo.system.cores import processor_flags
 
-# With fewer, setting up a convolution costs more than it saves.
-_FEWEST_ROWS = 512
 _ONLY_INPUT, _ONLY_WEIGHT = [True, False, False], [False, True, False]
 
 
@@ -23,8 +20,6 @@ def cpu_kernels(precision: str) -> Kernels:
     translators = TRANSLATORS | {"Convolution": partial(_convolution, precision=precision)}
     if precision == "bfloat16":
         return Kernels(translators, _attention_by_products)
-    if _mkl_leaves_avx512_unused():
-        translators |= {"FullyConnected": _dense}
     return Kernels(translators)
 
 
@@ -36,25 +31,6 @@ def _attention_by_products(
     if bias is not None:
         scores = scores + bias
     return scores.softmax(-1) @ value
-
-
-def _mkl_leaves_avx512_unused() -> bool:
-    """Say whether this is an AMD processor with AVX-512. Only AMD's have SSE4a."""
-    return {"sse4a", "avx512f"} <= processor_flags()
-
-
-def _dense(node: Node) -> Function:
-    is_for_each_token = node.rank > 2 and not node["flatten"]
-    return _dense_by_convolution if is_for_each_token else LAYERS[node.op](node)
-
-
-def _dense_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Run a dense layer as a 1x1 convolution, which goes to oneDNN and not to MKL."""
-    if x.shape[:-1].numel() < _FEWEST_ROWS:
-        return functional.linear(x, weight, bias)
-    maps = x.reshape(len(x), 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    result = functional.conv2d(maps, weight[:, :, None, None], bias)
-    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def _convolution(node: Node, precision: str) -> Function:
@@ -90,7 +66,7 @@ class _WideDepthwise(torch.autograd.Function):
 
 
 def _gradient_by_strips(gradient: Tensor, x: Tensor, window: Window) -> Tensor:
-    """Give the weight's gradient. Each strip of its columns is a narrow convolution of a shifted map."""
+    """Give the weight's gradient. Each strip of its columns is a narrow convolution of a shifted input."""
     (height, width), (above, beside) = window.kernel, window.pad
     padded = functional.pad(x, (beside, beside))
     span = (gradient.shape[3] - 1) * window.stride[1]
