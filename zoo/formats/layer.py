@@ -18,7 +18,7 @@ class Tensor(NamedTuple):
     shape: Shape
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """An array in the weights file, and the variable that it fills."""
 
     name: str
@@ -26,13 +26,13 @@ class Stored(NamedTuple):
 
 
 @dataclass
-class Layer:
+class SourceLayer:
     """``inputs`` are symbols, and ``shapes`` their shapes, batch first."""
 
     name: str
     shapes: list[Shape]
     inputs: list[Symbol] = field(init=False)
-    stored: list[Stored] = field(default_factory=list, init=False)
+    stored: list[StoredTensor] = field(default_factory=list, init=False)
     # Edit the loaded arrays, where the file stores something other than the variable's value.
     after_loading: list[Callable[[Arrays], None]] = field(default_factory=list, init=False)
 
@@ -66,11 +66,11 @@ class Layer:
         """
         name, shape = f"{self.name}_{part}", tuple(shape)
         limits.check_tensor(name, shape)
-        self.stored.append(Stored(name, shape))
+        self.stored.append(StoredTensor(name, shape))
         return mx.sym.var(name, shape=shape, **settings)
 
 
-_L = TypeVar("_L", bound=Layer)
+_L = TypeVar("_L", bound=SourceLayer)
 
 
 def attach(layer: _L, convert: Callable[[_L], Any], inputs: list[Tensor]) -> list[Tensor]:

@@ -20,8 +20,8 @@ from zoo.execution import hybridized, upload
 from zoo.formats.imported import Request
 from zoo.formats.onnx.call import Variables
 from zoo.formats.onnx.read_layers import READERS
-from zoo.formats.onnx.reader import Reader
-from zoo.formats.onnx.values import Tensor
+from zoo.formats.onnx.reader import OnnxReader
+from zoo.formats.onnx.values import OnnxTensor
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 # Every other input is a constant, as it is in a model.
@@ -67,12 +67,14 @@ def run(case, slots):
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(one), name) for name, one in given.items()
     )
-    tensors = {name: Tensor(mx.sym.var(f"fed/{name}"), (one.shape, one.shape)) for name, one in fed.items()}
+    tensors = {
+        name: OnnxTensor(mx.sym.var(f"fed/{name}"), (one.shape, one.shape)) for name, one in fed.items()
+    }
     variables = Variables()
     outputs = model.graph.output[
         : None if model.graph.node[0].op_type == "Split" else 1
     ]  # No masks or indices
-    outputs = Reader(model, "it", variables, None).read(tensors, [one.name for one in outputs])
+    outputs = OnnxReader(model, "it", variables, None).read(tensors, [one.name for one in outputs])
     arrays = variables.arrays | {f"fed/{name}": one for name, one in fed.items()}
     arrays = {name: upload(one, mx.cpu()) for name, one in arrays.items()}
     return [hybridized(one.symbol, arrays)({})[0].asnumpy() for one in outputs]

@@ -10,7 +10,7 @@ from zoo.runtime import Symbol
 
 
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     net: Net
     # The operator's name without its overload, and the operator itself
     op: str
@@ -32,5 +32,5 @@ class Call:
 
 
 Result = Symbol | Tensor
-# It takes a Call, and then all of the operator's arguments in the order of its schema.
+# It takes a AtenCall, and then all of the operator's arguments in the order of its schema.
 Converter = Callable[..., Result | list[Result]]

@@ -12,7 +12,7 @@ from torch.fx import Node
 from zoo.card import ImageShape
 from zoo.errors import ZooError
 from zoo.formats.aten.net import Net, Tensor
-from zoo.formats.aten.reader import Reader
+from zoo.formats.aten.reader import ProgramReader
 from zoo.formats.aten.tracing import first_line, quietly
 from zoo.graph import INPUT, Arrays
 from zoo.runtime import Symbol, mx
@@ -41,7 +41,7 @@ def translate(
     program = _without_side_effects(program, source)
     net, traced_batch = Net(batch), images_of(program, source).shape[0]
     inputs = _inputs(program, net, Tensor(net.data, (batch, *shape)), undecayed)
-    reader = Reader(net, traced_batch if isinstance(traced_batch, int) else None)
+    reader = ProgramReader(net, traced_batch if isinstance(traced_batch, int) else None)
     result = reader.read(program.graph, inputs, _output(program, source), source)
     names = result.symbol.list_inputs()
     if INPUT not in names or result.shape[:1] != (batch,):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.call import AtenCall, Converter, Result
 from zoo.formats.aten.net import LARGEST, Tensor, Value
 from zoo.graph import blocks
 from zoo.graph.node import UnsupportedError
@@ -18,7 +18,7 @@ _ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "tanh": "tanh", "silu": "s
 _BINARY = {name: name for name in ("add", "sub", "mul", "div", "maximum", "minimum")} | {"pow": "power"}
 
 
-def combine(call: Call, op: str, first: Any, second: Any) -> Symbol:
+def combine(call: AtenCall, op: str, first: Any, second: Any) -> Symbol:
     """Do arithmetic on two values or numbers, which broadcast to the call's shape."""
     terms = [_number_or_tensor(call, one) for one in (first, second)]
     tensors = [term for term in terms if isinstance(term, Tensor)]
@@ -31,13 +31,13 @@ def combine(call: Call, op: str, first: Any, second: Any) -> Symbol:
     return call.net.expand(Tensor(result, shape), call.shape).symbol
 
 
-def _number_or_tensor(call: Call, term: Any) -> float | Tensor:
+def _number_or_tensor(call: AtenCall, term: Any) -> float | Tensor:
     if isinstance(term, Tensor) or (isinstance(term, torch.Tensor) and term.ndim):
         return call.net.tensor(term, may_broadcast=True)
     return max(-LARGEST, min(float(term), LARGEST))
 
 
-def _binary(call: Call, first: Any, second: Any, setting: Any = None) -> Result:
+def _binary(call: AtenCall, first: Any, second: Any, setting: Any = None) -> Result:
     if call.op == "div" and setting:
         raise UnsupportedError("that rounds")
     if setting not in (None, 1):  # The alpha of a sum or a difference
@@ -46,16 +46,16 @@ def _binary(call: Call, first: Any, second: Any, setting: Any = None) -> Result:
     return combine(call, call.op, first, second)
 
 
-def _reversed_difference(call: Call, first: Tensor, second: Any, alpha: float) -> Result:
+def _reversed_difference(call: AtenCall, first: Tensor, second: Any, alpha: float) -> Result:
     return combine(call, "sub", second, Tensor(first.symbol * alpha, first.shape))
 
 
-def _addcmul(call: Call, x: Value, first: Value, second: Value, factor: float) -> Result:
+def _addcmul(call: AtenCall, x: Value, first: Value, second: Value, factor: float) -> Result:
     product = combine(call, "mul", first, second)
     return combine(call, "add", x, Tensor(product if factor == 1 else product * factor, call.shape))
 
 
-def _where(call: Call, mask: Value, chosen: Any, other: Any) -> Result:
+def _where(call: AtenCall, mask: Value, chosen: Any, other: Any) -> Result:
     if isinstance(mask, Tensor):
         raise UnsupportedError("with a mask that is not a constant")
 
@@ -67,7 +67,7 @@ def _where(call: Call, mask: Value, chosen: Any, other: Any) -> Result:
     return combine(call, "add", kept(chosen, mask), kept(other, ~mask))
 
 
-def _clamp(call: Call, x: Tensor, low: Any, high: Any) -> Result:
+def _clamp(call: AtenCall, x: Tensor, low: Any, high: Any) -> Result:
     if isinstance(low, int | float) and isinstance(high, int | float):
         return mx.sym.clip(x.symbol, low, high)
     for op, bound in (("maximum", low), ("minimum", high)):
@@ -75,41 +75,41 @@ def _clamp(call: Call, x: Tensor, low: Any, high: Any) -> Result:
     return x
 
 
-def _activation(call: Call, x: Tensor, act_type: str) -> Symbol:
+def _activation(call: AtenCall, x: Tensor, act_type: str) -> Symbol:
     return blocks.activation(x.symbol, f"{call.module}/{act_type}".lstrip("/"), act_type)
 
 
-def _gelu(call: Call, x: Tensor, approximation: str) -> Result:
+def _gelu(call: AtenCall, x: Tensor, approximation: str) -> Result:
     if approximation == "none":
         return _activation(call, x, "gelu")
     inner = (x.symbol + 0.044715 * x.symbol * mx.sym.square(x.symbol)) * math.sqrt(2 / math.pi)
     return x.symbol * 0.5 * (mx.sym.tanh(inner) + 1)
 
 
-def _elu(_call: Call, x: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Result:
+def _elu(_call: AtenCall, x: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Result:
     if (scale, input_scale) != (1, 1):
         raise UnsupportedError("with a scale")
     return mx.sym.LeakyReLU(x.symbol, act_type="elu", slope=alpha)
 
 
-def _leaky(_call: Call, x: Tensor, slope: float) -> Result:
+def _leaky(_call: AtenCall, x: Tensor, slope: float) -> Result:
     if not 0 < slope < 1:  # MXNet reads the input's sign from the output.
         return mx.sym.relu(x.symbol) * (1 - slope) + x.symbol * slope
     return mx.sym.LeakyReLU(x.symbol, act_type="leaky", slope=slope)
 
 
-def _softplus(_call: Call, x: Tensor, beta: float, _threshold: float) -> Result:
+def _softplus(_call: AtenCall, x: Tensor, beta: float, _threshold: float) -> Result:
     if beta == 1:
         return mx.sym.Activation(x.symbol, act_type="softrelu")
     return mx.sym.Activation(x.symbol * beta, act_type="softrelu") / beta
 
 
-def _softmax(call: Call, x: Tensor, axis: int, _dtype: Any) -> Result:
+def _softmax(call: AtenCall, x: Tensor, axis: int, _dtype: Any) -> Result:
     function = mx.sym.log_softmax if "log" in call.op else mx.sym.softmax
     return function(x.symbol, axis=call.net.along(x, axis))
 
 
-def _reduced(call: Call, op: str, x: Tensor, given: Sequence[int] | None) -> Tensor:
+def _reduced(call: AtenCall, op: str, x: Tensor, given: Sequence[int] | None) -> Tensor:
     """Reduce some axes or all, and keep them at size 1."""
     axes = tuple(sorted(call.net.along(x, axis) for axis in given or range(x.rank)))
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
@@ -118,19 +118,19 @@ def _reduced(call: Call, op: str, x: Tensor, given: Sequence[int] | None) -> Ten
     return Tensor(getattr(mx.sym, op)(x.symbol, axis=axes, keepdims=True), shape)
 
 
-def _reduce(call: Call, x: Tensor, axes: Any = None, *_settings: Any) -> Result:
+def _reduce(call: AtenCall, x: Tensor, axes: Any = None, *_settings: Any) -> Result:
     given = [axes] if isinstance(axes, int) else axes if isinstance(axes, list | tuple) else None
     return call.net.reshape(_reduced(call, call.op.removeprefix("a"), x, given), call.shape)
 
 
-def _extreme(call: Call, x: Value, other: Any = None, *_settings: Any) -> Result:
+def _extreme(call: AtenCall, x: Value, other: Any = None, *_settings: Any) -> Result:
     """Take the maximum or minimum of two values, or along an axis. The places are not given."""
     if isinstance(other, Tensor | torch.Tensor):
         return combine(call, f"{call.op}imum", x, other)
     return _reduce(call, call.net.tensor(x), other)
 
 
-def _spread(call: Call, x: Tensor, *settings: Any) -> list[Result]:
+def _spread(call: AtenCall, x: Tensor, *settings: Any) -> list[Result]:
     """Take the variance or the deviation, and the mean."""
     given = dict(zip((one.name for one in call.target._schema.arguments[1:]), settings, strict=True))
     correction = given.get("correction", given.get("unbiased"))
@@ -146,7 +146,7 @@ def _spread(call: Call, x: Tensor, *settings: Any) -> list[Result]:
 
 
 def _norm(
-    call: Call, x: Tensor, order: Any = 2, axes: Sequence[int] | None = None, *_settings: Any
+    call: AtenCall, x: Tensor, order: Any = 2, axes: Sequence[int] | None = None, *_settings: Any
 ) -> Result:
     if order not in (2, None):
         raise UnsupportedError(f"of order {order}")

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.call import AtenCall, Converter, Result
 from zoo.formats.aten.net import Tensor, Value
 from zoo.formats.aten.read_arithmetic import ARITHMETIC, combine
 from zoo.formats.aten.read_products import PRODUCTS
 from zoo.formats.aten.read_shapes import SHAPES
-from zoo.formats.aten.read_windows import WINDOWS
+from zoo.formats.aten.read_spatial import SPATIAL
 from zoo.formats.aten.tracing import is_stochastic_depth
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 
-def _scale_and_shift(call: Call, size: int, weight: Value | None, bias: Value | None) -> list[Symbol]:
+def _scale_and_shift(call: AtenCall, size: int, weight: Value | None, bias: Value | None) -> list[Symbol]:
     """Give a normalisation's two vectors. One that the layer lacks is a constant."""
     net = call.net
     return [
@@ -27,7 +27,7 @@ def _scale_and_shift(call: Call, size: int, weight: Value | None, bias: Value | 
 
 
 def _batch_norm(
-    call: Call,
+    call: AtenCall,
     x: Tensor,
     weight: Value | None,
     bias: Value | None,
@@ -51,13 +51,13 @@ def _batch_norm(
     return mx.sym.BatchNorm(x.symbol, *arrays, name=call.name, fix_gamma=False, **numbers)
 
 
-def _batch_norm_without_training(call: Call, *arguments: Any) -> Result:
+def _batch_norm_without_training(call: AtenCall, *arguments: Any) -> Result:
     x, weight, bias, mean, variance, momentum, epsilon = arguments
     return _batch_norm(call, x, weight, bias, mean, variance, False, momentum, epsilon)
 
 
 def _layer_norm(
-    call: Call,
+    call: AtenCall,
     given: Value,
     sizes: Sequence[int],
     weight: Value | None,
@@ -75,7 +75,7 @@ def _layer_norm(
 
 
 def _group_norm(
-    call: Call, x: Tensor, groups: int, weight: Value | None, bias: Value | None, epsilon: float, *_: bool
+    call: AtenCall, x: Tensor, groups: int, weight: Value | None, bias: Value | None, epsilon: float, *_: bool
 ) -> Result:
     """Normalise each group, and then scale each channel. MXNet's own GroupNorm scales by group."""
     net = call.net
@@ -90,7 +90,9 @@ def _group_norm(
     return x
 
 
-def _instance_norm(call: Call, x: Tensor, weight: Value | None, bias: Value | None, *settings: Any) -> Result:
+def _instance_norm(
+    call: AtenCall, x: Tensor, weight: Value | None, bias: Value | None, *settings: Any
+) -> Result:
     _, _, uses_own_statistics, _, epsilon, _ = settings
     if not uses_own_statistics:
         raise UnsupportedError("with running statistics")
@@ -98,7 +100,7 @@ def _instance_norm(call: Call, x: Tensor, weight: Value | None, bias: Value | No
 
 
 def _rms_norm(
-    call: Call, x: Tensor, sizes: Sequence[int], weight: Value | None, epsilon: float | None
+    call: AtenCall, x: Tensor, sizes: Sequence[int], weight: Value | None, epsilon: float | None
 ) -> Result:
     axes = tuple(call.net.along(x, axis) for axis in range(-len(sizes), 0))
     mean_square = mx.sym.mean(mx.sym.square(x.symbol), axis=axes, keepdims=True)
@@ -107,7 +109,7 @@ def _rms_norm(
     return normalized if weight is None else combine(call, "mul", normalized, weight)
 
 
-def _dropout(call: Call, x: Tensor, share: float, _is_training: bool) -> Result:
+def _dropout(call: AtenCall, x: Tensor, share: float, _is_training: bool) -> Result:
     """Drop single values, whole channels or, for stochastic depth, whole samples."""
     if not share:
         return x
@@ -128,4 +130,4 @@ _LAYERS: dict[str, Converter] = {
     "native_layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
 }
-CONVERTERS = ARITHMETIC | PRODUCTS | SHAPES | WINDOWS | _LAYERS
+CONVERTERS = ARITHMETIC | PRODUCTS | SHAPES | SPATIAL | _LAYERS

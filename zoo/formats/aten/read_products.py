@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.call import AtenCall, Converter, Result
 from zoo.formats.aten.net import Net, Tensor, Value
 from zoo.formats.aten.read_arithmetic import combine
 from zoo.graph.node import UnsupportedError
@@ -40,21 +40,23 @@ def product(net: Net, first: Tensor, second: Tensor, is_transposed: bool = False
     return Tensor(mx.sym.batch_dot(*factors, transpose_b=is_transposed), shape)
 
 
-def _matmul(call: Call, first: Value, second: Value) -> Tensor:
+def _matmul(call: AtenCall, first: Value, second: Value) -> Tensor:
     net = call.net
     left, right = net.tensor(first), net.tensor(second)
     columns = net.reshape(right, (*right.shape, 1)) if right.rank == 1 else right
     return net.reshape(product(net, net.with_rank(left, max(2, left.rank)), columns), call.shape)
 
 
-def _add_product(call: Call, term: Value, first: Value, second: Value, beta: float, alpha: float) -> Result:
+def _add_product(
+    call: AtenCall, term: Value, first: Value, second: Value, beta: float, alpha: float
+) -> Result:
     result = _matmul(call, first, second)
     scaled = result if alpha == 1 else Tensor(result.symbol * alpha, result.shape)
     other = term if beta == 1 else Tensor(combine(call, "mul", call.net.tensor(term), beta), call.shape)
     return combine(call, "add", scaled, other)
 
 
-def _einsum(call: Call, equation: str, operands: Sequence[Value], _path: Any) -> Result:
+def _einsum(call: AtenCall, equation: str, operands: Sequence[Value], _path: Any) -> Result:
     """Write a sum over two operands as one product of matrices."""
     net, (inputs, arrow, output) = call.net, equation.replace(" ", "").partition("->")
     terms = inputs.split(",")
@@ -90,7 +92,7 @@ def _einsum(call: Call, equation: str, operands: Sequence[Value], _path: Any) ->
 
 
 def _attention(
-    call: Call,
+    call: AtenCall,
     query: Value,
     key: Value,
     value: Value,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.call import AtenCall, Converter, Result
 from zoo.formats.aten.net import LARGEST, Net, Tensor, Value
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import mx
@@ -17,23 +17,23 @@ _SAME = ("alias", "clone", "contiguous", "lift_fresh_copy", "to", "_to_copy", "t
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
 
-def _reshape(call: Call, x: Tensor, *_settings: Any) -> Result:
+def _reshape(call: AtenCall, x: Tensor, *_settings: Any) -> Result:
     return call.net.reshape(x, call.shape)
 
 
-def _swap(call: Call, x: Tensor, first: int = 0, second: int = -1) -> Result:
+def _swap(call: AtenCall, x: Tensor, first: int = 0, second: int = -1) -> Result:
     order = list(range(x.rank))
     order[first], order[second] = order[second], order[first]
     return call.net.permute(x, order)
 
 
-def _move(call: Call, x: Tensor, source: Any, destination: Any) -> Result:
+def _move(call: AtenCall, x: Tensor, source: Any, destination: Any) -> Result:
     """Find the order from a stand-in whose axes all differ in size."""
     marked = torch.empty([axis + 2 for axis in range(x.rank)], device="meta")
     return call.net.permute(x, [size - 2 for size in marked.movedim(source, destination).shape])
 
 
-def _slice(call: Call, x: Tensor, axis: int, start: int | None, end: int | None, step: int) -> Result:
+def _slice(call: AtenCall, x: Tensor, axis: int, start: int | None, end: int | None, step: int) -> Result:
     kept = range(x.shape[axis])[start:end:step]
     if step == 1:
         return call.net.narrow(x, axis, kept.start, kept.stop)
@@ -41,17 +41,17 @@ def _slice(call: Call, x: Tensor, axis: int, start: int | None, end: int | None,
     return mx.sym.slice(x.symbol, (*whole, kept.start), (*whole, kept[-1] + 1), (*[1] * len(whole), step))
 
 
-def _narrow(call: Call, x: Tensor, axis: int, start: int, length: int) -> Result:
+def _narrow(call: AtenCall, x: Tensor, axis: int, start: int, length: int) -> Result:
     start %= x.shape[axis]
     return call.net.narrow(x, axis, start, start + length)
 
 
-def _select(call: Call, x: Tensor, axis: int, index: int) -> Result:
+def _select(call: AtenCall, x: Tensor, axis: int, index: int) -> Result:
     index %= x.shape[axis]
     return call.net.reshape(call.net.narrow(x, axis, index, index + 1), call.shape)
 
 
-def _split(call: Call, x: Tensor, _sizes: Any, axis: int) -> list[Result]:
+def _split(call: AtenCall, x: Tensor, _sizes: Any, axis: int) -> list[Result]:
     sizes = [shape[axis] for shape in call.shapes]
     if len(sizes) > 1 and len(set(sizes)) == 1:
         return list(mx.sym.split(x.symbol, len(sizes), call.net.along(x, axis)))
@@ -59,24 +59,24 @@ def _split(call: Call, x: Tensor, _sizes: Any, axis: int) -> list[Result]:
     return [call.net.narrow(x, axis, start, end) for start, end in pairwise(cuts)]
 
 
-def _unbind(call: Call, x: Tensor, axis: int) -> list[Result]:
+def _unbind(call: AtenCall, x: Tensor, axis: int) -> list[Result]:
     axis = call.net.along(x, axis)
     if x.shape[axis] == 1 or x.rank == 1:
         return [_select(call, x, axis, index) for index in range(x.shape[axis])]
     return list(mx.sym.split(x.symbol, x.shape[axis], axis, squeeze_axis=True))
 
 
-def _concat(call: Call, parts: Sequence[Value], axis: int) -> Result:
+def _concat(call: AtenCall, parts: Sequence[Value], axis: int) -> Result:
     return call.net.concat([call.net.tensor(part) for part in parts if math.prod(part.shape)], axis)
 
 
-def _stack(call: Call, parts: Sequence[Value], axis: int) -> Result:
+def _stack(call: AtenCall, parts: Sequence[Value], axis: int) -> Result:
     shape = list(call.shape)
     shape[axis] = 1
     return call.net.concat([call.net.reshape(call.net.tensor(part), shape) for part in parts], axis)
 
 
-def _repeat(call: Call, x: Tensor, _counts: Sequence[int]) -> Result:
+def _repeat(call: AtenCall, x: Tensor, _counts: Sequence[int]) -> Result:
     net = call.net
     x = net.with_rank(x, len(call.shape))
     for axis, size in enumerate(call.shape):
@@ -84,7 +84,7 @@ def _repeat(call: Call, x: Tensor, _counts: Sequence[int]) -> Result:
     return x
 
 
-def _repeat_interleave(call: Call, x: Tensor, count: Any, axis: int | None, _size: Any) -> Result:
+def _repeat_interleave(call: AtenCall, x: Tensor, count: Any, axis: int | None, _size: Any) -> Result:
     if not isinstance(count, int) or axis is None:
         raise UnsupportedError("other than by one count along an axis")
     return _repeated(call.net, x, axis % x.rank, count, in_turn=False)
@@ -100,7 +100,7 @@ def _repeated(net: Net, x: Tensor, axis: int, count: int, in_turn: bool) -> Tens
     return net.reshape(copies, (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :]))
 
 
-def _roll(call: Call, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Result:
+def _roll(call: AtenCall, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Result:
     if not axes:
         raise UnsupportedError("without an axis")
     net = call.net
@@ -111,11 +111,13 @@ def _roll(call: Call, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> 
     return x
 
 
-def _flip(call: Call, x: Tensor, axes: Sequence[int]) -> Result:
+def _flip(call: AtenCall, x: Tensor, axes: Sequence[int]) -> Result:
     return mx.sym.reverse(x.symbol, axis=tuple(call.net.along(x, axis) for axis in axes))
 
 
-def pad(call: Call, x: Tensor, widths: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
+def pad(
+    call: AtenCall, x: Tensor, widths: Sequence[int], mode: str = "constant", value: Any = None
+) -> Tensor:
     """Pad from the last axis backwards. A negative width cuts."""
     if mode not in _PAD_MODES:
         raise UnsupportedError(f"with mode={mode}")
@@ -140,7 +142,7 @@ def pad(call: Call, x: Tensor, widths: Sequence[int], mode: str = "constant", va
     return net.reshape(x, shape)
 
 
-def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Result:
+def _index(call: AtenCall, x: Value, indices: Sequence[Value | None]) -> Result:
     """Index neighbouring axes by constants, as one axis."""
     axes = [axis for axis, index in enumerate(indices) if index is not None]
     given = [index for index in indices if isinstance(index, torch.Tensor) and index.dtype != torch.bool]
@@ -152,11 +154,11 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Result:
     return call.net.take(merged, axes[0], torch.arange(math.prod(sizes)).reshape(sizes)[tuple(given)])
 
 
-def _index_select(call: Call, x: Value, axis: int, index: Value) -> Result:
+def _index_select(call: AtenCall, x: Value, axis: int, index: Value) -> Result:
     return _index(call, x, [*[None] * (axis % len(x.shape)), index])
 
 
-def _unfold(call: Call, x: Tensor, axis: int, size: int, step: int) -> Result:
+def _unfold(call: AtenCall, x: Tensor, axis: int, size: int, step: int) -> Result:
     axis = call.net.along(x, axis)
     windows = call.net.take(x, axis, torch.arange(x.shape[axis]).unfold(0, size, step))
     return call.net.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
@@ -170,14 +172,14 @@ def _patch_places(sizes: Sequence[int], *window: Sequence[int]) -> torch.Tensor:
     return torch.ops.aten.im2col(places, kernel, dilation, (0, 0), stride)[0].long()
 
 
-def _im2col(call: Call, x: Tensor, *window: Sequence[int]) -> Result:
+def _im2col(call: AtenCall, x: Tensor, *window: Sequence[int]) -> Result:
     down, across = window[2]
     padded = pad(call, x, (across, across, down, down))
     flat = call.net.reshape(padded, (*x.shape[:-2], math.prod(padded.shape[-2:])))
     return call.net.reshape(call.net.take(flat, -1, _patch_places(x.shape[-2:], *window)), call.shape)
 
 
-def _col2im(call: Call, x: Tensor, sizes: Sequence[int], *window: Sequence[int]) -> Result:
+def _col2im(call: AtenCall, x: Tensor, sizes: Sequence[int], *window: Sequence[int]) -> Result:
     """Sum patches into a map: each pixel picks its terms, and a zero for those that it lacks."""
     net, (down, across) = call.net, window[2]
     pixels = _patch_places(sizes, *window).flatten()
@@ -194,19 +196,21 @@ def _col2im(call: Call, x: Tensor, sizes: Sequence[int], *window: Sequence[int])
     return mx.sym.sum(picked.symbol, axis=picked.rank - 3)
 
 
-def _pixel_shuffle(call: Call, x: Tensor, side: int) -> Result:
+def _pixel_shuffle(call: AtenCall, x: Tensor, side: int) -> Result:
     net, (*_, height, width) = call.net, x.shape
     blocks = net.reshape(x, (math.prod(call.shape[:-2]), side, side, height, width))
     return net.reshape(net.permute(blocks, (0, 3, 1, 4, 2)), call.shape)
 
 
-def _pixel_unshuffle(call: Call, x: Tensor, side: int) -> Result:
+def _pixel_unshuffle(call: AtenCall, x: Tensor, side: int) -> Result:
     net, (*_, height, width) = call.net, call.shape
     blocks = net.reshape(x, (math.prod(x.shape[:-2]), height, side, width, side))
     return net.reshape(net.permute(blocks, (0, 2, 4, 1, 3)), call.shape)
 
 
-def _slice_scatter(call: Call, x: Value, part: Value, axis: int, start: Any, end: Any, step: int) -> Result:
+def _slice_scatter(
+    call: AtenCall, x: Value, part: Value, axis: int, start: Any, end: Any, step: int
+) -> Result:
     """Write into a slice."""
     if step != 1:
         raise UnsupportedError("with a step")
@@ -217,7 +221,7 @@ def _slice_scatter(call: Call, x: Value, part: Value, axis: int, start: Any, end
     return net.concat([*before, net.tensor(part), *after], axis)
 
 
-def _select_scatter(call: Call, x: Value, part: Value, axis: int, index: int) -> Result:
+def _select_scatter(call: AtenCall, x: Value, part: Value, axis: int, index: int) -> Result:
     shape, start = list(call.shape), index % call.shape[axis]
     shape[axis] = 1
     return _slice_scatter(call, x, call.net.reshape(call.net.tensor(part), shape), axis, start, start + 1, 1)

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
-from zoo.formats.aten.call import Call
+from zoo.formats.aten.call import AtenCall
 from zoo.formats.aten.fixed_batch import for_other_batch
 from zoo.formats.aten.net import Names, Net, Tensor
 from zoo.formats.aten.read_layers import CONVERTERS
@@ -34,7 +34,7 @@ class _Refused(Tensor):
     """What an unsupported operator gives. Its shape lets the rest be judged, and all be listed."""
 
 
-class Reader:
+class ProgramReader:
     """``traced_batch`` is the batch size that is built into the program, if any."""
 
     def __init__(self, net: Net, traced_batch: int | None) -> None:
@@ -114,7 +114,7 @@ class Reader:
                 raise UnsupportedError
             if not several[0].is_floating_point():
                 raise UnsupportedError(f"to {several[0].dtype}")
-            call = Call(self._net, op, node.target, shapes, module, kind)
+            call = AtenCall(self._net, op, node.target, shapes, module, kind)
             made = CONVERTERS[op](call, *_all_arguments(node, arguments, keywords))
             for place, one in enumerate(made if isinstance(made, list) else [made]):
                 results[place] = Tensor(one.symbol if isinstance(one, Tensor) else one, shapes[place])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from zoo.card import CARD_KEY, Card
 from zoo.errors import ZooError, raise_together
-from zoo.formats.caffe.convert import Converted
+from zoo.formats.caffe.convert import ConvertedNet
 from zoo.formats.imported import FOR_OTHER_CLASSES
 from zoo.formats.protobuf_schema import message_classes
 from zoo.graph import Arrays, Shape
@@ -54,7 +54,7 @@ class Caffemodel:
     transform: Any
     card: Card | None = None
 
-    def arrays_for(self, converted: Converted, partial: bool) -> Arrays:
+    def arrays_for(self, converted: ConvertedNet, partial: bool) -> Arrays:
         """Read the arrays of the converted layers.
 
         With ``partial``, layers that the file lacks are left out instead of refused.

@@ -10,7 +10,7 @@ from zoo.errors import ZooError, raise_together
 from zoo.formats.caffe import weighted
 from zoo.formats.caffe.layer import CaffeLayer
 from zoo.formats.caffe.layers import CONVERTERS
-from zoo.formats.caffe.prototxt import Definition, Entry
+from zoo.formats.caffe.prototxt import Definition, LayerEntry
 from zoo.formats.caffe.wiring import Wiring
 from zoo.formats.layer import PLACE_NOTE, SCALE_NOTE, Tensor, attach
 from zoo.graph import Graph
@@ -18,7 +18,7 @@ from zoo.graph.node import Node
 from zoo.runtime import Symbol, mx
 
 
-class Converted(NamedTuple):
+class ConvertedNet(NamedTuple):
     symbol: Symbol
     layers: list[CaffeLayer]
     # A variable that shares another's storage -> the first variable with that storage
@@ -27,7 +27,7 @@ class Converted(NamedTuple):
 
 def convert(
     definition: Definition, wiring: Wiring, data: Tensor, adjust: Callable[[CaffeLayer], None] | None = None
-) -> Converted:
+) -> ConvertedNet:
     """Build the symbol. ``adjust`` may edit each layer once its input shapes are known."""
     blobs, layers = {wiring.input: data}, []
     scales = _scales_to_merge(wiring)
@@ -52,7 +52,7 @@ def convert(
         blobs.update(((last, place), output) for place, output in enumerate(outputs))
         layers += [layer, layer.scale] if layer.scale else [layer]
     owners = _owners(layers, definition.source)
-    return Converted(_with_one_variable_a_name(blobs[wiring.output].symbol, owners), layers, owners)
+    return ConvertedNet(_with_one_variable_a_name(blobs[wiring.output].symbol, owners), layers, owners)
 
 
 def refuse_unsupported(definition: Definition, wiring: Wiring) -> None:
@@ -73,7 +73,7 @@ def refuse_unsupported(definition: Definition, wiring: Wiring) -> None:
     raise_together(problems)
 
 
-def _scales_to_merge(wiring: Wiring) -> dict[Entry, Entry]:
+def _scales_to_merge(wiring: Wiring) -> dict[LayerEntry, LayerEntry]:
     """Find each BatchNorm whose only reader is a Scale by channel, with that Scale."""
     readers = Counter(blob for entry in wiring.layers for blob in wiring.reads[entry])
     merges = {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from zoo.formats.caffe.schema import new_message
-from zoo.formats.plain.layers import Array, Input, Layer, readers_of
+from zoo.formats.plain.layers import Array, Input, PlainLayer, readers_of
 
 
 class Blob(NamedTuple):
@@ -16,11 +16,11 @@ class Blob(NamedTuple):
     is_borrowed: bool = False
 
 
-class Draft:
-    def __init__(self, layers: Sequence[Layer], stock_layers: bool) -> None:
+class CaffeDraft:
+    def __init__(self, layers: Sequence[PlainLayer], stock_layers: bool) -> None:
         self.net, self.stock_layers = new_message("Net"), stock_layers
         self.arrays: dict[str, Sequence[Array]] = {}
-        self.blobs: dict[Layer, Blob] = {}
+        self.blobs: dict[PlainLayer, Blob] = {}
         self.readers = readers_of(layers)
         self._names: set[str] = set()
         self._reshaped: dict[Blob, Blob] = {}
@@ -43,7 +43,9 @@ class Draft:
             self.arrays[name] = arrays
         return name
 
-    def add_in_place(self, layer: Layer, kind: str, arrays: Sequence[Array] = (), **settings: Any) -> Blob:
+    def add_in_place(
+        self, layer: PlainLayer, kind: str, arrays: Sequence[Array] = (), **settings: Any
+    ) -> Blob:
         """Append a layer that writes over its input, unless something else still needs that."""
         bottom = self.blobs[layer.source]
         if len(self.readers[layer.source]) > 1 or bottom.is_borrowed or isinstance(layer.source, Input):
@@ -58,7 +60,7 @@ class Draft:
         self._names.add(name)
         return name
 
-    def as_map(self, layer: Layer) -> Blob:
+    def as_map(self, layer: PlainLayer) -> Blob:
         blob = self.blobs[layer]
         if blob.is_flat and blob not in self._reshaped:
             name = self.add(
@@ -67,11 +69,11 @@ class Draft:
             self._reshaped[blob] = Blob(name, is_flat=False, is_borrowed=True)
         return self._reshaped[blob] if blob.is_flat else blob
 
-    def as_vector(self, layer: Layer) -> Blob:
+    def as_vector(self, layer: PlainLayer) -> Blob:
         blob = self.blobs[layer]
         return blob if blob.is_flat else Blob(self.add(f"{blob.name}_flat", "Flatten", [blob]), True, True)
 
-    def alike(self, layers: Sequence[Layer]) -> list[Blob]:
+    def alike(self, layers: Sequence[PlainLayer]) -> list[Blob]:
         """Give the blobs with one number of axes."""
         blobs = [self.blobs[layer] for layer in layers]
         return blobs if all(blob.is_flat for blob in blobs) else list(map(self.as_map, layers))

@@ -12,10 +12,10 @@ from google.protobuf import text_format
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.formats.caffe.caffemodel import CARD_MARK
-from zoo.formats.caffe.composing import in_caffes_terms
-from zoo.formats.caffe.draft import Blob, Draft
+from zoo.formats.caffe.draft import Blob, CaffeDraft
+from zoo.formats.caffe.rewrites import in_caffes_terms
 from zoo.formats.caffe.write_layers import SHUFFLE, WRITERS
-from zoo.formats.plain.layers import Convolution, Layer, ResponseNorm, Softmax
+from zoo.formats.plain.layers import Convolution, PlainLayer, ResponseNorm, Softmax
 from zoo.formats.plain.lowering import lowered
 from zoo.formats.plain.written import ALL, NO_TRANSLATION, Written, ends_in_softmax, opening_comment
 from zoo.formats.protobuf_schema import message_classes
@@ -46,7 +46,7 @@ def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> 
     layers = in_caffes_terms(layers)
     if ends_in_softmax(card):
         layers.append(Softmax("prob", [layers[-1]], layers[-1].shape))
-    draft = Draft(layers, stock_layers)
+    draft = CaffeDraft(layers, stock_layers)
     draft.net.name = card.name
     for layer in layers:
         try:
@@ -63,7 +63,7 @@ def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> 
     return Written(files, needs, card.preprocess, _why_opencv_errs(layers))
 
 
-def _why_opencv_errs(layers: Sequence[Layer]) -> str | None:
+def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:
     for layer in layers:
         if isinstance(layer, ResponseNorm) and layer.k != 1:
             return "it ignores LRN's k"
@@ -72,7 +72,7 @@ def _why_opencv_errs(layers: Sequence[Layer]) -> str | None:
     return None
 
 
-def _caffemodel(draft: Draft, card: Card) -> bytes:
+def _caffemodel(draft: CaffeDraft, card: Card) -> bytes:
     """Write the arrays. The net's name, which Caffe does not read from this file, carries the card."""
     net = _classes()["Net"](name=CARD_MARK + json.dumps(replace(card, origin={}).to_json()))
     for layer in (layer for layer in draft.net.layer if layer.name in draft.arrays):

@@ -5,13 +5,13 @@ from typing import Any
 
 from zoo.errors import ZooError
 from zoo.formats.caffe import fillers
-from zoo.formats.layer import Layer
+from zoo.formats.layer import SourceLayer
 from zoo.graph import Shape
 from zoo.runtime import Symbol
 
 
 @dataclass
-class CaffeLayer(Layer):
+class CaffeLayer(SourceLayer):
     """``message`` is the layer's protobuf message. A BatchNorm may have the ``scale`` layer that joins it."""
 
     message: Any

@@ -21,7 +21,7 @@ _ADVICE = "Correct it; docs/importing.md lists what is supported."
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class LayerEntry:
     """A layer in the current format. ``flaw`` says what did not parse; it matters if the layer is used."""
 
     message: Any
@@ -34,10 +34,10 @@ class Definition:
     """``net`` holds what is outside the layers. ``entries`` are the layers of the TEST phase."""
 
     net: Any
-    entries: list[Entry]
+    entries: list[LayerEntry]
     source: str
 
-    def locate(self, entry: Entry) -> str:
+    def locate(self, entry: LayerEntry) -> str:
         return f"{self.source}, line {entry.line}: layer {entry.message.name!r} ({entry.message.type})"
 
 
@@ -63,7 +63,7 @@ def parse_prototxt(text: str, source: str) -> Definition:
     return Definition(net, _for_inference(entries, net), source)
 
 
-def _for_inference(entries: list[Entry], net: Any) -> list[Entry]:
+def _for_inference(entries: list[LayerEntry], net: Any) -> list[LayerEntry]:
     """Choose the layers of the TEST phase: with no stage if that leaves an input, or else a usual one."""
     choices = [
         [one for one in entries if _is_in_test_phase(one.message, net.state.level, {*net.state.stage, *more})]
@@ -97,16 +97,16 @@ def _parse(text: str, net: Any, first_line: int) -> str | None:
     return None
 
 
-def _parse_layer(text: str, line: int, source: str) -> Entry:
+def _parse_layer(text: str, line: int, source: str) -> LayerEntry:
     net = new_message("Net")
     if flaw := _parse(text, net, line):
         net.Clear()
         with suppress(text_format.ParseError):  # Only to learn the layer's name and connections
             text_format.Parse(text, net, allow_unknown_field=True)
             if net.layer or net.layers:
-                return Entry(_current(net), line, flaw)
+                return LayerEntry(_current(net), line, flaw)
         raise ZooError(f"{source}, {flaw}. {_ADVICE}")
-    return Entry(_current(net), line)
+    return LayerEntry(_current(net), line)
 
 
 def _current(net: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.formats.caffe import fillers
 from zoo.formats.caffe.layer import CaffeLayer, decimal, pair
-from zoo.formats.layer import Stored
+from zoo.formats.layer import StoredTensor
 from zoo.graph import Arrays, Shape
 from zoo.runtime import Symbol, mx
 
@@ -49,7 +49,7 @@ def inner_product(layer: CaffeLayer) -> Symbol:
     weight = layer.blob("weight", (outputs, inputs), settings.weight_filler)
     if settings.transpose:
         name = weight.name
-        layer.stored[0] = Stored(name, (inputs, outputs))
+        layer.stored[0] = StoredTensor(name, (inputs, outputs))
         layer.after_loading.append(lambda arrays: arrays.update({name: arrays[name].T.copy()}))
     bias = _bias(layer, settings, outputs)
     return mx.sym.FullyConnected(x, weight, name=layer.name, num_hidden=outputs, flatten=axis == 1, **bias)
@@ -65,7 +65,7 @@ def batch_norm(layer: CaffeLayer) -> Symbol:
     if scale and scale.message.scale_param.bias_term:
         arrays["beta"] = scale.blob("beta", size, scale.message.scale_param.bias_filler)
     arrays |= {part: layer.weight(part, size) for part in ("moving_mean", "moving_var")}
-    layer.stored.append(Stored(f"{layer.name}_count", (1,)))
+    layer.stored.append(StoredTensor(f"{layer.name}_count", (1,)))
 
     def divide_sums(loaded: Arrays) -> None:
         count = loaded.pop(f"{layer.name}_count").item()
@@ -87,7 +87,7 @@ def _nvcaffe_batch_norm(layer: CaffeLayer) -> Symbol:
     """Build NVCaffe's BatchNorm, which ignores its third blob, its ``param`` blocks and an eps below 1e-5."""
     settings, size = layer.message.batch_norm_param, layer.shape[1:2]
     arrays = {part: layer.weight(part, size) for part in ("moving_mean", "moving_var")}
-    layer.stored.append(Stored(f"{layer.name}_count", (1,)))
+    layer.stored.append(StoredTensor(f"{layer.name}_count", (1,)))
     for part, filler in (("gamma", settings.scale_filler), ("beta", settings.bias_filler)):
         arrays[part] = layer.weight(
             part, size, attr=fillers.as_attribute(filler) if filler.ListFields() else {}

@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from zoo.errors import ZooError, suggest
-from zoo.formats.caffe.prototxt import Definition, Entry
+from zoo.formats.caffe.prototxt import Definition, LayerEntry
 
 log = logging.getLogger(__name__)
 
 # A layer and one of its tops; or None and the place of a top-level `input`.
-Blob = tuple[Entry | None, int]
+Blob = tuple[LayerEntry | None, int]
 _SOFTMAXES = ("Softmax", "SoftmaxWithLoss")
 _RESHAPES = ("Flatten", "Reshape", "Split")
 
@@ -18,8 +18,8 @@ _RESHAPES = ("Flatten", "Reshape", "Split")
 class Wiring:
     """The layers that compute ``output`` from ``input``, in order, and what each reads."""
 
-    layers: list[Entry]
-    reads: dict[Entry, list[Blob]]
+    layers: list[LayerEntry]
+    reads: dict[LayerEntry, list[Blob]]
     input: Blob
     output: Blob
 
@@ -42,7 +42,7 @@ def wire(definition: Definition, output: str | None) -> Wiring:
     return Wiring(layers, reads, inputs.pop(), last)
 
 
-def _connect(definition: Definition) -> tuple[dict[Entry, list[Blob]], dict[str, Blob]]:
+def _connect(definition: Definition) -> tuple[dict[LayerEntry, list[Blob]], dict[str, Blob]]:
     """Find what each layer reads.
 
     A bottom means the latest earlier top of its name, which is how layers work in place.
@@ -69,10 +69,10 @@ def _named(definition: Definition, name: str, latest: dict[str, Blob]) -> Blob:
     return known[name]
 
 
-def _classifier_output(definition: Definition, reads: dict[Entry, list[Blob]]) -> Blob:
+def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob]]) -> Blob:
     """Find what feeds the softmax with the highest loss weight, which passes over auxiliary heads."""
     read = {blob for blobs in reads.values() for blob in blobs}
-    scorers: dict[Blob, set[Entry]] = {}
+    scorers: dict[Blob, set[LayerEntry]] = {}
     for entry in definition.entries:
         tops = range(len(entry.message.top) or _is_scoring(entry))
         for blob in ((entry, place) for place in tops if reads[entry] and (entry, place) not in read):
@@ -92,7 +92,7 @@ def _classifier_output(definition: Definition, reads: dict[Entry, list[Blob]]) -
     return best[0]
 
 
-def _before_scoring(blob: Blob, reads: dict[Entry, list[Blob]]) -> tuple[Blob, list[Entry]]:
+def _before_scoring(blob: Blob, reads: dict[LayerEntry, list[Blob]]) -> tuple[Blob, list[LayerEntry]]:
     """Find the scoring layers that end in ``blob``, also through reshapes after them, and their input."""
     logits, layers = blob, []
     while (entry := blob[0]) and reads[entry] and (_is_scoring(entry) or entry.message.type in _RESHAPES):
@@ -103,7 +103,7 @@ def _before_scoring(blob: Blob, reads: dict[Entry, list[Blob]]) -> tuple[Blob, l
     return logits, layers
 
 
-def _weight_of_head(scorers: set[Entry]) -> float:
+def _weight_of_head(scorers: set[LayerEntry]) -> float:
     """Give the weight of a softmax head's losses, or 1 if it has none. Any other head has 0."""
     messages = [entry.message for entry in scorers]
     if not any(one.type in _SOFTMAXES for one in messages):
@@ -111,7 +111,7 @@ def _weight_of_head(scorers: set[Entry]) -> float:
     return max((next(iter(one.loss_weight), 1.0) for one in messages if one.type.endswith("Loss")), default=1)
 
 
-def _is_scoring(entry: Entry) -> bool:
+def _is_scoring(entry: LayerEntry) -> bool:
     return entry.message.type in (*_SOFTMAXES, "Accuracy", "ArgMax") or entry.message.type.endswith("Loss")
 
 

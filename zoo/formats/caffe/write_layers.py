@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from zoo.formats.caffe.composing import caffe_counts
-from zoo.formats.caffe.draft import Blob, Draft
+from zoo.formats.caffe.draft import Blob, CaffeDraft
+from zoo.formats.caffe.rewrites import caffe_counts
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
+from zoo.formats.plain.layers import PlainLayer
 from zoo.graph.geometry import Window
 from zoo.graph.node import UnsupportedError
 
@@ -48,22 +49,22 @@ def _arrays(layer: plain.Weighted) -> list[plain.Array]:
     return [layer.weight] if layer.bias is None else [layer.weight, layer.bias]
 
 
-def _simple(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+def _simple(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
     bottom = draft.blobs[layer.source]
     return Blob(draft.add(layer.name, kind, [bottom], **settings), bottom.is_flat)
 
 
-def _on_a_map(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+def _on_a_map(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
     return Blob(draft.add(layer.name, kind, [draft.as_map(layer.source)], **settings), is_flat=False)
 
 
-def _input(draft: Draft, layer: plain.Input) -> Blob:
+def _input(draft: CaffeDraft, layer: plain.Input) -> Blob:
     return Blob(
         draft.add(layer.name, "Input", [], input_param={"shape": [{"dim": [1, *layer.shape]}]}), False
     )
 
 
-def _convolution(draft: Draft, layer: plain.Convolution) -> Blob:
+def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
     dilation = layer.window.dilation
     settings = {
         "num_output": layer.shape[0],
@@ -79,7 +80,7 @@ def _convolution(draft: Draft, layer: plain.Convolution) -> Blob:
     return _on_a_map(draft, layer, kind, arrays=_arrays(layer), param=frozen, convolution_param=settings)
 
 
-def _dense(draft: Draft, layer: plain.Dense) -> Blob:
+def _dense(draft: CaffeDraft, layer: plain.Dense) -> Blob:
     settings = {"num_output": layer.shape[0], **_unless(True, bias_term=layer.bias is not None)}
     bottoms = [draft.blobs[layer.source]]
     return Blob(
@@ -87,7 +88,7 @@ def _dense(draft: Draft, layer: plain.Dense) -> Blob:
     )
 
 
-def _batch_norm(draft: Draft, layer: plain.BatchNorm) -> Blob:
+def _batch_norm(draft: CaffeDraft, layer: plain.BatchNorm) -> Blob:
     settings = {"use_global_stats": True, **_unless(1e-5, eps=layer.eps)}
     statistics = [layer.mean, layer.variance, np.ones(1)]
     blob = draft.add_in_place(layer, "BatchNorm", statistics, batch_norm_param=settings)
@@ -97,7 +98,7 @@ def _batch_norm(draft: Draft, layer: plain.BatchNorm) -> Blob:
     return blob
 
 
-def _affine(draft: Draft, layer: plain.Affine) -> Blob:
+def _affine(draft: CaffeDraft, layer: plain.Affine) -> Blob:
     if layer.is_uniform:
         settings = _unless(1, scale=layer.scale.item()) | _unless(0, shift=layer.shift.item())
         return _simple(draft, layer, "Power", power_param=settings)
@@ -113,7 +114,7 @@ def _affine(draft: Draft, layer: plain.Affine) -> Blob:
     return draft.add_in_place(layer, "Scale", [scale, shift], scale_param=axes | {"bias_term": True})
 
 
-def _function(draft: Draft, layer: plain.Function) -> Blob:
+def _function(draft: CaffeDraft, layer: plain.Function) -> Blob:
     if layer.kind not in _FUNCTIONS:
         raise UnsupportedError(layer.kind)
     if layer.kind == "relu":
@@ -121,19 +122,19 @@ def _function(draft: Draft, layer: plain.Function) -> Blob:
     return _simple(draft, layer, _FUNCTIONS[layer.kind])
 
 
-def _leaky(draft: Draft, layer: plain.Leaky) -> Blob:
+def _leaky(draft: CaffeDraft, layer: plain.Leaky) -> Blob:
     if not layer.is_learned:
         return draft.add_in_place(layer, "ReLU", relu_param={"negative_slope": layer.slope.item()})
     # One slope for all channels is written for each, since OpenCV and Caffe differ on its shape.
     return draft.add_in_place(layer, "PReLU", [np.broadcast_to(layer.slope, layer.shape[0])])
 
 
-def _power(draft: Draft, layer: plain.Power) -> Blob:
+def _power(draft: CaffeDraft, layer: plain.Power) -> Blob:
     settings = _unless(1, power=layer.exponent, scale=layer.scale) | _unless(0, shift=layer.shift)
     return _simple(draft, layer, "Power", power_param=settings)
 
 
-def _pool(draft: Draft, layer: plain.Pool) -> Blob:
+def _pool(draft: CaffeDraft, layer: plain.Pool) -> Blob:
     window = layer.window
     is_padded_too_far = any(pad >= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True))
     last_starts = [
@@ -146,28 +147,28 @@ def _pool(draft: Draft, layer: plain.Pool) -> Blob:
     return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
 
 
-def _global_pool(draft: Draft, layer: plain.GlobalPool) -> Blob:
+def _global_pool(draft: CaffeDraft, layer: plain.GlobalPool) -> Blob:
     settings = {"pool": "MAX" if layer.is_maximum else "AVE", "global_pooling": True}
     return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
 
 
-def _joining(draft: Draft, layer: plain.Layer, kind: str, **settings: Any) -> Blob:
+def _joining(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
     bottoms = draft.alike(layer.inputs)
     return Blob(draft.add(layer.name, kind, bottoms, **settings), bottoms[0].is_flat)
 
 
-def _gate(draft: Draft, layer: plain.Gate) -> Blob:
+def _gate(draft: CaffeDraft, layer: plain.Gate) -> Blob:
     bottoms = [draft.as_map(layer.inputs[0]), draft.as_vector(layer.inputs[1])]
     return Blob(draft.add(layer.name, "Scale", bottoms, scale_param={"axis": 0}), is_flat=False)
 
 
-def _response_norm(draft: Draft, layer: plain.ResponseNorm) -> Blob:
+def _response_norm(draft: CaffeDraft, layer: plain.ResponseNorm) -> Blob:
     settings = {"local_size": layer.size, "alpha": layer.alpha, "beta": layer.beta, **_unless(1, k=layer.k)}
     region = {"norm_region": "WITHIN_CHANNEL"} if layer.is_within_channel else {}
     return _on_a_map(draft, layer, "LRN", lrn_param=settings | region)
 
 
-def _move(draft: Draft, layer: plain.Move) -> Blob:
+def _move(draft: CaffeDraft, layer: plain.Move) -> Blob:
     if moves.only_reshapes(layer):
         if layer.shape[1:] == (1, 1):
             return _simple(draft, layer, "Flatten")._replace(is_flat=True, is_borrowed=True)
@@ -181,9 +182,9 @@ def _move(draft: Draft, layer: plain.Move) -> Blob:
     return _convolution(draft, moves.as_convolution(layer))
 
 
-def _slice(draft: Draft, layer: plain.Move) -> Blob:
+def _slice(draft: CaffeDraft, layer: plain.Move) -> Blob:
     """Cut out a run of channels, and with it each run of the same map that overlaps no earlier one."""
-    parts: dict[range, plain.Layer] = {}
+    parts: dict[range, PlainLayer] = {}
     for reader in (layer, *draft.readers[layer.source]):
         run = isinstance(reader, plain.Move) and reader not in draft.blobs and moves.range_of(reader)
         if run and all(run.start >= other.stop or run.stop <= other.start for other in parts):
@@ -202,7 +203,7 @@ def _slice(draft: Draft, layer: plain.Move) -> Blob:
     return draft.blobs[layer]
 
 
-WRITERS: dict[type, Callable[[Draft, Any], Blob]] = {
+WRITERS: dict[type, Callable[[CaffeDraft, Any], Blob]] = {
     plain.Input: _input,
     plain.Refused: lambda _, layer: Blob(layer.name, is_flat=False),
     plain.Convolution: _convolution,

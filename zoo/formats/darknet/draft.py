@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from zoo.formats.plain.layers import Array, Function, Layer, readers_of
+from zoo.formats.plain.layers import Array, Function, PlainLayer, readers_of
 
-_L = TypeVar("_L", bound=Layer)
+_L = TypeVar("_L", bound=PlainLayer)
 # AlexeyAB's fork has added these. It computes the first three only in some sections.
 LATE_ACTIVATIONS = ("swish", "mish", "hard_mish")
 _OF_THE_FORK = {*LATE_ACTIVATIONS, "relu6", "gelu", "local_avgpool", "sam", "scale_channels"}
@@ -14,7 +14,7 @@ _OF_THE_FORK |= {"dilation", "stride_x", "group_id"}
 
 
 @dataclass(frozen=True)
-class Section:
+class DraftSection:
     name: str
     kind: str
     options: dict[str, object]
@@ -22,19 +22,19 @@ class Section:
     arrays: Sequence[Array]
 
 
-class Draft:
-    def __init__(self, layers: Sequence[Layer], avoids_fork: bool) -> None:
+class DarknetDraft:
+    def __init__(self, layers: Sequence[PlainLayer], avoids_fork: bool) -> None:
         # Whether to spend more sections or weights on what only AlexeyAB's fork has an option for
         self.avoids_fork = avoids_fork
-        self.sections: list[Section] = []
+        self.sections: list[DraftSection] = []
         self.readers = readers_of(layers)
         # The index of the section that holds each written layer. The images have -1.
-        self.places: dict[Layer, int] = {}
+        self.places: dict[PlainLayer, int] = {}
 
     def add(self, name: str, kind: str, arrays: Sequence[Array] = (), **options: object) -> None:
         """Append a section. Options of None are left out."""
         stated = {key: value for key, value in options.items() if value is not None}
-        self.sections.append(Section(name, kind, stated, arrays))
+        self.sections.append(DraftSection(name, kind, stated, arrays))
 
     def needs_of_the_fork(self) -> list[str]:
         words = {
@@ -42,17 +42,17 @@ class Draft:
         }
         return sorted(_OF_THE_FORK & words)
 
-    def offset(self, layer: Layer) -> int:
+    def offset(self, layer: PlainLayer) -> int:
         """Say how far before the next section a layer stands."""
         return self.places[layer] - len(self.sections)
 
-    def continue_from(self, layer: Layer) -> None:
+    def continue_from(self, layer: PlainLayer) -> None:
         """Make a layer the input of the next section."""
         if self.offset(layer) != -1:
             self.add("", "route", layers=self.offset(layer))
 
     def take_next(
-        self, layer: Layer, kind: type[_L], fits: Callable[[_L], bool] = lambda _: True
+        self, layer: PlainLayer, kind: type[_L], fits: Callable[[_L], bool] = lambda _: True
     ) -> _L | None:
         """Give the layer's only reader, if it is of that kind, as a part of the section to come."""
         reader = self.readers[layer][0] if len(self.readers[layer]) == 1 else None
@@ -61,6 +61,6 @@ class Draft:
         self.places[reader] = len(self.sections)
         return reader
 
-    def take_activation(self, layer: Layer, allowed: Callable[[str], bool]) -> str:
+    def take_activation(self, layer: PlainLayer, allowed: Callable[[str], bool]) -> str:
         function = self.take_next(layer, Function, lambda one: allowed(one.kind))
         return function.kind if function else "linear"

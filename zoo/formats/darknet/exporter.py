@@ -10,8 +10,8 @@ import numpy as np
 from zoo.card import Card, MeanImage, Preprocess
 from zoo.formats.darknet.activations import ACTIVATIONS
 from zoo.formats.darknet.cfg import CARD_COMMENT
-from zoo.formats.darknet.composing import in_darknets_terms
-from zoo.formats.darknet.draft import Draft, Section
+from zoo.formats.darknet.draft import DarknetDraft, DraftSection
+from zoo.formats.darknet.rewrites import in_darknets_terms
 from zoo.formats.darknet.write_layers import WRITERS
 from zoo.formats.plain.layers import Softmax
 from zoo.formats.plain.lowering import lowered
@@ -59,14 +59,16 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     return Written(files, needs, preprocess, ignored)
 
 
-def _drafted(symbol: Symbol, arrays: Arrays, card: Card, is_foldable: bool, avoids_fork: bool) -> Draft:
+def _drafted(
+    symbol: Symbol, arrays: Arrays, card: Card, is_foldable: bool, avoids_fork: bool
+) -> DarknetDraft:
     lacking = Lacking()
     functions = {name: one for name, one in ACTIVATIONS.items() if not (avoids_fork and name == "relu6")}
     layers = lowered(symbol, arrays, card.input_shape, functions, lacking)
     layers = in_darknets_terms(layers, card.preprocess if is_foldable else None)
     if ends_in_softmax(card):
         layers.append(Softmax("", [layers[-1]], layers[-1].shape))
-    draft = Draft(layers, avoids_fork)
+    draft = DarknetDraft(layers, avoids_fork)
     for layer in (layer for layer in layers if layer not in draft.places):
         try:
             if type(layer) not in WRITERS:
@@ -79,9 +81,9 @@ def _drafted(symbol: Symbol, arrays: Arrays, card: Card, is_foldable: bool, avoi
     return draft
 
 
-def _cfg(card: Card, sections: Sequence[Section]) -> str:
+def _cfg(card: Card, sections: Sequence[DraftSection]) -> str:
     channels, height, width = card.input_shape
-    net = Section(
+    net = DraftSection(
         "", "net", {"batch": 1, "subdivisions": 1, "height": height, "width": width, "channels": channels}, ()
     )
     parts = []

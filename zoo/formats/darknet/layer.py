@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from zoo.errors import ZooError, suggest
 from zoo.formats.darknet.activations import ACTIVATIONS
 from zoo.formats.darknet.cfg import Section
-from zoo.formats.layer import Layer
+from zoo.formats.layer import SourceLayer
 from zoo.runtime import Symbol
 
 
 @dataclass
-class DarknetLayer(Layer):
+class DarknetLayer(SourceLayer):
     """``inputs`` are the previous layer and those in ``from``; for a route, those in ``layers``."""
 
     section: Section

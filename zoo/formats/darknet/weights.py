@@ -10,7 +10,7 @@ from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON, untranspose
 from zoo.formats.imported import FOR_OTHER_CLASSES
-from zoo.formats.layer import Stored
+from zoo.formats.layer import StoredTensor
 from zoo.graph import Arrays
 from zoo.system.storage import read_file
 
@@ -78,7 +78,7 @@ def _hint_at_other_width(layers: list[DarknetLayer], surplus: int, with_beta: bo
     return f" It fits a cfg whose last layer has {width + more:,} outputs, not {width:,}. {FOR_OTHER_CLASSES}"
 
 
-def _in_file(layer: DarknetLayer, with_beta: bool) -> list[Stored]:
+def _in_file(layer: DarknetLayer, with_beta: bool) -> list[StoredTensor]:
     return layer.stored[1:] if layer.section.kind == "batchnorm" and not with_beta else layer.stored
 
 

@@ -7,20 +7,21 @@ import numpy as np
 
 from zoo.formats.darknet import write_weighted
 from zoo.formats.darknet.activations import ACTIVATIONS
-from zoo.formats.darknet.draft import LATE_ACTIVATIONS, Draft
+from zoo.formats.darknet.draft import LATE_ACTIVATIONS, DarknetDraft
 from zoo.formats.darknet.write_weighted import by_channel, convolution, strides
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
+from zoo.formats.plain.layers import PlainLayer
 from zoo.formats.plain.pools import covered, starts_of
 from zoo.graph.node import UnsupportedError
 
 
-def _section(draft: Draft, layer: plain.Layer, kind: str, **options: Any) -> None:
+def _section(draft: DarknetDraft, layer: PlainLayer, kind: str, **options: Any) -> None:
     draft.continue_from(layer.source)
     draft.add(layer.name, kind, **options)
 
 
-def _input(draft: Draft, layer: plain.Input) -> None:
+def _input(draft: DarknetDraft, layer: plain.Input) -> None:
     """Only the first section can read the images, so copy them if several layers do."""
     readers = draft.readers[layer]
     if (
@@ -31,17 +32,17 @@ def _input(draft: Draft, layer: plain.Input) -> None:
         draft.add("the images", "maxpool", size=1, stride=1, padding=0)
 
 
-def _is_routed(draft: Draft, move: plain.Move) -> bool:
+def _is_routed(draft: DarknetDraft, move: plain.Move) -> bool:
     return _block_of(draft, move) is not None or _is_placed(draft, move)
 
 
-def _affine(draft: Draft, layer: plain.Affine) -> None:
+def _affine(draft: DarknetDraft, layer: plain.Affine) -> None:
     if not layer.is_by_channel:
         raise UnsupportedError("with a number for each pixel")
     by_channel(draft, layer, *layer.by_channel())
 
 
-def _function(draft: Draft, layer: plain.Function) -> None:
+def _function(draft: DarknetDraft, layer: plain.Function) -> None:
     if layer.kind not in ACTIVATIONS:
         raise UnsupportedError(layer.kind)
     if layer.kind in LATE_ACTIVATIONS:
@@ -50,7 +51,7 @@ def _function(draft: Draft, layer: plain.Function) -> None:
         _section(draft, layer, "activation", activation=layer.kind)
 
 
-def _pool(draft: Draft, layer: plain.Pool) -> None:
+def _pool(draft: DarknetDraft, layer: plain.Pool) -> None:
     window, sizes = layer.window, layer.source.shape[1:]
     if layer.divisors is None:
         _section(draft, layer, "maxpool", **_pool_options(layer))
@@ -87,7 +88,7 @@ def _pool_options(layer: plain.Pool) -> dict[str, object]:
     raise UnsupportedError("with windows that Darknet cannot place")
 
 
-def _global_pool(draft: Draft, layer: plain.GlobalPool) -> None:
+def _global_pool(draft: DarknetDraft, layer: plain.GlobalPool) -> None:
     _, height, width = layer.source.shape
     if not layer.is_maximum:
         _section(draft, layer, "avgpool")
@@ -97,7 +98,7 @@ def _global_pool(draft: Draft, layer: plain.GlobalPool) -> None:
         raise UnsupportedError("that takes the maximum of a map that is not square")
 
 
-def _combine(draft: Draft, layer: plain.Combine) -> None:
+def _combine(draft: DarknetDraft, layer: plain.Combine) -> None:
     if layer.kind not in ("add", "mul"):
         raise UnsupportedError(f"by {layer.kind}")
     earlier, later = sorted(layer.inputs, key=lambda one: -2 if _is_placed(draft, one) else draft.places[one])
@@ -110,7 +111,7 @@ def _combine(draft: Draft, layer: plain.Combine) -> None:
     draft.add(layer.name, "shortcut", (), **source, activation=activation)
 
 
-def _is_placed(draft: Draft, layer: plain.Layer) -> bool:
+def _is_placed(draft: DarknetDraft, layer: PlainLayer) -> bool:
     """Say whether it only fits a map to a sum of another shape, as a shortcut does by itself."""
     match draft.readers[layer]:
         case [plain.Combine(kind="add", inputs=[first, second])] if second is layer and first is not layer:
@@ -118,7 +119,7 @@ def _is_placed(draft: Draft, layer: plain.Layer) -> bool:
     return False
 
 
-def _placement(layer: plain.Layer) -> plain.Array:
+def _placement(layer: PlainLayer) -> plain.Array:
     """Give the index by which a shortcut samples a larger map, or spreads a smaller one."""
     source, index = layer.source.shape, np.zeros(layer.shape, np.int64)
     step, spread = source[2] // layer.shape[2], layer.shape[2] // source[2]
@@ -130,16 +131,16 @@ def _placement(layer: plain.Layer) -> plain.Array:
     return index
 
 
-def _gate(draft: Draft, layer: plain.Gate) -> None:
+def _gate(draft: DarknetDraft, layer: plain.Gate) -> None:
     draft.continue_from(layer.inputs[1])
     draft.add(layer.name, "scale_channels", (), **{"from": draft.offset(layer.inputs[0])})
 
 
-def _concat(draft: Draft, layer: plain.Concat) -> None:
+def _concat(draft: DarknetDraft, layer: plain.Concat) -> None:
     draft.add(layer.name, "route", layers=",".join(str(draft.offset(one)) for one in layer.inputs))
 
 
-def _move(draft: Draft, layer: plain.Move) -> None:
+def _move(draft: DarknetDraft, layer: plain.Move) -> None:
     (channels, height, width), (_, rows, columns) = layer.source.shape, layer.shape
     block = _block_of(draft, layer)
     if _is_placed(draft, layer):
@@ -162,7 +163,7 @@ def _move(draft: Draft, layer: plain.Move) -> None:
         convolution(draft, moves.as_convolution(layer), layer)
 
 
-def _block_of(draft: Draft, layer: plain.Move) -> int | None:
+def _block_of(draft: DarknetDraft, layer: plain.Move) -> int | None:
     """Say which of several equal blocks of channels it takes, if a route may do that."""
     run = moves.range_of(layer)
     if draft.avoids_fork or not run or layer.source.shape[0] % len(run) or run.start % len(run):
@@ -170,13 +171,13 @@ def _block_of(draft: Draft, layer: plain.Move) -> int | None:
     return run.start // len(run)
 
 
-def _softmax(draft: Draft, layer: plain.Softmax) -> None:
+def _softmax(draft: DarknetDraft, layer: plain.Softmax) -> None:
     if layer.shape[1:] != (1, 1):
         raise UnsupportedError("of a map")
     _section(draft, layer, "softmax", groups=1)
 
 
-WRITERS: dict[type, Callable[[Draft, Any], None]] = {
+WRITERS: dict[type, Callable[[DarknetDraft, Any], None]] = {
     plain.Input: _input,
     plain.Refused: lambda *_: None,
     plain.Convolution: convolution,

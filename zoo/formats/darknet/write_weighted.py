@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.formats.darknet.activations import ACTIVATIONS
-from zoo.formats.darknet.composing import bias_of
-from zoo.formats.darknet.draft import LATE_ACTIVATIONS, Draft
+from zoo.formats.darknet.draft import LATE_ACTIVATIONS, DarknetDraft
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON
-from zoo.formats.plain.layers import Array, BatchNorm, Convolution, Dense, Function, Layer, Weighted
+from zoo.formats.darknet.rewrites import bias_of
+from zoo.formats.plain.layers import Array, BatchNorm, Convolution, Dense, Function, PlainLayer, Weighted
 from zoo.graph.geometry import Window
 from zoo.graph.node import UnsupportedError
 
@@ -17,7 +17,7 @@ _POINT = Window((1, 1), (1, 1), (0, 0), (1, 1))
 _LEAST_VARIANCE = 256
 
 
-def convolution(draft: Draft, layer: Convolution, last: Layer | None = None) -> None:
+def convolution(draft: DarknetDraft, layer: Convolution, last: PlainLayer | None = None) -> None:
     """``last`` is the layer that this stands for, if it is not itself one of the net's."""
     if layer.is_transposed:
         raise UnsupportedError("that is transposed")
@@ -42,12 +42,14 @@ def convolution(draft: Draft, layer: Convolution, last: Layer | None = None) -> 
     )
 
 
-def dense(draft: Draft, layer: Dense) -> None:
+def dense(draft: DarknetDraft, layer: Dense) -> None:
     draft.continue_from(layer.source)
     _add(draft, layer, layer, "connected", output=layer.shape[0])
 
 
-def by_channel(draft: Draft, layer: Layer, scale: Array | float = 1, shift: Array | None = None) -> None:
+def by_channel(
+    draft: DarknetDraft, layer: PlainLayer, scale: Array | float = 1, shift: Array | None = None
+) -> None:
     """Write a layer that treats each channel by itself as a 1 x 1 convolution in as many groups.
 
     The forks store a [batchnorm] section differently, and OpenCV reads none.
@@ -63,7 +65,7 @@ def strides(stride: tuple[int, ...]) -> dict[str, object]:
     return {"stride": stride[0]} if stride[0] == stride[1] else {"stride_x": stride[1], "stride_y": stride[0]}
 
 
-def _add(draft: Draft, layer: Weighted, last: Layer, kind: str, **options: object) -> None:
+def _add(draft: DarknetDraft, layer: Weighted, last: PlainLayer, kind: str, **options: object) -> None:
     def is_allowed(activation: str) -> bool:
         return activation in ACTIVATIONS and (kind == "convolutional" or activation not in LATE_ACTIVATIONS)
 

@@ -11,7 +11,7 @@ from zoo.graph.node import Node, UnsupportedError
 from zoo.graph.translation import value_names
 
 
-class Builder:
+class OnnxBuilder:
     def __init__(self, graph: Graph, for_other_batch: Graph) -> None:
         self.nodes: list[Any] = []
         self.names = value_names(graph)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from zoo.formats import limits
-from zoo.formats.onnx.values import Known, Tensor, Value, differing_axes
+from zoo.formats.onnx.values import Known, OnnxTensor, Value, differing_axes
 from zoo.graph import INPUT, Arrays, Shape
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
@@ -51,7 +51,7 @@ class Variables:
         return self._symbols[name]
 
 
-class Call:
+class OnnxCall:
     """A converter builds on stand-ins, so that shapes are inferred for one node at a time."""
 
     def __init__(
@@ -67,9 +67,9 @@ class Call:
         self.name = variables.new_name(node.name or node.output[0])
         self._attributes = {one.name: helper.get_attribute_value(one) for one in node.attribute}
         self._variables = variables
-        self._real: dict[str, Tensor] = {}
+        self._real: dict[str, OnnxTensor] = {}
         self._is_shared = False
-        self._is_learned = any(isinstance(one, Tensor) and one.is_learned for one in inputs)
+        self._is_learned = any(isinstance(one, OnnxTensor) and one.is_learned for one in inputs)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Read an attribute. Each can be read once. One that is never read refuses the node."""
@@ -85,8 +85,8 @@ class Call:
     def given(self, slot: int) -> Value | None:
         return self.inputs[slot] if slot < len(self.inputs) else None
 
-    def tensor(self, slot: int = 0) -> Tensor:
-        if not isinstance(value := self.given(slot), Tensor):
+    def tensor(self, slot: int = 0) -> OnnxTensor:
+        if not isinstance(value := self.given(slot), OnnxTensor):
             raise UnsupportedError(f"with a constant as input {slot}")
         return value
 
@@ -117,7 +117,7 @@ class Call:
             raise UnsupportedError("whose first axis is not the batch")
         return self.x
 
-    def axis(self, axis: int, tensor: Tensor | None = None) -> int:
+    def axis(self, axis: int, tensor: OnnxTensor | None = None) -> int:
         """Count an axis from the front, and refuse the batch's."""
         tensor = tensor or self.tensor()
         if not -len(tensor.shape) <= axis < len(tensor.shape):
@@ -126,7 +126,7 @@ class Call:
             raise UnsupportedError("along the batch")
         return axis
 
-    def symbol(self, tensor: Tensor) -> Symbol:
+    def symbol(self, tensor: OnnxTensor) -> Symbol:
         self._real[name := f"input/{len(self._real)}"] = tensor
         return mx.sym.var(name)
 
@@ -140,7 +140,7 @@ class Call:
         # Exporters store vectors once that are equal by chance. A matrix is truly shared, with its bias.
         self._is_shared |= array.ndim > 1 and self._variables.has(name, array)
         variable = self._variables.add(name, array, learns, may_share=self._is_shared)
-        return self.symbol(Tensor(variable, (array.shape, array.shape)))
+        return self.symbol(OnnxTensor(variable, (array.shape, array.shape)))
 
     def constant(self, part: str, array: NDArray[Any]) -> Symbol:
         return self.weight(len(self.inputs), part, array, learns=False)
@@ -150,7 +150,7 @@ class Call:
 
         A stored array learns, unless it is one number, or comes before any layer as a mean pixel does.
         """
-        if isinstance(value := self.inputs[slot], Tensor):
+        if isinstance(value := self.inputs[slot], OnnxTensor):
             return self.symbol(value)
         known = self.known(slot)
         is_weight = self._variables.multipliers is not None or (self._is_learned and known.arrays[0].size > 1)
@@ -159,7 +159,7 @@ class Call:
 
     def _once_for_all_images(self, array: NDArray[Any]) -> NDArray[Any]:
         """Undo the repeats of an array, such as a class token, for each image of a fixed batch."""
-        tensor = next((one for one in self.inputs if isinstance(one, Tensor)), None)
+        tensor = next((one for one in self.inputs if isinstance(one, OnnxTensor)), None)
         if not tensor or tensor.batch_axis is None or array.ndim != len(tensor.shape):
             return array
         once = array.take([0], tensor.batch_axis)
@@ -172,13 +172,13 @@ class Call:
             raise UnsupportedError(f"to the shape {first}")
         return mx.sym.reshape(x, tuple(-1 if axis in free else int(size) for axis, size in enumerate(first)))
 
-    def finish(self, outputs: list[Symbol]) -> list[Tensor]:
+    def finish(self, outputs: list[Symbol]) -> list[OnnxTensor]:
         if self._attributes:
             raise UnsupportedError(f"with {', '.join(self._attributes)}")
         names = [self.name, *(self._variables.new_name(f"{self.name}_{n}") for n in range(1, len(outputs)))]
         return [self._joined(output, name) for output, name in zip(outputs, names, strict=True)]
 
-    def _joined(self, output: Symbol, name: str) -> Tensor:
+    def _joined(self, output: Symbol, name: str) -> OnnxTensor:
         output = mx.sym.identity(output) if output.name in self._real else output
         used = {key: self._real[key] for key in output.list_inputs()}
         with redirect_stdout(None):  # MXNet prints the shapes before it raises.
@@ -192,4 +192,4 @@ class Call:
         if len(differing_axes(first, second)) != has_batch:
             raise UnsupportedError("that mixes the images of a batch")
         symbol = output(name=name, **{key: one.symbol for key, one in used.items()})
-        return Tensor(symbol, (first, second), self._is_learned)
+        return OnnxTensor(symbol, (first, second), self._is_learned)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from zoo.card import CARD_KEY, Card
 from zoo.errors import ZooError
-from zoo.formats.onnx.builder import Builder
+from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.formats.onnx.write_layers import LAYERS
 from zoo.formats.onnx.write_tensors import TENSORS
 from zoo.graph import INPUT, Arrays, Graph
@@ -34,7 +34,7 @@ def to_onnx(symbol: Symbol, arrays: Arrays, card: Card, preprocess: bool) -> Any
         first, constants = normalization(card, images)
         graph, arrays = Graph(symbol(**{INPUT: first.symbol}), first.input_shapes), arrays | constants
     image_shape = (graph.input_shapes or {})[images][1:]
-    builder = Builder(graph, Graph(graph.symbol, {images: (3, *image_shape)}))
+    builder = OnnxBuilder(graph, Graph(graph.symbol, {images: (3, *image_shape)}))
     translate_each(graph, WRITERS, builder.write, "ONNX")
     source = _value(images, (-1, *image_shape), TensorProto.UINT8 if preprocess else TensorProto.FLOAT)
     head, slot = graph.heads[0]
@@ -55,7 +55,7 @@ def to_onnx(symbol: Symbol, arrays: Arrays, card: Card, preprocess: bool) -> Any
     return model
 
 
-def _result_name(builder: Builder, result: str, usual: str) -> str:
+def _result_name(builder: OnnxBuilder, result: str, usual: str) -> str:
     if usual in builder.taken:
         return result
     builder.nodes.append(helper.make_node("Identity", [result], [usual], name=usual))

@@ -17,11 +17,11 @@ from zoo.errors import ZooError, suggest
 from zoo.formats import limits
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.onnx.call import Variables
+from zoo.formats.onnx.cleanup import drop_nan_guards, sort_nodes
 from zoo.formats.onnx.exporter import MULTIPLIERS_KEY
 from zoo.formats.onnx.read_arithmetic import FLOATS
-from zoo.formats.onnx.reader import Reader, needed_nodes, opset_of
-from zoo.formats.onnx.tidying import drop_nan_guards, sort_nodes
-from zoo.formats.onnx.values import Tensor
+from zoo.formats.onnx.reader import OnnxReader, needed_nodes, opset_of
+from zoo.formats.onnx.values import OnnxTensor
 from zoo.graph import INPUT, Shape
 from zoo.runtime import mx
 from zoo.system.storage import reading
@@ -32,7 +32,7 @@ _TO_PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 
 
 @dataclass(frozen=True)
-class Input:
+class OnnxInput:
     """What the file is fed. A size of 0 is free."""
 
     name: str
@@ -69,9 +69,9 @@ class Input:
 class Translation:
     imported: Imported
     model: Any
-    source: Input
+    source: OnnxInput
     # By their names in the file and in its order, up to the output
-    tensors: dict[str, Tensor]
+    tensors: dict[str, OnnxTensor]
 
 
 def import_onnx(path: Path, request: Request) -> Imported:
@@ -93,11 +93,13 @@ def translate(path: Path, request: Request) -> Translation:
     model = _load(path)
     card, multipliers = _own_metadata(model, path)
     output = _output_name(model.graph, request.output, path)
-    source = Input(INPUT, (0, *card.input_shape), FLOATS[0]) if card else _input(model.graph, output, path)
+    source = (
+        OnnxInput(INPUT, (0, *card.input_shape), FLOATS[0]) if card else _input(model.graph, output, path)
+    )
 
     def attempt(shape: ImageShape) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)
-        reader = Reader(model, str(path), variables := Variables(multipliers), source.sizes[0] or None)
+        reader = OnnxReader(model, str(path), variables := Variables(multipliers), source.sizes[0] or None)
         reader.read({source.name: _fed(source, shape, path)}, [output])
         end = (
             output
@@ -105,7 +107,7 @@ def translate(path: Path, request: Request) -> Translation:
             else _before_softmax(model.graph, output, reader, path)
         )
         names = [name for node in needed_nodes(model.graph, [end], [source.name])[0] for name in node.output]
-        tensors = {name: one for name in names if isinstance(one := reader.values.get(name), Tensor)}
+        tensors = {name: one for name in names if isinstance(one := reader.values.get(name), OnnxTensor)}
         if not tensors:
             raise ZooError(f"{path} computes nothing from its input. Check the file and output=.")
         symbol = tensors[end].symbol
@@ -191,7 +193,7 @@ def _output_name(graph: Any, wanted: str | int | None, path: Path) -> str:
     return names[str(wanted)]
 
 
-def _input(graph: Any, output: str, path: Path) -> Input:
+def _input(graph: Any, output: str, path: Path) -> OnnxInput:
     read = needed_nodes(graph, [output], ())[1] - {one.name for one in graph.initializer}
     inputs = [one for one in graph.input if one.name in read]
     if len(inputs) != 1:
@@ -206,27 +208,27 @@ def _input(graph: Any, output: str, path: Path) -> Input:
         raise ZooError(
             f"{path} takes {kind} on {len(sizes)} axes. Export it for a batch of images, as floats."
         )
-    return Input(inputs[0].name, sizes, described.elem_type)
+    return OnnxInput(inputs[0].name, sizes, described.elem_type)
 
 
-def _fed(source: Input, shape: ImageShape, path: Path) -> Tensor:
+def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:
     """Lay the model's NCHW input out as the file takes it."""
     batch, data = source.sizes[0] or 2, mx.sym.var(INPUT)
     shapes = source.shape_for(batch, shape), source.shape_for(2 * batch + 1, shape)
     if len(source.sizes) == 2:
         if source.sizes[1] not in (0, shapes[0][1]):
             raise ZooError(f"{path} takes {source.sizes[1]} numbers, and {shape} has {shapes[0][1]}.")
-        return Tensor(mx.sym.flatten(data, name="data_flat"), shapes)
+        return OnnxTensor(mx.sym.flatten(data, name="data_flat"), shapes)
     if len(source.sizes) == 3:
         if shape[0] != 1:
             raise ZooError(f"{path} takes grey images, as (N, H, W). Pass an input shape with 1 channel.")
-        return Tensor(mx.sym.squeeze(data, axis=1, name="data_grey"), shapes)
-    return Tensor(
+        return OnnxTensor(mx.sym.squeeze(data, axis=1, name="data_grey"), shapes)
+    return OnnxTensor(
         mx.sym.transpose(data, (0, 2, 3, 1), name="data_nhwc") if source.has_channels_last else data, shapes
     )
 
 
-def _before_softmax(graph: Any, output: str, reader: Reader, path: Path) -> str:
+def _before_softmax(graph: Any, output: str, reader: OnnxReader, path: Path) -> str:
     """Find the logits before a final softmax. A softmax at each pixel stays."""
     makers, name = {name: node for node in graph.node for name in node.output}, output
     while name in makers and makers[name].op_type in _PASS_ON:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from zoo.formats.onnx.call import Call
-from zoo.formats.onnx.values import Known, Tensor
+from zoo.formats.onnx.call import OnnxCall
+from zoo.formats.onnx.values import Known, OnnxTensor
 from zoo.graph.blocks import activation, arithmetic, global_average
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
@@ -30,19 +30,19 @@ _BINARY = {
 }
 
 
-def _combine(call: Call) -> Symbol:
-    shapes = {one.shapes if isinstance(one, Tensor) else None for one in call.inputs}
+def _combine(call: OnnxCall) -> Symbol:
+    shapes = {one.shapes if isinstance(one, OnnxTensor) else None for one in call.inputs}
     combine = partial(arithmetic, _BINARY[call.op], are_alike=len(shapes) == 1)
     result = reduce(combine, [_term(call, slot) for slot in range(len(call.inputs))])
     return result / len(call.inputs) if call.op == "Mean" else result
 
 
-def _term(call: Call, slot: int) -> Any:
+def _term(call: OnnxCall, slot: int) -> Any:
     value = call.inputs[slot]
     return float(value.fixed()) if isinstance(value, Known) and not value.shape else call.operand(slot)
 
 
-def _clip(call: Call) -> Symbol:
+def _clip(call: OnnxCall) -> Symbol:
     low, high = (
         np.ravel(call.setting(*one))[0].item() for one in (("min", 1, -math.inf), ("max", 2, math.inf))
     )
@@ -52,11 +52,11 @@ def _clip(call: Call) -> Symbol:
     return mx.sym.minimum(x, high) if high < 3e38 else x
 
 
-def _leaky(call: Call, kind: str, default: float) -> Symbol:
+def _leaky(call: OnnxCall, kind: str, default: float) -> Symbol:
     return mx.sym.LeakyReLU(call.x, act_type=kind, slope=call.attribute("alpha", default))
 
 
-def _prelu(call: Call) -> Symbol:
+def _prelu(call: OnnxCall) -> Symbol:
     slope, rank = call.known(1).fixed(), len(call.shape)
     sizes = (1,) * (rank - slope.ndim) + slope.shape
     if rank > 1 and slope.size == sizes[1]:
@@ -65,18 +65,18 @@ def _prelu(call: Call) -> Symbol:
     return above + mx.sym.broadcast_mul(x - above, call.weight(1, "gamma"))
 
 
-def _gelu(call: Call) -> Symbol:
+def _gelu(call: OnnxCall) -> Symbol:
     x = call.x
     if call.require("approximate", "none", "tanh") == "none":
         return mx.sym.LeakyReLU(x, act_type="gelu")
     return x * 0.5 * (mx.sym.tanh((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)) + 1)
 
 
-def _hard_sigmoid(call: Call) -> Symbol:
+def _hard_sigmoid(call: OnnxCall) -> Symbol:
     return mx.sym.hard_sigmoid(call.x, alpha=call.attribute("alpha", 0.2), beta=call.attribute("beta", 0.5))
 
 
-def _softmax(call: Call) -> Symbol:
+def _softmax(call: OnnxCall) -> Symbol:
     function = mx.sym.softmax if call.op == "Softmax" else mx.sym.log_softmax
     axis = call.axis(call.attribute("axis", -1 if call.opset >= 13 else 1))
     if call.opset >= 13 or math.prod(call.shape[axis + 1 :]) == 1:
@@ -86,7 +86,7 @@ def _softmax(call: Call) -> Symbol:
     return mx.sym.reshape_like(function(mx.sym.reshape(call.x, (0,) * axis + (-1,)), axis=-1), call.x)
 
 
-def _reduce(call: Call) -> Symbol:
+def _reduce(call: OnnxCall) -> Symbol:
     keeps, axes = bool(call.attribute("keepdims", 1)), call.setting("axes", 1)
     if call.attribute("noop_with_empty_axes", 0) and not axes:
         return mx.sym.abs(call.x) if call.op == "ReduceL2" else call.x
@@ -101,14 +101,14 @@ def _reduce(call: Call) -> Symbol:
     return getattr(mx.sym, call.op.removeprefix("Reduce").lower())(call.x, axis=axes, keepdims=keeps)
 
 
-def _cast(call: Call) -> Symbol:
+def _cast(call: OnnxCall) -> Symbol:
     call.attribute("saturate"), call.attribute("round_mode")  # Both are for 8-bit floats.
     if (kind := call.attribute("to")) not in FLOATS:
         raise UnsupportedError(f"to {TensorProto.DataType.Name(kind)}")
     return call.x
 
 
-def _filled(call: Call) -> Symbol:
+def _filled(call: OnnxCall) -> Symbol:
     """Fill a tensor of a layer's shape. Any other ConstantOfShape is folded."""
     value = call.attribute("value")
     number = float(numpy_helper.to_array(value).item()) if value else 0.0
@@ -117,7 +117,7 @@ def _filled(call: Call) -> Symbol:
     return mx.sym.ones_like(call.symbol(tensor)) * number
 
 
-ARITHMETIC: dict[str, Callable[[Call], Any]] = {
+ARITHMETIC: dict[str, Callable[[OnnxCall], Any]] = {
     **dict.fromkeys(_ACTIVATIONS, lambda call: mx.sym.Activation(call.x, act_type=_ACTIVATIONS[call.op])),
     **dict.fromkeys(_UNARY, lambda call: getattr(mx.sym, call.op.lower())(call.x)),
     **dict.fromkeys(_BINARY, _combine),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from zoo.formats import limits
-from zoo.formats.onnx import read_windows
-from zoo.formats.onnx.call import Call
+from zoo.formats.onnx import read_spatial
+from zoo.formats.onnx.call import OnnxCall
 from zoo.formats.onnx.read_arithmetic import ARITHMETIC
 from zoo.formats.onnx.read_shapes import SHAPES
 from zoo.formats.onnx.values import Known
@@ -15,7 +15,7 @@ from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 
-def _gemm(call: Call) -> Symbol:
+def _gemm(call: OnnxCall) -> Symbol:
     call.require("transA", 0)
     matrix = call.known(1).fixed() * call.attribute("alpha", 1)
     matrix, factor = matrix if call.attribute("transB", 0) else matrix.T, call.attribute("beta", 1)
@@ -31,7 +31,7 @@ def _gemm(call: Call) -> Symbol:
     )
 
 
-def _matmul(call: Call) -> Symbol:
+def _matmul(call: OnnxCall) -> Symbol:
     call.axis(-1)
     if isinstance(second := call.given(1), Known) and len(second.shape) == 2 <= len(call.shape):
         weight = call.weight(1, "weight", second.fixed().T, learns=bool(second.stored))
@@ -41,7 +41,7 @@ def _matmul(call: Call) -> Symbol:
     return mx.sym.batch_dot(call.x, call.symbol(call.tensor(1)))
 
 
-def _batch_norm(call: Call) -> Symbol:
+def _batch_norm(call: OnnxCall) -> Symbol:
     call.require("training_mode", 0), call.require("spatial", 1)
     arrays = {
         part: call.weight(slot, part, learns=slot > 2 or bool(call.known(slot).stored))
@@ -51,7 +51,7 @@ def _batch_norm(call: Call) -> Symbol:
     return mx.sym.BatchNorm(call.images, fix_gamma=False, **arrays, **numbers)
 
 
-def _scale_and_shift(call: Call, size: int) -> list[Symbol]:
+def _scale_and_shift(call: OnnxCall, size: int) -> list[Symbol]:
     """Make a normalisation's gamma and beta.
 
     Those that an exporter made up, as for GroupNorm, stay as they are.
@@ -64,13 +64,13 @@ def _scale_and_shift(call: Call, size: int) -> list[Symbol]:
     ]
 
 
-def _instance_norm(call: Call) -> Symbol:
+def _instance_norm(call: OnnxCall) -> Symbol:
     return mx.sym.InstanceNorm(
         call.images, *_scale_and_shift(call, call.shape[1]), eps=call.attribute("epsilon", 1e-5)
     )
 
 
-def _layer_norm(call: Call) -> Symbol:
+def _layer_norm(call: OnnxCall) -> Symbol:
     call.attribute("stash_type")
     sizes = [call.known(slot).shape for slot in (1, 2) if call.given(slot)]
     if call.axis(call.attribute("axis", -1)) != len(call.shape) - 1 or any(
@@ -82,21 +82,21 @@ def _layer_norm(call: Call) -> Symbol:
     )
 
 
-def _lrn(call: Call) -> Symbol:
+def _lrn(call: OnnxCall) -> Symbol:
     if (size := call.attribute("size")) % 2 == 0 or len(call.shape) != 4:
         raise UnsupportedError("of an even size, or not on images")
     numbers = {"alpha": call.attribute("alpha", 1e-4), "beta": call.attribute("beta", 0.75)}
     return mx.sym.LRN(call.images, nsize=size, knorm=call.attribute("bias", 1.0), **numbers)
 
 
-def _dropout(call: Call) -> Symbol:
+def _dropout(call: OnnxCall) -> Symbol:
     call.attribute("seed")
     if call.setting("training_mode", 2, False):
         raise UnsupportedError("in training mode")
     return mx.sym.Dropout(call.x, p=round(call.setting("ratio", 1, 0.5), 7))
 
 
-def _resize(call: Call) -> Symbol:
+def _resize(call: OnnxCall) -> Symbol:
     is_old = call.op == "Upsample" or call.opset < 11
     mode, scales = call.require("mode", "nearest", "linear"), _scales(call, is_old)
     placing = call.attribute("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
@@ -124,7 +124,7 @@ def _repeated(x: Symbol, down: int, across: int) -> Symbol:
     return mx.sym.concat(*[x] * down, dim=3).reshape((0, 0, -3, 0))
 
 
-def _scales(call: Call, is_old: bool) -> Any:
+def _scales(call: OnnxCall, is_old: bool) -> Any:
     """Give the factors of height and width."""
     axes, shapes = call.attribute("axes", range(len(call.shape))), np.array(call.tensor().shapes)
     scales = np.ones(shapes.shape)
@@ -137,7 +137,7 @@ def _scales(call: Call, is_old: bool) -> Any:
     return scales[0, 2:]
 
 
-def _grid_sample(call: Call) -> Symbol:
+def _grid_sample(call: OnnxCall) -> Symbol:
     call.require("mode", "linear", "bilinear"), call.require("padding_mode", "zeros")
     if len(call.shape) != 4 or min(sizes := np.array(call.shape[:1:-1])) < 2:
         raise UnsupportedError("other than on images")
@@ -147,15 +147,15 @@ def _grid_sample(call: Call) -> Symbol:
     return mx.sym.BilinearSampler(call.images, grid)
 
 
-READERS: dict[str, Callable[[Call], Any]] = {
+READERS: dict[str, Callable[[OnnxCall], Any]] = {
     **ARITHMETIC,
     **SHAPES,
-    **dict.fromkeys(("AveragePool", "MaxPool"), read_windows.pool),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), read_windows.global_pool),
+    **dict.fromkeys(("AveragePool", "MaxPool"), read_spatial.pool),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), read_spatial.global_pool),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "BatchNormalization": _batch_norm,
-    "Conv": read_windows.convolution,
-    "ConvTranspose": read_windows.deconvolution,
+    "Conv": read_spatial.convolution,
+    "ConvTranspose": read_spatial.deconvolution,
     "Dropout": _dropout,
     "Gemm": _gemm,
     "GridSample": _grid_sample,

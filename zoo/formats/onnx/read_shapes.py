@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.formats.onnx.call import Call
-from zoo.formats.onnx.values import Known, Tensor
+from zoo.formats.onnx.call import OnnxCall
+from zoo.formats.onnx.values import Known, OnnxTensor
 from zoo.graph import Shape
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
@@ -18,7 +18,7 @@ _MOST_AXES = 6
 _MOST_INDICES = 64
 
 
-def _to_shapes(call: Call, shapes: list[Shape]) -> Symbol:
+def _to_shapes(call: OnnxCall, shapes: list[Shape]) -> Symbol:
     if all(
         new == (old[0], math.prod(old[1:])) for old, new in zip(call.tensor().shapes, shapes, strict=True)
     ):
@@ -26,7 +26,7 @@ def _to_shapes(call: Call, shapes: list[Shape]) -> Symbol:
     return call.reshaped(call.x, shapes)
 
 
-def _reshape(call: Call) -> Symbol:
+def _reshape(call: OnnxCall) -> Symbol:
     call.attribute("allowzero")  # An axis of size 0 is refused anyway.
     tensor, target = call.tensor(), call.known(1)
     first = _resolved(tensor.shape, target.arrays[0].tolist())
@@ -44,7 +44,7 @@ def _resolved(shape: Shape, target: list[int]) -> Shape:
     return tuple(sizes)
 
 
-def _for_other_batch(tensor: Tensor, target: Shape, batch: int) -> Shape:
+def _for_other_batch(tensor: OnnxTensor, target: Shape, batch: int) -> Shape:
     """Work out a built-in shape for the other batch size.
 
     The batch takes the axis that keeps the images apart.
@@ -60,12 +60,12 @@ def _for_other_batch(tensor: Tensor, target: Shape, batch: int) -> Shape:
     raise UnsupportedError("that folds a fixed batch size into another axis")
 
 
-def _flatten(call: Call) -> Symbol:
+def _flatten(call: OnnxCall) -> Symbol:
     axis = call.attribute("axis", 1)
     return _to_shapes(call, [(math.prod(one[:axis]), math.prod(one[axis:])) for one in call.tensor().shapes])
 
 
-def _squeeze(call: Call) -> Symbol:
+def _squeeze(call: OnnxCall) -> Symbol:
     axes = call.setting("axes", 1) or [axis for axis, size in enumerate(call.shape) if size == 1]
     axes = sorted(map(call.axis, axes))
     if len(axes) == len(call.shape):
@@ -73,22 +73,22 @@ def _squeeze(call: Call) -> Symbol:
     return mx.sym.squeeze(call.x, axis=tuple(axes)) if axes else call.x
 
 
-def _unsqueeze(call: Call) -> Symbol:
+def _unsqueeze(call: OnnxCall) -> Symbol:
     x, axes = call.x, np.ravel(call.setting("axes", 1)).tolist()
     for axis in sorted(axis % (len(call.shape) + len(axes)) for axis in axes):
         x = mx.sym.expand_dims(x, axis)
     return x
 
 
-def _transpose(call: Call) -> Symbol:
+def _transpose(call: OnnxCall) -> Symbol:
     if len(call.shape) > _MOST_AXES:
         raise UnsupportedError(f"of more than {_MOST_AXES} axes")
     return mx.sym.transpose(call.x, tuple(call.attribute("perm", reversed(range(len(call.shape))))))
 
 
-def _concat(call: Call) -> Symbol:
+def _concat(call: OnnxCall) -> Symbol:
     """Join the inputs. A constant, such as a class token, is repeated for each image."""
-    tensor = next(one for one in call.inputs if isinstance(one, Tensor))
+    tensor = next(one for one in call.inputs if isinstance(one, OnnxTensor))
     axis, parts = call.axis(call.attribute("axis", 1), tensor), []
     for slot, value in enumerate(call.inputs):
         if isinstance(value, Known) and not value.arrays[0].size:
@@ -100,7 +100,7 @@ def _concat(call: Call) -> Symbol:
     return mx.sym.concat(*parts, dim=axis)
 
 
-def _split(call: Call) -> list[Symbol]:
+def _split(call: OnnxCall) -> list[Symbol]:
     axis, count = call.axis(call.attribute("axis", 0)), call.attribute("num_outputs", call.output_count)
     sizes = call.setting("split", 1) or [-(-call.shape[axis] // count)] * count
     cuts = [min(cut, call.shape[axis]) for cut in accumulate(sizes, initial=0)]
@@ -118,7 +118,7 @@ def _cut(x: Symbol, shape: Shape, axis: int, kept: range) -> Symbol:
     return mx.sym.slice(x, (*whole, kept.start), (*whole, kept[-1] + 1), (*[1] * axis, kept.step))
 
 
-def _slice(call: Call) -> Symbol:
+def _slice(call: OnnxCall) -> Symbol:
     x, starts, ends = call.x, call.setting("starts", 1), call.setting("ends", 2)
     axes, steps = call.setting("axes", 3, range(len(starts))), call.setting("steps", 4, [1] * len(starts))
     for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
@@ -128,7 +128,7 @@ def _slice(call: Call) -> Symbol:
     return x
 
 
-def _reads_all_in_order(call: Call) -> bool:
+def _reads_all_in_order(call: OnnxCall) -> bool:
     """Say whether a Gather only gives a flat tensor a shape, which is how PyTorch writes ``as_strided``."""
     indices = call.known(1)
     sizes = [math.prod(shape) for shape in call.tensor().shapes]
@@ -138,7 +138,7 @@ def _reads_all_in_order(call: Call) -> bool:
     )
 
 
-def _gather(call: Call) -> Symbol:
+def _gather(call: OnnxCall) -> Symbol:
     if _reads_all_in_order(call):
         call.attribute("axis")
         first, second = (array.shape for array in call.known(1).arrays)
@@ -155,7 +155,7 @@ def _gather(call: Call) -> Symbol:
     return mx.sym.concat(*parts, dim=axis) if indices.ndim else mx.sym.squeeze(parts[0], axis=axis)
 
 
-def _expand(call: Call) -> Symbol:
+def _expand(call: OnnxCall) -> Symbol:
     tensor = call.tensor()
     pairs = zip(tensor.shapes, call.known(1).arrays, strict=True)
     first, second = (np.broadcast_shapes(shape, tuple(target.tolist())) for shape, target in pairs)
@@ -167,7 +167,7 @@ def _expand(call: Call) -> Symbol:
     return mx.sym.broadcast_add(call.x, call.constant("zeros", np.zeros(sizes, np.float32)))
 
 
-def _pad(call: Call) -> Symbol:
+def _pad(call: OnnxCall) -> Symbol:
     mode, pads = call.require("mode", "constant", "edge", "reflect"), call.setting("pads", 1)
     options = {"mode": mode, "constant_value": np.ravel(call.setting("value", 2, 0))[0].item()}
     axes = call.setting("axes", 3, range(len(call.shape)))
@@ -193,7 +193,7 @@ def _pad(call: Call) -> Symbol:
     return x
 
 
-def _depth_to_space(call: Call) -> Symbol:
+def _depth_to_space(call: OnnxCall) -> Symbol:
     """Move channels into space with MXNet's codes for axes, so that it runs at any image size."""
     side = call.attribute("blocksize")
     if call.require("mode", "DCR", "CRD") == "CRD":
@@ -205,14 +205,14 @@ def _depth_to_space(call: Call) -> Symbol:
     return mx.sym.reshape(mx.sym.transpose(x, order), (0, 0, -3, -3))
 
 
-def _space_to_depth(call: Call) -> Symbol:
+def _space_to_depth(call: OnnxCall) -> Symbol:
     side, is_crd = call.attribute("blocksize"), call.require("mode", "DCR", "CRD") == "CRD"
     x = mx.sym.reshape(call.images, (0, 0, -4, -1, side, -4, -1, side))
     x = mx.sym.transpose(x, (0, 1, 3, 5, 2, 4) if is_crd else (0, 3, 5, 1, 2, 4))
     return mx.sym.reshape(mx.sym.reshape(x, (0, -3, -2)), (0, -3, -2))
 
 
-SHAPES: dict[str, Callable[[Call], Any]] = {
+SHAPES: dict[str, Callable[[OnnxCall], Any]] = {
     "Concat": _concat,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,

@@ -9,15 +9,15 @@ from onnx import numpy_helper
 
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
-from zoo.formats.onnx.call import Call, Variables
-from zoo.formats.onnx.folding import can_fold, fold, is_standard, reads_numbers
+from zoo.formats.onnx.call import OnnxCall, Variables
+from zoo.formats.onnx.constants import can_fold, fold, is_standard, reads_numbers
 from zoo.formats.onnx.read_layers import READERS
-from zoo.formats.onnx.values import Known, Tensor, Value
+from zoo.formats.onnx.values import Known, OnnxTensor, Value
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import explained
 
 
-class Reader:
+class OnnxReader:
     def __init__(self, model: Any, source: str, variables: Variables, fixed_batch: int | None) -> None:
         self._graph, self._source, self._variables, self._fixed_batch = (
             model.graph,
@@ -32,7 +32,7 @@ class Reader:
         # What a refused node would have given, and whether that depends on the images
         self._missing: dict[str, bool] = {}
 
-    def read(self, inputs: dict[str, Tensor], outputs: list[str]) -> list[Tensor]:
+    def read(self, inputs: dict[str, OnnxTensor], outputs: list[str]) -> list[OnnxTensor]:
         """Whatever is not supported is listed in one error."""
         self.values.update(inputs)
         nodes, read = needed_nodes(self._graph, outputs, inputs)
@@ -52,11 +52,11 @@ class Reader:
                 f"Export it {other_way}, or end it before them with output=. See docs/importing.md."
             )
         found = [self.values.get(name) for name in outputs]
-        if not all(isinstance(one, Tensor) for one in found):
+        if not all(isinstance(one, OnnxTensor) for one in found):
             raise ZooError(
                 f"{listed(outputs)} of {self._source} does not depend on its input. Choose another output."
             )
-        return [one for one in found if isinstance(one, Tensor)]
+        return [one for one in found if isinstance(one, OnnxTensor)]
 
     def _take(self, node: Any, read: set[str]) -> None:
         if not is_standard(node):
@@ -76,17 +76,18 @@ class Reader:
         Without its inputs' shapes, only its kind can be judged.
         """
         needs_images = any(
-            reads_numbers(node, slot) and self._missing.get(name, isinstance(self.values.get(name), Tensor))
+            reads_numbers(node, slot)
+            and self._missing.get(name, isinstance(self.values.get(name), OnnxTensor))
             for slot, name in enumerate(node.input)
         )
         if needs_images and node.op_type not in READERS:
             raise UnsupportedError
         self._missing.update(dict.fromkeys(node.output, needs_images))
 
-    def _convert(self, node: Any, inputs: list[Value | None]) -> list[Tensor]:
+    def _convert(self, node: Any, inputs: list[Value | None]) -> list[OnnxTensor]:
         if node.op_type not in READERS:
             raise UnsupportedError
-        call = Call(node, inputs, self._opset, self._variables, self._fixed_batch)
+        call = OnnxCall(node, inputs, self._opset, self._variables, self._fixed_batch)
         result = READERS[node.op_type](call)
         return call.finish(result if isinstance(result, list) else [result])
 

@@ -15,7 +15,7 @@ from zoo.runtime import Symbol
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class OnnxTensor:
     """It depends on the images."""
 
     symbol: Symbol
@@ -39,7 +39,7 @@ class Known:
     arrays: tuple[NDArray[Any], NDArray[Any]]
     stored: str | None = None
     # If it is the whole shape of that tensor
-    shape_of: Tensor | None = None
+    shape_of: OnnxTensor | None = None
 
     @property
     def shape(self) -> Shape:
@@ -63,7 +63,7 @@ class Known:
         return once
 
 
-Value = Tensor | Known
+Value = OnnxTensor | Known
 
 
 def differing_axes(one: Shape, other: Shape) -> list[int]:

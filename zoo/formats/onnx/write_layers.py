@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.formats.onnx.builder import Builder
+from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.graph.geometry import (
     Window,
     normalized_axes,
@@ -27,7 +27,7 @@ _ACTIVATIONS = {
 }
 
 
-def _convolution(graph: Builder, node: Node, *inputs: str) -> str:
+def _convolution(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
     window, groups = window_of(node), node["num_group"]
     options = {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
     if node.op == "Convolution":
@@ -36,14 +36,16 @@ def _convolution(graph: Builder, node: Node, *inputs: str) -> str:
     return graph.add("ConvTranspose", *inputs, pads=window.pad * 2, group=groups, **options)
 
 
-def _dense(graph: Builder, node: Node, x: str, weight: str, *bias: str) -> str:
+def _dense(graph: OnnxBuilder, node: Node, x: str, weight: str, *bias: str) -> str:
     if node.rank == 2 or node["flatten"]:
         return graph.add("Gemm", x if node.rank == 2 else graph.add("Flatten", x), weight, *bias, transB=1)
     rows = graph.add("Gemm", graph.add("Reshape", x, [-1, node.input_shapes[0][-1]]), weight, *bias, transB=1)
     return graph.add("Reshape", rows, graph.free_shape(node))
 
 
-def _on_axis(graph: Builder, x: str, rank: int, axis: int, place: int, layer: Callable[[str], str]) -> str:
+def _on_axis(
+    graph: OnnxBuilder, x: str, rank: int, axis: int, place: int, layer: Callable[[str], str]
+) -> str:
     """Apply a layer that works on the axis ``place`` to another."""
     if axis == place:
         return layer(x)
@@ -52,7 +54,7 @@ def _on_axis(graph: Builder, x: str, rank: int, axis: int, place: int, layer: Ca
     return graph.add("Transpose", layer(graph.add("Transpose", x, perm=order)), perm=order)
 
 
-def _batch_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
+def _batch_norm(graph: OnnxBuilder, node: Node, x: str, *arrays: str) -> str:
     node.require("output_mean_var", False)
     numbers = {"epsilon": node["eps"], "momentum": node["momentum"]}
     axis = node.axis()
@@ -61,7 +63,7 @@ def _batch_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
     )
 
 
-def _layer_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
+def _layer_norm(graph: OnnxBuilder, node: Node, x: str, *arrays: str) -> str:
     node.require("output_mean_var", False)
     rank, axis, epsilon = node.rank, node.axis(), node["eps"]
     return _on_axis(
@@ -69,7 +71,7 @@ def _layer_norm(graph: Builder, node: Node, x: str, *arrays: str) -> str:
     )
 
 
-def _pooling(graph: Builder, node: Node, x: str) -> str:
+def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a pool with its overhang as padding, since ceil_mode has changed meaning between runtimes."""
     node.require("pool_type", "max", "avg", "sum")
     kind, sizes = node["pool_type"], node.input_shapes[0][2:]
@@ -88,7 +90,7 @@ def _pooling(graph: Builder, node: Node, x: str) -> str:
 
 
 def _pool(
-    graph: Builder,
+    graph: OnnxBuilder,
     x: str,
     kind: str,
     window: Window,
@@ -111,16 +113,16 @@ def _pool(
     return _padded(graph, x, [0] * len(empty), empty, _LOWEST if kind == "max" else 0.0) if any(empty) else x
 
 
-def _padded(graph: Builder, x: str, before: list[int], after: list[int], value: float) -> str:
+def _padded(graph: OnnxBuilder, x: str, before: list[int], after: list[int], value: float) -> str:
     return graph.add("Pad", x, [0, 0, *before, 0, 0, *after], value)
 
 
-def _activation(graph: Builder, node: Node, x: str) -> str:
+def _activation(graph: OnnxBuilder, node: Node, x: str) -> str:
     node.require("act_type", *_ACTIVATIONS)
     return graph.add(_ACTIVATIONS[node["act_type"]], x)
 
 
-def _leaky(graph: Builder, node: Node, x: str, slope: str = "") -> str:
+def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
     node.require("act_type", "leaky", "elu", "selu", "gelu", "prelu")
     kind = node["act_type"]
     if kind in ("leaky", "elu"):
@@ -132,34 +134,34 @@ def _leaky(graph: Builder, node: Node, x: str, slope: str = "") -> str:
     return graph.add("PRelu", x, slope)
 
 
-def _dropout(graph: Builder, node: Node, x: str) -> str:
+def _dropout(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a dropout, which does nothing at inference, but keeps its rate for whoever trains the file."""
     node.require("mode", "training")
     return x if node["axes"] else graph.add("Dropout", x, node["p"])
 
 
-def _softmax(graph: Builder, node: Node, x: str) -> str:
+def _softmax(graph: OnnxBuilder, node: Node, x: str) -> str:
     axis, temperature = softmax_axis_and_temperature(node)
     if temperature != 1:
         x = graph.add("Div", x, temperature)
     return graph.add("LogSoftmax" if node.op == "log_softmax" else "Softmax", x, axis=axis)
 
 
-def _lrn(graph: Builder, node: Node, x: str) -> str:
+def _lrn(graph: OnnxBuilder, node: Node, x: str) -> str:
     numbers = {"alpha": node["alpha"], "beta": node["beta"]}
     return graph.add("LRN", x, size=node["nsize"], bias=node["knorm"], **numbers)
 
 
-def _instance_norm(graph: Builder, node: Node, *inputs: str) -> str:
+def _instance_norm(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
     return graph.add("InstanceNormalization", *inputs, epsilon=node["eps"])
 
 
-def _l2_normalization(graph: Builder, node: Node, x: str) -> str:
+def _l2_normalization(graph: OnnxBuilder, node: Node, x: str) -> str:
     squares = graph.add("ReduceSum", graph.add("Mul", x, x), normalized_axes(node))
     return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, node["eps"])))
 
 
-def _upsampling(graph: Builder, node: Node, x: str, *others: str) -> str:
+def _upsampling(graph: OnnxBuilder, node: Node, x: str, *others: str) -> str:
     node.require("sample_type", "nearest")
     if others:
         raise UnsupportedError("with several inputs")
@@ -169,7 +171,7 @@ def _upsampling(graph: Builder, node: Node, x: str, *others: str) -> str:
     )
 
 
-def _bilinear_resize(graph: Builder, node: Node, x: str, *_like: str) -> str:
+def _bilinear_resize(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
     node.require("mode", "size", "like")
     corners = "align_corners" if node["align_corners"] else "half_pixel"
     sizes = node.shape[2:]
@@ -178,7 +180,7 @@ def _bilinear_resize(graph: Builder, node: Node, x: str, *_like: str) -> str:
     )
 
 
-def _adaptive_average(graph: Builder, node: Node, x: str) -> str:
+def _adaptive_average(graph: OnnxBuilder, node: Node, x: str) -> str:
     sizes, wanted = node.input_shapes[0][2:], node.shape[2:]
     if wanted == (1, 1):
         return graph.add("GlobalAveragePool", x)
@@ -190,14 +192,14 @@ def _adaptive_average(graph: Builder, node: Node, x: str) -> str:
     return x
 
 
-def _spatial_transformer(graph: Builder, node: Node, x: str, affine: str) -> str:
+def _spatial_transformer(graph: OnnxBuilder, node: Node, x: str, affine: str) -> str:
     height, width = node["target_shape"]
     points = [*np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), np.ones((height, width))]
     grid = graph.add("MatMul", graph.add("Reshape", affine, [-1, 2, 3]), np.reshape(points, (3, -1)))
     return _sample(graph, node, x, graph.add("Reshape", grid, [-1, 2, height, width]))
 
 
-def _sample(graph: Builder, _node: Node, x: str, grid: str) -> str:
+def _sample(graph: OnnxBuilder, _node: Node, x: str, grid: str) -> str:
     return graph.add("GridSample", x, graph.add("Transpose", grid, perm=[0, 2, 3, 1]), align_corners=1)
 
 

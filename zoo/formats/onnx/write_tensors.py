@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from zoo.formats.onnx.builder import Builder
+from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.formats.onnx.write_layers import Writer
 from zoo.graph.geometry import matched_axes, permutation, reduced_axes, slices
 from zoo.graph.node import Node, UnsupportedError
@@ -53,7 +53,7 @@ _WITH_SCALAR = {
 }
 
 
-def _with_scalar(graph: Builder, node: Node, x: str) -> str:
+def _with_scalar(graph: OnnxBuilder, node: Node, x: str) -> str:
     kind, number = node.op.split("_")[1], node["scalar"]
     return (
         graph.add(_WITH_SCALAR[kind], x, number)
@@ -62,7 +62,7 @@ def _with_scalar(graph: Builder, node: Node, x: str) -> str:
     )
 
 
-def _reduction(graph: Builder, node: Node, x: str) -> str:
+def _reduction(graph: OnnxBuilder, node: Node, x: str) -> str:
     if not (axes := reduced_axes(node)):
         return x
     keeps = node["keepdims"]
@@ -70,31 +70,31 @@ def _reduction(graph: Builder, node: Node, x: str) -> str:
     return x if keeps or len(axes) < node.rank else graph.add("Reshape", x, [1])
 
 
-def _hard_sigmoid(graph: Builder, node: Node, x: str) -> str:
+def _hard_sigmoid(graph: OnnxBuilder, node: Node, x: str) -> str:
     return graph.add("HardSigmoid", x, alpha=node["alpha"], beta=node["beta"])
 
 
-def _cast(graph: Builder, node: Node, x: str) -> str:
+def _cast(graph: OnnxBuilder, node: Node, x: str) -> str:
     node.require("dtype", "float32")
     return graph.add("Cast", x, to=TensorProto.FLOAT)
 
 
-def _filled(graph: Builder, node: Node, x: str) -> str:
+def _filled(graph: OnnxBuilder, node: Node, x: str) -> str:
     value = numpy_helper.from_array(np.array([node.op == "ones_like"], np.float32))
     return graph.add("ConstantOfShape", graph.add("Shape", x), value=value)
 
 
-def _reshape(graph: Builder, node: Node, x: str, *_like: str) -> str:
+def _reshape(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
     return graph.add("Reshape", x, graph.free_shape(node))
 
 
-def _split(graph: Builder, node: Node, x: str) -> Any:
+def _split(graph: OnnxBuilder, node: Node, x: str) -> Any:
     count, axis = len(node.shapes), node.axis()
     parts = graph.add("Split", x, axis=axis, num_outputs=count) if count > 1 else [x]
     return [graph.add("Squeeze", part, [axis]) for part in parts] if node["squeeze_axis"] else parts
 
 
-def _slice(graph: Builder, node: Node, x: str) -> str:
+def _slice(graph: OnnxBuilder, node: Node, x: str) -> str:
     parts = slices(node)
     starts, ends = (
         [one.start or 0 for one in parts],
@@ -103,17 +103,17 @@ def _slice(graph: Builder, node: Node, x: str) -> str:
     return graph.add("Slice", x, starts, ends, list(range(len(parts))), [one.step or 1 for one in parts])
 
 
-def _slice_like(graph: Builder, node: Node, x: str, _like: str) -> str:
+def _slice_like(graph: OnnxBuilder, node: Node, x: str, _like: str) -> str:
     ends = [_TO_THE_END if size == -1 else size for size in graph.free_shape(node)]
     return graph.add("Slice", x, [0] * len(ends), ends)
 
 
-def _reverse(graph: Builder, node: Node, x: str) -> str:
+def _reverse(graph: OnnxBuilder, node: Node, x: str) -> str:
     axes = node["axis"]
     return graph.add("Slice", x, [-1] * len(axes), [-_TO_THE_END] * len(axes), axes, [-1] * len(axes))
 
 
-def _broadcast_like(graph: Builder, node: Node, x: str, like: str) -> str:
+def _broadcast_like(graph: OnnxBuilder, node: Node, x: str, like: str) -> str:
     axes = matched_axes(node)
     sizes = [
         graph.add("Shape", like, start=axes[axis], end=axes[axis] + 1) if axis in axes else [1]
@@ -122,12 +122,12 @@ def _broadcast_like(graph: Builder, node: Node, x: str, like: str) -> str:
     return graph.add("Expand", x, graph.add("Concat", *sizes, axis=0))
 
 
-def _pad(graph: Builder, node: Node, x: str) -> str:
+def _pad(graph: OnnxBuilder, node: Node, x: str) -> str:
     widths = node["pad_width"]
     return graph.add("Pad", x, widths[::2] + widths[1::2], node["constant_value"], mode=node["mode"])
 
 
-def _batch_dot(graph: Builder, node: Node, *factors: str) -> str:
+def _batch_dot(graph: OnnxBuilder, node: Node, *factors: str) -> str:
     order = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
     pairs = zip(factors, ("transpose_a", "transpose_b"), strict=True)
     return graph.add(
@@ -135,13 +135,13 @@ def _batch_dot(graph: Builder, node: Node, *factors: str) -> str:
     )
 
 
-def _squeeze(graph: Builder, node: Node, x: str) -> str:
+def _squeeze(graph: OnnxBuilder, node: Node, x: str) -> str:
     if not node["axis"]:
         raise UnsupportedError("without an axis")
     return _reshape(graph, node, x)
 
 
-def _take(graph: Builder, node: Node, x: str, indices: str) -> str:
+def _take(graph: OnnxBuilder, node: Node, x: str, indices: str) -> str:
     node.require("mode", "clip", "wrap")
     size, places = node.input_shapes[0][node.axis()], graph.add("Cast", indices, to=TensorProto.INT64)
     places = (

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.formats.plain.evaluation import evaluated, outputs_of
 from zoo.formats.plain.layers import Array
+from zoo.formats.plain.single_node import evaluated, outputs_of
 from zoo.graph import Graph
 from zoo.graph.node import Node, Port
 from zoo.runtime import Symbol, mx

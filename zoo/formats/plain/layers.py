@@ -16,26 +16,26 @@ Array = NDArray[Any]
 
 
 @dataclass(eq=False, repr=False)
-class Layer:
+class PlainLayer:
     name: str
-    inputs: list["Layer"]
+    inputs: list["PlainLayer"]
     shape: MapShape
 
     @property
-    def source(self) -> "Layer":
+    def source(self) -> "PlainLayer":
         return self.inputs[0]
 
 
-class Input(Layer):
+class Input(PlainLayer):
     """The images."""
 
 
-class Refused(Layer):
+class Refused(PlainLayer):
     """Stands for an operator that has no plain form, so that the later ones can still be judged."""
 
 
 @dataclass(eq=False, repr=False)
-class Weighted(Layer):
+class Weighted(PlainLayer):
     weight: Array
     bias: Array | None
 
@@ -54,7 +54,7 @@ class Convolution(Weighted):
 
 
 @dataclass(eq=False, repr=False)
-class BatchNorm(Layer):
+class BatchNorm(PlainLayer):
     gamma: Array
     beta: Array
     mean: Array
@@ -65,7 +65,7 @@ class BatchNorm(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class Affine(Layer):
+class Affine(PlainLayer):
     """``x * scale + shift``. Each has three axes: one number, one for each channel, or a whole map."""
 
     scale: Array
@@ -85,25 +85,25 @@ class Affine(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class Function(Layer):
+class Function(PlainLayer):
     """An activation without settings."""
 
     kind: str
 
 
 @dataclass(eq=False, repr=False)
-class Leaky(Layer):
+class Leaky(PlainLayer):
     slope: Array
     is_learned: bool
 
 
 @dataclass(eq=False, repr=False)
-class Elu(Layer):
+class Elu(PlainLayer):
     alpha: float
 
 
 @dataclass(eq=False, repr=False)
-class Clip(Layer):
+class Clip(PlainLayer):
     """Either bound may be infinite."""
 
     low: float
@@ -111,7 +111,7 @@ class Clip(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class Power(Layer):
+class Power(PlainLayer):
     """``(x * scale + shift) ** exponent``"""
 
     exponent: float
@@ -120,7 +120,7 @@ class Power(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class Pool(Layer):
+class Pool(PlainLayer):
     """Its windows start ``window.pad`` before the map, and its shape says how many there are."""
 
     window: Window
@@ -129,39 +129,39 @@ class Pool(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class GlobalPool(Layer):
+class GlobalPool(PlainLayer):
     is_maximum: bool
 
 
 @dataclass(eq=False, repr=False)
-class Combine(Layer):
+class Combine(PlainLayer):
     """Joins two maps of one shape by "add", "sub", "mul" or "maximum"."""
 
     kind: str
 
 
-class Gate(Layer):
+class Gate(PlainLayer):
     """Multiplies each channel of its first input by that number of its second."""
 
 
-class Concat(Layer):
+class Concat(PlainLayer):
     """Joins channels."""
 
 
 @dataclass(eq=False, repr=False)
-class Move(Layer):
+class Move(PlainLayer):
     """Copies values. ``index`` gives each one's place in the flattened input from 1, or 0 for a zero."""
 
     index: Array
 
 
 @dataclass(eq=False, repr=False)
-class Dropout(Layer):
+class Dropout(PlainLayer):
     rate: float
 
 
 @dataclass(eq=False, repr=False)
-class ResponseNorm(Layer):
+class ResponseNorm(PlainLayer):
     size: int
     alpha: float
     beta: float
@@ -169,11 +169,11 @@ class ResponseNorm(Layer):
     is_within_channel: bool = False
 
 
-class Softmax(Layer):
+class Softmax(PlainLayer):
     """Over the channels."""
 
 
-def affine(name: str, source: Layer, scale: Any = 1, shift: Any = 0) -> Affine:
+def affine(name: str, source: PlainLayer, scale: Any = 1, shift: Any = 0) -> Affine:
     """Make an ``Affine`` of numbers, vectors or maps."""
 
     def with_three_axes(values: Any) -> Array:
@@ -183,15 +183,15 @@ def affine(name: str, source: Layer, scale: Any = 1, shift: Any = 0) -> Affine:
     return Affine(name, [source], source.shape, with_three_axes(scale), with_three_axes(shift))
 
 
-def readers_of(layers: Sequence[Layer]) -> dict[Layer, list[Layer]]:
-    readers: dict[Layer, list[Layer]] = {layer: [] for layer in layers}
+def readers_of(layers: Sequence[PlainLayer]) -> dict[PlainLayer, list[PlainLayer]]:
+    readers: dict[PlainLayer, list[PlainLayer]] = {layer: [] for layer in layers}
     for layer in layers:
         for source in layer.inputs:
             readers[source].append(layer)
     return readers
 
 
-def needed(layers: Sequence[Layer], output: Layer) -> list[Layer]:
+def needed(layers: Sequence[PlainLayer], output: PlainLayer) -> list[PlainLayer]:
     """Keep the layers that the output depends on, in their order."""
     wanted = {output}
     for layer in reversed(layers):
@@ -200,16 +200,18 @@ def needed(layers: Sequence[Layer], output: Layer) -> list[Layer]:
     return [layer for layer in layers if layer in wanted]
 
 
-def rewritten(layers: Sequence[Layer], rule: Callable[[Layer, bool], Layer]) -> list[Layer]:
+def rewritten(
+    layers: Sequence[PlainLayer], rule: Callable[[PlainLayer, bool], PlainLayer]
+) -> list[PlainLayer]:
     """Put ``rule(layer, is_sole_reader)`` in each layer's place, with any new layers that it reads.
 
     The flag says that no other layer reads its first input, which the rule may then absorb.
     """
     counts = Counter(source for layer in layers for source in layer.inputs)
-    new: dict[Layer, Layer] = {}
-    placed: dict[Layer, None] = {}
+    new: dict[PlainLayer, PlainLayer] = {}
+    placed: dict[PlainLayer, None] = {}
 
-    def place(layer: Layer) -> None:
+    def place(layer: PlainLayer) -> None:
         if layer not in placed:
             for source in layer.inputs:
                 place(source)
@@ -222,10 +224,10 @@ def rewritten(layers: Sequence[Layer], rule: Callable[[Layer, bool], Layer]) -> 
     return needed(list(placed), new[layers[-1]])
 
 
-def tidied(layers: Sequence[Layer]) -> list[Layer]:
+def tidied(layers: Sequence[PlainLayer]) -> list[PlainLayer]:
     """Merge each run of ``Affine`` layers, and drop those that change nothing."""
 
-    def merge(layer: Layer, is_sole_reader: bool) -> Layer:
+    def merge(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
         if not (isinstance(layer, Affine) and is_sole_reader and isinstance(layer.source, Affine)):
             return layer
         first = layer.source
@@ -233,7 +235,7 @@ def tidied(layers: Sequence[Layer]) -> list[Layer]:
             layer.name, first.source, first.scale * layer.scale, first.shift * layer.scale + layer.shift
         )
 
-    def drop(layer: Layer, _is_sole_reader: bool) -> Layer:
+    def drop(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
         is_idle = isinstance(layer, Affine) and layer.is_uniform and layer.scale == 1 and layer.shift == 0
         return layer.source if is_idle else layer
 

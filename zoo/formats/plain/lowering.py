@@ -14,7 +14,7 @@ from zoo.formats.plain.layers import (
     Convolution,
     Dense,
     Function,
-    Layer,
+    PlainLayer,
     ResponseNorm,
     Softmax,
     affine,
@@ -40,7 +40,7 @@ def lowered(
     input_shape: Shape,
     functions: Mapping[str, Callable[[Symbol], Symbol]],
     lacking: Lacking,
-) -> list[Layer]:
+) -> list[PlainLayer]:
     """List the layers, from the input to the output.
 
     Whatever computes one of the format's ``functions`` becomes a ``Function`` of that name.
@@ -92,11 +92,13 @@ def _lower(values: Values, node: Node, match: Match | None) -> None:
         raise UnsupportedError
 
 
-def _named_function(name: str, x: Layer, kind: str) -> Layer:
+def _named_function(name: str, x: PlainLayer, kind: str) -> PlainLayer:
     return x if kind == "linear" else Function(name, [x], x.shape, kind)
 
 
-def _of_each_value(values: Values, node: Node, source: Port, apply: Callable[[Layer], Layer]) -> None:
+def _of_each_value(
+    values: Values, node: Node, source: Port, apply: Callable[[PlainLayer], PlainLayer]
+) -> None:
     """Apply a function before any reshape, so that a flattened map needs no layer for that."""
     layer, index = values.shuffled_layer(source)
     result = apply(layer)
@@ -105,7 +107,7 @@ def _of_each_value(values: Values, node: Node, source: Port, apply: Callable[[La
         values.set_view(node, View(result, index, values.view(source).name))
 
 
-def _keep(values: Values, node: Node, layer: Layer) -> None:
+def _keep(values: Values, node: Node, layer: PlainLayer) -> None:
     """Make a layer the node's value. It may be an old one, or the last of several new ones."""
     if layer in values.layers:
         values.set_view(node, View(layer))
@@ -119,7 +121,7 @@ def _bias(values: Values, node: Node) -> Array | None:
     return values.array(node, 2) if len(node.inputs) > 2 else None
 
 
-def _convolution(values: Values, node: Node) -> Layer:
+def _convolution(values: Values, node: Node) -> PlainLayer:
     is_transposed = node.op == "Deconvolution"
     if is_transposed and any(output_padding(node)):
         raise UnsupportedError("with output padding")
@@ -128,7 +130,7 @@ def _convolution(values: Values, node: Node) -> Layer:
     return Convolution(node.name, [source], shape, weight, bias, window, node["num_group"], is_transposed)
 
 
-def _dense(values: Values, node: Node) -> Layer:
+def _dense(values: Values, node: Node) -> PlainLayer:
     shape, weight = map_shape(node.shape), values.array(node, 1)
     if len(node.shape) != 2:
         raise UnsupportedError("on the last axis of a map")
@@ -138,7 +140,7 @@ def _dense(values: Values, node: Node) -> Layer:
     return Dense(node.name, [source], shape, weight, _bias(values, node))
 
 
-def _batch_norm(values: Values, node: Node) -> Layer:
+def _batch_norm(values: Values, node: Node) -> PlainLayer:
     if node.axis() != 1:
         raise UnsupportedError("on another axis than the channels")
     source = values.layer(node.inputs[0])
@@ -148,19 +150,19 @@ def _batch_norm(values: Values, node: Node) -> Layer:
     return BatchNorm(node.name, [source], source.shape, gamma, beta, mean, variance, node["eps"], scale_name)
 
 
-def _concat(values: Values, node: Node) -> Layer:
+def _concat(values: Values, node: Node) -> PlainLayer:
     if node.axis("dim") != 1:
         raise UnsupportedError("along another axis than the channels")
     inputs = list(map(values.layer, node.inputs))
     return Concat(node.name, inputs, map_shape(node.shape)) if len(inputs) > 1 else inputs[0]
 
 
-def _response_norm(values: Values, node: Node) -> Layer:
+def _response_norm(values: Values, node: Node) -> PlainLayer:
     x = values.layer(node.inputs[0])
     return ResponseNorm(node.name, [x], x.shape, node["nsize"], node["alpha"], node["beta"], node["knorm"])
 
 
-def _softmax(values: Values, node: Node) -> Layer:
+def _softmax(values: Values, node: Node) -> PlainLayer:
     axis, temperature = softmax_axis_and_temperature(node)
     if axis != 1:
         raise UnsupportedError("over another axis than the channels")
@@ -168,7 +170,7 @@ def _softmax(values: Values, node: Node) -> Layer:
     return Softmax(node.name, [x], x.shape)
 
 
-_LAYERS: dict[str, Callable[[Values, Node], Layer]] = {
+_LAYERS: dict[str, Callable[[Values, Node], PlainLayer]] = {
     "Convolution": _convolution,
     "Deconvolution": _convolution,
     "FullyConnected": _dense,

@@ -13,8 +13,8 @@ from zoo.formats.plain.layers import (
     Elu,
     Function,
     Gate,
-    Layer,
     Leaky,
+    PlainLayer,
     Power,
     affine,
 )
@@ -33,11 +33,11 @@ _AS_AFFINE: dict[str, Callable[[Array], tuple[object, object]]] = {
 }
 
 
-def _function(node: Node, x: Layer) -> Layer:
+def _function(node: Node, x: PlainLayer) -> PlainLayer:
     return Function(node.name, [x], x.shape, node.activation or node.op)
 
 
-def _leaky_relu(node: Node, x: Layer) -> Layer:
+def _leaky_relu(node: Node, x: PlainLayer) -> PlainLayer:
     node.require("act_type", "leaky", "elu", "selu")
     if node.activation == "leaky":
         return Leaky(node.name, [x], x.shape, np.array([node["slope"]]), is_learned=False)
@@ -46,32 +46,32 @@ def _leaky_relu(node: Node, x: Layer) -> Layer:
     return affine(node.name, Elu(f"{node.name}_elu", [x], x.shape, _SELU_ALPHA), _SELU_SCALE)
 
 
-def _clip(node: Node, x: Layer) -> Layer:
+def _clip(node: Node, x: PlainLayer) -> PlainLayer:
     low = node["a_min"] if node["a_min"] > -_UNBOUNDED else -math.inf
     high = node["a_max"] if node["a_max"] < _UNBOUNDED else math.inf
     return Clip(node.name, [x], x.shape, low, high)
 
 
-def _hard_sigmoid(node: Node, x: Layer) -> Layer:
+def _hard_sigmoid(node: Node, x: PlainLayer) -> PlainLayer:
     return Clip(node.name, [affine(f"{node.name}_line", x, node["alpha"], node["beta"])], x.shape, 0, 1)
 
 
-def _dropout(node: Node, x: Layer) -> Layer:
+def _dropout(node: Node, x: PlainLayer) -> PlainLayer:
     """Lower dropout. Stochastic depth does nothing in inference, and has no layer."""
     node.require("mode", "training")
     return x if node["axes"] or not node["p"] else Dropout(node.name, [x], x.shape, node["p"])
 
 
-def _with_scalar(word: str) -> Callable[[Node, Layer], Layer]:
+def _with_scalar(word: str) -> Callable[[Node, PlainLayer], PlainLayer]:
     return lambda node, x: affine(node.name, x, *_AS_AFFINE[word](np.array(node["scalar"])))
 
 
-def _power(exponent: float) -> Callable[[Node, Layer], Layer]:
+def _power(exponent: float) -> Callable[[Node, PlainLayer], PlainLayer]:
     return lambda node, x: Power(node.name, [x], x.shape, exponent)
 
 
 # These treat each value alike, so it does not matter how their input is laid out.
-OF_ONE_VALUE: dict[str, Callable[[Node, Layer], Layer]] = {
+OF_ONE_VALUE: dict[str, Callable[[Node, PlainLayer], PlainLayer]] = {
     **dict.fromkeys(("Activation", "relu", "sigmoid", "tanh", "abs"), _function),
     **dict.fromkeys(("_copy", "BlockGrad"), lambda _, x: x),
     "LeakyReLU": _leaky_relu,
@@ -92,12 +92,12 @@ OF_ONE_VALUE: dict[str, Callable[[Node, Layer], Layer]] = {
 }
 
 
-def prelu(values: Values, node: Node) -> Layer:
+def prelu(values: Values, node: Node) -> PlainLayer:
     x = values.layer(node.inputs[0])
     return Leaky(node.name, [x], x.shape, values.array(node, 1).ravel(), is_learned=True)
 
 
-def arithmetic(values: Values, node: Node) -> Layer:
+def arithmetic(values: Values, node: Node) -> PlainLayer:
     word, shape = node.op.rpartition("_")[2], map_shape(node.shape)
     first, second = map(values.constant, node.inputs)
     if second is not None:
@@ -117,7 +117,7 @@ def arithmetic(values: Values, node: Node) -> Layer:
     return Gate(node.name, [larger, smaller], shape)
 
 
-def _with_constant(node: Node, x: Layer, word: str, constant: Array) -> Layer:
+def _with_constant(node: Node, x: PlainLayer, word: str, constant: Array) -> PlainLayer:
     if word not in _AS_AFFINE or x.shape != map_shape(node.shape):
         raise UnsupportedError("with a constant")
     spread = np.broadcast_to(constant.astype(np.float64), node.shape).reshape(BATCH, *x.shape)[0]

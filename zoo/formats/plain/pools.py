@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zoo.formats.plain.layers import Array, GlobalPool, Layer, Pool
+from zoo.formats.plain.layers import Array, GlobalPool, PlainLayer, Pool
 from zoo.formats.plain.values import Values, map_shape
 from zoo.graph.geometry import Window, reduced_axes, window_of
 from zoo.graph.node import Node, UnsupportedError
@@ -10,7 +10,7 @@ from zoo.graph.node import Node, UnsupportedError
 _NEVER_THE_MAXIMUM = -1e30
 
 
-def pooling(values: Values, node: Node) -> Layer:
+def pooling(values: Values, node: Node) -> PlainLayer:
     node.require("pool_type", "max", "avg")
     shape, is_maximum = map_shape(node.shape), node["pool_type"] == "max"
     if node["global_pool"]:
@@ -29,14 +29,14 @@ def pooling(values: Values, node: Node) -> Layer:
     )
 
 
-def reduction(values: Values, node: Node) -> Layer:
+def reduction(values: Values, node: Node) -> PlainLayer:
     """Lower a mean or a maximum."""
     if node.rank != 4 or reduced_axes(node) != [2, 3]:
         raise UnsupportedError("over anything but the rows and columns of a map")
     return GlobalPool(node.name, [values.layer(node.inputs[0])], map_shape(node.shape), node.op == "max")
 
 
-def adaptive_average(values: Values, node: Node) -> Layer:
+def adaptive_average(values: Values, node: Node) -> PlainLayer:
     source, shape = values.layer(node.inputs[0]), map_shape(node.shape)
     if shape[1:] == (1, 1):
         return GlobalPool(node.name, [source], shape, is_maximum=False)

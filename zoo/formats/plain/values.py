@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zoo.formats.plain import moves
-from zoo.formats.plain.evaluation import outputs_of
-from zoo.formats.plain.layers import Array, Input, Layer, MapShape, Move, Pool, Refused
+from zoo.formats.plain.layers import Array, Input, MapShape, Move, PlainLayer, Pool, Refused
+from zoo.formats.plain.single_node import outputs_of
 from zoo.graph import INPUT, Arrays, Graph, Shape
 from zoo.graph.node import Node, Port, UnsupportedError
 
@@ -18,7 +18,7 @@ BATCH = 2
 class View:
     """A layer's values, as they are or moved about. It becomes a layer itself only when one reads it."""
 
-    layer: Layer
+    layer: PlainLayer
     # As a Move's, but for the whole batch and in the graph's own shape
     index: Array | None = None
     name: str = ""
@@ -28,7 +28,7 @@ class View:
 
 class Values:
     def __init__(self, graph: Graph, arrays: Arrays) -> None:
-        self.layers: list[Layer] = []
+        self.layers: list[PlainLayer] = []
         self._views: dict[Port, View] = {}
         self._constants: dict[Port, Array] = {}
         for node in graph.nodes:
@@ -37,7 +37,7 @@ class Values:
             elif node.is_variable:
                 self._constants[node, 0] = arrays[node.name]
 
-    def add(self, node: Node, layer: Layer, slot: int = 0) -> None:
+    def add(self, node: Node, layer: PlainLayer, slot: int = 0) -> None:
         """Make a new layer the value of a node."""
         self.layers.append(layer)
         self._views[node, slot] = View(layer)
@@ -97,7 +97,7 @@ class Values:
             ):
                 self.layer((node, slot))  # Now, so that a slice after it stays a layer of its own
 
-    def layer(self, port: Port) -> Layer:
+    def layer(self, port: Port) -> PlainLayer:
         """Give the layer that holds a value."""
         view = self.view(port)
         if view.index is None or isinstance(view.layer, Refused):
@@ -112,7 +112,7 @@ class Values:
         self.add(port[0], layer, port[1])
         return layer
 
-    def shuffled_layer(self, port: Port) -> tuple[Layer, Array | None]:
+    def shuffled_layer(self, port: Port) -> tuple[PlainLayer, Array | None]:
         """Give a layer, and a value's index if that holds all of the layer in any order and shape."""
         view = self.view(port)
         if view.index is not None and _treats_images_alike(view):

@@ -26,7 +26,7 @@ class Kernels(NamedTuple):
     attention: Function = functional.scaled_dot_product_attention
 
 
-class _Step(NamedTuple):
+class _Instruction(NamedTuple):
     # Of its operator, among the graph's
     place: int
     function: Function
@@ -128,7 +128,7 @@ def check_translatable(graph: Graph) -> None:
     _steps(graph, Kernels())
 
 
-def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Step, ...], str]:
+def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Instruction, ...], str]:
     """Translate each operator, and name the value that is the result."""
     names, readers = value_names(graph), graph.readers()
     head, slot = graph.heads[0]
@@ -150,7 +150,7 @@ def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Step, ...], str]:
         reads_left.subtract(inputs)
         drops = tuple(name for name in dict.fromkeys(inputs) if not reads_left[name])
         takes_mode = node.kind.differs_in_training
-        steps.append(_Step(places[node], function, inputs, tuple(names[node]), takes_mode, drops))
+        steps.append(_Instruction(places[node], function, inputs, tuple(names[node]), takes_mode, drops))
 
     translate_each(graph, kernels.translators, add, "PyTorch")
     return tuple(steps), names[head][slot]

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
 from zoo.formats import limits
-from zoo.formats.onnx.values import Known, Tensor, Value
+from zoo.formats.onnx.values import Known, OnnxTensor, Value
 from zoo.graph.node import UnsupportedError
 
 _NOT_CONSTANT = ("Random", "Multinomial", "Bernoulli")
@@ -28,7 +28,9 @@ def reads_numbers(node: Any, slot: int) -> bool:
 def can_fold(node: Any, inputs: Sequence[Value | None]) -> bool:
     if node.op_type == "ConstantOfShape" and isinstance(inputs[0], Known) and inputs[0].shape_of:
         return False  # It is as large as a layer's output, and may go through more layers.
-    return not any(isinstance(one, Tensor) and reads_numbers(node, slot) for slot, one in enumerate(inputs))
+    return not any(
+        isinstance(one, OnnxTensor) and reads_numbers(node, slot) for slot, one in enumerate(inputs)
+    )
 
 
 def fold(node: Any, inputs: Sequence[Value | None], opset: int) -> list[Known]:
@@ -42,9 +44,11 @@ def fold(node: Any, inputs: Sequence[Value | None], opset: int) -> list[Known]:
     if stored and node.op_type == "Identity":  # PyTorch writes an array that equals another in this way.
         stored = node.output[0]
     is_whole_shape = (
-        node.op_type == "Shape" and isinstance(inputs[0], Tensor) and len(first[0]) == len(inputs[0].shape)
+        node.op_type == "Shape"
+        and isinstance(inputs[0], OnnxTensor)
+        and len(first[0]) == len(inputs[0].shape)
     )
-    tensor = inputs[0] if is_whole_shape and isinstance(inputs[0], Tensor) else None
+    tensor = inputs[0] if is_whole_shape and isinstance(inputs[0], OnnxTensor) else None
     return [
         Known(pair, stored if pair[0].dtype.kind == "f" else None, tensor)
         for pair in zip(first, second, strict=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.formats.onnx.call import Call
+from zoo.formats.onnx.call import OnnxCall
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
@@ -29,7 +29,7 @@ class _Axis(NamedTuple):
         return max(0, (count - 1) * self.stride + self.kernel - self.size - self.before)
 
 
-def _axes(call: Call, kernel: Sequence[int]) -> list[_Axis]:
+def _axes(call: OnnxCall, kernel: Sequence[int]) -> list[_Axis]:
     sizes, rank = call.shape[2:], len(kernel)
     if not 1 <= rank <= 3 or rank != len(sizes):
         raise UnsupportedError(f"with a kernel of {tuple(kernel)} on {len(call.shape)} axes")
@@ -60,7 +60,7 @@ def _padded(x: Symbol, before: Sequence[int], after: Sequence[int], mode: str = 
     return mx.sym.pad(x, mode=mode, pad_width=widths)
 
 
-def _convolution_options(call: Call) -> tuple[list[_Axis], dict[str, Any]]:
+def _convolution_options(call: OnnxCall) -> tuple[list[_Axis], dict[str, Any]]:
     kernel = call.known(1).shape[2:]
     call.require("kernel_shape", list(kernel))
     axes = _axes(call, kernel)
@@ -69,7 +69,7 @@ def _convolution_options(call: Call) -> tuple[list[_Axis], dict[str, Any]]:
     return axes, options | arrays | {"no_bias": not call.given(2), "num_group": call.attribute("group", 1)}
 
 
-def convolution(call: Call) -> Symbol:
+def convolution(call: OnnxCall) -> Symbol:
     axes, options = _convolution_options(call)
     before, after = _column(axes, "before"), _column(axes, "after")
     x, pad = (
@@ -78,7 +78,7 @@ def convolution(call: Call) -> Symbol:
     return mx.sym.Convolution(x, num_filter=call.known(1).shape[0], pad=pad, **options)
 
 
-def deconvolution(call: Call) -> Symbol:
+def deconvolution(call: OnnxCall) -> Symbol:
     call.require("auto_pad", "NOTSET", "VALID")
     axes, options = _convolution_options(call)
     extra = tuple(call.attribute("output_padding", [0] * len(axes)))
@@ -95,7 +95,7 @@ def deconvolution(call: Call) -> Symbol:
     return mx.sym.Deconvolution(call.images, num_filter=filters, pad=before, adj=extra, **options)
 
 
-def pool(call: Call) -> Symbol:
+def pool(call: OnnxCall) -> Symbol:
     is_max, rounds_up = call.op == "MaxPool", bool(call.attribute("ceil_mode", 0))
     counts_padding, axes = (
         bool(call.attribute("count_include_pad", 0)),
@@ -142,6 +142,6 @@ def _shares(axis: _Axis, count: int, counts_padding: bool) -> Any:
     return (np.minimum(starts + axis.kernel, high) - np.maximum(starts, low)) / axis.kernel
 
 
-def global_pool(call: Call) -> Symbol:
+def global_pool(call: OnnxCall) -> Symbol:
     kind, kernel = "max" if call.op == "GlobalMaxPool" else "avg", (1,) * (len(call.shape) - 2)
     return mx.sym.Pooling(call.images, pool_type=kind, global_pool=True, kernel=kernel)

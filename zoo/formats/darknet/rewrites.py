@@ -19,9 +19,9 @@ from zoo.formats.plain.layers import (
     Dropout,
     Function,
     Input,
-    Layer,
     Leaky,
     Move,
+    PlainLayer,
     Weighted,
     affine,
     rewritten,
@@ -29,10 +29,10 @@ from zoo.formats.plain.layers import (
 )
 
 
-def in_darknets_terms(layers: Sequence[Layer], preprocess: Preprocess | None) -> list[Layer]:
+def in_darknets_terms(layers: Sequence[PlainLayer], preprocess: Preprocess | None) -> list[PlainLayer]:
     """With ``preprocess``, the result takes RGB from 0 to 1, as Darknet reads images."""
 
-    def after_preprocessing(layer: Layer, _is_sole_reader: bool) -> Layer:
+    def after_preprocessing(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
         return _preprocessed(layer, preprocess) if preprocess and isinstance(layer, Input) else layer
 
     layers = tidied(rewritten(rewritten(layers, _composed), after_preprocessing))
@@ -41,7 +41,7 @@ def in_darknets_terms(layers: Sequence[Layer], preprocess: Preprocess | None) ->
     return list(layers)
 
 
-def _preprocessed(images: Layer, preprocess: Preprocess) -> Layer:
+def _preprocessed(images: PlainLayer, preprocess: Preprocess) -> PlainLayer:
     mean, std = np.array(preprocess.mean), np.array(preprocess.std)
     if preprocess.channel_order == "rgb" or images.shape[0] != 3:
         return affine("preprocess", images, 255 / std, -mean / std)
@@ -49,7 +49,7 @@ def _preprocessed(images: Layer, preprocess: Preprocess) -> Layer:
     return Move("to_bgr", [scaled], images.shape, moves.in_order(images.shape)[::-1])
 
 
-def _composed(layer: Layer, _is_sole_reader: bool) -> Layer:
+def _composed(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
     match layer:
         case Dropout(inputs=[Input() as images]):  # Darknet's needs a layer before it.
             return images
@@ -63,15 +63,15 @@ def _composed(layer: Layer, _is_sole_reader: bool) -> Layer:
     return layer
 
 
-def _relu(name: str, x: Layer) -> Layer:
+def _relu(name: str, x: PlainLayer) -> PlainLayer:
     return Function(name, [x], x.shape, "relu")
 
 
-def _sum(name: str, first: Layer, second: Layer) -> Layer:
+def _sum(name: str, first: PlainLayer, second: PlainLayer) -> PlainLayer:
     return Combine(name, [first, second], first.shape, "add")
 
 
-def _clip(clip: Clip) -> Layer:
+def _clip(clip: Clip) -> PlainLayer:
     """Shift and scale Darknet's hardtan, or for one bound its ReLU."""
     name, x = clip.name, clip.source
     if math.isfinite(clip.low) and math.isfinite(clip.high):
@@ -84,7 +84,7 @@ def _clip(clip: Clip) -> Layer:
     return affine(f"{name}_out", _relu(name, affine(f"{name}_in", x, sign, -sign * bound)), sign, bound)
 
 
-def _without_reordering(layer: Layer, is_sole_reader: bool) -> Layer:
+def _without_reordering(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
     """Let a layer that reads all channels alike read them in their first order."""
     if not (is_sole_reader and isinstance(layer, Weighted) and isinstance(move := layer.source, Move)):
         return layer
@@ -95,7 +95,7 @@ def _without_reordering(layer: Layer, is_sole_reader: bool) -> Layer:
     return replace(layer, inputs=move.inputs, weight=weight.reshape(layer.weight.shape))
 
 
-def _folded_backwards(layer: Layer, is_sole_reader: bool) -> Layer:
+def _folded_backwards(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
     """Put a scale and shift into the layer before it."""
     if not (is_sole_reader and isinstance(layer, Affine) and layer.is_by_channel):
         return layer
@@ -107,7 +107,7 @@ def _folded_backwards(layer: Layer, is_sole_reader: bool) -> Layer:
     return layer
 
 
-def _folded_forwards(layer: Layer, is_sole_reader: bool) -> Layer:
+def _folded_forwards(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
     """Put a scale and shift into the layer after it. A shift would also reach a convolution's padding."""
     if not (is_sole_reader and isinstance(line := layer.source, Affine)):
         return layer

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import Call, Converter, Result
+from zoo.formats.aten.call import AtenCall, Converter, Result
 from zoo.formats.aten.net import Tensor, Value
 from zoo.formats.aten.read_products import dense
 from zoo.formats.aten.read_shapes import pad
@@ -24,7 +24,7 @@ def _for_each(values: Sizes | int, count: int) -> tuple[int, ...]:
 
 
 def _convolution(
-    call: Call,
+    call: AtenCall,
     given: Value,
     weight: Value,
     bias: Value | None,
@@ -59,17 +59,17 @@ def _convolution(
     return mx.sym.Deconvolution(*inputs, name=call.name, adj=_for_each(output_padding, count), **options)
 
 
-def _transposed(call: Call, *arguments: Any) -> Result:
+def _transposed(call: AtenCall, *arguments: Any) -> Result:
     *first, output_padding, groups, dilation = arguments
     return _convolution(call, *first, dilation, groups, output_padding)  # type: ignore[call-arg]
 
 
-def _either_convolution(call: Call, *arguments: Any) -> Result:
+def _either_convolution(call: AtenCall, *arguments: Any) -> Result:
     *first, is_transposed, output_padding, groups = arguments
     return _convolution(call, *first, groups, output_padding if is_transposed else None)  # type: ignore[call-arg]
 
 
-def _pool(call: Call, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, **options: Any) -> Result:
+def _pool(call: AtenCall, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, **options: Any) -> Result:
     """Pool the last one or two axes. The result's shape says whether PyTorch has rounded up."""
     net, count = call.net, _count_of_axes(call)
     kernel, stride, padding = (_for_each(one, count) for one in (kernel, stride or kernel, padding))
@@ -91,11 +91,11 @@ def _pool(call: Call, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, *
     return net.reshape(pooled, call.shape)
 
 
-def _count_of_axes(call: Call) -> int:
+def _count_of_axes(call: AtenCall) -> int:
     return 1 if "1d" in call.op else 2
 
 
-def _as_maps(call: Call, x: Tensor) -> Tensor:
+def _as_maps(call: AtenCall, x: Tensor) -> Tensor:
     count = _count_of_axes(call)
     for axis in range(-count, 0):
         call.net.along(x, axis)
@@ -103,14 +103,14 @@ def _as_maps(call: Call, x: Tensor) -> Tensor:
 
 
 def _max_pool(
-    call: Call, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
+    call: AtenCall, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
 ) -> Result:
     if max(_for_each(dilation, 1)) > 1:
         raise UnsupportedError("with dilation")
     return _pool(call, x, kernel, stride, padding, pool_type="max")
 
 
-def _average_pool(call: Call, x: Tensor, *settings: Any) -> Result:
+def _average_pool(call: AtenCall, x: Tensor, *settings: Any) -> Result:
     kernel, stride, padding, _, counts_padding, *divisor = settings
     if any(divisor):
         raise UnsupportedError("with divisor_override")
@@ -118,7 +118,7 @@ def _average_pool(call: Call, x: Tensor, *settings: Any) -> Result:
     return _pool(call, x, kernel, stride, padding, pool_type="avg", count_include_pad=counts_padding)
 
 
-def _adaptive_pool(call: Call, x: Tensor, _sizes: Sizes) -> Result:
+def _adaptive_pool(call: AtenCall, x: Tensor, _sizes: Sizes) -> Result:
     count, kind = _count_of_axes(call), "max" if "max" in call.op else "avg"
     sizes, wanted = x.shape[-count:], call.shape[-count:]
     if max(wanted) == 1:
@@ -135,7 +135,7 @@ def _adaptive_pool(call: Call, x: Tensor, _sizes: Sizes) -> Result:
     return _separable(call, x, lambda probe: call.target(probe, wanted))
 
 
-def _resize(call: Call, x: Tensor, *settings: Any) -> Result:
+def _resize(call: AtenCall, x: Tensor, *settings: Any) -> Result:
     factors = {new / old for new, old in zip(call.shape[2:], x.shape[2:], strict=True)}
     factor = factors.pop()
     if call.op == "upsample_nearest2d" and not factors and factor.is_integer():
@@ -143,12 +143,12 @@ def _resize(call: Call, x: Tensor, *settings: Any) -> Result:
     return _separable(call, x, lambda probe: call.target(probe, *settings))
 
 
-def _resize_line(call: Call, x: Tensor, *settings: Any) -> Result:
+def _resize_line(call: AtenCall, x: Tensor, *settings: Any) -> Result:
     lines = torch.eye(x.shape[-1], dtype=torch.float64)[None]
     return dense(call.net, x, call.target(lines, *settings)[0].T)
 
 
-def _separable(call: Call, x: Tensor, resample: Callable[[torch.Tensor], torch.Tensor]) -> Result:
+def _separable(call: AtenCall, x: Tensor, resample: Callable[[torch.Tensor], torch.Tensor]) -> Result:
     """Resample each of the last two axes by a matrix, which PyTorch's own result for single lines gives."""
     net, (height, width) = call.net, x.shape[-2:]
     for axis in (-2, -1):
@@ -162,7 +162,7 @@ def _separable(call: Call, x: Tensor, resample: Callable[[torch.Tensor], torch.T
     return x
 
 
-WINDOWS: dict[str, Converter] = {
+SPATIAL: dict[str, Converter] = {
     **dict.fromkeys(("conv1d", "conv2d"), _convolution),
     **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool2d_with_indices"), _max_pool),
     **dict.fromkeys(("avg_pool1d", "avg_pool2d"), _average_pool),

@@ -14,8 +14,8 @@ from zoo.formats.plain.layers import (
     Combine,
     Convolution,
     Function,
-    Layer,
     Move,
+    PlainLayer,
     Pool,
     Power,
     ResponseNorm,
@@ -26,7 +26,7 @@ from zoo.formats.plain.layers import (
 from zoo.formats.plain.pools import covered, starts_of
 
 
-def in_caffes_terms(layers: Sequence[Layer]) -> list[Layer]:
+def in_caffes_terms(layers: Sequence[PlainLayer]) -> list[PlainLayer]:
     for rule in (_with_line_inside, _as_response_norm, _composed):
         layers = rewritten(layers, rule)
     return tidied(layers)
@@ -39,7 +39,7 @@ def caffe_counts(pool: Pool) -> list[int]:
     return [pooled_size(*axis, round_up=True, clip=any(window.pad)) for axis in axes]
 
 
-def _with_line_inside(layer: Layer, is_sole_reader: bool) -> Layer:
+def _with_line_inside(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
     """Give a power the scale and shift before it."""
     if (
         isinstance(layer, Power)
@@ -51,7 +51,7 @@ def _with_line_inside(layer: Layer, is_sole_reader: bool) -> Layer:
     return layer
 
 
-def _as_response_norm(layer: Layer, _is_sole_reader: bool) -> Layer:
+def _as_response_norm(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
     """Find ``x * (1 + alpha * local mean of x squared) ** -beta``, which is LRN within a channel."""
     match layer:
         case Combine(
@@ -66,16 +66,16 @@ def _as_response_norm(layer: Layer, _is_sole_reader: bool) -> Layer:
     return layer
 
 
-def _composed(layer: Layer, _is_sole_reader: bool) -> Layer:
+def _composed(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
     if isinstance(layer, Clip):
         return _clip(layer)
     return _pool(layer) if isinstance(layer, Pool) else layer
 
 
-def _clip(clip: Clip) -> Layer:
+def _clip(clip: Clip) -> PlainLayer:
     """Take away what lies above the upper bound, which leaves small values their precision."""
 
-    def above(x: Layer, bound: float, name: str) -> Layer:
+    def above(x: PlainLayer, bound: float, name: str) -> PlainLayer:
         return Function(name, [affine(f"{name}_shift", x, shift=-bound)], x.shape, "relu")
 
     x = clip.source
@@ -86,7 +86,7 @@ def _clip(clip: Clip) -> Layer:
     return x
 
 
-def _pool(pool: Pool) -> Layer:
+def _pool(pool: Pool) -> PlainLayer:
     """Pad enough for all wanted windows, crop off the others, and correct what an average divides by."""
     window, (channels, *sizes) = pool.window, pool.source.shape
     if window.kernel == (1, 1):
@@ -103,7 +103,7 @@ def _pool(pool: Pool) -> Layer:
     if rows < skipped[0] + pool.shape[1] or columns < skipped[1] + pool.shape[2]:
         return pool  # The writer refuses it.
     wider.shape = channels, rows, columns
-    x: Layer = wider
+    x: PlainLayer = wider
     top, left = skipped
     if pool.divisors is not None:  # Before the crop, into which OpenCV would fail to fuse it
         in_caffe = [covered(starts_of(pool, n), window.kernel[n], -pad[n], sizes[n] + pad[n]) for n in (0, 1)]
