@@ -1,4 +1,4 @@
-"""What a converter for one Caffe or Darknet layer works with."""
+"""The layer that a Caffe or Darknet converter gets, and the tensors that pass between converters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,13 +13,20 @@ from zoo.runtime import Symbol, explained, mx
 PLACE_NOTE, SCALE_NOTE = "__place__", "__scale__"
 
 
-class Tensor(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A symbol and its shape. A scalar has the shape (), and a symbol of shape (1,)."""
+
     symbol: Symbol
     shape: Shape
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
 
 class StoredTensor(NamedTuple):
-    """An array in the weights file, and the variable that it fills."""
+    """A tensor in the weights file, and the variable that it fills."""
 
     name: str
     shape: Shape
@@ -27,13 +34,13 @@ class StoredTensor(NamedTuple):
 
 @dataclass
 class SourceLayer:
-    """``inputs`` are symbols, and ``shapes`` their shapes, batch first."""
+    """A layer of the imported file. ``inputs`` are symbols, and ``shapes`` their shapes, batch first."""
 
     name: str
     shapes: list[Shape]
     inputs: list[Symbol] = field(init=False)
     stored: list[StoredTensor] = field(default_factory=list, init=False)
-    # Edit the loaded arrays, where the file stores something other than the variable's value.
+    # Edit the loaded weights, where the file stores something other than the variable's value.
     after_loading: list[Callable[[Arrays], None]] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -60,10 +67,7 @@ class SourceLayer:
         return self.shape[1:]
 
     def weight(self, part: str, shape: Shape, **settings: Any) -> Symbol:
-        """Make a variable for the layer's next array in the weights file.
-
-        ``settings`` go to ``mx.sym.var``.
-        """
+        """Make a variable for the layer's next tensor in the weights file. ``settings`` go to mx.sym.var."""
         name, shape = f"{self.name}_{part}", tuple(shape)
         limits.check_tensor(name, shape)
         self.stored.append(StoredTensor(name, shape))
@@ -80,7 +84,7 @@ def attach(layer: _L, convert: Callable[[_L], Any], inputs: list[Tensor]) -> lis
     """
     with explained("its settings do not fit its input", "Correct this layer, or the input's shape."):
         result = convert(layer)
-        outputs = result if isinstance(result, list) else [result]
+        outputs = as_list(result)
         if not all(isinstance(output, mx.sym.Symbol) for output in outputs):
             raise ZooError(f"its converter returned {result!r}. Return a symbol, or a list of them.")
         shapes = [shape_of(output) for output in outputs]
@@ -88,6 +92,11 @@ def attach(layer: _L, convert: Callable[[_L], Any], inputs: list[Tensor]) -> lis
             limits.check_tensor("its output", shape[1:])
         real = {stand_in.name: tensor.symbol for stand_in, tensor in zip(layer.inputs, inputs, strict=True)}
         return [Tensor(_joined(output, real), shape) for output, shape in zip(outputs, shapes, strict=True)]
+
+
+def as_list(result: Any) -> list[Any]:
+    """List the outputs of a converter, which returns either one or a list."""
+    return result if isinstance(result, list) else [result]
 
 
 def _joined(output: Symbol, real: dict[str, Symbol]) -> Symbol:

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from zoo.errors import ZooError
-from zoo.graph import Shape
+from zoo.graph import Arrays, Shape
 
 DEFINITION_BYTES = 16 << 20
 WEIGHTS_BYTES = 4 << 30
 NESTING = 32
 LAYERS = 20_000
-# Values in one array or one image's activation, and in all arrays together
+# Values in one parameter or in one image's feature map, and in all parameters together
 TENSOR_VALUES = 1 << 28
 MODEL_VALUES = 1 << 30
+_PROTOBUF_BYTES = (1 << 31) - (16 << 20)
 
 
 def check_file_size(path: Path, limit: int) -> None:
@@ -41,3 +42,8 @@ def check_total(shapes: Iterable[Shape]) -> None:
         raise ZooError(
             f"The model has {total:,} weights, above the limit of {MODEL_VALUES:,}. Check its sizes."
         )
+
+
+def check_protobuf_size(arrays: Arrays, model: str, file: str) -> None:
+    if sum(array.nbytes for array in arrays.values()) > _PROTOBUF_BYTES:
+        raise ZooError(f"{model} is above the 2 GB that {file} can hold. Export a .pt2 file instead.")

@@ -49,12 +49,12 @@ def parse_params(content: bytes, path: Path) -> Arrays:
         if magic != _FILE_MAGIC:
             raise ValueError("it does not start as one")
         while len(arrays) < count:
-            cursor.reading = f"array {len(arrays) + 1} of {count:,}"
+            cursor.reading = f"tensor {len(arrays) + 1} of {count:,}"
             arrays.append(_read_array(cursor))
         cursor.reading = "the list of names"
         names = [str(cursor.take(*cursor.unpack("<Q")), "utf-8") for _ in range(*cursor.unpack("<Q"))]
         if len(set(names)) != count:
-            raise ValueError("its arrays do not each have a name")
+            raise ValueError("its tensors do not each have a name")
     except ValueError as error:
         raise ZooError(f"{path} is not a whole .params file: {error}. Copy or save it again.") from error
     return dict(zip(names, arrays, strict=True))
@@ -65,7 +65,7 @@ def read_named_arrays(path: Path) -> Arrays:
 
 
 def without_prefixes(arrays: Arrays) -> Arrays:
-    """Name the arrays as their variables, without the prefix that checkpoints add."""
+    """Strip the "arg:" or "aux:" that checkpoints put before each name."""
     return {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
 
 
@@ -95,10 +95,7 @@ def _read_array(cursor: _Cursor) -> NDArray[Any]:
 
 
 def _read_shape(cursor: _Cursor) -> tuple[int, ...]:
-    """Read an array's shape.
-
-    The oldest entries have no magic number: they start with the rank, and their sizes have 32 bits.
-    """
+    """Read a tensor's shape. The oldest entries start with the rank, and their sizes have 32 bits."""
     (first,) = cursor.unpack("<I")
     if first in (_ARRAY_MAGIC, _NUMPY_MAGIC) and cursor.unpack("<i") != (_DENSE,):
         raise ValueError(f"{cursor.reading} is sparse")

@@ -26,10 +26,8 @@ def message_classes(messages: Mapping[str, str], enums: Mapping[str, str]) -> di
         file.message_type.add(name=name, field=fields)
     pool = descriptor_pool.DescriptorPool()  # Private, so that a user's own caffe_pb2 cannot clash.
     pool.Add(file)
-    return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"caffe.{name}"))
-        for name in messages
-    }
+    find = pool.FindMessageTypeByName
+    return {name: message_factory.GetMessageClass(find(f"caffe.{name}")) for name in messages}
 
 
 def enum_name(message: Any, field: str) -> str:

@@ -35,6 +35,7 @@ def read_safetensors(path: Path) -> Arrays:
         if tensor["dtype"] not in _DTYPES:
             raise ZooError(f"{name} in {path} is {tensor['dtype']}. Save the model with float weights.")
         values = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-        # NumPy lacks bfloat16, which is the upper half of a float32.
-        arrays[name] = (values.astype("<u4") << 16).view("<f4") if tensor["dtype"] == "BF16" else values
+        if tensor["dtype"] == "BF16":  # NumPy lacks bfloat16, which is the upper half of a float32.
+            values = (values.astype("<u4") << 16).view("<f4")
+        arrays[name] = values
     return arrays

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import assume, given, note, settings
@@ -12,11 +11,9 @@ from hypothesis import strategies as st
 import zoo
 from tests.darknet_files import LIBRARY
 from tests.exports import error_in_libdarknet, error_read_back, pixels_for
+from tests.support import zoo_command
 from tests.translations import bare_model
 from zoo import mx
-from zoo.diagnostics.conversion import convert
-from zoo.graph import Graph
-from zoo.model.exporting import Options
 
 sym = mx.sym
 EXAMPLES = int(os.environ.get("ZOO_EXAMPLES", "30"))
@@ -118,14 +115,15 @@ def models(draw):
         mean=(120, 90, 140)[: shape[0]], std=(60, 70, 50)[: shape[0]], channel_order=order
     )
     model.card = replace(model.card, classes=tuple("abcde"))
-    note([(node.op, node.settings()) for node in Graph(model.symbol).operators])
+    note(model.symbol.tojson())
     return model
 
 
-def converted(model, name, **options):
+def converted(model, name, *flags):
     """Only a pool, or an oblong kernel, may have no translation."""
+    model.save("saved")
     try:
-        return convert(model, Path(name), Options(**options))
+        return zoo_command("convert", "saved", "-o", name, "--force", *flags)
     except zoo.ZooError as error:
         lacking = str(error).splitlines()[1:-1]
         assume(not (lacking and all(re.match("  Pool|.*fit no square", line) for line in lacking)))
@@ -135,17 +133,17 @@ def converted(model, name, **options):
 @settings(max_examples=EXAMPLES)
 @given(model=models(), stock_layers=st.booleans())
 def test_to_caffe_and_back(model, stock_layers):
-    result = converted(model, "net.prototxt", stock_layers=stock_layers)
-    assert result.runner == "OpenCV" or "dilated" in result.unchecked
+    said = converted(model, "net.prototxt", *["--stock-layers"] * stock_layers)
+    assert "OpenCV agrees" in said or "dilated" in said
     assert error_read_back(model, pixels_for(model), "net.prototxt") < 1e-4
 
 
 @settings(max_examples=EXAMPLES)
 @given(model=models())
 def test_to_darknet_and_back(model):
-    result = converted(model, "net.cfg")
+    result = converted(model, "net.cfg", "--json")
     assert error_read_back(model, pixels_for(model), "net.cfg") < 1e-4
-    if "pjreddie" in result.outcome.needs and LIBRARY.exists():
+    if "pjreddie" in result["needs"] and LIBRARY.exists():
         assert error_in_libdarknet(model, pixels_for(model)) < 1e-4
 
 
@@ -153,4 +151,5 @@ def test_to_darknet_and_back(model):
 @given(model=models())
 @pytest.mark.parametrize("name", ["net.onnx", "net.npz", "net.safetensors"])
 def test_to_one_file_and_back(model, name):
-    assert convert(model, Path(name), Options()).error < 1e-4
+    model.save("saved")
+    assert zoo_command("convert", "saved", "-o", name, "--force", "--json")["relative_error"] < 1e-4

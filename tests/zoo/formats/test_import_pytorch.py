@@ -260,6 +260,34 @@ def test_what_cannot_be_exact_is_refused(function, message):
         zoo.import_model(Around(function), input_shape=SHAPE)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("make", "culprit"),
+    [
+        (lambda conv: nn.Sequential(nn.ReLU(), torch.jit.script(conv)), "The submodule '1' of Sequential"),
+        (lambda conv: nn.Sequential(torch.jit.trace(conv, images(1))), "The submodule '0' of Sequential"),
+        (torch.jit.script, "The module"),
+        (
+            lambda _: Around(torch.jit.trace(lambda x, p: x + p, (images(1),) * 2)),
+            "A function that the Around",
+        ),
+    ],
+    ids=["scripted submodule", "traced submodule", "whole", "function"],
+)
+def test_torchscript_is_named_as_the_cause(make, culprit):
+    with pytest.raises(zoo.ZooError, match=f"{culprit}.* is TorchScript.*without torch.jit.script") as caught:
+        zoo.import_model(make(nn.Conv2d(4, 2, 3)), input_shape=SHAPE)
+    assert "input_shape" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_submodule_without_weights_imports_and_is_not_blamed_for_a_wrong_shape():
+    module = nn.Sequential(nn.Conv2d(4, 2, 3), torch.jit.script(nn.ReLU()))
+    assert_alike(zoo.import_model(module, input_shape=SHAPE), module)
+    with pytest.raises(zoo.ZooError, match="Check input_shape"):
+        zoo.import_model(module, input_shape=(3, 6, 6))
+
+
 def test_an_import_that_differs_from_the_module_is_refused(monkeypatch):
     from zoo.formats.aten.read_layers import CONVERTERS
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from zoo.formats.aten.net import Net, Tensor
+from zoo.formats.aten.net import Net
+from zoo.formats.layer import Tensor
 from zoo.graph import Shape
 from zoo.runtime import Symbol
 
@@ -15,7 +16,7 @@ class AtenCall:
     # The operator's name without its overload, and the operator itself
     op: str
     target: Any
-    # Of each of its results
+    # The shape of each of its results
     shapes: list[Shape]
     # The innermost module that runs it: its path, and its class
     module: str
@@ -27,7 +28,7 @@ class AtenCall:
 
     @property
     def name(self) -> str | None:
-        """The name for a layer. It is the module's own, unless that does more than this."""
+        """The name for a layer, which is the path of its module."""
         return self.module or None
 
 

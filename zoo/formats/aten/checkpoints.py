@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -21,9 +22,8 @@ def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> 
     own = module.state_dict()
     state = {name: one for name, one in own.items() if name.endswith("num_batches_tracked")} | state
     if may_lack_head:
-        state = own | {
-            name: one for name, one in state.items() if name in own and one.shape == own[name].shape
-        }
+        fitting = [name for name in state if name in own and state[name].shape == own[name].shape]
+        state = own | {name: state[name] for name in fitting}
     own.clear()  # It keeps its layers' versions, without which torchvision's MNASNet loads nothing.
     own.update(state)
     try:
@@ -39,11 +39,10 @@ def _read_state(path: Path) -> dict[str, torch.Tensor]:
     if is_npz(path):
         return {name: torch.tensor(array) for name, array in read_npz(path).items()}
     try:
-        saved = (
-            load_file(path)
-            if is_safetensors(first_bytes(path))
-            else torch.load(path, "cpu", weights_only=True)
-        )
+        if is_safetensors(first_bytes(path)):
+            saved: Any = load_file(path)
+        else:
+            saved = torch.load(path, "cpu", weights_only=True)
     except Exception as error:
         raise ZooError(
             f"{path} is not a file of tensors alone: {tracing.first_line(error)}. "

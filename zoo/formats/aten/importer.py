@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -37,15 +37,14 @@ def import_module(module: nn.Module, shape: ImageShape, request: Request, name: 
     state = copied.state_dict(keep_vars=True)
     batch = tracing.stand_in_batch(state, shape)
     program = tracing.export(copied, (batch, *shape), name)
-    undecayed = copied.no_weight_decay() if hasattr(copied, "no_weight_decay") else ()  # type: ignore[operator]
-    translated = programs.translate(program, batch, shape, name, undecayed)
+    no_decay: Collection[str] = getattr(copied, "no_weight_decay", tuple)()
+    translated = programs.translate(program, batch, shape, name, no_decay)
 
     def run(images: torch.Tensor) -> torch.Tensor:
         return copied.to(images.dtype)(images)
 
-    return _imported(
-        translated, _record(program, state, translated), (_IMAGES_COMPARED, *shape), run, request
-    )
+    record = _record(program, state, translated)
+    return _imported(translated, record, (_IMAGES_COMPARED, *shape), run, request)
 
 
 def import_program(path: Path, request: Request) -> Imported:
@@ -54,12 +53,9 @@ def import_program(path: Path, request: Request) -> Imported:
     program, card = _load(path)
     batch, *sizes = programs.images_of(program, str(path)).shape
     wanted = request.input_shape or [size if isinstance(size, int) else size.node.hint for size in sizes]
-    if any(
-        not one or (isinstance(size, int) and size != one) for size, one in zip(sizes, wanted, strict=True)
-    ):
-        raise ZooError(
-            f"{path} was exported for images of {tuple(sizes)}. Pass an input_shape that fits those."
-        )
+    differs = [isinstance(size, int) and size != one for size, one in zip(sizes, wanted, strict=True)]
+    if any(differs) or not all(wanted):
+        raise ZooError(f"{path} was exported for images of {tuple(sizes)}. Pass an input_shape that fits.")
     shape = image_shape(wanted)
     stand_in = tracing.stand_in_batch(program.state_dict, shape)
     translated = programs.translate(program, stand_in, shape, str(path))
@@ -70,7 +66,9 @@ def import_program(path: Path, request: Request) -> Imported:
         lambda images: programs.run(program, images, str(path)),
         request,
     )
-    return replace(imported, card=card, preprocess=card.preprocess, origin={}) if card else imported
+    if card:
+        return replace(imported, card=card, preprocess=card.preprocess, origin={})
+    return imported
 
 
 def _imported(
@@ -102,16 +100,15 @@ def _imported(
 
 
 def _record(program: ExportedProgram, state: Mapping[str, Any], translated: Translated) -> Record:
-    """Note where each entry of the module's state dict has gone."""
+    """Record which variable holds each entry of the module's state dict."""
     tensors = {name: one for name, one in state.items() if isinstance(one, torch.Tensor)}
     ours = {id(one): name for name, one in tensors.items() if name in translated.arrays}
     arrays = {name: (ours[id(one)], tuple(one.shape)) for name, one in tensors.items() if id(one) in ours}
     others = {name: as_array(one) for name, one in tensors.items() if name not in arrays}
     read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
     buffers = program.graph_signature.inputs_to_buffers
-    return state_record(
-        arrays, others, [name for node, name in buffers.items() if node in read and name in others]
-    )
+    constants = [name for node, name in buffers.items() if node in read and name in others]
+    return state_record(arrays, others, constants)
 
 
 def _load(path: Path) -> tuple[ExportedProgram, Card | None]:
@@ -130,7 +127,9 @@ def _load(path: Path) -> tuple[ExportedProgram, Card | None]:
             f"PyTorch {torch.__version__} cannot open {path} with weights_only: {tracing.first_line(error)}. "
             "Export it again with this version."
         ) from error
-    return program, Card.parse(extra[CARD_FILE], f"The card in {path}") if extra.get(CARD_FILE) else None
+    if not extra.get(CARD_FILE):
+        return program, None
+    return program, Card.parse(extra[CARD_FILE], f"The model card in {path}")
 
 
 @contextmanager

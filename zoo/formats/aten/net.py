@@ -1,12 +1,10 @@
-"""The symbol that an import builds: its arrays, and the moves of data that all converters need.
+"""The symbol that an import builds: its variables, and the shape operators that all converters need.
 
-Shapes are those at one stand-in batch size, a prime. An axis holds the batch if that divides its size.
+Shapes are those at one stand-in batch size, a prime. An axis holds the batch if that prime divides its size.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,12 @@ import torch
 
 from zoo.card.state import CONSTANT
 from zoo.formats import limits
+from zoo.formats.layer import Tensor
+from zoo.formats.names import free_name
 from zoo.graph import INPUT, Arrays, Shape
+from zoo.graph.batch_axis import checked_axis, free_shape, require_same_for_each_image, with_size
 from zoo.graph.node import UnsupportedError
+from zoo.graph.spatial import slice_range
 from zoo.runtime import Symbol, mx
 
 # It stands for infinity in a mask, and stays finite when something is added to it.
@@ -23,19 +25,7 @@ LARGEST = 1e30
 _MOST_TRANSPOSED_AXES = 6
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A value that depends on the images or on a parameter. One of no axes has a symbol of shape (1,)."""
-
-    symbol: Symbol
-    shape: Shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-
-# Whatever depends on neither is computed at once, as one of PyTorch's own tensors.
+# A Tensor depends on the images or on a parameter. Any other value is computed at once, by PyTorch.
 Value = Tensor | torch.Tensor
 
 
@@ -48,8 +38,8 @@ class Net:
         self._statistics: dict[str, Symbol] = {}
         self._constants: dict[tuple[Shape, bytes], Symbol] = {}
 
-    def has_batch(self, size: int) -> bool:
-        return size % self.batch == 0
+    def batch_axes(self, shape: Sequence[int]) -> list[int]:
+        return [axis for axis, size in enumerate(shape) if size % self.batch == 0]
 
     def variable(self, name: str, values: torch.Tensor, **multipliers: float) -> Symbol:
         array = np.atleast_1d(values.detach().to("cpu", torch.float32).numpy())
@@ -81,13 +71,13 @@ class Net:
         """Make any value a tensor. With ``may_broadcast``, a constant need not be repeated for each image."""
         if isinstance(value, Tensor):
             return value
-        axis = next((axis for axis, size in enumerate(value.shape) if self.has_batch(size)), None)
-        if axis is None:
+        if not self.batch_axes(value.shape):
             return Tensor(self.constant(value), tuple(value.shape))
+        axis = self.batch_axes(value.shape)[0]
         for_each = value.unflatten(axis, (self.batch, -1))
         once = for_each.narrow(axis, 0, 1)
-        if for_each.stride(axis) and not (for_each == once).all():
-            raise UnsupportedError("with numbers that differ from image to image")
+        if for_each.stride(axis):
+            require_same_for_each_image(once, for_each)
         if may_broadcast and value.shape[axis] == self.batch:
             return self.tensor(once.squeeze(axis))
         return self.reshape(self.expand(self.tensor(once), for_each.shape), value.shape)
@@ -99,10 +89,8 @@ class Net:
         shape = tuple(sizes)
         if (shape or (1,)) == (x.shape or (1,)):
             return Tensor(x.symbol, shape)
-        codes = [-1 if self.has_batch(size) else size for size in shape] or [1]
-        if codes.count(-1) > 1:
-            raise UnsupportedError("with the batch on two axes")
-        # Copying the batch's axis makes images of another size fail, and not pass for more images.
+        codes = list(free_shape(shape, self.batch_axes(shape))) or [1]
+        # The code 0 copies the batch axis. With -1, larger images would pass for more images.
         if codes[0] == -1 and shape[0] == x.shape[0]:
             if len(shape) == 2:
                 return Tensor(mx.sym.flatten(x.symbol), shape)
@@ -135,8 +123,10 @@ class Net:
         shape = tuple(sizes)
         x = self.with_rank(x, len(shape))
         grown = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
-        batch_axis = next((axis for axis in grown if self.has_batch(shape[axis])), None)
-        fixed = tuple(size // self.batch if axis == batch_axis else size for axis, size in enumerate(shape))
+        batch_axis = next((axis for axis in self.batch_axes(shape) if axis in grown), None)
+        fixed = shape
+        if batch_axis is not None:
+            fixed = with_size(shape, batch_axis, shape[batch_axis] // self.batch)
         if fixed != x.shape:
             zeros = torch.zeros([size if axis in grown else 1 for axis, size in enumerate(fixed)])
             x = Tensor(mx.sym.broadcast_add(x.symbol, self.constant(zeros)), fixed)
@@ -150,42 +140,34 @@ class Net:
         return self.reshape(Tensor(for_each, (*before, self.batch, *after)), shape)
 
     def along(self, x: Tensor, axis: int) -> int:
-        """Count an axis to work along from the front, and refuse the batch's."""
-        if x.rank and self.has_batch(x.shape[axis]):
-            raise UnsupportedError("along the batch")
-        return axis % max(x.rank, 1)
+        """Count an axis that an operator works along from the front, and refuse the batch axis."""
+        return checked_axis(axis, max(x.rank, 1), self.batch_axes(x.shape))
 
-    def narrow(self, x: Tensor, axis: int, start: int, end: int) -> Tensor:
-        if (start, end) == (0, x.shape[axis]):
+    def narrow(self, x: Tensor, axis: int, start: int, end: int, step: int = 1) -> Tensor:
+        if (start, end, step) == (0, x.shape[axis], 1):
             return x
-        if end <= start:
-            raise UnsupportedError("with an empty result")
-        axis = self.along(x, axis)
-        return Tensor(mx.sym.slice_axis(x.symbol, axis, start, end), _with_size(x.shape, axis, end - start))
+        axis, kept = self.along(x, axis), range(start, end, step)
+        return Tensor(slice_range(x.symbol, axis, kept, x.shape[axis]), with_size(x.shape, axis, len(kept)))
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) == 1:
             return parts[0]
         axis = self.along(parts[0], axis)
-        shape = _with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
         return Tensor(mx.sym.concat(*(part.symbol for part in parts), dim=axis), shape)
 
     def take(self, x: Tensor, axis: int, indices: torch.Tensor) -> Tensor:
-        """Pick places along an axis, which the indices' axes replace."""
+        """Index one axis by a constant. The axes of ``indices`` take that axis's place."""
         axis = self.along(x, axis)
-        if x.shape[axis] > 1 << 24 or any(map(self.has_batch, indices.shape)):
+        if x.shape[axis] > 1 << 24 or self.batch_axes(indices.shape):
             raise UnsupportedError("with indices that float32 cannot hold, or for each image")
         picked = mx.sym.take(x.symbol, self.constant(indices.flatten() % x.shape[axis]), axis)
-        flat = Tensor(picked, _with_size(x.shape, axis, indices.numel()))
+        flat = Tensor(picked, with_size(x.shape, axis, indices.numel()))
         return self.reshape(flat, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def _with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 class Names(mx.name.NameManager):  # type: ignore[misc]
-    """Names each operator after the module that runs it, with its kind if that has several."""
+    """Names a layer after the module that runs it, and any other operator ``module/kind``."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -193,8 +175,6 @@ class Names(mx.name.NameManager):  # type: ignore[misc]
         self._taken = {INPUT}
 
     def get(self, name: str | None, hint: str) -> Any:
-        stem = name or f"{self.module}/{hint.strip('_')}".lstrip("/")
-        numbered = (f"{stem}_{number}" for number in count(2))
-        free = stem if stem not in self._taken else next(one for one in numbered if one not in self._taken)
+        free = free_name(name or f"{self.module}/{hint.strip('_')}".lstrip("/"), self._taken)
         self._taken.add(free)
         return free

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 
 from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import LARGEST, Tensor, Value
+from zoo.formats.aten.net import LARGEST, Value
+from zoo.formats.layer import Tensor
 from zoo.graph import blocks
 from zoo.graph.node import UnsupportedError
+from zoo.graph.spatial import global_pool
 from zoo.runtime import Symbol, mx
 
 _UNARY = ("abs", "erf", "exp", "floor", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "square")
-_ACTIVATIONS = {"relu": "relu", "sigmoid": "sigmoid", "tanh": "tanh", "silu": "silu", "mish": "mish"}
+_ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "mish")
 # MXNet's name for each
 _BINARY = {name: name for name in ("add", "sub", "mul", "div", "maximum", "minimum")} | {"pow": "power"}
 
@@ -22,13 +24,20 @@ def combine(call: AtenCall, op: str, first: Any, second: Any) -> Symbol:
     """Do arithmetic on two values or numbers, which broadcast to the call's shape."""
     terms = [_number_or_tensor(call, one) for one in (first, second)]
     tensors = [term for term in terms if isinstance(term, Tensor)]
-    operands = [term.symbol if isinstance(term, Tensor) else term for term in terms]
-    result = blocks.arithmetic(
-        _BINARY[op], operands[0], operands[1], are_alike=tensors[0].shape == tensors[-1].shape
-    )
-    # A constant may have been all that had the batch's axis.
+    first, second = (term.symbol if isinstance(term, Tensor) else term for term in terms)
+    result = blocks.arithmetic(_BINARY[op], first, second, are_alike=tensors[0].shape == tensors[-1].shape)
+    # If only a constant had the batch axis, the result still lacks that axis.
     shape = tuple(torch.broadcast_shapes(*(tensor.shape for tensor in tensors)))
     return call.net.expand(Tensor(result, shape), call.shape).symbol
+
+
+def scaled(value: Any, factor: float | None) -> Any:
+    """Multiply a value or a number by a factor, unless that is None or 1."""
+    if factor in (None, 1):
+        return value
+    if isinstance(value, Tensor):
+        return Tensor(value.symbol * factor, value.shape)
+    return value * factor
 
 
 def _number_or_tensor(call: AtenCall, term: Any) -> float | Tensor:
@@ -40,10 +49,7 @@ def _number_or_tensor(call: AtenCall, term: Any) -> float | Tensor:
 def _binary(call: AtenCall, first: Any, second: Any, setting: Any = None) -> Result:
     if call.op == "div" and setting:
         raise UnsupportedError("that rounds")
-    if setting not in (None, 1):  # The alpha of a sum or a difference
-        is_tensor = isinstance(second, Tensor)
-        second = Tensor(second.symbol * setting, second.shape) if is_tensor else second * setting
-    return combine(call, call.op, first, second)
+    return combine(call, call.op, first, scaled(second, setting))  # The alpha of a sum or a difference
 
 
 def _reversed_difference(call: AtenCall, first: Tensor, second: Any, alpha: float) -> Result:
@@ -52,7 +58,7 @@ def _reversed_difference(call: AtenCall, first: Tensor, second: Any, alpha: floa
 
 def _addcmul(call: AtenCall, x: Value, first: Value, second: Value, factor: float) -> Result:
     product = combine(call, "mul", first, second)
-    return combine(call, "add", x, Tensor(product if factor == 1 else product * factor, call.shape))
+    return combine(call, "add", x, scaled(Tensor(product, call.shape), factor))
 
 
 def _where(call: AtenCall, mask: Value, chosen: Any, other: Any) -> Result:
@@ -71,7 +77,8 @@ def _clamp(call: AtenCall, x: Tensor, low: Any, high: Any) -> Result:
     if isinstance(low, int | float) and isinstance(high, int | float):
         return mx.sym.clip(x.symbol, low, high)
     for op, bound in (("maximum", low), ("minimum", high)):
-        x = x if bound is None else Tensor(combine(call, op, x, bound), call.shape)
+        if bound is not None:
+            x = Tensor(combine(call, op, x, bound), call.shape)
     return x
 
 
@@ -114,40 +121,44 @@ def _reduced(call: AtenCall, op: str, x: Tensor, given: Sequence[int] | None) ->
     axes = tuple(sorted(call.net.along(x, axis) for axis in given or range(x.rank)))
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     if (op, axes, x.rank) == ("mean", (2, 3), 4):
-        return Tensor(mx.sym.Pooling(x.symbol, pool_type="avg", global_pool=True, kernel=(1, 1)), shape)
+        return Tensor(global_pool(x.symbol, "avg"), shape)
     return Tensor(getattr(mx.sym, op)(x.symbol, axis=axes, keepdims=True), shape)
 
 
 def _reduce(call: AtenCall, x: Tensor, axes: Any = None, *_settings: Any) -> Result:
-    given = [axes] if isinstance(axes, int) else axes if isinstance(axes, list | tuple) else None
-    return call.net.reshape(_reduced(call, call.op.removeprefix("a"), x, given), call.shape)
+    if isinstance(axes, int):
+        axes = [axes]
+    elif not isinstance(axes, list | tuple):  # Without axes, the dtype comes in their place.
+        axes = None
+    return call.net.reshape(_reduced(call, call.op.removeprefix("a"), x, axes), call.shape)
 
 
 def _extreme(call: AtenCall, x: Value, other: Any = None, *_settings: Any) -> Result:
-    """Take the maximum or minimum of two values, or along an axis. The places are not given."""
+    """Take the maximum or minimum of two values, or along an axis. The indices are not returned."""
     if isinstance(other, Tensor | torch.Tensor):
         return combine(call, f"{call.op}imum", x, other)
     return _reduce(call, call.net.tensor(x), other)
 
 
-def _spread(call: AtenCall, x: Tensor, *settings: Any) -> list[Result]:
-    """Take the variance or the deviation, and the mean."""
+def _variance(call: AtenCall, x: Tensor, *settings: Any) -> list[Result]:
+    """Compute the variance or the standard deviation, and the mean if the operator returns that too."""
     given = dict(zip((one.name for one in call.target._schema.arguments[1:]), settings, strict=True))
     correction = given.get("correction", given.get("unbiased"))
     mean = _reduced(call, "mean", x, given.get("dim"))
     squares = Tensor(mx.sym.square(mx.sym.broadcast_sub(x.symbol, mean.symbol)), x.shape)
     variance = _reduced(call, "mean", squares, given.get("dim")).symbol
     count = math.prod(x.shape) // math.prod(mean.shape)
-    if correction != 0:
-        variance = variance * (count / (count - (1 if correction is None else correction)))
-    spread = mx.sym.sqrt(variance) if call.op.startswith("std") else variance
-    results = [Tensor(spread, mean.shape), mean][: len(call.shapes)]
+    if correction is None:
+        correction = 1
+    if correction:
+        variance = variance * (count / (count - correction))
+    if call.op.startswith("std"):
+        variance = mx.sym.sqrt(variance)
+    results = [Tensor(variance, mean.shape), mean][: len(call.shapes)]
     return [call.net.reshape(result, call.shape) for result in results]
 
 
-def _norm(
-    call: AtenCall, x: Tensor, order: Any = 2, axes: Sequence[int] | None = None, *_settings: Any
-) -> Result:
+def _norm(call: AtenCall, x: Tensor, order: Any = 2, axes: Any = None, *_settings: Any) -> Result:
     if order not in (2, None):
         raise UnsupportedError(f"of order {order}")
     total = _reduced(call, "sum", Tensor(mx.sym.square(x.symbol), x.shape), axes)
@@ -162,12 +173,12 @@ def _named(act_type: str) -> Converter:
 
 ARITHMETIC: dict[str, Converter] = {
     **dict.fromkeys(_UNARY, lambda call, x: getattr(mx.sym, call.op)(x.symbol)),
-    **{op: _named(act_type) for op, act_type in _ACTIVATIONS.items()},
+    **{op: _named(op) for op in _ACTIVATIONS},
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(("softmax", "_softmax", "log_softmax", "_log_softmax"), _softmax),
     **dict.fromkeys(("mean", "sum", "amax", "amin"), _reduce),
     **dict.fromkeys(("max", "min"), _extreme),
-    **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _spread),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean"), _variance),
     **dict.fromkeys(("norm", "linalg_vector_norm"), _norm),
     **dict.fromkeys(("clamp", "clip", "hardtanh"), _clamp),
     "addcmul": _addcmul,

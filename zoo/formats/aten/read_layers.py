@@ -7,18 +7,19 @@ from typing import Any
 import torch
 
 from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Tensor, Value
+from zoo.formats.aten.net import Value
 from zoo.formats.aten.read_arithmetic import ARITHMETIC, combine
 from zoo.formats.aten.read_products import PRODUCTS
 from zoo.formats.aten.read_shapes import SHAPES
 from zoo.formats.aten.read_spatial import SPATIAL
 from zoo.formats.aten.tracing import is_stochastic_depth
+from zoo.formats.layer import Tensor
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 
 def _scale_and_shift(call: AtenCall, size: int, weight: Value | None, bias: Value | None) -> list[Symbol]:
-    """Give a normalisation's two vectors. One that the layer lacks is a constant."""
+    """Return a normalisation's gamma and beta. One that the layer lacks is a constant."""
     net = call.net
     return [
         net.filled(size, default) if value is None else net.reshape(net.tensor(value), (size,)).symbol
@@ -27,50 +28,32 @@ def _scale_and_shift(call: AtenCall, size: int, weight: Value | None, bias: Valu
 
 
 def _batch_norm(
-    call: AtenCall,
-    x: Tensor,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value | None,
-    variance: Value | None,
-    _is_training: bool,
-    momentum: float,
-    epsilon: float,
-    *_cudnn: bool,
+    call: AtenCall, x: Tensor, weight: Value | None, bias: Value | None, *settings: Any
 ) -> Result:
+    if call.op == "batch_norm":
+        mean, variance, _is_training, momentum, epsilon, _cudnn = settings
+    else:
+        mean, variance, momentum, epsilon = settings
     net = call.net
-    size = x.shape[net.along(x, 1)]
-    arrays = _scale_and_shift(call, size, weight, bias)
+    parameters = _scale_and_shift(call, x.shape[net.along(x, 1)], weight, bias)
     if mean is None and x.shape[0] == 1:  # That is how a convolution standardises its weight.
-        return mx.sym.InstanceNorm(x.symbol, *arrays, eps=epsilon)
+        return mx.sym.InstanceNorm(x.symbol, *parameters, eps=epsilon)
     if not isinstance(mean, torch.Tensor) or not isinstance(variance, torch.Tensor):
         raise UnsupportedError("without running statistics")
-    arrays += [net.statistic(mean), net.statistic(variance)]
+    parameters += [net.statistic(mean), net.statistic(variance)]
     # A momentum of 0 is how PyTorch writes a plain average over all batches, which MXNet lacks.
     numbers = {"eps": epsilon, "momentum": round(1 - (momentum or 0.1), 7)}
-    return mx.sym.BatchNorm(x.symbol, *arrays, name=call.name, fix_gamma=False, **numbers)
+    return mx.sym.BatchNorm(x.symbol, *parameters, name=call.name, fix_gamma=False, **numbers)
 
 
-def _batch_norm_without_training(call: AtenCall, *arguments: Any) -> Result:
-    x, weight, bias, mean, variance, momentum, epsilon = arguments
-    return _batch_norm(call, x, weight, bias, mean, variance, False, momentum, epsilon)
-
-
-def _layer_norm(
-    call: AtenCall,
-    given: Value,
-    sizes: Sequence[int],
-    weight: Value | None,
-    bias: Value | None,
-    epsilon: float,
-    *_: bool,
-) -> Result:
+def _layer_norm(call: AtenCall, given: Value, sizes: Sequence[int], *settings: Any) -> Result:
+    weight, bias, epsilon = settings[:3]
     net, size = call.net, math.prod(sizes)
     x = net.tensor(given)
     rows = net.reshape(x, (*x.shape[: -len(sizes)], size))
     net.along(rows, -1)
-    arrays = _scale_and_shift(call, size, weight, bias)
-    normalized = mx.sym.LayerNorm(rows.symbol, *arrays, name=call.name, eps=epsilon)
+    parameters = _scale_and_shift(call, size, weight, bias)
+    normalized = mx.sym.LayerNorm(rows.symbol, *parameters, name=call.name, eps=epsilon)
     return net.reshape(Tensor(normalized, rows.shape), x.shape)
 
 
@@ -104,23 +87,26 @@ def _rms_norm(
 ) -> Result:
     axes = tuple(call.net.along(x, axis) for axis in range(-len(sizes), 0))
     mean_square = mx.sym.mean(mx.sym.square(x.symbol), axis=axes, keepdims=True)
-    floor = torch.finfo(torch.float32).eps if epsilon is None else epsilon
-    normalized = Tensor(mx.sym.broadcast_mul(x.symbol, mx.sym.rsqrt(mean_square + floor)), x.shape)
-    return normalized if weight is None else combine(call, "mul", normalized, weight)
+    if epsilon is None:
+        epsilon = torch.finfo(torch.float32).eps
+    normalized = Tensor(mx.sym.broadcast_mul(x.symbol, mx.sym.rsqrt(mean_square + epsilon)), x.shape)
+    if weight is None:
+        return normalized
+    return combine(call, "mul", normalized, weight)
 
 
-def _dropout(call: AtenCall, x: Tensor, share: float, _is_training: bool) -> Result:
+def _dropout(call: AtenCall, x: Tensor, probability: float, _is_training: bool) -> Result:
     """Drop single values, whole channels or, for stochastic depth, whole samples."""
-    if not share:
+    if not probability:
         return x
     axes = range(2, x.rank) if call.op == "feature_dropout" else range(0)
     if is_stochastic_depth(call.kind):
         axes = range(1, x.rank)
-    return mx.sym.Dropout(x.symbol, name=call.name, p=share, axes=tuple(axes))
+    return mx.sym.Dropout(x.symbol, name=call.name, p=probability, axes=tuple(axes))
 
 
 _LAYERS: dict[str, Converter] = {
-    "_native_batch_norm_legit_no_training": _batch_norm_without_training,
+    "_native_batch_norm_legit_no_training": _batch_norm,
     "batch_norm": _batch_norm,
     "dropout": _dropout,
     "feature_dropout": _dropout,

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Net, Tensor, Value
-from zoo.formats.aten.read_arithmetic import combine
+from zoo.formats.aten.net import Net, Value
+from zoo.formats.aten.read_arithmetic import combine, scaled
+from zoo.formats.layer import Tensor
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import mx
 
@@ -17,22 +18,20 @@ def dense(net: Net, x: Tensor, weight: Value, bias: Value | None = None, name: s
     """Multiply the last axis by a weight of (outputs, inputs)."""
     net.along(x, -1)
     outputs = weight.shape[0]
-    if len(weight.shape) != 2 or net.has_batch(outputs):
+    if len(weight.shape) != 2 or net.batch_axes([outputs]):
         raise UnsupportedError("that mixes the images of a batch")
     rows = net.with_rank(x, max(2, x.rank))
-    arrays = [net.symbol(one) for one in (weight, bias) if one is not None]
+    parameters = [net.symbol(one) for one in (weight, bias) if one is not None]
     options = {"num_hidden": outputs, "no_bias": bias is None, "flatten": rows.rank == 2}
-    result = Tensor(
-        mx.sym.FullyConnected(rows.symbol, *arrays, name=name, **options), (*rows.shape[:-1], outputs)
-    )
-    return net.reshape(result, (*x.shape[:-1], outputs))
+    result = mx.sym.FullyConnected(rows.symbol, *parameters, name=name, **options)
+    return net.reshape(Tensor(result, (*rows.shape[:-1], outputs)), (*x.shape[:-1], outputs))
 
 
 def product(net: Net, first: Tensor, second: Tensor, is_transposed: bool = False) -> Tensor:
     """Multiply two stacks of matrices, whose leading axes broadcast. The second may be given transposed."""
-    if second.rank == 2 and not any(map(net.has_batch, second.shape)):
+    if second.rank == 2 and not net.batch_axes(second.shape):
         return dense(net, first, second if is_transposed else net.permute(second, (1, 0)))
-    if any(map(net.has_batch, (*first.shape[-2:], *second.shape[-2:]))):
+    if net.batch_axes((*first.shape[-2:], *second.shape[-2:])):
         raise UnsupportedError("that mixes the images of a batch")
     stack = tuple(torch.broadcast_shapes(first.shape[:-2], second.shape[:-2]))
     factors = [net.expand(one, (*stack, *one.shape[-2:])).symbol for one in (first, second)]
@@ -43,17 +42,18 @@ def product(net: Net, first: Tensor, second: Tensor, is_transposed: bool = False
 def _matmul(call: AtenCall, first: Value, second: Value) -> Tensor:
     net = call.net
     left, right = net.tensor(first), net.tensor(second)
-    columns = net.reshape(right, (*right.shape, 1)) if right.rank == 1 else right
-    return net.reshape(product(net, net.with_rank(left, max(2, left.rank)), columns), call.shape)
+    if right.rank == 1:
+        right = net.reshape(right, (*right.shape, 1))
+    return net.reshape(product(net, net.with_rank(left, max(2, left.rank)), right), call.shape)
 
 
 def _add_product(
     call: AtenCall, term: Value, first: Value, second: Value, beta: float, alpha: float
 ) -> Result:
-    result = _matmul(call, first, second)
-    scaled = result if alpha == 1 else Tensor(result.symbol * alpha, result.shape)
-    other = term if beta == 1 else Tensor(combine(call, "mul", call.net.tensor(term), beta), call.shape)
-    return combine(call, "add", scaled, other)
+    result = scaled(_matmul(call, first, second), alpha)
+    if beta != 1:
+        term = Tensor(combine(call, "mul", call.net.tensor(term), beta), call.shape)
+    return combine(call, "add", result, term)
 
 
 def _einsum(call: AtenCall, equation: str, operands: Sequence[Value], _path: Any) -> Result:
@@ -68,9 +68,8 @@ def _einsum(call: AtenCall, equation: str, operands: Sequence[Value], _path: Any
     tensors = list(map(net.tensor, operands))
     sizes: dict[str, int] = {}
     for term, tensor in zip(terms, tensors, strict=True):
-        sizes |= {
-            letter: max(size, sizes.get(letter, 1)) for letter, size in zip(term, tensor.shape, strict=True)
-        }
+        for letter, size in zip(term, tensor.shape, strict=True):
+            sizes[letter] = max(size, sizes.get(letter, 1))
     shared = [letter for letter in output if letter in left and letter in right]
     summed = [letter for letter in left if letter not in output]
     rows, columns = ([letter for letter in output if letter not in other] for other in (right, left))
@@ -78,16 +77,14 @@ def _einsum(call: AtenCall, equation: str, operands: Sequence[Value], _path: Any
     def as_matrices(tensor: Tensor, term: str, own: list[str]) -> Tensor:
         whole = net.expand(tensor, [sizes[letter] for letter in term])
         ordered = net.permute(whole, [term.index(letter) for letter in (*shared, *own, *summed)])
-        return net.reshape(
-            ordered, [math.prod(map(sizes.__getitem__, group)) for group in (shared, own, summed)]
-        )
+        merged = [math.prod(sizes[letter] for letter in group) for group in (shared, own, summed)]
+        return net.reshape(ordered, merged)
 
     first, second = as_matrices(tensors[0], left, rows), as_matrices(tensors[1], right, columns)
     net.along(first, -1)
     letters = [*shared, *rows, *columns]
-    result = Tensor(
-        mx.sym.batch_dot(first.symbol, second.symbol, transpose_b=True), (*first.shape[:2], second.shape[1])
-    )
+    symbol = mx.sym.batch_dot(first.symbol, second.symbol, transpose_b=True)
+    result = Tensor(symbol, (*first.shape[:2], second.shape[1]))
     return net.permute(net.reshape(result, [sizes[one] for one in letters]), list(map(letters.index, output)))
 
 
@@ -102,7 +99,7 @@ def _attention(
     scale: float | None,
     has_groups: bool = False,
 ) -> Result:
-    """Write it in the form that ``zoo.formats.torch.fusions`` turns back into PyTorch's own kernel."""
+    """Build attention in the form that ``zoo.formats.torch.fusions`` turns back into PyTorch's own kernel."""
     net = call.net
     if has_groups and query.shape[-3] != key.shape[-3]:
         raise UnsupportedError("with grouped queries")
@@ -110,15 +107,17 @@ def _attention(
         mask = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool).tril()
     if isinstance(mask, torch.Tensor) and mask.dtype == torch.bool:
         mask = None if mask.all() else torch.where(mask, 0.0, -math.inf)
-    factor = query.shape[-1] ** -0.5 if scale is None else scale
-    scaled = Tensor(net.symbol(query) * factor, tuple(query.shape))
-    scores = product(net, scaled, net.tensor(key), is_transposed=True)
+    if scale is None:
+        scale = query.shape[-1] ** -0.5
+    query = Tensor(net.symbol(query) * scale, tuple(query.shape))
+    scores = product(net, query, net.tensor(key), is_transposed=True)
     logits = scores.symbol
     if mask is not None:
         logits = mx.sym.broadcast_add(logits, net.tensor(mask, may_broadcast=True).symbol)
-    shares = mx.sym.softmax(logits, axis=-1)
-    kept = mx.sym.Dropout(shares, p=dropout) if dropout else shares
-    return product(net, Tensor(kept, scores.shape), net.tensor(value))
+    weights = mx.sym.softmax(logits, axis=-1)
+    if dropout:
+        weights = mx.sym.Dropout(weights, p=dropout)
+    return product(net, Tensor(weights, scores.shape), net.tensor(value))
 
 
 PRODUCTS: dict[str, Converter] = {

@@ -8,11 +8,15 @@ from typing import Any
 import torch
 
 from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import LARGEST, Net, Tensor, Value
+from zoo.formats.aten.net import LARGEST, Net, Value
+from zoo.formats.layer import Tensor
+from zoo.graph.batch_axis import with_size
 from zoo.graph.node import UnsupportedError
+from zoo.graph.spatial import as_rows, pad_image
 from zoo.runtime import mx
 
-RESHAPES = ("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten", "unflatten")
+_RESHAPES = ("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten", "unflatten")
+_EXPANDS = ("expand", "expand_as", "broadcast_to")
 _SAME = ("alias", "clone", "contiguous", "lift_fresh_copy", "to", "_to_copy", "type_as")
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 
@@ -35,10 +39,7 @@ def _move(call: AtenCall, x: Tensor, source: Any, destination: Any) -> Result:
 
 def _slice(call: AtenCall, x: Tensor, axis: int, start: int | None, end: int | None, step: int) -> Result:
     kept = range(x.shape[axis])[start:end:step]
-    if step == 1:
-        return call.net.narrow(x, axis, kept.start, kept.stop)
-    whole = (None,) * call.net.along(x, axis)
-    return mx.sym.slice(x.symbol, (*whole, kept.start), (*whole, kept[-1] + 1), (*[1] * len(whole), step))
+    return call.net.narrow(x, axis, kept.start, kept.stop, step)
 
 
 def _narrow(call: AtenCall, x: Tensor, axis: int, start: int, length: int) -> Result:
@@ -80,24 +81,24 @@ def _repeat(call: AtenCall, x: Tensor, _counts: Sequence[int]) -> Result:
     net = call.net
     x = net.with_rank(x, len(call.shape))
     for axis, size in enumerate(call.shape):
-        x = _repeated(net, x, axis, size // x.shape[axis], in_turn=True)
+        x = _repeated(net, x, axis, size // x.shape[axis], tiles=True)
     return x
 
 
 def _repeat_interleave(call: AtenCall, x: Tensor, count: Any, axis: int | None, _size: Any) -> Result:
     if not isinstance(count, int) or axis is None:
         raise UnsupportedError("other than by one count along an axis")
-    return _repeated(call.net, x, axis % x.rank, count, in_turn=False)
+    return _repeated(call.net, x, axis % x.rank, count, tiles=False)
 
 
-def _repeated(net: Net, x: Tensor, axis: int, count: int, in_turn: bool) -> Tensor:
-    """Repeat a whole axis in turn, or else each of its places."""
+def _repeated(net: Net, x: Tensor, axis: int, count: int, tiles: bool) -> Tensor:
+    """Repeat an axis as a whole, as ``tile`` does, or else each element, as ``repeat_interleave`` does."""
     if count == 1:
         return x
-    cut = axis if in_turn else axis + 1
+    cut = axis if tiles else axis + 1
     before, after = math.prod(x.shape[:cut]), math.prod(x.shape[cut:])
     copies = net.expand(net.reshape(x, (before, 1, after)), (before, count, after))
-    return net.reshape(copies, (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :]))
+    return net.reshape(copies, with_size(x.shape, axis, x.shape[axis] * count))
 
 
 def _roll(call: AtenCall, x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Result:
@@ -128,17 +129,14 @@ def pad(
         if max(before, after) > 0:
             sides[net.along(x, axis)] = max(0, before), max(0, after)
     shape = tuple(size + sum(sides.get(axis, ())) for axis, size in enumerate(x.shape))
-    options = {"mode": _PAD_MODES[mode], "constant_value": max(-LARGEST, min(value or 0, LARGEST))}
+    mode, value = _PAD_MODES[mode], max(-LARGEST, min(value or 0, LARGEST))
     if sides and x.rank == 4 and sides.keys() <= {2, 3}:
-        pairs = (*sides.get(2, (0, 0)), *sides.get(3, (0, 0)))
-        return Tensor(mx.sym.pad(x.symbol, pad_width=(0, 0, 0, 0, *pairs), **options), shape)
+        return Tensor(pad_image(x.symbol, sides, mode, value), shape)
     sizes = list(x.shape)
-    for axis, pair in sides.items():  # MXNet pads only the last two of four axes.
-        outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
-        rows = net.reshape(x, (outer, 1, sizes[axis], inner)).symbol
+    for axis, pair in sides.items():
+        rows = net.reshape(x, as_rows(sizes, axis))
         sizes[axis] = shape[axis]
-        padded = mx.sym.pad(rows, pad_width=(0, 0, 0, 0, *pair, 0, 0), **options)
-        x = Tensor(padded, (outer, 1, sizes[axis], inner))
+        x = Tensor(pad_image(rows.symbol, {2: pair}, mode, value), as_rows(sizes, axis))
     return net.reshape(x, shape)
 
 
@@ -164,33 +162,32 @@ def _unfold(call: AtenCall, x: Tensor, axis: int, size: int, step: int) -> Resul
     return call.net.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
 
 
-def _patch_places(sizes: Sequence[int], *window: Sequence[int]) -> torch.Tensor:
-    """Number a padded map's pixels, and cut it into patches of (place in the kernel, patch)."""
-    kernel, dilation, padding, stride = window
+def _patch_indices(sizes: Sequence[int], *geometry: Sequence[int]) -> torch.Tensor:
+    """Return the index of each patch's pixels in a padded feature map, as (place in the kernel, patch)."""
+    kernel, dilation, padding, stride = geometry
     padded = [size + 2 * side for size, side in zip(sizes, padding, strict=True)]
     places = torch.arange(math.prod(padded), dtype=torch.float64).reshape(1, 1, *padded)
     return torch.ops.aten.im2col(places, kernel, dilation, (0, 0), stride)[0].long()
 
 
-def _im2col(call: AtenCall, x: Tensor, *window: Sequence[int]) -> Result:
-    down, across = window[2]
+def _im2col(call: AtenCall, x: Tensor, *geometry: Sequence[int]) -> Result:
+    down, across = geometry[2]
     padded = pad(call, x, (across, across, down, down))
     flat = call.net.reshape(padded, (*x.shape[:-2], math.prod(padded.shape[-2:])))
-    return call.net.reshape(call.net.take(flat, -1, _patch_places(x.shape[-2:], *window)), call.shape)
+    return call.net.reshape(call.net.take(flat, -1, _patch_indices(x.shape[-2:], *geometry)), call.shape)
 
 
-def _col2im(call: AtenCall, x: Tensor, sizes: Sequence[int], *window: Sequence[int]) -> Result:
-    """Sum patches into a map: each pixel picks its terms, and a zero for those that it lacks."""
-    net, (down, across) = call.net, window[2]
-    pixels = _patch_places(sizes, *window).flatten()
+def _col2im(call: AtenCall, x: Tensor, sizes: Sequence[int], *geometry: Sequence[int]) -> Result:
+    """Sum patches into a feature map. Each pixel gathers its terms, and a zero for each that it lacks."""
+    net, (down, across) = call.net, geometry[2]
+    pixels = _patch_indices(sizes, *geometry).flatten()
     counts = torch.bincount(pixels, minlength=(sizes[0] + 2 * down) * (sizes[1] + 2 * across))
     order = pixels.argsort(stable=True)
     turns = torch.arange(len(pixels)) - (counts.cumsum(0) - counts)[pixels[order]]
     terms = torch.full((int(counts.max()), len(counts)), len(pixels))
     terms[turns, pixels[order]] = order
-    inside = (
-        terms.unflatten(1, (sizes[0] + 2 * down, -1)).narrow(1, down, sizes[0]).narrow(2, across, sizes[1])
-    )
+    terms = terms.unflatten(1, (sizes[0] + 2 * down, -1))
+    inside = terms.narrow(1, down, sizes[0]).narrow(2, across, sizes[1])
     with_zero = pad(call, net.reshape(x, (*call.shape[:-2], 1, len(pixels))), (0, 1))
     picked = net.take(net.reshape(with_zero, (*call.shape[:-2], len(pixels) + 1)), -1, inside)
     return mx.sym.sum(picked.symbol, axis=picked.rank - 3)
@@ -216,9 +213,12 @@ def _slice_scatter(
         raise UnsupportedError("with a step")
     net, size = call.net, call.shape[axis]
     whole, covered = net.tensor(x), range(size)[start:end]
-    before = [net.narrow(whole, axis, 0, covered.start)] if covered.start else []
-    after = [net.narrow(whole, axis, covered.stop, size)] if covered.stop < size else []
-    return net.concat([*before, net.tensor(part), *after], axis)
+    parts = [net.tensor(part)]
+    if covered.start:
+        parts.insert(0, net.narrow(whole, axis, 0, covered.start))
+    if covered.stop < size:
+        parts.append(net.narrow(whole, axis, covered.stop, size))
+    return net.concat(parts, axis)
 
 
 def _select_scatter(call: AtenCall, x: Value, part: Value, axis: int, index: int) -> Result:
@@ -228,10 +228,8 @@ def _select_scatter(call: AtenCall, x: Value, part: Value, axis: int, index: int
 
 
 SHAPES: dict[str, Converter] = {
-    **dict.fromkeys((*RESHAPES, *_SAME, "squeeze", "unsqueeze"), _reshape),
-    **dict.fromkeys(
-        ("expand", "expand_as", "broadcast_to"), lambda call, x, *_: call.net.expand(x, call.shape)
-    ),
+    **dict.fromkeys((*_RESHAPES, *_SAME, "squeeze", "unsqueeze"), _reshape),
+    **dict.fromkeys(_EXPANDS, lambda call, x, *_: call.net.expand(x, call.shape)),
     **dict.fromkeys(("transpose", "swapaxes", "t"), _swap),
     **dict.fromkeys(("split", "split_with_sizes", "chunk", "tensor_split"), _split),
     **dict.fromkeys(("cat", "concat"), _concat),

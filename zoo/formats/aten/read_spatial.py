@@ -1,16 +1,17 @@
 """ATen's convolutions, pools and resizing."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Tensor, Value
+from zoo.formats.aten.net import Value
 from zoo.formats.aten.read_products import dense
 from zoo.formats.aten.read_shapes import pad
+from zoo.formats.layer import Tensor
 from zoo.graph.node import UnsupportedError
+from zoo.graph.spatial import KernelGrid, global_pool
 from zoo.runtime import mx
 
 _RESIZES = ("nearest", "bilinear", "bicubic")
@@ -18,9 +19,10 @@ Sizes = Sequence[int]
 
 
 def _for_each(values: Sizes | int, count: int) -> tuple[int, ...]:
-    """Give a setting for each axis, where PyTorch allows one for all."""
-    listed = (values,) if isinstance(values, int) else tuple(values)
-    return listed * count if len(listed) == 1 else listed
+    """Return a setting for each axis, where PyTorch allows one for all."""
+    if isinstance(values, int):
+        return (values,) * count
+    return tuple(values) * count if len(values) == 1 else tuple(values)
 
 
 def _convolution(
@@ -37,17 +39,19 @@ def _convolution(
     """Build a convolution, which is transposed if it has an ``output_padding``."""
     net, kernel = call.net, tuple(weight.shape[2:])
     x, count = net.tensor(given), len(kernel)
-    if x.rank != count + 2 or any(map(net.has_batch, (*weight.shape, *x.shape[1:]))):
+    if x.rank != count + 2 or net.batch_axes((*weight.shape, *x.shape[1:])):
         raise UnsupportedError("whose first axis is not the batch")
     dilation = _for_each(dilation, count)
     if padding == "same":
         totals = [spacing * (size - 1) for size, spacing in zip(kernel, dilation, strict=True)]
         x = pad(call, x, [width for total in reversed(totals) for width in (0, total % 2)])
         padding = [total // 2 for total in totals]
+    if isinstance(padding, str):  # "valid"
+        padding = [0]
     options = {
         "kernel": kernel,
         "stride": _for_each(stride, count),
-        "pad": _for_each(0 if isinstance(padding, str) else padding, count),
+        "pad": _for_each(padding, count),
         "dilate": dilation,
         "num_filter": call.shape[1],
         "num_group": groups,
@@ -71,32 +75,28 @@ def _either_convolution(call: AtenCall, *arguments: Any) -> Result:
 
 def _pool(call: AtenCall, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, **options: Any) -> Result:
     """Pool the last one or two axes. The result's shape says whether PyTorch has rounded up."""
-    net, count = call.net, _count_of_axes(call)
+    net, count = call.net, _spatial_rank(call)
     kernel, stride, padding = (_for_each(one, count) for one in (kernel, stride or kernel, padding))
     if count == 1:
         kernel, stride, padding = (1, *kernel), (1, *stride), (0, *padding)
-    maps, wanted = _as_maps(call, x), (1, *call.shape[-count:])[-2:]
-    padded = [size + 2 * side for size, side in zip(maps.shape[2:], padding, strict=True)]
-    kernel = tuple(map(min, kernel, padded))  # MXNet refuses a window that is larger than the map.
-    rooms = [(size - k) / s for size, k, s in zip(padded, kernel, stride, strict=True)]
-    sizes = [math.floor(room) + 1 for room in rooms]
-    if tuple(sizes) != wanted:
-        sizes, options["pooling_convention"] = [math.ceil(room) + 1 for room in rooms], "full"
-    elif "count_include_pad" in options and not any(padding):
-        options["count_include_pad"] = True  # It makes no difference, but MXNet prints a line for the other.
-    symbol = mx.sym.Pooling(maps.symbol, name=call.name, kernel=kernel, stride=stride, pad=padding, **options)
-    pooled = Tensor(symbol, (*maps.shape[:2], *sizes))
-    for axis, size in enumerate(wanted, 2):  # MXNet keeps a last window that starts in the padding.
+    maps, wanted = _as_feature_maps(call, x), (1, *call.shape[-count:])[-2:]
+    grid = KernelGrid(maps.shape[2:], kernel, stride, padding, padding).fitted()
+    rounds_up = not grid.fits_mxnet(wanted)
+    if "count_include_pad" in options and not rounds_up and not any(padding):
+        options["count_include_pad"] = True  # It makes no difference, but MXNet prints a line for False.
+    symbol = grid.pool(maps.symbol, rounds_up, name=call.name, **options)
+    pooled = Tensor(symbol, (*maps.shape[:2], *grid.outputs(rounds_up)))
+    for axis, size in enumerate(wanted, 2):  # MXNet keeps a last output whose kernel starts in the padding.
         pooled = net.narrow(pooled, axis, 0, size)
     return net.reshape(pooled, call.shape)
 
 
-def _count_of_axes(call: AtenCall) -> int:
+def _spatial_rank(call: AtenCall) -> int:
     return 1 if "1d" in call.op else 2
 
 
-def _as_maps(call: AtenCall, x: Tensor) -> Tensor:
-    count = _count_of_axes(call)
+def _as_feature_maps(call: AtenCall, x: Tensor) -> Tensor:
+    count = _spatial_rank(call)
     for axis in range(-count, 0):
         call.net.along(x, axis)
     return call.net.reshape(x, (*(1, *x.shape[:-count])[-2:], *(1, *x.shape[-count:])[-2:]))
@@ -119,11 +119,11 @@ def _average_pool(call: AtenCall, x: Tensor, *settings: Any) -> Result:
 
 
 def _adaptive_pool(call: AtenCall, x: Tensor, _sizes: Sizes) -> Result:
-    count, kind = _count_of_axes(call), "max" if "max" in call.op else "avg"
+    count, kind = _spatial_rank(call), "max" if "max" in call.op else "avg"
     sizes, wanted = x.shape[-count:], call.shape[-count:]
     if max(wanted) == 1:
-        maps = _as_maps(call, x)
-        pooled = mx.sym.Pooling(maps.symbol, name=call.name, pool_type=kind, global_pool=True, kernel=(1, 1))
+        maps = _as_feature_maps(call, x)
+        pooled = global_pool(maps.symbol, kind, call.name)
         return call.net.reshape(Tensor(pooled, (*maps.shape[:2], 1, 1)), call.shape)
     if sizes == wanted:
         return x
@@ -131,7 +131,7 @@ def _adaptive_pool(call: AtenCall, x: Tensor, _sizes: Sizes) -> Result:
         kernel = [size // cells for size, cells in zip(sizes, wanted, strict=True)]
         return _pool(call, x, kernel, kernel, [0], pool_type=kind)
     if kind == "max" or count == 1:
-        raise UnsupportedError("to a size that does not divide the map's")
+        raise UnsupportedError("to a size that does not divide its input's")
     return _separable(call, x, lambda probe: call.target(probe, wanted))
 
 
@@ -139,7 +139,9 @@ def _resize(call: AtenCall, x: Tensor, *settings: Any) -> Result:
     factors = {new / old for new, old in zip(call.shape[2:], x.shape[2:], strict=True)}
     factor = factors.pop()
     if call.op == "upsample_nearest2d" and not factors and factor.is_integer():
-        return mx.sym.UpSampling(x.symbol, scale=int(factor), sample_type="nearest") if factor > 1 else x
+        if factor == 1:
+            return x
+        return mx.sym.UpSampling(x.symbol, scale=int(factor), sample_type="nearest")
     return _separable(call, x, lambda probe: call.target(probe, *settings))
 
 
@@ -149,7 +151,7 @@ def _resize_line(call: AtenCall, x: Tensor, *settings: Any) -> Result:
 
 
 def _separable(call: AtenCall, x: Tensor, resample: Callable[[torch.Tensor], torch.Tensor]) -> Result:
-    """Resample each of the last two axes by a matrix, which PyTorch's own result for single lines gives."""
+    """Resample the last two axes by one matrix each, found by running PyTorch on an identity matrix."""
     net, (height, width) = call.net, x.shape[-2:]
     for axis in (-2, -1):
         net.along(x, axis)

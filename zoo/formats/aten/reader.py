@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,9 +16,10 @@ from zoo.card.class_names import listed
 from zoo.errors import ZooError
 from zoo.formats.aten.call import AtenCall
 from zoo.formats.aten.fixed_batch import for_other_batch
-from zoo.formats.aten.net import Names, Net, Tensor
+from zoo.formats.aten.net import Names, Net
 from zoo.formats.aten.read_layers import CONVERTERS
 from zoo.formats.aten.tracing import first_line
+from zoo.formats.layer import Tensor, as_list
 from zoo.graph.node import UnsupportedError
 
 # The operators that read only the shape or type of the argument in that place
@@ -31,18 +33,19 @@ _RANDOM = torch.Tag.nondeterministic_seeded
 
 
 class _Refused(Tensor):
-    """What an unsupported operator gives. Its shape lets the rest be judged, and all be listed."""
+    """The result of an unsupported operator. It has a shape, so later operators can still be checked."""
 
 
 class ProgramReader:
-    """``traced_batch`` is the batch size that is built into the program, if any."""
+    """Converts a program's graph. ``traced_batch`` is the batch size that is built into it, if any."""
 
     def __init__(self, net: Net, traced_batch: int | None) -> None:
         self._net, self._traced_batch, self._names = net, traced_batch, Names()
-        self._lacking: dict[str, list[str]] = defaultdict(list)
+        # The modules, without repeats, in which each operator was refused
+        self._unsupported: dict[str, dict[str, None]] = defaultdict(dict)
 
     def read(self, graph: Graph, inputs: Mapping[str, Any], output: Node, source: str) -> Tensor:
-        """Give the output. ``inputs`` has the value of each placeholder, by its name."""
+        """Return the output. ``inputs`` has the value of each placeholder, by its name."""
         values: dict[Node, Any] = {}
         needed = _ancestors(output)
         with self._names:
@@ -50,12 +53,10 @@ class ProgramReader:
                 if node.op == "placeholder":
                     values[node] = inputs[node.name]
                 elif node.op == "call_function" and all(one in values for one in node.all_input_nodes):
-                    with self._blaming(node, source):
-                        self._take(node, values, is_needed=node in needed)
-        if self._lacking:
-            lines = "".join(
-                f"\n  {what}: {listed([*dict.fromkeys(names)])}" for what, names in self._lacking.items()
-            )
+                    with self._explaining_errors(node, source):
+                        self._read_node(node, values, is_needed=node in needed)
+        if self._unsupported:
+            lines = "".join(f"\n  {what}: {listed(list(names))}" for what, names in self._unsupported.items())
             raise ZooError(
                 f"{source} has operators that cannot be imported exactly:{lines}\n"
                 "Rewrite those modules with other operators. docs/importing.md lists what is supported."
@@ -64,7 +65,7 @@ class ProgramReader:
             raise ZooError(f"The output of {source} does not depend on its input. Check its forward method.")
         return values[output]
 
-    def _take(self, node: Node, values: dict[Node, Any], is_needed: bool) -> None:
+    def _read_node(self, node: Node, values: dict[Node, Any], is_needed: bool) -> None:
         arguments: Any
         arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
         if node.target is operator.getitem:
@@ -83,30 +84,28 @@ class ProgramReader:
 
     def _item(self, node: Node, results: Any, index: int, is_needed: bool) -> Any:
         if is_needed and isinstance(results[index], _Refused) and not isinstance(results[0], _Refused):
-            self._note(node.all_input_nodes[0], "with more than its first result in use")
+            self._refuse(node.all_input_nodes[0], "with more than its first result in use")
         return results[index]
 
     def _folded(self, node: Node, arguments: Any, keywords: Any, is_needed: bool) -> Any:
         is_dropout = "dropout" in op_name(node)
         if is_needed and _RANDOM in getattr(node.target, "tags", ()) and not is_dropout:
-            self._note(node, "which draws random numbers")
+            self._refuse(node, "which draws random numbers")
         if _is_too_large(node.meta.get("val")):
-            self._note(node, "with a constant that is too large to repeat for each image")
+            self._refuse(node, "with a constant that is too large to repeat for each image")
             raise UnsupportedError
-        arguments, keywords = pytree.tree_map_only(Tensor, _zeros_like, (arguments, keywords))
-        arguments, keywords = pytree.tree_map_only(
-            torch.device, lambda _: torch.device("cpu"), (arguments, keywords)
-        )
-        return node.target(*arguments, **keywords)  # type: ignore[operator]
+        return _run(node, pytree.tree_map_only(Tensor, _zeros_like, (arguments, keywords)), "cpu")
 
     def _converted(self, node: Node, arguments: Any, keywords: Any) -> Any:
         op, (module, kind) = op_name(node), module_of(node)
-        is_as_traced = self._traced_batch == self._net.batch
-        expected = node.meta["val"] if is_as_traced else _results_without_numbers(node, arguments, keywords)
-        several = expected if isinstance(expected, list | tuple) else [expected]
+        expected = node.meta.get("val")
+        if self._traced_batch != self._net.batch:
+            inputs = pytree.tree_map_only((Tensor, torch.Tensor), _without_values, (arguments, keywords))
+            expected = _run(node, inputs, "meta")
+        several: Any = expected if isinstance(expected, list | tuple) else [expected]
         shapes = [tuple(one.shape) for one in several]
         if several is not expected and not math.prod(shapes[0]):
-            return torch.empty(shapes[0])  # MXNet has no empty arrays, and this needs none.
+            return torch.empty(shapes[0])  # MXNet has no empty tensors, so this one becomes a constant.
         self._names.module = module
         results: list[Tensor] = [_Refused(self._net.data, shape) for shape in shapes]
         try:
@@ -116,24 +115,24 @@ class ProgramReader:
                 raise UnsupportedError(f"to {several[0].dtype}")
             call = AtenCall(self._net, op, node.target, shapes, module, kind)
             made = CONVERTERS[op](call, *_all_arguments(node, arguments, keywords))
-            for place, one in enumerate(made if isinstance(made, list) else [made]):
+            for place, one in enumerate(as_list(made)):
                 results[place] = Tensor(one.symbol if isinstance(one, Tensor) else one, shapes[place])
         except UnsupportedError as error:
-            self._note(node, str(error))
+            self._refuse(node, str(error))
         return results if several is expected else results[0]
 
-    def _note(self, node: Node, reason: str) -> None:
+    def _refuse(self, node: Node, reason: str) -> None:
         module, kind = module_of(node)
-        self._lacking[f"{op_name(node)} {reason}".strip()].append(module or kind or node.name)
+        self._unsupported[f"{op_name(node)} {reason}".strip()][module or kind or node.name] = None
 
     @contextmanager
-    def _blaming(self, node: Node, source: str) -> Iterator[None]:
+    def _explaining_errors(self, node: Node, source: str) -> Iterator[None]:
         try:
             yield
         except ZooError:
             raise
         except Exception as error:  # PyTorch's and MXNet's share no narrower class.
-            if not self._lacking:  # Else it may only follow from a refusal.
+            if not self._unsupported:  # Else it may only follow from a refusal.
                 where = module_of(node)[0] or node.name
                 raise ZooError(
                     f"{op_name(node)} in {where} of {source} cannot be imported for any batch size: "
@@ -147,11 +146,11 @@ def op_name(node: Node) -> str:
     if not schema:
         return getattr(node.target, "__name__", str(node.target))
     name = schema.name.removeprefix("aten::")
-    return name if name.endswith("__") else name.removesuffix("_")
+    return re.sub(r"(?<!_)_$", "", name)
 
 
 def module_of(node: Node) -> tuple[str, str]:
-    """Give the path and the class of the innermost module that runs a node."""
+    """Return the path and the class of the innermost module that runs a node."""
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {"": ("", "")}).values()))
     return path, str(kind).rpartition(".")[2]
 
@@ -170,7 +169,9 @@ def _tensors_in(values: Any) -> list[Tensor]:
 
 def _is_too_large(value: Any) -> bool:
     """Say whether a traced value needs too much memory. A view that repeats its numbers needs none."""
-    size = value.untyped_storage().nbytes() if isinstance(value, torch.Tensor) else 0
+    if not isinstance(value, torch.Tensor):
+        return False
+    size = value.untyped_storage().nbytes()
     return isinstance(size, int) and size > _MOST_FOLDED_BYTES
 
 
@@ -178,16 +179,13 @@ def _zeros_like(tensor: Tensor) -> torch.Tensor:
     return torch.zeros(()).expand(tensor.shape)
 
 
-def _results_without_numbers(node: Node, arguments: Any, keywords: Any) -> Any:
-    """Run a node on tensors that have only a shape and a type."""
+def _without_values(value: Tensor | torch.Tensor) -> torch.Tensor:
+    return torch.empty(value.shape, dtype=getattr(value, "dtype", torch.float32), device="meta")
 
-    def bare(value: Tensor | torch.Tensor) -> torch.Tensor:
-        return torch.empty(value.shape, dtype=getattr(value, "dtype", torch.float32), device="meta")
 
-    arguments, keywords = pytree.tree_map_only((Tensor, torch.Tensor), bare, (arguments, keywords))
-    arguments, keywords = pytree.tree_map_only(
-        torch.device, lambda _: torch.device("meta"), (arguments, keywords)
-    )
+def _run(node: Node, inputs: Any, device: str) -> Any:
+    """Call a node's operator with (arguments, keywords), in which ``device`` replaces any other."""
+    arguments, keywords = pytree.tree_map_only(torch.device, lambda _: torch.device(device), inputs)
     return node.target(*arguments, **keywords)  # type: ignore[operator]
 
 

@@ -26,12 +26,14 @@ def is_stochastic_depth(class_name: str) -> bool:
 
 
 def plain_copy(module: nn.Module) -> nn.Module:
-    """Copy a module to the CPU and to float32, without the wrappers that compile it or spread it."""
+    """Copy a module to the CPU and to float32, without the wrappers of torch.compile and DataParallel."""
     while isinstance(module, _WRAPPERS) or hasattr(module, "_orig_mod"):
         module = next(module.children())
     try:
         return copy.deepcopy(module, _detached_results(module)).to("cpu", torch.float32)
     except Exception as error:
+        if "ScriptFunction" in str(error):
+            raise _torchscript_error(f"A function that the {type(module).__name__} holds") from error
         raise ZooError(f"Cannot copy the {type(module).__name__} to the CPU: {first_line(error)}.") from error
 
 
@@ -40,18 +42,20 @@ def working_copy(module: nn.Module) -> nn.Module:
     copied = plain_copy(module)
     copied.train()  # Some layers cache in evaluation mode what they work out from their parameters.
     copied.eval()
+    if isinstance(copied, torch.jit.ScriptModule):
+        raise _torchscript_error("The module")
     for layer in copied.modules():
-        share = getattr(layer, "drop_prob", getattr(layer, "p", None))
-        if is_stochastic_depth(type(layer).__name__) and share:
+        probability = getattr(layer, "drop_prob", getattr(layer, "p", None))
+        if is_stochastic_depth(type(layer).__name__) and probability:
             # In evaluation mode it would leave no trace. A dropout does, with the layer's class.
-            layer.forward = partial(torch.dropout, p=share, train=False)
+            layer.forward = partial(torch.dropout, p=probability, train=False)
     copied.register_forward_hook(lambda _module, _inputs, output: _main_output(output))
     return copied
 
 
-def stand_in_batch(arrays: Mapping[str, Any], shape: ImageShape) -> int:
+def stand_in_batch(tensors: Mapping[str, Any], shape: ImageShape) -> int:
     """Choose a batch size that no other axis is likely to be a multiple of."""
-    sizes = {*shape, *(size for array in arrays.values() for size in getattr(array, "shape", ()))}
+    sizes = {*shape, *(size for one in tensors.values() for size in getattr(one, "shape", ()))}
     return next((prime for prime in _PRIMES if all(size % prime or not size for size in sizes)), _PRIMES[0])
 
 
@@ -63,6 +67,9 @@ def export(module: nn.Module, batch_shape: tuple[int, ...], name: str) -> Export
     except ZooError:
         raise
     except Exception as error:
+        for path, layer in module.named_modules():
+            if isinstance(layer, torch.jit.ScriptModule) and layer.state_dict():  # Others can be traced.
+                raise _torchscript_error(f"The submodule {path!r} of {name}") from error
         raise ZooError(
             f"torch.export cannot trace {name} on images of {batch_shape[1:]}: {first_line(error)}. Check "
             "input_shape, which is data.size in training. The module must take one batch, and never branch "
@@ -82,13 +89,19 @@ def first_line(error: Exception) -> str:
     return (str(error).strip().partition("\n")[0] or type(error).__name__)[:300].rstrip(".")
 
 
+def _torchscript_error(what: str) -> ZooError:
+    return ZooError(
+        f"{what} is TorchScript, which torch.export cannot trace. Build it without torch.jit.script "
+        "or torch.jit.trace; load_state_dict() moves any weights across."
+    )
+
+
 def _detached_results(module: nn.Module) -> dict[int, Any]:
     """Copy the tensors that layers keep from an earlier call, which ``deepcopy`` refuses."""
     values = [value for layer in module.modules() for value in vars(layer).values()]
     values += [inner for value in values if isinstance(value, dict) for inner in value.values()]
-    return {
-        id(one): one.detach().clone() for one in values if isinstance(one, torch.Tensor) and not one.is_leaf
-    }
+    results = [one for one in values if isinstance(one, torch.Tensor) and not one.is_leaf]
+    return {id(one): one.detach().clone() for one in results}
 
 
 def _main_output(output: Any) -> torch.Tensor:

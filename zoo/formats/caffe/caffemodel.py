@@ -37,7 +37,7 @@ _MESSAGES = {
     "Transform": "1 scale float = 1; 3 crop_size uint32; 4 mean_file string; 5 mean_value float[]",
     "OldTransform": "2 scale float = 1; 3 mean_file string; 5 crop_size uint32",
 }
-# The name of a net that the zoo has written starts so, and goes on with its card.
+# The name of a net that the zoo has written starts so, and goes on with its model card.
 CARD_MARK = f"{CARD_KEY} "
 # NVCaffe stores plain bytes, of one of these types.
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
@@ -55,10 +55,7 @@ class Caffemodel:
     card: Card | None = None
 
     def arrays_for(self, converted: ConvertedNet, partial: bool) -> Arrays:
-        """Read the arrays of the converted layers.
-
-        With ``partial``, layers that the file lacks are left out instead of refused.
-        """
+        """Read the weights of the converted layers. With ``partial``, the file may lack some layers."""
         arrays: Arrays = {}
         problems = []
         for layer in converted.layers:
@@ -66,35 +63,36 @@ class Caffemodel:
             blobs = self.blobs.get(name, [])
             if not shapes or (partial and not blobs):
                 continue
-            if problem := _mismatch(blobs, shapes):
+            problem = _mismatch(blobs, shapes)
+            if problem:
                 problems.append(f"Layer {name!r} needs {_listed(shapes)}, but {self.path} {problem}")
                 continue
-            loaded = {
-                one.name: _values(blob).reshape(one.shape)
-                for one, blob in zip(layer.stored, blobs, strict=True)
-            }
+            pairs = zip(layer.stored, blobs, strict=True)
+            loaded = {one.name: _values(blob).reshape(one.shape) for one, blob in pairs}
             for edit in layer.after_loading:
                 edit(loaded)
             arrays.update((converted.owners.get(key, key), array) for key, array in loaded.items())
         raise_together(problems)
         return arrays
 
-    def channels_of(self, layer: Any) -> int | None:
-        """Count the channels that a convolution reads, going by its stored weight."""
-        shape = _shape(self.blobs[layer.name][0]) if layer.name in self.blobs else ()
-        return (
-            shape[1] * layer.convolution_param.group
-            if layer.type == "Convolution" and len(shape) == 4
-            else None
-        )
+    def input_channels(self, layers: list[Any]) -> int | None:
+        """Count the channels that the first convolution reads, going by its stored weight."""
+        for layer in layers:
+            shape = self._weight_shape(layer)
+            if layer.type == "Convolution" and len(shape) == 4:
+                return shape[1] * layer.convolution_param.group
+        return None
 
     def outputs_of(self, layer: Any) -> int | None:
         """Count a dense layer's outputs, going by its stored weight."""
-        shape = _shape(self.blobs[layer.name][0]) if layer.name in self.blobs else ()
+        shape = self._weight_shape(layer)
         return shape[-2] if len(shape) > 1 else None
 
+    def _weight_shape(self, layer: Any) -> Shape:
+        return _shape(self.blobs[layer.name][0]) if layer.name in self.blobs else ()
+
     def match_nvcaffe(self, batch_norms: list[Any]) -> None:
-        """Put the five blobs of each of these layers into the order of NVCaffe 0.16, and mark them as its.
+        """Put the five blobs of each of these layers into the order of NVCaffe 0.16, and set scale_bias.
 
         Until 0.15, as in DIGITS, every BatchNorm held a scale, a bias, the mean, the variance and a number.
         """
@@ -107,15 +105,10 @@ class Caffemodel:
 
     def warn_of_surplus(self, defined: set[str]) -> None:
         """Warn of weights without a layer. Training nets often have heads that the deploy file leaves out."""
-        surplus = [
-            f"{name} ({_listed(map(_shape, blobs))})"
-            for name, blobs in self.blobs.items()
-            if name not in defined
-        ]
+        unused = [name for name in self.blobs if name not in defined]
+        surplus = "; ".join(f"{name} ({_listed(map(_shape, self.blobs[name]))})" for name in unused)
         if surplus:
-            log.warning(
-                f"{self.path} has weights for layers that the definition lacks: {'; '.join(surplus)}."
-            )
+            log.warning(f"{self.path} has weights for layers that the definition lacks: {surplus}.")
 
 
 def read_caffemodel(path: Path) -> Caffemodel:
@@ -131,7 +124,7 @@ def read_caffemodel(path: Path) -> Caffemodel:
     transforms = [layer.transform_param for layer in (*net.layer, *net.layers)]
     transforms += [old.data_param for old in net.layers]
     before, _, stated = net.name.partition(CARD_MARK.encode())
-    card = Card.parse(stated, f"The card in {path}") if stated and not before else None
+    card = Card.parse(stated, f"The model card in {path}") if stated and not before else None
     return Caffemodel(path, blobs, next((one for one in transforms if one.ListFields()), None), card)
 
 
@@ -176,12 +169,12 @@ def _mismatch(blobs: Any, shapes: list[Shape]) -> str | None:
     if not blobs:
         return "has nothing for it. Pass the matching weights, or backbone_only=True to start it afresh."
     stored = _shape(blobs[0])
-    is_other_width = (
-        len(shapes[0]) > 1 and stored[1 - len(shapes[0]) :] == shapes[0][1:] and len(blobs) == len(shapes)
-    )
-    hint = f" {FOR_OTHER_CLASSES}" if is_other_width else ""
     if len(blobs) != len(shapes) or not all(map(fits, map(_shape, blobs), shapes)):
-        return f"has {_listed(map(_shape, blobs))}. Pass the matching weights and input shape.{hint}"
+        problem = f"has {_listed(map(_shape, blobs))}. Pass the matching weights and input shape."
+        inputs = shapes[0][1:]
+        if inputs and stored[-len(inputs) :] == inputs and len(blobs) == len(shapes):
+            return f"{problem} {FOR_OTHER_CLASSES}"
+        return problem
     for blob, shape in zip(blobs, shapes, strict=True):
         count = len(blob.double_data or blob.data) or _values(blob).size
         if count != math.prod(shape):
@@ -193,16 +186,14 @@ def _damage(content: memoryview) -> str:
     """Find the layer that a truncated file ends in; protobuf only says that something is wrong."""
     for number, declared, body in _fields(content):
         if len(body) < declared and number in _NAME_FIELDS:
-            name = next(
-                (bytes(text) for field, _, text in _fields(body) if field == _NAME_FIELDS[number]), b"?"
-            )
-            layer = name[:80].decode(errors="replace")
+            names = (bytes(text) for field, _, text in _fields(body) if field == _NAME_FIELDS[number])
+            layer = next(names, b"?")[:80].decode(errors="replace")
             return f"is cut short: layer {layer!r} should have {declared:,} bytes and has {len(body):,}"
     return "is damaged, or is not a caffemodel"
 
 
 def _fields(content: memoryview) -> Iterator[tuple[int, int, memoryview]]:
-    """Give the number, declared length and bytes of each leading field that has a length."""
+    """Return the number, declared length and bytes of each leading field that has a length."""
     while content:
         tag, content = _varint(content)
         length, content = _varint(content)

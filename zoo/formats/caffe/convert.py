@@ -1,6 +1,5 @@
 """Turns a Caffe definition into a symbol, one layer after another."""
 
-import difflib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,7 +28,7 @@ def convert(
     definition: Definition, wiring: Wiring, data: Tensor, adjust: Callable[[CaffeLayer], None] | None = None
 ) -> ConvertedNet:
     """Build the symbol. ``adjust`` may edit each layer once its input shapes are known."""
-    blobs, layers = {wiring.input: data}, []
+    blobs, layers = {wiring.input: data}, list[CaffeLayer]()
     scales = _scales_to_merge(wiring)
     merged = set(scales.values())
     for position, entry in enumerate(entry for entry in wiring.layers if entry not in merged):
@@ -50,26 +49,22 @@ def convert(
         except ZooError as error:
             raise ZooError(f"{definition.locate(entry)}: {error}") from error
         blobs.update(((last, place), output) for place, output in enumerate(outputs))
-        layers += [layer, layer.scale] if layer.scale else [layer]
+        layers += filter(None, [layer, layer.scale])
     owners = _owners(layers, definition.source)
-    return ConvertedNet(_with_one_variable_a_name(blobs[wiring.output].symbol, owners), layers, owners)
+    return ConvertedNet(_with_shared_variables(blobs[wiring.output].symbol, owners), layers, owners)
 
 
 def refuse_unsupported(definition: Definition, wiring: Wiring) -> None:
     problems = []
     for entry in filter(None, [wiring.input[0], *wiring.layers]):
         if wiring.reads[entry] and entry.message.type not in CONVERTERS:
-            near = difflib.get_close_matches(
-                entry.message.type.lower(), {kind.lower() for kind in CONVERTERS}, 1, 1
-            )
-            remedy = (
-                "Check its capitals." if near else "Use zoo.register_layer, or cut before it with output=."
-            )
+            remedy = "Use zoo.register_layer, or cut before it with output=."
+            if entry.message.type.lower() in map(str.lower, CONVERTERS):
+                remedy = "Check its capitals."
             problems.append(f"{definition.locate(entry)} is not supported. {remedy}")
-        elif entry.flaw:
-            problems.append(
-                f"{definition.source}, {entry.flaw} (layer {entry.message.name!r}). Correct or remove it."
-            )
+        elif entry.error:
+            name = entry.message.name
+            problems.append(f"{definition.source}, {entry.error} (layer {name!r}). Correct or remove it.")
     raise_together(problems)
 
 
@@ -80,21 +75,20 @@ def _scales_to_merge(wiring: Wiring) -> dict[LayerEntry, LayerEntry]:
     for entry in wiring.layers:
         (source, _), *others = wiring.reads[entry]
         settings = entry.message.scale_param
-        by_channel = (
-            entry.message.type == "Scale" and not others and (settings.axis, settings.num_axes) == (1, 1)
-        )
-        after_batch_norm = source and CONVERTERS.get(source.message.type) is weighted.batch_norm
-        is_free = source and readers[source, 0] == 1 and not weighted.has_own_scale(source.message)
-        if source and by_channel and after_batch_norm and is_free:
+        if entry.message.type != "Scale" or others or (settings.axis, settings.num_axes) != (1, 1):
+            continue
+        if not source or CONVERTERS.get(source.message.type) is not weighted.batch_norm:
+            continue
+        if readers[source, 0] == 1 and not weighted.has_own_scale(source.message):
             merges[source] = entry
     return merges
 
 
 def _owners(layers: list[CaffeLayer], source: str) -> dict[str, str]:
-    arrays = [array for layer in layers for array in layer.stored]
-    shapes = dict(arrays)
-    if len(shapes) < len(arrays):
-        name = Counter(array.name for array in arrays).most_common(1)[0][0]
+    tensors = [tensor for layer in layers for tensor in layer.stored]
+    shapes = dict(tensors)
+    if len(shapes) < len(tensors):
+        name = Counter(tensor.name for tensor in tensors).most_common(1)[0][0]
         raise ZooError(f"{source} has several layers that would own {name}. Give each layer its own name.")
     firsts: dict[str, str] = {}
     owners = {}
@@ -108,11 +102,13 @@ def _owners(layers: list[CaffeLayer], source: str) -> dict[str, str]:
     return owners
 
 
-def _with_one_variable_a_name(symbol: Symbol, owners: dict[str, str]) -> Symbol:
+def _with_shared_variables(symbol: Symbol, owners: dict[str, str]) -> Symbol:
     variables: dict[str, Node] = {}
 
     def merge(_: Node, node: Node) -> Node:
+        if not node.is_variable:
+            return node
         name = owners.get(node.name, node.name)
-        return variables.setdefault(name, replace(node, name=name)) if node.is_variable else node
+        return variables.setdefault(name, replace(node, name=name))
 
     return Graph(symbol).rewritten(merge).symbol

@@ -1,10 +1,10 @@
-"""A Caffe net while it is being written: its layers, their arrays, and the blob that holds each value."""
+"""A Caffe net while it is being written: its layers, their weights, and the blob that holds each value."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from zoo.formats.caffe.schema import new_message
+from zoo.formats.names import free_name
 from zoo.formats.plain.layers import Array, Input, PlainLayer, readers_of
 
 
@@ -36,7 +36,8 @@ class CaffeDraft:
     ) -> str:
         """Append a layer, whose one top has its name unless ``tops`` are given. Returns that name."""
         name = self.free_name(name)
-        tops = [name] if tops is None else tops
+        if tops is None:
+            tops = [name]
         stated = {key: value for key, value in settings.items() if value}
         self.net.layer.add(name=name, type=kind, bottom=[one.name for one in bottoms], top=tops, **stated)
         if arrays:
@@ -54,26 +55,29 @@ class CaffeDraft:
         return bottom
 
     def free_name(self, wanted: str) -> str:
-        wanted = wanted or "layer"
-        names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in self._names)
+        name = free_name(wanted or "layer", self._names)
         self._names.add(name)
         return name
 
-    def as_map(self, layer: PlainLayer) -> Blob:
+    def as_feature_map(self, layer: PlainLayer) -> Blob:
         blob = self.blobs[layer]
-        if blob.is_flat and blob not in self._reshaped:
-            name = self.add(
-                f"{blob.name}_map", "Reshape", [blob], reshape_param={"shape": {"dim": [0, -1, 1, 1]}}
-            )
+        if not blob.is_flat:
+            return blob
+        if blob not in self._reshaped:
+            settings = {"shape": {"dim": [0, -1, 1, 1]}}
+            name = self.add(f"{blob.name}_map", "Reshape", [blob], reshape_param=settings)
             self._reshaped[blob] = Blob(name, is_flat=False, is_borrowed=True)
-        return self._reshaped[blob] if blob.is_flat else blob
+        return self._reshaped[blob]
 
     def as_vector(self, layer: PlainLayer) -> Blob:
         blob = self.blobs[layer]
-        return blob if blob.is_flat else Blob(self.add(f"{blob.name}_flat", "Flatten", [blob]), True, True)
+        if blob.is_flat:
+            return blob
+        return Blob(self.add(f"{blob.name}_flat", "Flatten", [blob]), is_flat=True, is_borrowed=True)
 
-    def alike(self, layers: Sequence[PlainLayer]) -> list[Blob]:
-        """Give the blobs with one number of axes."""
+    def with_same_rank(self, layers: Sequence[PlainLayer]) -> list[Blob]:
+        """Return the layers' blobs, all with two axes or else all with four."""
         blobs = [self.blobs[layer] for layer in layers]
-        return blobs if all(blob.is_flat for blob in blobs) else list(map(self.as_map, layers))
+        if all(blob.is_flat for blob in blobs):
+            return blobs
+        return list(map(self.as_feature_map, layers))

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
 
 from zoo.card import Card
-from zoo.errors import ZooError
+from zoo.formats import limits
 from zoo.formats.caffe.caffemodel import CARD_MARK
 from zoo.formats.caffe.draft import Blob, CaffeDraft
 from zoo.formats.caffe.rewrites import in_caffes_terms
@@ -25,7 +23,6 @@ from zoo.graph.translation import Lacking
 from zoo.runtime import Symbol
 
 STOCK, WITH_SHUFFLE = "stock BVLC Caffe", f"a Caffe with the {SHUFFLE} layer"
-_MOST_BYTES = (1 << 31) - (16 << 20)
 # Packed floats have the same bytes as a string, which is far quicker to fill.
 _MESSAGES = {
     "Net": "1 name string; 100 layer Layer[]",
@@ -37,13 +34,9 @@ _MESSAGES = {
 
 def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> Written:
     """Write a deploy net. It takes what ``model(batch)`` takes."""
-    if sum(array.nbytes for array in arrays.values()) > _MOST_BYTES:
-        raise ZooError(
-            f"{card.name} is above the 2 GB that a caffemodel can hold. Export a .pt2 file instead."
-        )
+    limits.check_protobuf_size(arrays, card.name, "a caffemodel")
     lacking = Lacking()
-    layers = lowered(symbol, arrays, card.input_shape, {}, lacking)
-    layers = in_caffes_terms(layers)
+    layers = in_caffes_terms(lowered(symbol, arrays, card.input_shape, {}, lacking))
     if ends_in_softmax(card):
         layers.append(Softmax("prob", [layers[-1]], layers[-1].shape))
     draft = CaffeDraft(layers, stock_layers)
@@ -56,9 +49,8 @@ def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> 
             draft.blobs[layer] = Blob(layer.name, is_flat=False)
     lacking.refuse("Caffe", NO_TRANSLATION, ALL)
     needs = WITH_SHUFFLE if any(layer.type == SHUFFLE for layer in draft.net.layer) else STOCK
-    text = opening_comment(card, card.preprocess, needs) + text_format.MessageToString(
-        draft.net, as_utf8=True
-    )
+    text = opening_comment(card, card.preprocess, needs)
+    text += text_format.MessageToString(draft.net, as_utf8=True)
     files = {".prototxt": text.encode(), ".caffemodel": _caffemodel(draft, card)}
     return Written(files, needs, card.preprocess, _why_opencv_errs(layers))
 
@@ -73,15 +65,12 @@ def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:
 
 
 def _caffemodel(draft: CaffeDraft, card: Card) -> bytes:
-    """Write the arrays. The net's name, which Caffe does not read from this file, carries the card."""
-    net = _classes()["Net"](name=CARD_MARK + json.dumps(replace(card, origin={}).to_json()))
+    """Write the weights. The net's name, which Caffe does not read from this file, holds the model card."""
+    net = message_classes(_MESSAGES, {})["Net"](
+        name=CARD_MARK + json.dumps(replace(card, origin={}).to_json())
+    )
     for layer in (layer for layer in draft.net.layer if layer.name in draft.arrays):
         stored = net.layer.add(name=layer.name, type=layer.type)
         for array in draft.arrays[layer.name]:
             stored.blobs.add(shape={"dim": array.shape}, data=np.asarray(array, "<f4").tobytes())
     return net.SerializeToString()
-
-
-@cache
-def _classes() -> dict[str, Any]:
-    return message_classes(_MESSAGES, {})

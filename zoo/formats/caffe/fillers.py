@@ -1,4 +1,4 @@
-"""Caffe's fillers. A variable carries its filler as text, and starts from it."""
+"""Caffe's fillers, which initialise weights. A variable carries its filler as text."""
 
 import math
 from typing import Any
@@ -17,6 +17,8 @@ _TYPES = ("constant", "gaussian", "uniform", "xavier", "msra", "positive_unitbal
 
 
 def as_attribute(filler: Any) -> dict[str, str]:
+    if filler is None or not filler.ListFields():
+        return {}
     if filler.type not in _TYPES:
         raise ZooError(f"there is no filler {filler.type!r}. {suggest(filler.type, _TYPES)}")
     return {ATTRIBUTE: text_format.MessageToString(filler, as_one_line=True)}
@@ -24,7 +26,7 @@ def as_attribute(filler: Any) -> dict[str, str]:
 
 def fill(attribute: str, shape: Shape, generator: np.random.Generator) -> NDArray[Any]:
     filler = text_format.Parse(attribute, new_message("Filler"))
-    fan_in, fan_out = math.prod(shape[1:]), math.prod(shape) // (shape[1] if len(shape) > 1 else 1)
+    fan_in, fan_out = math.prod(shape[1:]), math.prod(shape) // math.prod(shape[1:2])
     fans = {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}
     fan = fans[enum_name(filler, "variance_norm")]
     if filler.type == "constant":
@@ -37,11 +39,13 @@ def fill(attribute: str, shape: Shape, generator: np.random.Generator) -> NDArra
         return generator.standard_normal(shape, np.float32) * math.sqrt(2 / fan)
     if filler.type == "gaussian":
         values = generator.standard_normal(shape, np.float32) * filler.std + filler.mean
-        return values if filler.sparse < 0 else values * (generator.random(shape) < filler.sparse / shape[0])
+        if filler.sparse >= 0:
+            values *= generator.random(shape) < filler.sparse / shape[0]
+        return values
     uniform = generator.random(shape, np.float32)
     if filler.type == "positive_unitball":
         return uniform / uniform.sum(axis=tuple(range(1, len(shape))), keepdims=True)
-    low, high = (
-        (filler.min, filler.max) if filler.type == "uniform" else (-math.sqrt(3 / fan), math.sqrt(3 / fan))
-    )
+    low, high = filler.min, filler.max
+    if filler.type == "xavier":
+        low, high = -math.sqrt(3 / fan), math.sqrt(3 / fan)
     return low + (high - low) * uniform

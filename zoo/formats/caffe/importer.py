@@ -1,5 +1,6 @@
-"""A prototxt and its caffemodel, as a symbol and its arrays."""
+"""Imports a prototxt and its caffemodel."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from zoo.card import ImageShape, image_shape
@@ -42,21 +43,21 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         converted = convert(definition, wiring, Tensor(mx.sym.var(INPUT), batch_shape))
         limits.check_total(array.shape for layer in converted.layers for array in layer.stored)
         arrays = weights.arrays_for(converted, partial=request.backbone_only) if weights else None
-        preprocess = (
-            inputs.stated_preprocess(transform, wiring, shape, folders, request.has_mean)
-            if transform
-            else None
-        )
-        imported = Imported(converted.symbol, arrays, shape, "caffe", preprocess, inputs.UNSTATED)
-        return with_card(imported, weights.card) if weights and weights.card and not transform else imported
+        imported = Imported(converted.symbol, arrays, shape, "caffe", None, inputs.UNSTATED)
+        if transform:
+            preprocess = inputs.stated_preprocess(transform, wiring, shape, folders, request.has_mean)
+            return replace(imported, preprocess=preprocess)
+        if weights and weights.card:
+            return with_card(imported, weights.card)
+        return imported
 
-    if known := request.input_shape or (declared and declared[1:]):
-        return build(image_shape(known))
+    if request.input_shape:
+        return build(image_shape(request.input_shape))
+    if declared:
+        return build(image_shape(declared[1:]))
     channels, size = inputs.data_layer_shape(wiring)
     if size:
-        first = weights and next(
-            filter(None, (weights.channels_of(one.message) for one in wiring.layers)), None
-        )
+        first = weights and weights.input_channels([one.message for one in wiring.layers])
         return build((first or channels[0], *size))
     if weights:
         return first_fitting(path, build, channels)
@@ -66,7 +67,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
 def _fill_in_class_count(
     definition: Definition, wiring: Wiring, weights: Caffemodel | None, count: int | None
 ) -> None:
-    """Give the last layer a width if it has none, as in DIGITS's templates."""
+    """Set the last layer's num_output if it is missing, as in DIGITS's templates."""
     last = wiring.layers[-1]
     settings = last.message.inner_product_param
     if last.message.type == "InnerProduct" and not settings.HasField("num_output"):
@@ -77,19 +78,14 @@ def _fill_in_class_count(
 
 
 def _refuse_training_mode(definition: Definition, wiring: Wiring) -> None:
-    """Refuse layers that are pinned to training.
-
-    Caffe would run these on batch statistics or with dropout, so that no result would be repeatable.
-    """
+    """Refuse layers that Caffe would always run as in training, so that no result would be repeatable."""
     problems = []
     for entry in wiring.layers:
-        message, settings = entry.message, entry.message.batch_norm_param
+        message, settings, where = entry.message, entry.message.batch_norm_param, definition.locate(entry)
         pinned = message.HasField("phase") and enum_name(message, "phase") == "TRAIN"
         is_told_to_train = settings.HasField("use_global_stats") and not settings.use_global_stats
         if is_told_to_train and not has_own_scale(message):  # NVCaffe goes by the phase alone.
-            problems.append(
-                f"{definition.locate(entry)} ignores its stored statistics. Remove use_global_stats."
-            )
+            problems.append(f"{where} ignores its stored statistics. Remove use_global_stats.")
         elif pinned and message.type in ("BatchNorm", "Dropout") and not settings.use_global_stats:
-            problems.append(f"{definition.locate(entry)} always runs as in training. Remove its phase.")
+            problems.append(f"{where} always runs as in training. Remove its phase.")
     raise_together(problems)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,29 +44,26 @@ def declared_shape(definition: Definition, wiring: Wiring) -> Shape | None:
 
 
 def data_layer_shape(wiring: Wiring) -> tuple[tuple[int, ...], tuple[int, int] | None]:
-    """Give the channel counts that a Data or ImageData layer allows, and its size if it crops or resizes."""
+    """Return the channel counts that a data layer allows, and its size if it crops or resizes."""
     if wiring.input[0] is None:
         return (3, 1), None
     message = wiring.input[0].message
     images, transform = message.image_data_param, transform_of(wiring)
-    crop = transform.crop_size if transform else 0
-    size = (crop, crop) if crop else (images.new_height, images.new_width)
-    is_grey = message.transform_param.force_gray or not images.is_color
-    return (1,) if is_grey else (3, 1), size if all(size) else None
+    size = images.new_height, images.new_width
+    if transform and transform.crop_size:
+        size = transform.crop_size, transform.crop_size
+    channels = (3, 1) if images.is_color and not message.transform_param.force_gray else (1,)
+    return channels, size if all(size) else None
 
 
 def transform_of(wiring: Wiring) -> Any:
-    """Find the data layer's preprocessing.
-
-    Old data layers hold scale, mean_file and crop_size among their own settings.
-    """
+    """Find the data layer's preprocessing, which old data layers hold among their own settings."""
     if wiring.input[0] is None:
         return None
     message = wiring.input[0].message
     for settings in (message.transform_param, message.data_param, message.image_data_param):
-        if {"scale", "mean_file", "mean_value", "crop_size"} & {
-            field.name for field, _ in settings.ListFields()
-        }:
+        stated = {field.name for field, _ in settings.ListFields()}
+        if stated & {"scale", "mean_file", "mean_value", "crop_size"}:
             return settings
     return None
 
@@ -73,28 +71,24 @@ def transform_of(wiring: Wiring) -> Any:
 def stated_preprocess(
     transform: Any, wiring: Wiring, shape: ImageShape, folders: list[Path], skip_mean: bool
 ) -> Preprocess:
-    mean: Any = [0] if skip_mean else list(getattr(transform, "mean_value", [])) or [0]
-    resized = wiring.input[0].message.image_data_param.new_width if wiring.input[0] else 0
-    uncropped = resized or (_IMAGENET_SIZE if transform.crop_size in (224, 227) else 0)
-    if transform.mean_file and not skip_mean and (path := _find_mean(transform.mean_file, folders)):
-        image = read_mean(path)
-        mean, uncropped = fitted_mean(image, shape), image.shape[2]
     if not 0 < transform.scale < float("inf"):
         raise ZooError(f"The data layer's scale is {transform.scale}. Make it a number above 0.")
-    return Preprocess(
-        mean=mean,
-        std=(1 / transform.scale,),
-        channel_order="bgr",
-        resize="stretch",
-        crop_fraction=min(1, transform.crop_size / uncropped) if transform.crop_size and uncropped else 1,
-    )
+    uncropped = wiring.input[0].message.image_data_param.new_width if wiring.input[0] else 0
+    if not uncropped and transform.crop_size in (224, 227):
+        uncropped = _IMAGENET_SIZE
+    mean: Any = [0]
+    if not skip_mean:
+        mean = list(getattr(transform, "mean_value", [])) or mean
+        path = transform.mean_file and _find_mean(transform.mean_file, folders)
+        if path:
+            image = read_mean(path)
+            mean, uncropped = fitted_mean(image, shape), image.shape[2]
+    fraction = min(1, transform.crop_size / uncropped) if transform.crop_size and uncropped else 1
+    return replace(UNSTATED, mean=mean, std=(1 / transform.scale,), crop_fraction=fraction)
 
 
 def _find_mean(stated: str | bytes, folders: list[Path]) -> Path | None:
-    """Find the mean file.
-
-    The path is usually from the author's machine, so also look beside the model's files.
-    """
+    """Find the mean file, also beside the model's files, since its path is usually the author's."""
     given = Path(stated.decode(errors="replace") if isinstance(stated, bytes) else stated)
     candidates = [*(folder / name for folder in folders for name in (given, given.name)), given]
     found = next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113 - never raises

@@ -16,15 +16,15 @@ class CaffeLayer(SourceLayer):
 
     message: Any
     scale: "CaffeLayer | None" = None
-    # The names under which this layer's arrays are shared with other layers
+    # The names under which this layer's parameters are shared with other layers
     shared: dict[str, str] = field(default_factory=dict, init=False)
 
     def blob(self, part: str, shape: Shape, filler: Any = None, default: float | None = None) -> Symbol:
         """Make a variable for the layer's next blob, with its filler and multipliers.
 
-        With neither a filler nor a default it gets the zoo's start: Caffe's zeros could not learn.
+        With neither a filler nor a default it gets the zoo's initialisation: Caffe's zeros could not learn.
         """
-        attributes = fillers.as_attribute(filler) if filler is not None and filler.ListFields() else {}
+        attributes = fillers.as_attribute(filler)
         if not attributes and default is not None:
             attributes = {fillers.ATTRIBUTE: f"value: {default}"}
         if len(self.stored) < len(self.message.param):
@@ -45,6 +45,11 @@ class CaffeLayer(SourceLayer):
 def decimal(value: float) -> float:
     """Undo protobuf's rounding to float32, so that the graph says 1e-05 where the file did."""
     return float(f"{value:.7g}")
+
+
+def kernel_stride_pad(settings: Any) -> tuple[Shape, Shape, Shape]:
+    kernel = pair(settings, "kernel_size", default=0, least=1)
+    return kernel, pair(settings, "stride", default=1, least=1), pair(settings, "pad", default=0, least=0)
 
 
 def pair(settings: Any, name: str, default: int, least: int) -> tuple[int, int]:

@@ -12,8 +12,11 @@ from zoo.formats.caffe.layer import CaffeLayer, decimal
 from zoo.formats.caffe.pooling import pooling
 from zoo.formats.protobuf_schema import enum_name
 from zoo.graph import Shape
+from zoo.graph.batch_axis import with_size
 from zoo.graph.blocks import channel_shuffle
 from zoo.runtime import Symbol, mx
+
+_ELTWISE = {"SUM": "elemwise_add", "PROD": "elemwise_mul", "MAX": "broadcast_maximum"}
 
 
 def _activation(act_type: str) -> Callable[[CaffeLayer], Symbol]:
@@ -54,7 +57,9 @@ def _clip(layer: CaffeLayer) -> Symbol:
 def _power(layer: CaffeLayer) -> Symbol:
     settings = layer.message.power_param
     x = layer.input * settings.scale + settings.shift
-    return mx.sym.identity(x if settings.power == 1 else x**settings.power, name=layer.name)
+    if settings.power != 1:
+        x = x**settings.power
+    return mx.sym.identity(x, name=layer.name)
 
 
 def _softmax(layer: CaffeLayer) -> Symbol:
@@ -72,11 +77,9 @@ def _lrn(layer: CaffeLayer) -> Symbol:
         raise ZooError(f"local_size must be odd and below 256, not {size}. Correct it.")
     if enum_name(settings, "norm_region") == "ACROSS_CHANNELS":
         return mx.sym.LRN(x, name=layer.name, nsize=size, alpha=alpha, beta=beta, knorm=settings.k)
-    window = {"kernel": (size, size), "pad": (size // 2, size // 2)}
-    mean_square = mx.sym.Pooling(mx.sym.square(x), pool_type="avg", **window)
-    return mx.sym.elemwise_mul(
-        x, (1 + alpha * mean_square) ** -beta, name=layer.name
-    )  # Caffe ignores k here.
+    mean_square = mx.sym.Pooling(mx.sym.square(x), pool_type="avg", kernel=(size, size), pad=(size // 2,) * 2)
+    factor = (1 + alpha * mean_square) ** -beta  # Caffe ignores k here.
+    return mx.sym.elemwise_mul(x, factor, name=layer.name)
 
 
 def _eltwise(layer: CaffeLayer) -> Symbol:
@@ -88,27 +91,24 @@ def _eltwise(layer: CaffeLayer) -> Symbol:
         raise ZooError("coeff needs one value for each bottom, and is not for PROD. Correct it.")
     if settings.coeff and operation == "SUM":
         terms = [term * factor for term, factor in zip(terms, settings.coeff, strict=True)]
-    combine = {"SUM": mx.sym.elemwise_add, "PROD": mx.sym.elemwise_mul, "MAX": mx.sym.broadcast_maximum}[
-        operation
-    ]
+    combine = getattr(mx.sym, _ELTWISE[operation])
     return combine(reduce(combine, terms[:-1]), terms[-1], name=layer.name)
 
 
 def _axpy(layer: CaffeLayer) -> Symbol:
     if len(layer.inputs) != 3 or layer.shape not in (layer.shapes[1][:2], (*layer.shapes[1][:2], 1, 1)):
-        raise ZooError(
-            f"it needs a gate for each channel and two maps, not {layer.shapes}. Check its bottoms."
-        )
+        raise ZooError(f"it needs a channel gate and two feature maps, not {layer.shapes}. Check its inputs.")
     gate, x, y = layer.inputs
-    return mx.sym.elemwise_add(
-        mx.sym.broadcast_mul(mx.sym.reshape(gate, (0, 0, 1, 1)), x), y, name=layer.name
-    )
+    gated = mx.sym.broadcast_mul(mx.sym.reshape(gate, (0, 0, 1, 1)), x)
+    return mx.sym.elemwise_add(gated, y, name=layer.name)
 
 
 def _axis_or_legacy(layer: CaffeLayer, settings: Any, legacy: str) -> int:
-    if settings.HasField("axis") and settings.HasField(legacy):
+    if not settings.HasField(legacy):
+        return layer.axis(settings.axis)
+    if settings.HasField("axis"):
         raise ZooError(f"it has both axis and {legacy}. Keep one.")
-    return layer.axis(getattr(settings, legacy) if settings.HasField(legacy) else settings.axis)
+    return layer.axis(getattr(settings, legacy))
 
 
 def _concat(layer: CaffeLayer) -> Symbol:
@@ -148,21 +148,15 @@ def _reshape(layer: CaffeLayer) -> Symbol:
     first = len(shape) + 1 + settings.axis if settings.axis < 0 else settings.axis
     end = len(shape) if settings.num_axes == -1 else first + settings.num_axes
     copied = [*shape[first:], *[0] * len(settings.shape.dim)]
-    new = (
-        *shape[:first],
-        *(size or copied[place] for place, size in enumerate(settings.shape.dim)),
-        *shape[end:],
-    )
+    stated = [size or copied[place] for place, size in enumerate(settings.shape.dim)]
+    new = (*shape[:first], *stated, *shape[end:])
     if new.count(-1) == 1 and all(new):
-        new = tuple(math.prod(shape) // -math.prod(new) if size == -1 else size for size in new)
+        new = with_size(new, new.index(-1), math.prod(shape) // -math.prod(new))
     return _reshaped(layer, new if 0 <= first <= end <= len(shape) else ())
 
 
 def _reshaped(layer: CaffeLayer, shape: Shape) -> Symbol:
-    """Reshape to ``shape``, which holds for the declared batch size.
-
-    The first axis is left free, for any other.
-    """
+    """Reshape to ``shape``, which is for the declared batch size, and leave the batch axis free."""
     if len(shape) < 2 or min(shape) < 1 or math.prod(shape) != math.prod(layer.shape):
         raise ZooError(f"its input, {layer.shape}, cannot become {shape}. Correct its settings.")
     return mx.sym.reshape(layer.input, (-1, *shape[1:]), name=layer.name)

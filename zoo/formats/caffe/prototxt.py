@@ -22,11 +22,11 @@ _ADVICE = "Correct it; docs/importing.md lists what is supported."
 
 @dataclass(frozen=True, eq=False)
 class LayerEntry:
-    """A layer in the current format. ``flaw`` says what did not parse; it matters if the layer is used."""
+    """A layer in the current format. Its ``error`` matters only if the layer is used."""
 
     message: Any
     line: int
-    flaw: str | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def read_prototxt(path: Path) -> Definition:
 
 
 def parse_prototxt(text: str, source: str) -> Definition:
-    """Parse each layer by itself, so that it keeps its line and all flawed ones can be listed."""
+    """Parse each layer by itself, so that it keeps its line and all faulty ones can be listed."""
     blocks = list(_layer_blocks(text, source))
     limits.check_layer_count(len(blocks), source)
     outside, entries, end, line = [], [], 0, 1
@@ -56,8 +56,9 @@ def parse_prototxt(text: str, source: str) -> Definition:
         entries.append(_parse_layer(text[start:stop], line, source))
         line, end = line + text.count("\n", start, stop), stop
     net = new_message("Net")
-    if flaw := _parse("".join([*outside, text[end:]]), net, first_line=1):
-        raise ZooError(f"{source}, {flaw}. {_ADVICE}")
+    error = _parse("".join([*outside, text[end:]]), net, first_line=1)
+    if error:
+        raise ZooError(f"{source}, {error}. {_ADVICE}")
     if not entries:
         raise ZooError(f"{source} holds no layers. Pass a Caffe network definition, not a solver.")
     return Definition(net, _for_inference(entries, net), source)
@@ -90,27 +91,28 @@ def _layer_blocks(text: str, source: str) -> Iterator[tuple[int, int]]:
 def _parse(text: str, net: Any, first_line: int) -> str | None:
     try:
         text_format.Parse(text, net)
-    except text_format.ParseError as error:
-        line = first_line - 1 + (error.GetLine() or text.count("\n") + 1)
-        reason = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error))[:200].rstrip(".")
+    except text_format.ParseError as failure:
+        line = first_line - 1 + (failure.GetLine() or text.count("\n") + 1)
+        reason = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(failure))[:200].rstrip(".")
         return f"line {line}: {reason}"
     return None
 
 
 def _parse_layer(text: str, line: int, source: str) -> LayerEntry:
     net = new_message("Net")
-    if flaw := _parse(text, net, line):
-        net.Clear()
-        with suppress(text_format.ParseError):  # Only to learn the layer's name and connections
-            text_format.Parse(text, net, allow_unknown_field=True)
-            if net.layer or net.layers:
-                return LayerEntry(_current(net), line, flaw)
-        raise ZooError(f"{source}, {flaw}. {_ADVICE}")
-    return LayerEntry(_current(net), line)
+    error = _parse(text, net, line)
+    if not error:
+        return LayerEntry(_upgraded(net), line)
+    net.Clear()
+    with suppress(text_format.ParseError):  # Only to learn the layer's name and connections
+        text_format.Parse(text, net, allow_unknown_field=True)
+        if net.layer or net.layers:
+            return LayerEntry(_upgraded(net), line, error)
+    raise ZooError(f"{source}, {error}. {_ADVICE}")
 
 
-def _current(net: Any) -> Any:
-    """Give the net's one layer, upgraded if it is in the V1 format."""
+def _upgraded(net: Any) -> Any:
+    """Return the net's one layer, upgraded if it is in the V1 format."""
     if net.layer:
         return net.layer[0]
     old, layer = net.layers[0], new_message("Layer")
@@ -118,10 +120,9 @@ def _current(net: Any) -> Any:
     for field, value in old.ListFields():
         if field.name not in ("name", "type", "param", "blob_share_mode", "blobs_lr", "weight_decay"):
             getattr(layer, field.name).MergeFrom(value)
-    for name, mode, rate, decay in zip_longest(
-        old.param, old.blob_share_mode, old.blobs_lr, old.weight_decay
-    ):
-        layer.param.add(name=name, share_mode=mode, lr_mult=rate, decay_mult=decay)
+    parameters = zip_longest(old.param, old.blob_share_mode, old.blobs_lr, old.weight_decay)
+    for name, mode, lr_mult, decay_mult in parameters:
+        layer.param.add(name=name, share_mode=mode, lr_mult=lr_mult, decay_mult=decay_mult)
     return layer
 
 
@@ -135,4 +136,6 @@ def _is_in_test_phase(layer: Any, level: int, stages: set[str]) -> bool:
             and not set(rule.not_stage) & stages
         )
 
-    return any(map(matches, layer.include)) if layer.include else not any(map(matches, layer.exclude))
+    if layer.include:
+        return any(map(matches, layer.include))
+    return not any(map(matches, layer.exclude))

@@ -130,14 +130,17 @@ def new_message(kind: str) -> Any:
 
 def declare_parameters(field: str, defaults: Mapping[str, Any]) -> None:
     """Let layers have ``field { ... }``. Each default gives its field's type; a list makes it repeated."""
-    entries = [
-        f"{name} {_TYPE_NAMES[type(value[0])]}[]"
-        if isinstance(value, list)
-        else f"{name} {_TYPE_NAMES[type(value)]} = {str(value).lower() if isinstance(value, bool) else value}"
-        for name, value in defaults.items()
-    ]
-    _classes(tuple({**_declared, field: ";".join(entries)}.items()))  # Fails here, not at the next import.
-    _declared[field] = ";".join(entries)
+    entries = ";".join(_declaration(name, default) for name, default in defaults.items())
+    _classes(tuple({**_declared, field: entries}.items()))  # Fails here, not at the next import.
+    _declared[field] = entries
+
+
+def _declaration(name: str, default: Any) -> str:
+    if isinstance(default, list):
+        return f"{name} {_TYPE_NAMES[type(default[0])]}[]"
+    if isinstance(default, bool):
+        return f"{name} bool = {str(default).lower()}"
+    return f"{name} {_TYPE_NAMES[type(default)]} = {default}"
 
 
 @cache

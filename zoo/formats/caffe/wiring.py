@@ -43,10 +43,7 @@ def wire(definition: Definition, output: str | None) -> Wiring:
 
 
 def _connect(definition: Definition) -> tuple[dict[LayerEntry, list[Blob]], dict[str, Blob]]:
-    """Find what each layer reads.
-
-    A bottom means the latest earlier top of its name, which is how layers work in place.
-    """
+    """Find what each layer reads. A bottom is the latest top of its name, so layers can work in place."""
     latest: dict[str, Blob] = {name: (None, place) for place, name in enumerate(definition.net.input)}
     reads = {}
     for entry in definition.entries:
@@ -104,7 +101,7 @@ def _before_scoring(blob: Blob, reads: dict[LayerEntry, list[Blob]]) -> tuple[Bl
 
 
 def _weight_of_head(scorers: set[LayerEntry]) -> float:
-    """Give the weight of a softmax head's losses, or 1 if it has none. Any other head has 0."""
+    """Return the weight of a softmax head's losses, or 1 if it has none. Any other head has 0."""
     messages = [entry.message for entry in scorers]
     if not any(one.type in _SOFTMAXES for one in messages):
         return 0

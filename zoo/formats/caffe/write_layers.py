@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.caffe.draft import Blob, CaffeDraft
-from zoo.formats.caffe.rewrites import caffe_counts
+from zoo.formats.caffe.pooling import caffe_outputs
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer
@@ -33,20 +33,17 @@ def _unless(default: object, **settings: Any) -> dict[str, Any]:
 def _geometry(window: Window, as_lists: bool) -> dict[str, Any]:
     """Spell each setting once where both axes agree. A convolution's are lists."""
     settings: dict[str, Any] = {}
-    for key, (rows, columns), default in (
-        ("pad", window.pad, 0),
-        ("kernel", window.kernel, 0),
-        ("stride", window.stride, 1),
-    ):
+    for key, default in (("pad", 0), ("kernel", 0), ("stride", 1)):
+        rows, columns = getattr(window, key)
         if rows != columns:
             settings |= {f"{key}_h": rows, f"{key}_w": columns}
         elif rows != default:
-            settings["kernel_size" if key == "kernel" else key] = [rows] if as_lists else rows
+            settings[key.replace("kernel", "kernel_size")] = [rows] if as_lists else rows
     return settings
 
 
-def _arrays(layer: plain.Weighted) -> list[plain.Array]:
-    return [layer.weight] if layer.bias is None else [layer.weight, layer.bias]
+def _weights(layer: plain.Weighted) -> list[plain.Array]:
+    return [one for one in (layer.weight, layer.bias) if one is not None]
 
 
 def _simple(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
@@ -54,14 +51,13 @@ def _simple(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) ->
     return Blob(draft.add(layer.name, kind, [bottom], **settings), bottom.is_flat)
 
 
-def _on_a_map(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
-    return Blob(draft.add(layer.name, kind, [draft.as_map(layer.source)], **settings), is_flat=False)
+def _spatial(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
+    return Blob(draft.add(layer.name, kind, [draft.as_feature_map(layer.source)], **settings), is_flat=False)
 
 
 def _input(draft: CaffeDraft, layer: plain.Input) -> Blob:
-    return Blob(
-        draft.add(layer.name, "Input", [], input_param={"shape": [{"dim": [1, *layer.shape]}]}), False
-    )
+    settings = {"shape": [{"dim": [1, *layer.shape]}]}
+    return Blob(draft.add(layer.name, "Input", [], input_param=settings), is_flat=False)
 
 
 def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
@@ -73,19 +69,15 @@ def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
         **_unless([1], dilation=list(dilation[:1] if dilation[0] == dilation[1] else dilation)),
         **_geometry(layer.window, as_lists=True),
     }
-    kind, frozen = (
-        "Deconvolution" if layer.is_transposed else "Convolution",
-        _FROZEN if layer.is_fixed else [],
-    )
-    return _on_a_map(draft, layer, kind, arrays=_arrays(layer), param=frozen, convolution_param=settings)
+    kind = "Deconvolution" if layer.is_transposed else "Convolution"
+    frozen = _FROZEN if layer.is_fixed else []
+    return _spatial(draft, layer, kind, arrays=_weights(layer), param=frozen, convolution_param=settings)
 
 
 def _dense(draft: CaffeDraft, layer: plain.Dense) -> Blob:
     settings = {"num_output": layer.shape[0], **_unless(True, bias_term=layer.bias is not None)}
-    bottoms = [draft.blobs[layer.source]]
-    return Blob(
-        draft.add(layer.name, "InnerProduct", bottoms, _arrays(layer), inner_product_param=settings), True
-    )
+    blob = _simple(draft, layer, "InnerProduct", arrays=_weights(layer), inner_product_param=settings)
+    return blob._replace(is_flat=True)
 
 
 def _batch_norm(draft: CaffeDraft, layer: plain.BatchNorm) -> Blob:
@@ -135,37 +127,34 @@ def _power(draft: CaffeDraft, layer: plain.Power) -> Blob:
 
 
 def _pool(draft: CaffeDraft, layer: plain.Pool) -> Blob:
-    window = layer.window
-    is_padded_too_far = any(pad >= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True))
-    last_starts = [
-        (count - 1) * s - p for count, s, p in zip(layer.shape[1:], window.stride, window.pad, strict=True)
-    ]
-    is_outside = any(start >= size for start, size in zip(last_starts, layer.source.shape[1:], strict=True))
-    if is_padded_too_far or is_outside or caffe_counts(layer) != list(layer.shape[1:]):
-        raise UnsupportedError("with windows that Caffe cannot place")
-    settings = {"pool": "MAX" if layer.divisors is None else "AVE", **_geometry(window, as_lists=False)}
-    return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
+    grid, outputs = layer.grid, layer.shape[1:]
+    has_empty_output = grid.without_empty(outputs) != outputs
+    if grid.has_pad_as_large_as_kernel() or has_empty_output or caffe_outputs(grid) != outputs:
+        raise UnsupportedError("with kernels that Caffe cannot place")
+    settings = {"pool": "MAX" if layer.divisors is None else "AVE", **_geometry(layer.window, as_lists=False)}
+    return _spatial(draft, layer, "Pooling", pooling_param=settings)
 
 
 def _global_pool(draft: CaffeDraft, layer: plain.GlobalPool) -> Blob:
     settings = {"pool": "MAX" if layer.is_maximum else "AVE", "global_pooling": True}
-    return _on_a_map(draft, layer, "Pooling", pooling_param=settings)
+    return _spatial(draft, layer, "Pooling", pooling_param=settings)
 
 
 def _joining(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -> Blob:
-    bottoms = draft.alike(layer.inputs)
+    bottoms = draft.with_same_rank(layer.inputs)
     return Blob(draft.add(layer.name, kind, bottoms, **settings), bottoms[0].is_flat)
 
 
 def _gate(draft: CaffeDraft, layer: plain.Gate) -> Blob:
-    bottoms = [draft.as_map(layer.inputs[0]), draft.as_vector(layer.inputs[1])]
+    bottoms = [draft.as_feature_map(layer.inputs[0]), draft.as_vector(layer.inputs[1])]
     return Blob(draft.add(layer.name, "Scale", bottoms, scale_param={"axis": 0}), is_flat=False)
 
 
 def _response_norm(draft: CaffeDraft, layer: plain.ResponseNorm) -> Blob:
     settings = {"local_size": layer.size, "alpha": layer.alpha, "beta": layer.beta, **_unless(1, k=layer.k)}
-    region = {"norm_region": "WITHIN_CHANNEL"} if layer.is_within_channel else {}
-    return _on_a_map(draft, layer, "LRN", lrn_param=settings | region)
+    if layer.is_within_channel:
+        settings["norm_region"] = "WITHIN_CHANNEL"
+    return _spatial(draft, layer, "LRN", lrn_param=settings)
 
 
 def _move(draft: CaffeDraft, layer: plain.Move) -> Blob:
@@ -178,12 +167,12 @@ def _move(draft: CaffeDraft, layer: plain.Move) -> Blob:
         return _slice(draft, layer)
     groups = moves.shuffle_groups(layer)
     if groups and not draft.stock_layers:
-        return _on_a_map(draft, layer, SHUFFLE, shuffle_channel_param={"group": groups})
+        return _spatial(draft, layer, SHUFFLE, shuffle_channel_param={"group": groups})
     return _convolution(draft, moves.as_convolution(layer))
 
 
 def _slice(draft: CaffeDraft, layer: plain.Move) -> Blob:
-    """Cut out a run of channels, and with it each run of the same map that overlaps no earlier one."""
+    """Slice out a run of channels, together with each other run of that input that overlaps none."""
     parts: dict[range, PlainLayer] = {}
     for reader in (layer, *draft.readers[layer.source]):
         run = isinstance(reader, plain.Move) and reader not in draft.blobs and moves.range_of(reader)
@@ -193,9 +182,8 @@ def _slice(draft: CaffeDraft, layer: plain.Move) -> Blob:
     name = commonprefix([part.name for part in parts.values()]).rstrip("_")  # noqa: RUF071
     bottom, runs = draft.blobs[layer.source], [range(*ends) for ends in pairwise(cuts)]
     tops = [Blob(draft.free_name(f"{name}_{number}"), bottom.is_flat) for number in range(1, len(runs) + 1)]
-    draft.add(
-        name, "Slice", [bottom], tops=[top.name for top in tops], slice_param={"slice_point": cuts[1:-1]}
-    )
+    settings = {"slice_point": cuts[1:-1]}
+    draft.add(name, "Slice", [bottom], tops=[top.name for top in tops], slice_param=settings)
     unused = [top for run, top in zip(runs, tops, strict=True) if run not in parts]
     if unused:
         draft.add(f"{name}_unused", "Silence", unused, tops=[])

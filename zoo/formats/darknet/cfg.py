@@ -60,13 +60,12 @@ def _leading(pattern: re.Pattern[str], text: str, key: str) -> str:
 
 
 def is_cfg(text: str) -> bool:
-    return bool(re.search(r"^[ \t]*\[[ \t]*\w+[ \t]*\]", text, re.MULTILINE)) and "{" not in re.sub(
-        "[#;].*", "", text
-    )
+    has_section = re.search(r"^[ \t]*\[[ \t]*\w+[ \t]*\]", text, re.MULTILINE)
+    return bool(has_section) and "{" not in re.sub("[#;].*", "", text)
 
 
 def parse_cfg(text: str, source: str) -> tuple[Section, list[Section]]:
-    """Give the ``[net]`` section and the layers."""
+    """Return the ``[net]`` section and the layers."""
     sections: list[Section] = []
     for number, raw in enumerate(text.split("\n"), 1):
         line = "".join(raw.split())

@@ -1,4 +1,4 @@
-"""A cfg while it is being written: its sections, their arrays, and the section that holds each value."""
+"""A cfg while it is being written: its sections, their weights, and the section that holds each value."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,9 +37,9 @@ class DarknetDraft:
         self.sections.append(DraftSection(name, kind, stated, arrays))
 
     def needs_of_the_fork(self) -> list[str]:
-        words = {
-            word for one in self.sections for word in (one.kind, *one.options, one.options.get("activation"))
-        }
+        words = {one.kind for one in self.sections}
+        for section in self.sections:
+            words.update(section.options, [str(section.options.get("activation"))])
         return sorted(_OF_THE_FORK & words)
 
     def offset(self, layer: PlainLayer) -> int:
@@ -54,10 +54,11 @@ class DarknetDraft:
     def take_next(
         self, layer: PlainLayer, kind: type[_L], fits: Callable[[_L], bool] = lambda _: True
     ) -> _L | None:
-        """Give the layer's only reader, if it is of that kind, as a part of the section to come."""
-        reader = self.readers[layer][0] if len(self.readers[layer]) == 1 else None
-        if not isinstance(reader, kind) or not fits(reader):
+        """Return the layer's only reader, if it is of that kind, and count it as part of the next section."""
+        readers = self.readers[layer]
+        if len(readers) != 1 or not isinstance(readers[0], kind) or not fits(readers[0]):
             return None
+        reader = readers[0]
         self.places[reader] = len(self.sections)
         return reader
 

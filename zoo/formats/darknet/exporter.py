@@ -42,12 +42,12 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     draft = _drafted(symbol, arrays, card, is_foldable, avoids_fork=card.origin.get("format") != "darknet")
     if draft.avoids_fork and draft.needs_of_the_fork():
         draft = _drafted(symbol, arrays, card, is_foldable, avoids_fork=False)
-    late = draft.needs_of_the_fork()
-    needs = f"{FORK}, since it has {', '.join(late)}" if late else ORIGINAL
+    additions = draft.needs_of_the_fork()
+    needs = f"{FORK}, since it has {', '.join(additions)}" if additions else ORIGINAL
     preprocess = Preprocess() if is_foldable else card.preprocess
     weights = (np.asarray(array, "<f4").tobytes() for section in draft.sections for array in section.arrays)
     text = opening_comment(card, preprocess, needs) + _cfg(card, draft.sections)
-    if card.thresholds or not is_foldable:  # Without its card, an import would misread such a net.
+    if card.thresholds or not is_foldable:  # Without its model card, an import would misread such a net.
         stated = replace(card, preprocess=preprocess, origin={}).to_json()
         text += f"\n{CARD_COMMENT}{json.dumps(stated)}\n"
     files = {
@@ -55,7 +55,7 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
         ".weights": b"".join([_HEADER, *weights]),
         ".names": "".join(f"{on_one_line(name)}\n" for name in card.classes).encode(),
     }
-    ignored = next((f"it ignores {key}" for key in _IGNORED_BY_OPENCV if key in late), None)
+    ignored = next((f"it ignores {key}" for key in _IGNORED_BY_OPENCV if key in additions), None)
     return Written(files, needs, preprocess, ignored)
 
 
@@ -83,11 +83,9 @@ def _drafted(
 
 def _cfg(card: Card, sections: Sequence[DraftSection]) -> str:
     channels, height, width = card.input_shape
-    net = DraftSection(
-        "", "net", {"batch": 1, "subdivisions": 1, "height": height, "width": width, "channels": channels}, ()
-    )
-    parts = []
-    for section in (net, *sections):
-        options = "".join(f"{key}={value}\n" for key, value in section.options.items())
-        parts.append(f"\n{comment(section.name) if section.name else ''}[{section.kind}]\n{options}")
-    return "".join(parts)
+    net = {"batch": 1, "subdivisions": 1, "height": height, "width": width, "channels": channels}
+    lines = []
+    for section in (DraftSection("", "net", dict(net), ()), *sections):
+        lines += ["\n", comment(section.name) if section.name else "", f"[{section.kind}]\n"]
+        lines += [f"{key}={value}\n" for key, value in section.options.items()]
+    return "".join(lines)

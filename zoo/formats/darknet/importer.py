@@ -1,4 +1,4 @@
-"""A Darknet cfg and its weights, as a symbol and its arrays."""
+"""Imports a Darknet cfg and its weights."""
 
 import logging
 from pathlib import Path
@@ -34,7 +34,8 @@ _WEIGHTLESS = ("avgpool", "cost", "dropout", "softmax")
 def import_darknet(path: Path, text: str, request: Request) -> Imported:
     net, all_sections = parse_cfg(text, str(path))
     sections = _up_to_output(all_sections, request.output, path)
-    raise_together([problem for index, one in enumerate(sections) if (problem := _refusal(path, index, one))])
+    refusals = [_refusal(path, index, one) for index, one in enumerate(sections)]
+    raise_together([problem for problem in refusals if problem])
     shape = request.input_shape or _input_shape(net, path)
     limits.check_tensor(f"The input of {path}", shape)
     output, layers = _convert(path, sections, shape, to_logits=request.output is None)
@@ -50,7 +51,9 @@ def import_darknet(path: Path, text: str, request: Request) -> Imported:
         arrays = {name: array for name, array in arrays.items() if name in used}
     imported = Imported(output.symbol, arrays, shape, "darknet", _PREPROCESS)
     stated = text.partition(CARD_COMMENT)[2].partition("\n")[0]
-    return with_card(imported, Card.parse(stated, f"The card in {path}")) if stated and arrays else imported
+    if stated and arrays:
+        return with_card(imported, Card.parse(stated, f"The model card in {path}"))
+    return imported
 
 
 def _up_to_output(sections: list[Section], output: str | int | None, path: Path) -> list[Section]:
@@ -80,9 +83,9 @@ def _refusal(path: Path, index: int, section: Section) -> str | None:
 
 
 def _warn_of_unread_keys(path: Path, sections: list[Section]) -> None:
-    unread = {
-        key: one.line for one in reversed(sections) for key in one.options.keys() - one.read - _OTHER_KEYS
-    }
+    unread: dict[str, int] = {}
+    for section in reversed(sections):
+        unread |= dict.fromkeys(section.options.keys() - section.read - _OTHER_KEYS, section.line)
     if unread:
         listed = ", ".join(f"{key} (section at line {line})" for key, line in sorted(unread.items()))
         log.warning(f"{path} has keys that change nothing here: {listed}. Check their spelling and case.")
@@ -95,7 +98,7 @@ def _is_on(section: Section, key: str) -> bool:
 
 
 def imagenet_order() -> list[int]:
-    """Give Darknet's output for each class in the usual order."""
+    """Return Darknet's output for each class in the usual order."""
     return [one.devkit_id - 1 for one in imagenet.classes()]
 
 
@@ -122,10 +125,9 @@ def _convert(
                 raise ZooError(f"a softmax in groups is no classifier. Pass output={index} to keep it.")
             inputs = _inputs(section, previous, outputs)
             layers.append(DarknetLayer(f"{section.kind}_{index}", [one.shape for one in inputs], section))
+            converter = logits if is_final_softmax else CONVERTERS[section.kind]
             with mx.AttrScope(**{PLACE_NOTE: str(index)}):
-                previous = attach(
-                    layers[-1], logits if is_final_softmax else CONVERTERS[section.kind], inputs
-                )[0]
+                previous = attach(layers[-1], converter, inputs)[0]
             if len(previous.shape) != 4 and not is_final_softmax:
                 raise ZooError(f"its converter gives {previous.shape}. Return (N, C, H, W).")
         except ZooError as error:
@@ -135,15 +137,19 @@ def _convert(
 
 
 def _inputs(section: Section, previous: Tensor, outputs: list[Tensor]) -> list[Tensor]:
-    key = "layers" if section.kind == "route" else "from"
-    listed = section.options[key].partition("#")[0].rstrip(",").split(",") if key in section.options else []
-    numbers = [leading_integer(text, key) for text in listed]
-    indices = [len(outputs) + number if number < 0 else number for number in numbers]
-    if not all(0 <= index < len(outputs) for index in indices):
-        raise ZooError(
-            f"{key}={section.options[key]} is not among the {len(outputs)} earlier layers. Correct it."
-        )
-    if section.kind == "route" and not listed:
-        raise ZooError("it needs layers=. Add it.")
-    named = [outputs[index] for index in indices]
-    return named if section.kind == "route" else [previous, *named]
+    if section.kind == "route":
+        if "layers" not in section.options:
+            raise ZooError("it needs layers=. Add it.")
+        return _earlier_outputs(section, "layers", outputs)
+    if "from" in section.options:
+        return [previous, *_earlier_outputs(section, "from", outputs)]
+    return [previous]
+
+
+def _earlier_outputs(section: Section, key: str, outputs: list[Tensor]) -> list[Tensor]:
+    """Look up the layers that an option lists. A negative index counts back from this section."""
+    stated = section.options[key]
+    indices = [leading_integer(text, key) for text in stated.partition("#")[0].rstrip(",").split(",")]
+    if not all(-len(outputs) <= index < len(outputs) for index in indices):
+        raise ZooError(f"{key}={stated} is not among the {len(outputs)} earlier layers. Correct it.")
+    return [outputs[index] for index in indices]

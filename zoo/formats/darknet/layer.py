@@ -17,9 +17,8 @@ class DarknetLayer(SourceLayer):
 
     def strides(self) -> tuple[int, int]:
         stride = self.section.integer("stride", 1, least=1)
-        return self.section.integer("stride_y", stride, least=1), self.section.integer(
-            "stride_x", stride, least=1
-        )
+        down = self.section.integer("stride_y", stride, least=1)
+        return down, self.section.integer("stride_x", stride, least=1)
 
     def activated(self, x: Symbol, default: str = "linear") -> Symbol:
         name = self.section.options.get("activation", default)

@@ -1,4 +1,4 @@
-"""One small function for each Darknet section. Every output is a map, as in Darknet."""
+"""One small function for each Darknet section. Every output is a feature map, as in Darknet."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,13 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.formats.darknet.shortcut import shortcut
-from zoo.graph import Arrays
+from zoo.graph import Arrays, Shape
 from zoo.graph.blocks import global_average
+from zoo.graph.spatial import KernelGrid, slice_range
 from zoo.runtime import Symbol, mx
 
 BATCH_NORM_EPSILON = 1e-5
+_AFTER_BETA = ("gamma", "moving_mean", "moving_var")
 
 
 def _convolutional(layer: DarknetLayer) -> Symbol:
@@ -23,67 +25,52 @@ def _convolutional(layer: DarknetLayer) -> Symbol:
     if section.integer("pad", 0):
         padding = size // 2
     if channels % groups or filters % groups:
-        raise ZooError(
-            f"groups={groups} must divide its {channels} channels and {filters} filters. Correct it."
-        )
+        raise ZooError(f"groups={groups} must divide {channels} channels and {filters} filters. Correct it.")
     if dilation > 1 and 2 * padding != size - 1:
         raise ZooError("Darknet computes dilation rightly only for an odd size with pad=1. Correct them.")
-    normalized = section.integer("batch_normalize", 0) or section.integer("cbn", 0)
-    bias = layer.weight("bn_beta" if normalized else "bias", (filters,))
-    statistics = _statistics(layer, filters) if normalized else None
+    options: dict[str, Any] = {"kernel": (size, size), "stride": layer.strides(), "dilate": (dilation,) * 2}
+    options |= {"pad": (padding * dilation,) * 2, "num_filter": filters, "num_group": groups}
+    norm = {}
+    if section.integer("batch_normalize", 0) or section.integer("cbn", 0):
+        norm = _norm_parameters(layer, filters, "beta", *_AFTER_BETA)
+    else:
+        options["bias"] = layer.weight("bias", (filters,))
     weight = layer.weight("weight", (filters, channels // groups, size, size))
     if section.integer("flipped", 0):
         layer.after_loading.append(lambda arrays: untranspose(arrays, weight.name))
-    x = mx.sym.Convolution(
-        layer.input,
-        weight,
-        None if normalized else bias,
-        name=layer.name,
-        no_bias=bool(normalized),
-        num_filter=filters,
-        num_group=groups,
-        kernel=(size, size),
-        stride=layer.strides(),
-        pad=(padding * dilation,) * 2,
-        dilate=(dilation, dilation),
-    )
-    return layer.activated(_normalized(layer, x, bias, statistics) if statistics else x, "logistic")
+    x = mx.sym.Convolution(layer.input, weight, name=layer.name, no_bias=bool(norm), **options)
+    return layer.activated(_normalized(layer, x, norm), "logistic")
 
 
 def _connected(layer: DarknetLayer) -> Symbol:
-    outputs, normalized = (
-        layer.section.integer("output", 1, least=1),
-        layer.section.integer("batch_normalize", 0),
-    )
-    bias = layer.weight("bn_beta" if normalized else "bias", (outputs,))
+    outputs = layer.section.integer("output", 1, least=1)
+    bias, norm = None, {}
+    if layer.section.integer("batch_normalize", 0):
+        norm = _norm_parameters(layer, outputs, "beta")
+    else:
+        bias = layer.weight("bias", (outputs,))
     weight = layer.weight("weight", (outputs, math.prod(layer.shape[1:])))
-    x = mx.sym.FullyConnected(
-        layer.input,
-        weight,
-        None if normalized else bias,
-        name=layer.name,
-        num_hidden=outputs,
-        no_bias=bool(normalized),
-    )
+    if norm:
+        norm |= _norm_parameters(layer, outputs, *_AFTER_BETA)
+    options = {"num_hidden": outputs, "no_bias": bool(norm)}
+    x = mx.sym.FullyConnected(layer.input, weight, bias, name=layer.name, **options)
     x = mx.sym.reshape(x, (0, 0, 1, 1), name=f"{layer.name}_map")
-    if normalized:
-        x = _normalized(layer, x, bias, _statistics(layer, outputs))
-    return layer.activated(x, "logistic")
+    return layer.activated(_normalized(layer, x, norm), "logistic")
 
 
 def _batchnorm(layer: DarknetLayer) -> Symbol:
-    beta = layer.weight("bn_beta", layer.shape[1:2])  # Only AlexeyAB's fork stores it.
-    return _normalized(layer, layer.input, beta, _statistics(layer, layer.shape[1]))
+    """Build a [batchnorm] section. Only AlexeyAB's fork stores its beta."""
+    return _normalized(layer, layer.input, _norm_parameters(layer, layer.shape[1], "beta", *_AFTER_BETA))
 
 
-def _statistics(layer: DarknetLayer, size: int) -> dict[str, Symbol]:
-    return {part: layer.weight(f"bn_{part}", (size,)) for part in ("gamma", "moving_mean", "moving_var")}
+def _norm_parameters(layer: DarknetLayer, size: int, *parts: str) -> dict[str, Symbol]:
+    return {part: layer.weight(f"bn_{part}", (size,)) for part in parts}
 
 
-def _normalized(layer: DarknetLayer, x: Symbol, beta: Symbol, statistics: dict[str, Symbol]) -> Symbol:
-    return mx.sym.BatchNorm(
-        x, beta=beta, name=f"{layer.name}_bn", eps=BATCH_NORM_EPSILON, fix_gamma=False, **statistics
-    )
+def _normalized(layer: DarknetLayer, x: Symbol, parameters: dict[str, Symbol]) -> Symbol:
+    if not parameters:
+        return x
+    return mx.sym.BatchNorm(x, name=f"{layer.name}_bn", eps=BATCH_NORM_EPSILON, fix_gamma=False, **parameters)
 
 
 def untranspose(arrays: Arrays, name: str) -> None:
@@ -93,61 +80,45 @@ def untranspose(arrays: Arrays, name: str) -> None:
 
 
 def _pool(layer: DarknetLayer) -> Symbol:
-    """Build a max or average pool.
-
-    ``padding`` is the total of both sides, with any odd pixel after. Padded pixels never count.
-    """
-    section, strides, sizes = layer.section, layer.strides(), layer.shape[2:]
+    """Build a max or average pool. ``padding`` is the total of both sides, and padded pixels never count."""
+    section, sizes, x = layer.section, layer.shape[2:], layer.input
     size = section.integer("size", section.integer("stride", 1), least=1)
-    padding = section.integer("padding", size - 1, least=0)
-    before = padding // 2
-    # How far the last window reaches past the map
-    after = [
-        (side + padding - size) // s * s + size - side - before
-        for side, s in zip(sizes, strides, strict=True)
-    ]
-    if max(before, *after) >= size or size > min(sizes) + padding or size > 4096:
-        raise ZooError(f"a window of size {size} lies outside its {sizes} map. Correct size and padding.")
-    is_max = section.kind == "maxpool"
-    window = {"pool_type": "max" if is_max else "avg", "kernel": (size, size), "stride": strides}
-    if max(after) <= before:
-        return mx.sym.Pooling(
-            layer.input, name=layer.name, pad=(before, before), count_include_pad=False, **window
-        )
-    widths = (0, 0, 0, 0, before, max(0, after[0]), before, max(0, after[1]))
-    if is_max:  # Repeating the edge changes no maximum.
-        return mx.sym.Pooling(
-            mx.sym.pad(layer.input, mode="edge", pad_width=widths), name=layer.name, **window
-        )
-    total, share = (
-        mx.sym.Pooling(mx.sym.pad(x, mode="constant", pad_width=widths), **window)
-        for x in (layer.input, mx.sym.ones_like(layer.input))
-    )
-    return mx.sym.elemwise_div(total, share, name=layer.name)
+    grid = darknet_grid(sizes, size, layer.strides(), section.integer("padding", size - 1, least=0))
+    outputs = grid.outputs()
+    after = grid.overhang(outputs)
+    if max(*grid.before, *after) >= size or min(outputs) < 1 or size > 4096:
+        raise ZooError(f"a kernel of {size} lies outside its {sizes} feature map. Correct size and padding.")
+    kind = "max" if section.kind == "maxpool" else "avg"
+    if grid.fits_mxnet(outputs):
+        return grid.pool(x, name=layer.name, pool_type=kind, count_include_pad=False)
+    if kind == "max":
+        return grid.pad_and_pool(x, after, kind, name=layer.name)
+    mean, fraction = (grid.pad_and_pool(one, after, kind) for one in (x, mx.sym.ones_like(x)))
+    return mx.sym.elemwise_div(mean, fraction, name=layer.name)
+
+
+def darknet_grid(sizes: Shape, size: int, strides: Shape, padding: int) -> KernelGrid:
+    """Place a pool's kernel as Darknet does, which puts the odd pixel of the padding after the input."""
+    return KernelGrid(sizes, (size, size), strides, (padding // 2,) * 2, (padding - padding // 2,) * 2)
 
 
 def _route(layer: DarknetLayer) -> Symbol:
-    groups, chosen = (
-        layer.section.integer("groups", 1, least=1),
-        layer.section.integer("group_id", 0, least=0),
-    )
+    groups = layer.section.integer("groups", 1, least=1)
+    chosen = layer.section.integer("group_id", 0, least=0)
     if chosen >= groups or any(shape[1] % groups or shape[2:] != layer.shape[2:] for shape in layer.shapes):
         shapes = [shape[1:] for shape in layer.shapes]
         raise ZooError(f"it cannot join block {chosen} of {groups} from each of {shapes}. Check its layers.")
-    parts = [
-        mx.sym.slice_axis(x, axis=1, begin=shape[1] // groups * chosen, end=shape[1] // groups * (chosen + 1))
-        if groups > 1
-        else x
-        for x, shape in zip(layer.inputs, layer.shapes, strict=True)
-    ]
+    parts = []
+    for x, (_, channels, *_) in zip(layer.inputs, layer.shapes, strict=True):
+        block = channels // groups
+        parts.append(slice_range(x, 1, range(chosen * block, (chosen + 1) * block), channels))
     return mx.sym.concat(*parts, name=layer.name) if len(parts) > 1 else parts[0]
 
 
 def _product(layer: DarknetLayer) -> Symbol:
     """Build ``scale_channels`` or ``sam``, in which the previous layer gates the one in ``from``."""
     _, channels, height, width = layer.shapes[-1]
-    by_place = layer.section.integer("scale_wh", 0)
-    gate = (1, height, width) if by_place else (channels, 1, 1)
+    gate = (1, height, width) if layer.section.integer("scale_wh", 0) else (channels, 1, 1)
     if layer.section.kind == "sam":
         gate = (channels, height, width)
     if len(layer.inputs) != 2 or layer.shape[1:] != gate:
@@ -174,7 +145,7 @@ def _crop(layer: DarknetLayer) -> Symbol:
     sizes = [layer.section.integer(key, 1, least=1) for key in ("crop_height", "crop_width")]
     starts = [(side - size) // 2 for side, size in zip(layer.shape[2:], sizes, strict=True)]
     if min(starts) < 0:
-        raise ZooError(f"it crops {sizes} from a map of {layer.shape[2:]}. Use a larger input.")
+        raise ZooError(f"it crops {sizes} from a feature map of {layer.shape[2:]}. Use a larger input.")
     ends = [start + size for start, size in zip(starts, sizes, strict=True)]
     x = mx.sym.slice(layer.input, name=layer.name, begin=(None, None, *starts), end=(None, None, *ends))
     return x if layer.section.integer("noadjust", 0) else 2 * x - 1

@@ -1,8 +1,9 @@
-"""Darknet's shortcut, which adds maps of different shapes where they overlap."""
+"""Darknet's shortcut, which adds feature maps of different shapes where they overlap."""
 
 from zoo.errors import ZooError
 from zoo.formats.darknet.layer import DarknetLayer
 from zoo.graph import Shape
+from zoo.graph.spatial import pad_sides
 from zoo.runtime import Symbol, mx
 
 
@@ -29,20 +30,15 @@ def _placed(x: Symbol, shape: Shape, target: Shape) -> Symbol:
             f"it cannot add {shape[1:]} to {target[1:]}: height and width differ in ratio. Check from=."
         )
     channels, height, width = map(min, shape[1:], target[1:])
-    x = mx.sym.slice(
-        x, begin=(None,) * 4, end=(None, channels, height * step, width * step), step=(1, 1, step, step)
-    )
+    ends = (None, channels, height * step, width * step)
+    x = mx.sym.slice(x, begin=(None,) * 4, end=ends, step=(1, 1, step, step))
     if spread > 1:
-        x = _zero_padded(mx.sym.reshape(x, (-1, height * width, 1, 1)), spread - 1, spread - 1)
+        x = pad_sides(mx.sym.reshape(x, (-1, height * width, 1, 1)), (0, 0), (spread - 1, spread - 1))
         x = mx.sym.transpose(mx.sym.reshape(x, (-1, width, spread, spread)), (0, 2, 1, 3))
         height, width = height * spread, width * spread
         x = mx.sym.reshape(x, (-1, channels, height, width))
-    x = _zero_padded(x, target[2] - height, target[3] - width)
+    x = pad_sides(x, (0, 0), (target[2] - height, target[3] - width))
     if channels < target[1]:  # MXNet pads only the last two axes.
-        x = _zero_padded(mx.sym.reshape(x, (0, 1, channels, -1)), target[1] - channels, 0)
+        x = pad_sides(mx.sym.reshape(x, (0, 1, channels, -1)), (0, 0), (target[1] - channels, 0))
         x = mx.sym.reshape(x, (0, *target[1:]))
     return x
-
-
-def _zero_padded(x: Symbol, below: int, right: int) -> Symbol:
-    return mx.sym.pad(x, mode="constant", pad_width=(0, 0, 0, 0, 0, below, 0, right)) if below or right else x

@@ -20,10 +20,7 @@ _ALEXEYAB_REVISION = 5
 
 
 def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, may_go_on: bool) -> Arrays:
-    """Read the arrays, and refuse a file of another length.
-
-    Darknet accepts a file of any length. Its size is the only evidence that it fits, so check it.
-    """
+    """Read the weights. Darknet accepts a file of any length, but only its length shows that it fits."""
     content = read_file(path)
     major, minor, revision = _VERSION.unpack_from(content.ljust(_VERSION.size, b"\0"))
     offset = 20 if major * 10 + minor >= 2 and max(major, minor) < 1000 else 16
@@ -56,10 +53,7 @@ def read_weights(path: Path, layers: list[DarknetLayer], may_end_early: bool, ma
 
 
 def match_pjreddie_cpu(arrays: Arrays) -> None:
-    """Fold into gamma what pjreddie's CPU build does otherwise.
-
-    It divides by sqrt(var) + 1e-6, and we by sqrt(var + 1e-5).
-    """
+    """Rescale each gamma for pjreddie's CPU build, which divides by sqrt(var) + 1e-6 instead."""
     for name in [name for name in arrays if name.endswith("_bn_moving_var")]:
         variance = arrays[name].astype(np.float64)
         factor = np.sqrt(variance + BATCH_NORM_EPSILON) / (np.sqrt(variance) + 1e-6)
@@ -79,7 +73,9 @@ def _hint_at_other_width(layers: list[DarknetLayer], surplus: int, with_beta: bo
 
 
 def _in_file(layer: DarknetLayer, with_beta: bool) -> list[StoredTensor]:
-    return layer.stored[1:] if layer.section.kind == "batchnorm" and not with_beta else layer.stored
+    if layer.section.kind == "batchnorm" and not with_beta:
+        return layer.stored[1:]
+    return layer.stored
 
 
 def _size(layers: list[DarknetLayer], with_beta: bool) -> int:
@@ -89,9 +85,8 @@ def _size(layers: list[DarknetLayer], with_beta: bool) -> int:
 def _read_layer(
     content: bytes, offset: int, layer: DarknetLayer, with_beta: bool, transposed: bool
 ) -> Arrays:
-    arrays: Arrays = {
-        layer.stored[0].name: np.zeros(layer.stored[0].shape, np.float32)
-    }  # A beta that is not stored
+    first = layer.stored[0]  # It stays zero if it is a beta that the file lacks.
+    arrays: Arrays = {first.name: np.zeros(first.shape, np.float32)}
     for name, shape in _in_file(layer, with_beta):
         arrays[name] = np.frombuffer(content, "<f4", math.prod(shape), offset).reshape(shape).copy()
         offset += arrays[name].nbytes

@@ -8,11 +8,11 @@ import numpy as np
 from zoo.formats.darknet import write_weighted
 from zoo.formats.darknet.activations import ACTIVATIONS
 from zoo.formats.darknet.draft import LATE_ACTIVATIONS, DarknetDraft
+from zoo.formats.darknet.layers import darknet_grid
 from zoo.formats.darknet.write_weighted import by_channel, convolution, strides
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer
-from zoo.formats.plain.pools import covered, starts_of
 from zoo.graph.node import UnsupportedError
 
 
@@ -22,18 +22,14 @@ def _section(draft: DarknetDraft, layer: PlainLayer, kind: str, **options: Any) 
 
 
 def _input(draft: DarknetDraft, layer: plain.Input) -> None:
-    """Only the first section can read the images, so copy them if several layers do."""
-    readers = draft.readers[layer]
-    if (
-        len(readers) != 1
-        or len(readers[0].inputs) > 1
-        or (isinstance(readers[0], plain.Move) and _is_routed(draft, readers[0]))
-    ):
+    """Only the first section can read the images, so copy them if several layers do, or a route does."""
+    match draft.readers[layer]:
+        case [plain.Move() as move]:
+            needs_copy = _block_of(draft, move) is not None or _is_placed(draft, move)
+        case readers:
+            needs_copy = len(readers) != 1 or len(readers[0].inputs) > 1
+    if needs_copy:
         draft.add("the images", "maxpool", size=1, stride=1, padding=0)
-
-
-def _is_routed(draft: DarknetDraft, move: plain.Move) -> bool:
-    return _block_of(draft, move) is not None or _is_placed(draft, move)
 
 
 def _affine(draft: DarknetDraft, layer: plain.Affine) -> None:
@@ -52,40 +48,30 @@ def _function(draft: DarknetDraft, layer: plain.Function) -> None:
 
 
 def _pool(draft: DarknetDraft, layer: plain.Pool) -> None:
-    window, sizes = layer.window, layer.source.shape[1:]
+    window, channels, outputs = layer.window, layer.shape[0], layer.shape[1:]
     if layer.divisors is None:
         _section(draft, layer, "maxpool", **_pool_options(layer))
         return
-    counts = [
-        (size + 2 * p - k) // s + 1
-        for size, k, s, p in zip(sizes, window.kernel, window.stride, window.pad, strict=True)
-    ]
-    if not np.ptp(np.outer(*layer.divisors)) and counts == list(layer.shape[1:]):
-        weight = np.full(
-            (layer.shape[0], 1, *window.kernel), 1 / (layer.divisors[0][0] * layer.divisors[1][0])
-        )
-        mean = plain.Convolution(layer.name, layer.inputs, layer.shape, weight, None, window, layer.shape[0])
+    divisors = np.outer(*layer.divisors)
+    if not np.ptp(divisors) and layer.grid.outputs() == outputs:
+        weight = np.full((channels, 1, *window.kernel), 1 / divisors[0, 0])
+        mean = plain.Convolution(layer.name, layer.inputs, layer.shape, weight, None, window, channels)
         convolution(draft, mean, layer)
         return
-    pixels = [covered(starts_of(layer, axis), window.kernel[axis], 0, sizes[axis]) for axis in (0, 1)]
-    if not all(map(np.array_equal, pixels, layer.divisors)):
+    if not all(map(np.array_equal, layer.grid.covered(outputs), layer.divisors)):
         raise UnsupportedError("that rounds up and counts its padding")
     _section(draft, layer, "local_avgpool", **_pool_options(layer))
 
 
 def _pool_options(layer: plain.Pool) -> dict[str, object]:
     """Find the padding, which is the total of both sides with any odd pixel after."""
-    (size, other_size), (before, other_before) = layer.window.kernel, layer.window.pad
-    axes = list(zip(layer.source.shape[1:], layer.window.stride, layer.shape[1:], strict=True))
+    window, size, before = layer.window, layer.window.kernel[0], layer.window.pad[0]
     for padding in (size - 1, 2 * before, 2 * before + 1):
-        fits = all((side + padding - size) // stride + 1 == count for side, stride, count in axes)
-        if fits and (size, padding // 2, padding // 2) == (other_size, before, other_before):
-            return {
-                "size": size,
-                **strides(layer.window.stride),
-                "padding": None if padding == size - 1 else padding,
-            }
-    raise UnsupportedError("with windows that Darknet cannot place")
+        grid = darknet_grid(layer.source.shape[1:], size, window.stride, padding)
+        if (grid.kernel, grid.before, grid.outputs()) == (window.kernel, window.pad, layer.shape[1:]):
+            stated = None if padding == size - 1 else padding
+            return {"size": size, **strides(window.stride), "padding": stated}
+    raise UnsupportedError("with kernels that Darknet cannot place")
 
 
 def _global_pool(draft: DarknetDraft, layer: plain.GlobalPool) -> None:
@@ -95,7 +81,7 @@ def _global_pool(draft: DarknetDraft, layer: plain.GlobalPool) -> None:
     elif height == width:
         _section(draft, layer, "maxpool", size=height, stride=height, padding=0)
     else:
-        raise UnsupportedError("that takes the maximum of a map that is not square")
+        raise UnsupportedError("that takes the maximum of a feature map that is not square")
 
 
 def _combine(draft: DarknetDraft, layer: plain.Combine) -> None:
@@ -112,7 +98,7 @@ def _combine(draft: DarknetDraft, layer: plain.Combine) -> None:
 
 
 def _is_placed(draft: DarknetDraft, layer: PlainLayer) -> bool:
-    """Say whether it only fits a map to a sum of another shape, as a shortcut does by itself."""
+    """Say whether it only fits a feature map to a sum of another shape, as a shortcut does by itself."""
     match draft.readers[layer]:
         case [plain.Combine(kind="add", inputs=[first, second])] if second is layer and first is not layer:
             return isinstance(layer, plain.Move) and np.array_equal(layer.index, _placement(layer))
@@ -120,7 +106,7 @@ def _is_placed(draft: DarknetDraft, layer: PlainLayer) -> bool:
 
 
 def _placement(layer: PlainLayer) -> plain.Array:
-    """Give the index by which a shortcut samples a larger map, or spreads a smaller one."""
+    """Return the index by which a shortcut samples a larger feature map, or spreads a smaller one."""
     source, index = layer.source.shape, np.zeros(layer.shape, np.int64)
     step, spread = source[2] // layer.shape[2], layer.shape[2] // source[2]
     if (step, spread) == (source[1] // layer.shape[1], layer.shape[1] // source[1]):
@@ -145,22 +131,20 @@ def _move(draft: DarknetDraft, layer: plain.Move) -> None:
     block = _block_of(draft, layer)
     if _is_placed(draft, layer):
         return
+    centre = moves.cropped(layer.source.shape, (height - rows) // 2, (width - columns) // 2, layer.shape)
     if block is not None:
         groups = channels // layer.shape[0]
         draft.add(layer.name, "route", layers=draft.offset(layer.source), groups=groups, group_id=block)
-    elif np.array_equal(
-        layer.index,
-        moves.cropped(layer.source.shape, (height - rows) // 2, (width - columns) // 2, layer.shape),
-    ):
+    elif np.array_equal(layer.index, centre):
         draft.continue_from(layer.source)
-        adjusts = draft.take_next(
-            layer,
-            plain.Affine,
-            lambda one: one.is_uniform and (one.scale.item(), one.shift.item()) == (2, -1),
-        )
+        adjusts = draft.take_next(layer, plain.Affine, _is_crop_adjustment)
         draft.add(layer.name, "crop", crop_height=rows, crop_width=columns, noadjust=None if adjusts else 1)
     else:
         convolution(draft, moves.as_convolution(layer), layer)
+
+
+def _is_crop_adjustment(layer: plain.Affine) -> bool:
+    return layer.is_uniform and (layer.scale.item(), layer.shift.item()) == (2, -1)
 
 
 def _block_of(draft: DarknetDraft, layer: plain.Move) -> int | None:
@@ -173,7 +157,7 @@ def _block_of(draft: DarknetDraft, layer: plain.Move) -> int | None:
 
 def _softmax(draft: DarknetDraft, layer: plain.Softmax) -> None:
     if layer.shape[1:] != (1, 1):
-        raise UnsupportedError("of a map")
+        raise UnsupportedError("of a feature map")
     _section(draft, layer, "softmax", groups=1)
 
 

@@ -18,28 +18,27 @@ _LEAST_VARIANCE = 256
 
 
 def convolution(draft: DarknetDraft, layer: Convolution, last: PlainLayer | None = None) -> None:
-    """``last`` is the layer that this stands for, if it is not itself one of the net's."""
+    """Write a convolution. If it stands in for another layer of the net, ``last`` is that layer."""
     if layer.is_transposed:
         raise UnsupportedError("that is transposed")
-    last, layer = last or layer, _squared(layer, may_dilate=not draft.avoids_fork)
+    last, layer = last or layer, _with_square_kernel(layer, may_dilate=not draft.avoids_fork)
     draft.continue_from(layer.source)
     (size, _), stride, (pad, _) = layer.window.kernel, layer.window.stride, layer.window.pad
     if size == 1 and stride != (1, 1):  # pjreddie's ignores the stride of a 1 x 1 convolution.
         draft.add(f"{layer.name}: its stride", "maxpool", (), size=1, **strides(stride), padding=0)
         stride = (1, 1)
     dilation = layer.window.dilation[0]
-    _add(
-        draft,
-        layer,
-        last,
-        "convolutional",
-        filters=layer.shape[0],
-        groups=layer.groups if layer.groups > 1 else None,
-        size=size,
+    options = {
+        "filters": layer.shape[0],
+        "groups": _unless_one(layer.groups),
+        "size": size,
         **strides(stride),
-        **({"pad": 1} if pad == size // 2 * dilation else {"padding": pad}),
-        dilation=dilation if dilation > 1 else None,
-    )
+    }
+    if pad == size // 2 * dilation:
+        options["pad"] = 1
+    else:
+        options["padding"] = pad
+    _add(draft, layer, last, "convolutional", **options, dilation=_unless_one(dilation))
 
 
 def dense(draft: DarknetDraft, layer: Dense) -> None:
@@ -56,13 +55,18 @@ def by_channel(
     """
     channels = layer.shape[0]
     weight = np.broadcast_to(scale, channels).reshape(-1, 1, 1, 1)
-    convolution(
-        draft, Convolution(layer.name, layer.inputs, layer.shape, weight, shift, _POINT, channels), layer
-    )
+    depthwise = Convolution(layer.name, layer.inputs, layer.shape, weight, shift, _POINT, channels)
+    convolution(draft, depthwise, layer)
+
+
+def _unless_one(number: int) -> int | None:
+    return None if number == 1 else number
 
 
 def strides(stride: tuple[int, ...]) -> dict[str, object]:
-    return {"stride": stride[0]} if stride[0] == stride[1] else {"stride_x": stride[1], "stride_y": stride[0]}
+    if stride[0] == stride[1]:
+        return {"stride": stride[0]}
+    return {"stride_x": stride[1], "stride_y": stride[0]}
 
 
 def _add(draft: DarknetDraft, layer: Weighted, last: PlainLayer, kind: str, **options: object) -> None:
@@ -93,7 +97,7 @@ def _for_any_epsilon(layer: Weighted, norm: BatchNorm) -> tuple[Array, list[Arra
     return (layer.weight.T * factor).T, [norm.gamma, mean, variance * factor**2 - BATCH_NORM_EPSILON]
 
 
-def _squared(layer: Convolution, may_dilate: bool) -> Convolution:
+def _with_square_kernel(layer: Convolution, may_dilate: bool) -> Convolution:
     """Fill the kernel up with zeros until it is square, and has one pad on both axes."""
     window, weight = layer.window, layer.weight
     is_square = window.kernel[0] == window.kernel[1] and window.pad[0] == window.pad[1]
@@ -110,7 +114,6 @@ def _squared(layer: Convolution, may_dilate: bool) -> Convolution:
     if any((side + 2 * least_pad - size) // stride + 1 != count for side, stride, count in sides):
         raise UnsupportedError("whose kernel and padding fit no square one")
     square = np.zeros((*weight.shape[:2], size, size), weight.dtype)
-    square[..., top : top + spans[0] : window.dilation[0], left : left + spans[1] : window.dilation[1]] = (
-        weight
-    )
+    down, across = window.dilation
+    square[..., top : top + spans[0] : down, left : left + spans[1] : across] = weight
     return replace(layer, weight=square, window=Window((size, size), window.stride, (least_pad,) * 2, (1, 1)))

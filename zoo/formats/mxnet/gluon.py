@@ -15,10 +15,8 @@ from zoo.runtime import Symbol, explained, mx
 def import_block(block: Any, saved: Arrays | None, request: Request, main_first: bool = False) -> Imported:
     """Import a block. With ``main_first``, any outputs after the first are auxiliary heads."""
     symbol = trace(block)
-    if main_first and request.output is None:
-        symbol = mx.sym.Group(
-            [mx.sym.softmax(symbol[0]), *list(symbol)[1:]]
-        )  # The importer prefers a softmax.
+    if main_first and request.output is None:  # The importer prefers an output that is a softmax.
+        symbol = mx.sym.Group([mx.sym.softmax(symbol[0]), *list(symbol)[1:]])
     arrays, unset = _own_arrays(block) if saved is None else (by_variable_name(block, saved), [])
     if arrays and unset and not request.backbone_only:
         raise ZooError(
@@ -41,24 +39,25 @@ def trace(block: Any) -> Symbol:
     frozen = {name for name, parameter in block.collect_params().items() if parameter.grad_req == "null"}
 
     def mark_frozen(_: Node, node: Node) -> Node:
-        is_frozen = node.is_variable and node.name in frozen
-        return node.changed(__lr_mult__=0) if is_frozen else node
+        if node.is_variable and node.name in frozen:
+            return node.changed(__lr_mult__=0)
+        return node
 
     symbol = mx.sym.Group(list(outputs)) if isinstance(outputs, list | tuple) else outputs
     return Graph(symbol).rewritten(mark_frozen).symbol
 
 
 def _own_arrays(block: Any) -> tuple[Arrays | None, list[str]]:
-    """Give the arrays, and the parameters that have none: not initialised, or waiting for a first batch."""
+    """Return the block's weights, and the names of the parameters that are not initialised yet."""
     parameters = block.collect_params()
     ready = {name: one.list_data()[0].asnumpy() for name, one in parameters.items() if one._data is not None}
     return ready or None, [name for name in parameters if name not in ready]
 
 
 def by_variable_name(block: Any, saved: Arrays) -> Arrays:
-    """Rename a file's arrays to the block's variables.
+    """Rename a file's weights to the block's variables.
 
-    Files name arrays by attribute path, or in older Gluon by name, with or without the prefix.
+    Files name them by attribute path, or in older Gluon by name, with or without the prefix.
     """
     by_path = {path: one.name for path, one in block._collect_params_with_prefix().items()}
     full_names = set(block.collect_params())
@@ -70,4 +69,4 @@ def by_variable_name(block: Any, saved: Arrays) -> Arrays:
         lambda name: block.prefix + name.removeprefix(theirs),
     ]
     rename = max(namings, key=lambda naming: sum(naming(name) in full_names for name in saved))
-    return {new if (new := rename(name)) in full_names else name: array for name, array in saved.items()}
+    return {rename(name) if rename(name) in full_names else name: array for name, array in saved.items()}

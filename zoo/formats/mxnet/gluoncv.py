@@ -14,18 +14,9 @@ PREFIX = "gluoncv:"
 # The modules of gluoncv.model_zoo that hold image classifiers
 _FAMILIES = {
     *("alexnet", "cifarresnet", "cifarresnext", "cifarwideresnet", "darknet", "densenet", "dla", "googlenet"),
-    *(
-        "hrnet",
-        "inception",
-        "mobilenet",
-        "mobilenetv3",
-        "nasnet",
-        "residual_attentionnet",
-        "resnest",
-        "resnet",
-    ),
-    *("resnetv1b", "resnetv1b_pruned", "resnext", "se_resnet", "senet", "shufflenet", "squeezenet", "vgg"),
-    "xception",
+    *("hrnet", "inception", "mobilenet", "mobilenetv3", "nasnet", "residual_attentionnet", "resnest"),
+    *("resnet", "resnetv1b", "resnetv1b_pruned", "resnext", "se_resnet", "senet", "shufflenet"),
+    *("squeezenet", "vgg", "xception"),
 }
 _SIZES = {"inceptionv3": 299, "xception": 299, "xception71": 299, "nasnet_6_4032": 331}
 _SIZES |= {"resnest101": 256, "resnest200": 320, "resnest269": 416}
@@ -51,21 +42,15 @@ def new_block(name: str, classes: int | None) -> Any:
 
 
 def _make_group_norm_traceable(block: Any) -> None:
-    """Give a GroupNorm block a forward pass that works on symbols.
-
-    GluonCV's GroupNorm asks its input for a shape, which a symbol does not have.
-    """
+    """Replace the forward pass of GluonCV's GroupNorm, which asks a symbol for its shape."""
 
     def forward(_namespace: Any, x: Symbol, gamma: Symbol, beta: Symbol) -> Symbol:
         groups = mx.sym.reshape(x, (0, block.ngroups, -1))
         centred = mx.sym.broadcast_sub(groups, mx.sym.mean(groups, axis=2, keepdims=True))
         variance = mx.sym.mean(mx.sym.square(centred), axis=2, keepdims=True)
-        x = mx.sym.reshape_like(
-            mx.sym.broadcast_div(centred, mx.sym.sqrt(variance + block._kwargs["eps"])), x
-        )
-        return mx.sym.broadcast_add(
-            mx.sym.broadcast_mul(x, gamma.reshape((1, -1, 1, 1))), beta.reshape((1, -1, 1, 1))
-        )
+        normalized = mx.sym.broadcast_div(centred, mx.sym.sqrt(variance + block._kwargs["eps"]))
+        scaled = mx.sym.broadcast_mul(mx.sym.reshape_like(normalized, x), gamma.reshape((1, -1, 1, 1)))
+        return mx.sym.broadcast_add(scaled, beta.reshape((1, -1, 1, 1)))
 
     if type(block).__module__ == "gluoncv.nn.gn":
         block.hybrid_forward = forward

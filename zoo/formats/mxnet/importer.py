@@ -1,4 +1,4 @@
-"""From an MXNet symbol and named arrays to a classifier: one input, logits, float32."""
+"""From an MXNet symbol and named weights to a classifier: one input, logits, float32."""
 
 import logging
 import re
@@ -12,7 +12,7 @@ from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
 from zoo.formats.files import model_file
 from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
-from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_windows
+from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_layers
 from zoo.formats.mxnet.symbol_file import read_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
@@ -49,7 +49,7 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
     symbol = _plain(graph, data, arrays or {})
     stated = tuple(map(int, re.findall(r"\d+", data.attrs.get("__shape__", ""))))[1:]
     nhwc = evidence_of_nhwc(symbol)
-    symbol, turned = with_nchw_windows(symbol, arrays or {})
+    symbol, turned = with_nchw_layers(symbol, arrays or {})
     arrays = arrays and turned
     given = request.input_shape
     if nhwc.is_sure and given and given[2] in (1, 3) and given[0] not in (1, 3):
@@ -102,7 +102,9 @@ def _output(graph: Graph, name: str | int | None, source: str) -> Symbol:
             temperature *= last["temperature"]
         head = last.inputs[0]
         last = _before_reshapes(head[0])
-    return graph.output(*head) if temperature == 1 else graph.output(*head) / temperature
+    if temperature != 1:
+        return graph.output(*head) / temperature
+    return graph.output(*head)
 
 
 def _before_reshapes(node: Node) -> Node:
@@ -130,7 +132,9 @@ def _plain(graph: Graph, data: Node, arrays: Arrays) -> Symbol:
         if original is data:
             return variable(INPUT)
         if node.is_variable:
-            kept = ("__lr_mult__", "__wd_mult__", "__init__", *(() if original in sized else ("__shape__",)))
+            kept = ["__lr_mult__", "__wd_mult__", "__init__"]
+            if original not in sized:
+                kept.append("__shape__")
             attrs = {key: value for key, value in node.attrs.items() if key in kept}
             if original not in sized and node.name in arrays:
                 attrs["__shape__"] = str(arrays[node.name].shape)
@@ -147,27 +151,19 @@ def _plain(graph: Graph, data: Node, arrays: Arrays) -> Symbol:
 def _fitted(symbol: Symbol, shape: ImageShape, arrays: Arrays, whole: Graph, request: Request) -> Arrays:
     shapes, _ = array_shapes(symbol, (1, *shape))
     file, known = request.weights or "the block", {node.name for node in whole.nodes}
-    missing = [] if request.backbone_only else [name for name in shapes if name not in arrays]
-    raise_together(
-        [
-            f"{name} should be {shapes[name]}, but {file} lacks it. Pass the matching weights."
-            for name in missing
-        ]
-        + [
-            f"{name} should be {shapes[name]}, but is {array.shape} in {file}. "
-            + (
-                f"Pass the matching weights. {FOR_OTHER_CLASSES}"
-                if shapes[name][1:] == array.shape[1:]
-                else "Check the input shape."
-            )
-            for name, array in arrays.items()
-            if shapes.get(name, array.shape) != array.shape
-        ]
-        + [
-            f"{file} has {name} of {array.shape}, which the model lacks. Pass the matching weights."
-            for name, array in arrays.items()
-            if name not in known and not request.backbone_only
-        ]
-    )
+    problems, remedy = [], "Pass the matching weights."
+    for name, wanted in shapes.items():
+        if name not in arrays and not request.backbone_only:
+            problems.append(f"{name} should be {wanted}, but {file} lacks it. {remedy}")
+    for name, array in arrays.items():
+        wanted = shapes.get(name, array.shape)
+        if wanted != array.shape:
+            is_other_width = wanted[1:] == array.shape[1:]
+            hint = f"{remedy} {FOR_OTHER_CLASSES}" if is_other_width else "Check the input shape."
+            problems.append(f"{name} should be {wanted}, but is {array.shape} in {file}. {hint}")
+    for name, array in arrays.items():
+        if name not in known and not request.backbone_only:
+            problems.append(f"{file} has {name} of {array.shape}, which the model lacks. {remedy}")
+    raise_together(problems)
     fitted = {name: arrays[name].astype(np.float32) for name in shapes if name in arrays}
     return fitted | {name: np.ones(shapes[name], np.float32) for name in Graph(symbol).fixed_gammas()}

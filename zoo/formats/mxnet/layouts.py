@@ -13,7 +13,7 @@ _KEEPS_AXES = re.compile(r"(broadcast|elemwise)_.*|.*_scalar|Cast|_copy|BatchNor
 
 
 class Evidence(NamedTuple):
-    """What the first layer to care about the input's layout says for NHWC."""
+    """Whether the input is NHWC, going by the first layer that depends on the layout."""
 
     is_sure: bool = False
     # It swaps the channels' axis with the last, which a net for NCHW might do too.
@@ -40,22 +40,22 @@ def evidence_of_nhwc(symbol: Symbol) -> Evidence:
 
 def fed_with_nchw(symbol: Symbol) -> Symbol:
     def transposed(_original: Node, node: Node) -> Node:
-        is_input = node.is_variable and node.name == INPUT
-        return operator("data_nhwc", "transpose", node, axes=_TO_NHWC) if is_input else node
+        if node.is_variable and node.name == INPUT:
+            return operator("data_nhwc", "transpose", node, axes=_TO_NHWC)
+        return node
 
     return Graph(symbol).rewritten(transposed).symbol
 
 
-def with_nchw_windows(symbol: Symbol, arrays: Arrays) -> tuple[Symbol, Arrays]:
+def with_nchw_layers(symbol: Symbol, arrays: Arrays) -> tuple[Symbol, Arrays]:
     """Run each NHWC convolution and pool between two transposes. Only cuDNN has them in that layout."""
     turned = dict(arrays)
 
     def between_transposes(_original: Node, node: Node) -> Node:
         if node.op not in ("Convolution", "Pooling") or node["layout"] != "NHWC":
             return node
-        weight = node.input(1).name if node.op == "Convolution" else None
-        if weight in arrays:
-            turned[weight] = arrays[weight].transpose(_TO_NCHW).copy()
+        if node.op == "Convolution" and node.input(1).name in arrays:
+            turned[node.input(1).name] = arrays[node.input(1).name].transpose(_TO_NCHW).copy()
         planes: Port = operator(f"{node.name}_nchw", "transpose", node.inputs[0], axes=_TO_NCHW), 0
         layer = replace(node, inputs=(planes, *node.inputs[1:])).changed(layout="NCHW")
         return operator(f"{node.name}_nhwc", "transpose", layer, axes=_TO_NHWC)

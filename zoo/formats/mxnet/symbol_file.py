@@ -44,29 +44,22 @@ def _check_structure(content: Any, path: Path) -> None:
     if not content["heads"]:
         raise ValueError("it has no output")
     for node in nodes:
-        if (
-            not isinstance(node["name"], str)
-            or not node["name"].isprintable()
-            or (node["op"] == "null" and node["inputs"])
-        ):
+        is_named = isinstance(node["name"], str) and node["name"].isprintable()
+        if not is_named or (node["op"] == "null" and node["inputs"]):
             raise ValueError(f"node {node['name']!r} is malformed")
 
 
 def _refuse_unknown_operators(nodes: list[Any], text: str, path: Path) -> None:
     """Custom operators run Python that the file does not hold; control flow hides graphs inside a node."""
-    lines = (
-        [text.count("\n", 0, found.start()) + 1 for found in re.finditer(r'"op"\s*:', text)]
-        if any(map(_is_unknown, nodes))
-        else []
-    )
-    raise_together(
-        [
-            f"{path}, line {line}: layer {node['name']!r} ({node['op']}) is not a plain operator "
-            "of MXNet 1.9.1. Export the model without it."
-            for node, line in zip(nodes, lines, strict=False)
-            if _is_unknown(node)
-        ]
-    )
+    problems = []
+    for node, found in zip(nodes, re.finditer(r'"op"\s*:', text), strict=False):
+        if _is_unknown(node):
+            line = text.count("\n", 0, found.start()) + 1
+            problems.append(
+                f"{path}, line {line}: layer {node['name']!r} ({node['op']}) is not a plain operator "
+                "of MXNet 1.9.1. Export the model without it."
+            )
+    raise_together(problems)
 
 
 def _is_unknown(node: Any) -> bool:
@@ -94,8 +87,9 @@ def _composed(node: Node, operands: list[Symbol]) -> Symbol:
             node.multiplier(name)  # Raises unless it is a number.
         return mx.sym.var(node.name, attr=hidden)
     settings = node.settings()
-    for key in set(settings) & set(_POSITIVE) - ({"num_filter"} if node.op == "UpSampling" else set()):
-        if not all(0 < int(number) < 1 << 24 for number in re.findall(r"-?\d+", settings[key])):
+    for key in set(settings) & set(_POSITIVE):
+        is_positive = all(0 < int(number) < 1 << 24 for number in re.findall(r"-?\d+", settings[key]))
+        if not is_positive and (node.op, key) != ("UpSampling", "num_filter"):
             raise ValueError(f"{key} is {settings[key]}")
     op = "BatchNorm" if node.op == "BatchNorm_v1" else node.op  # The same arithmetic and defaults
     return operator_named(mx.sym, op)(*operands, name=node.name, **settings)

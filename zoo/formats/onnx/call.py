@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from zoo.formats import limits
-from zoo.formats.onnx.values import Known, OnnxTensor, Value, differing_axes
+from zoo.formats.onnx.values import Known, OnnxTensor, Value
 from zoo.graph import INPUT, Arrays, Shape
+from zoo.graph.batch_axis import checked_axis, differing_axes, free_shape
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 
 @dataclass
 class Variables:
-    """The arrays of the model so far, and the names that are taken."""
+    """The model's variables so far, with their values, and the names that are taken."""
 
     # (lr_mult, wd_mult) by name, if the zoo wrote the file
     multipliers: dict[str, list[float]] | None = None
@@ -41,10 +42,8 @@ class Variables:
         limits.check_tensor(wanted, array.shape)
         if (may_share or self.multipliers is not None) and self.has(wanted, array):
             return self._symbols[wanted]
-        name, (lr_mult, wd_mult) = (
-            self.new_name(wanted),
-            (self.multipliers or {}).get(wanted, (float(learns), 1)),
-        )
+        name = self.new_name(wanted)
+        lr_mult, wd_mult = (self.multipliers or {}).get(wanted, (float(learns), 1))
         stated = {key: value for key, value in (("lr_mult", lr_mult), ("wd_mult", wd_mult)) if value != 1}
         self.arrays[name] = np.array(array, np.float32, order="C")
         self._symbols[name] = mx.sym.var(name, shape=array.shape, **stated)
@@ -52,17 +51,12 @@ class Variables:
 
 
 class OnnxCall:
-    """A converter builds on stand-ins, so that shapes are inferred for one node at a time."""
+    """One node for its converter, which builds on placeholders so that shapes are inferred node by node."""
 
     def __init__(
-        self,
-        node: Any,
-        inputs: Sequence[Value | None],
-        opset: int,
-        variables: Variables,
-        fixed_batch: int | None,
+        self, node: Any, inputs: list[Value | None], opset: int, variables: Variables, fixed_batch: int | None
     ) -> None:
-        self.op, self.inputs, self.opset, self.fixed_batch = node.op_type, list(inputs), opset, fixed_batch
+        self.op, self.inputs, self.opset, self.fixed_batch = node.op_type, inputs, opset, fixed_batch
         self.output_count = len(node.output)
         self.name = variables.new_name(node.name or node.output[0])
         self._attributes = {one.name: helper.get_attribute_value(one) for one in node.attribute}
@@ -96,11 +90,10 @@ class OnnxCall:
         return value
 
     def setting(self, name: str, slot: int, default: Any = None) -> Any:
-        """Read a setting as Python numbers.
-
-        Earlier opsets have an attribute where later ones have an input.
-        """
-        return self.known(slot).fixed().tolist() if self.given(slot) else self.attribute(name, default)
+        """Read a setting as Python numbers: an attribute in earlier opsets, and an input in later ones."""
+        if self.given(slot):
+            return self.known(slot).fixed().tolist()
+        return self.attribute(name, default)
 
     @property
     def x(self) -> Symbol:
@@ -113,28 +106,27 @@ class OnnxCall:
     @property
     def images(self) -> Symbol:
         """The first input, for a layer that takes (batch, channels, ...)."""
-        if self.tensor().batch_axis:
+        if any(self.tensor().batch_axes):
             raise UnsupportedError("whose first axis is not the batch")
         return self.x
 
     def axis(self, axis: int, tensor: OnnxTensor | None = None) -> int:
-        """Count an axis from the front, and refuse the batch's."""
+        """Count an axis from the front, and refuse the batch axis."""
         tensor = tensor or self.tensor()
-        if not -len(tensor.shape) <= axis < len(tensor.shape):
-            raise UnsupportedError(f"with axis {axis} of {len(tensor.shape)}")
-        if (axis := axis % len(tensor.shape)) == tensor.batch_axis:
-            raise UnsupportedError("along the batch")
-        return axis
+        return checked_axis(axis, len(tensor.shape), tensor.batch_axes)
 
     def symbol(self, tensor: OnnxTensor) -> Symbol:
-        self._real[name := f"input/{len(self._real)}"] = tensor
+        name = f"input/{len(self._real)}"
+        self._real[name] = tensor
         return mx.sym.var(name)
 
     def weight(self, slot: int, part: str, array: NDArray[Any] | None = None, learns: bool = True) -> Symbol:
         """Make a variable for a constant input, or for ``array`` in its place."""
         known = self.given(slot)
         stored = known.stored if isinstance(known, Known) else None
-        array = np.atleast_1d(self.known(slot).for_one_image() if array is None else array)
+        if array is None:
+            array = self.known(slot).for_one_image()
+        array = np.atleast_1d(array)
         self._is_learned |= learns
         name = stored or f"{self.name}_{part}"
         # Exporters store vectors once that are equal by chance. A matrix is truly shared, with its bias.
@@ -146,9 +138,9 @@ class OnnxCall:
         return self.weight(len(self.inputs), part, array, learns=False)
 
     def operand(self, slot: int) -> Symbol:
-        """Give an input as a symbol.
+        """Return an input as a symbol.
 
-        A stored array learns, unless it is one number, or comes before any layer as a mean pixel does.
+        An initializer trains, unless it is one number, or comes before any layer as a mean pixel does.
         """
         if isinstance(value := self.inputs[slot], OnnxTensor):
             return self.symbol(value)
@@ -158,19 +150,19 @@ class OnnxCall:
         return self.weight(slot, f"operand{slot}", array, learns=bool(known.stored) and is_weight)
 
     def _once_for_all_images(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Undo the repeats of an array, such as a class token, for each image of a fixed batch."""
+        """Undo the repeats of a constant, such as a class token, for each image of a fixed batch."""
         tensor = next((one for one in self.inputs if isinstance(one, OnnxTensor)), None)
-        if not tensor or tensor.batch_axis is None or array.ndim != len(tensor.shape):
+        if not tensor or not tensor.batch_axes or array.ndim != len(tensor.shape):
             return array
-        once = array.take([0], tensor.batch_axis)
+        once = array.take([0], tensor.batch_axes[0])
         return once if (array == once).all() else array
 
     def reshaped(self, x: Symbol, shapes: Sequence[Sequence[int]]) -> Symbol:
         """Reshape to a shape that is given for both batch sizes."""
         first, second = map(tuple, shapes)
-        if not first or not all(first) or len(free := differing_axes(first, second)) > 1:
+        if not first or not all(first):
             raise UnsupportedError(f"to the shape {first}")
-        return mx.sym.reshape(x, tuple(-1 if axis in free else int(size) for axis, size in enumerate(first)))
+        return mx.sym.reshape(x, free_shape(first, differing_axes(first, second)))
 
     def finish(self, outputs: list[Symbol]) -> list[OnnxTensor]:
         if self._attributes:
@@ -179,16 +171,15 @@ class OnnxCall:
         return [self._joined(output, name) for output, name in zip(outputs, names, strict=True)]
 
     def _joined(self, output: Symbol, name: str) -> OnnxTensor:
-        output = mx.sym.identity(output) if output.name in self._real else output
+        if output.name in self._real:
+            output = mx.sym.identity(output)
         used = {key: self._real[key] for key in output.list_inputs()}
         with redirect_stdout(None):  # MXNet prints the shapes before it raises.
-            inferred = [
-                output.infer_shape(**{key: one.shapes[probe] for key, one in used.items()})
-                for probe in (0, 1)
-            ]
+            feeds = [{key: one.shapes[probe] for key, one in used.items()} for probe in (0, 1)]
+            inferred = [output.infer_shape(**shapes) for shapes in feeds]
         first, second = (tuple(map(int, outputs[0])) for _, outputs, _ in inferred)
         limits.check_tensor(name, first[1:] or first)
-        has_batch = any(one.batch_axis is not None for one in used.values())
+        has_batch = any(one.batch_axes for one in used.values())
         if len(differing_axes(first, second)) != has_batch:
             raise UnsupportedError("that mixes the images of a batch")
         symbol = output(name=name, **{key: one.symbol for key, one in used.items()})

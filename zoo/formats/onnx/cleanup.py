@@ -10,11 +10,10 @@ from zoo.errors import ZooError
 
 def sort_nodes(graph: Any, path: Path) -> None:
     """Put the nodes into running order, which some converters do not keep."""
-    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
-    needs = {
-        place: {makers[name] for name in node.input if name in makers}
-        for place, node in enumerate(graph.node)
-    }
+    producers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    needs = {}
+    for place, node in enumerate(graph.node):
+        needs[place] = {producers[name] for name in node.input if name in producers}
     if all(earlier < place for place in needs for earlier in needs[place]):
         return
     try:
@@ -30,15 +29,16 @@ def drop_nan_guards(graph: Any) -> None:
 
     It acts only on a row that a mask has made all minus infinity, and such a constant is refused anyway.
     """
-    makers = {name: node for node in graph.node for name in node.output}
+    producers = {name: node for node in graph.node for name in node.output}
 
     def is_made_by(name: str, op: str) -> bool:
-        return name in makers and makers[name].op_type == op
+        return name in producers and producers[name].op_type == op
 
     for node in graph.node:
         if node.op_type != "Where" or len(node.input) != 3:
             continue
-        test, _, shares = node.input
-        if is_made_by(test, "IsNaN") and makers[test].input[:] == [shares] and is_made_by(shares, "Softmax"):
+        test, _, weights = node.input
+        is_guard = is_made_by(test, "IsNaN") and producers[test].input[:] == [weights]
+        if is_guard and is_made_by(weights, "Softmax"):
             node.op_type = "Identity"
-            node.input[:] = [shares]
+            node.input[:] = [weights]

@@ -1,4 +1,4 @@
-"""Computes at once the nodes that do not depend on the images, such as those that work out a shape."""
+"""Constant folding: computes the nodes that do not depend on the images, such as those for a shape."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -41,41 +41,33 @@ def fold(node: Any, inputs: Sequence[Value | None], opset: int) -> list[Known]:
     is_fixed = all(one is None or (isinstance(one, Known) and one.is_fixed) for one in inputs)
     second = first if is_fixed else _evaluate(node, inputs, 1, opset)
     stored = next((one.stored for one in inputs if isinstance(one, Known) and one.stored), None)
-    if stored and node.op_type == "Identity":  # PyTorch writes an array that equals another in this way.
+    if stored and node.op_type == "Identity":  # PyTorch writes a weight that equals another in this way.
         stored = node.output[0]
-    is_whole_shape = (
-        node.op_type == "Shape"
-        and isinstance(inputs[0], OnnxTensor)
-        and len(first[0]) == len(inputs[0].shape)
-    )
-    tensor = inputs[0] if is_whole_shape and isinstance(inputs[0], OnnxTensor) else None
-    return [
-        Known(pair, stored if pair[0].dtype.kind == "f" else None, tensor)
-        for pair in zip(first, second, strict=True)
-    ]
+    source, shape_of = next(iter(inputs), None), None
+    if node.op_type == "Shape" and isinstance(source, OnnxTensor) and len(first[0]) == len(source.shape):
+        shape_of = source
+    pairs = zip(first, second, strict=True)
+    return [Known(pair, stored if pair[0].dtype.kind == "f" else None, shape_of) for pair in pairs]
 
 
 def _evaluate(node: Any, inputs: Sequence[Value | None], probe: int, opset: int) -> list[Any]:
     from onnx.reference import ReferenceEvaluator  # Slow to import, and many files have nothing to fold
 
-    arrays = {
-        name: one.arrays[probe]
-        if isinstance(one, Known)
-        else np.broadcast_to(np.float32(0), one.shapes[probe])
-        for name, one in zip(node.input, inputs, strict=True)
-        if one
-    }
+    arrays = {}
+    for name, value in zip(node.input, inputs, strict=True):
+        if isinstance(value, Known):
+            arrays[name] = value.arrays[probe]
+        elif value:
+            arrays[name] = np.broadcast_to(np.float32(0), value.shapes[probe])
     if node.op_type in _SIZING_SLOT:
         sizes: list[Any] = arrays[node.input[_SIZING_SLOT[node.op_type]]].ravel().tolist()
         limits.check_tensor(node.output[0], tuple(max(1, size) for size in sizes))
-    fed, fetched = (
-        [helper.make_empty_tensor_value_info(name) for name in names] for names in (arrays, node.output)
-    )
+    fed = [helper.make_empty_tensor_value_info(name) for name in arrays]
+    fetched = [helper.make_empty_tensor_value_info(name) for name in node.output]
     try:
         evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", fed, fetched), opsets={"": opset})
         with np.errstate(all="ignore"):
             return [np.asarray(one) for one in evaluator.run(None, arrays)]
     except Exception as error:
-        raise UnsupportedError(
-            f"that cannot be computed ({str(error).partition(chr(10))[0][:200]})"
-        ) from error
+        reason = str(error).partition("\n")[0][:200]
+        raise UnsupportedError(f"that cannot be computed ({reason})") from error

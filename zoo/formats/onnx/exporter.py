@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from zoo.card import CARD_KEY, Card
-from zoo.errors import ZooError
+from zoo.formats import limits
 from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.formats.onnx.write_layers import LAYERS
 from zoo.formats.onnx.write_tensors import TENSORS
@@ -19,15 +19,11 @@ from zoo.runtime import Symbol
 OPSET, _IR_VERSION = 21, 10
 MULTIPLIERS_KEY = "symbol_zoo.multipliers"
 WRITERS = LAYERS | TENSORS
-_MOST_BYTES = (1 << 31) - (16 << 20)
 
 
 def to_onnx(symbol: Symbol, arrays: Arrays, card: Card, preprocess: bool) -> Any:
-    """Build the ONNX model. Values have the names of their layers, and initializers those of the arrays."""
-    if sum(array.nbytes for array in arrays.values()) > _MOST_BYTES:
-        raise ZooError(
-            f"{card.name} is above the 2 GB that one ONNX file can hold. Export a .pt2 file instead."
-        )
+    """Build the ONNX model. Values keep the names of their layers, and initializers those of the weights."""
+    limits.check_protobuf_size(arrays, card.name, "one ONNX file")
     graph, images = Graph(symbol, (2, *card.input_shape)), INPUT
     if preprocess:
         images = "preprocess/images" if any(node.name == "images" for node in graph.nodes) else "images"
@@ -49,9 +45,8 @@ def to_onnx(symbol: Symbol, arrays: Arrays, card: Card, preprocess: bool) -> Any
         ir_version=_IR_VERSION,
         producer_name="symbol-zoo",
     )
-    helper.set_model_props(
-        model, {CARD_KEY: json.dumps(card.to_json()), MULTIPLIERS_KEY: _multipliers(symbol)}
-    )
+    metadata = {CARD_KEY: json.dumps(card.to_json()), MULTIPLIERS_KEY: _multipliers(symbol)}
+    helper.set_model_props(model, metadata)
     return model
 
 
@@ -67,7 +62,7 @@ def _value(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> 
 
 
 def _multipliers(symbol: Symbol) -> str:
-    """List each array's (lr_mult, wd_mult) unless both are 1. ONNX cannot say that one is frozen."""
+    """List each parameter's (lr_mult, wd_mult) unless both are 1. ONNX cannot say that one is frozen."""
     graph = Graph(symbol)
     trainable, statistics = set(graph.trainable()), {INPUT, *symbol.list_auxiliary_states()}
     pairs = {

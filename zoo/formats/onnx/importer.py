@@ -1,4 +1,4 @@
-"""From an ONNX file to a symbol: its input, its output, and what the zoo's own exports say of themselves."""
+"""Imports an ONNX file: finds its input and its output, and reads the metadata of the zoo's own exports."""
 
 import json
 import math
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner
@@ -33,7 +34,7 @@ _TO_PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 
 @dataclass(frozen=True)
 class OnnxInput:
-    """What the file is fed. A size of 0 is free."""
+    """The input that the file declares. A size of 0 is free."""
 
     name: str
     sizes: Shape
@@ -47,7 +48,9 @@ class OnnxInput:
     def image_sizes(self) -> Shape:
         if len(self.sizes) == 3:  # Grey images, without an axis for their channel
             return 1, *self.sizes[1:]
-        return (self.sizes[3], *self.sizes[1:3]) if self.has_channels_last else self.sizes[1:]
+        if self.has_channels_last:
+            return self.sizes[3], *self.sizes[1:3]
+        return self.sizes[1:]
 
     def laid_out(self, batch: Any) -> Any:
         """Lay NCHW images out as the file takes them."""
@@ -55,14 +58,12 @@ class OnnxInput:
             return batch.reshape(len(batch), -1)
         if len(self.sizes) == 3:
             return batch[:, 0]
-        return batch.transpose(0, 2, 3, 1) if self.has_channels_last else batch
+        if self.has_channels_last:
+            return batch.transpose(0, 2, 3, 1)
+        return batch
 
     def shape_for(self, batch: int, shape: ImageShape) -> Shape:
-        if len(self.sizes) == 2:
-            return batch, math.prod(shape)
-        if len(self.sizes) == 3:
-            return batch, *shape[1:]
-        return (batch, *shape[1:], shape[0]) if self.has_channels_last else (batch, *shape)
+        return batch, *self.laid_out(np.empty((1, *shape), bool)).shape[1:]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def read_export(path: Path) -> tuple[Any, Card]:
     model = _load(path)
     card, _ = _own_metadata(model, path)
     if not card:
-        raise ZooError(f"{path} has lost its card. Export it again.")
+        raise ZooError(f"{path} has lost its model card. Export it again.")
     return model, card
 
 
@@ -99,13 +100,12 @@ def translate(path: Path, request: Request) -> Translation:
 
     def attempt(shape: ImageShape) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)
-        reader = OnnxReader(model, str(path), variables := Variables(multipliers), source.sizes[0] or None)
+        variables = Variables(multipliers)
+        reader = OnnxReader(model, str(path), variables, source.sizes[0] or None)
         reader.read({source.name: _fed(source, shape, path)}, [output])
-        end = (
-            output
-            if card or request.output is not None
-            else _before_softmax(model.graph, output, reader, path)
-        )
+        end = output
+        if not card and request.output is None:
+            end = _before_softmax(model.graph, output, reader, path)
         names = [name for node in needed_nodes(model.graph, [end], [source.name])[0] for name in node.output]
         tensors = {name: one for name in names if isinstance(one := reader.values.get(name), OnnxTensor)}
         if not tensors:
@@ -127,19 +127,19 @@ def _load(path: Path) -> Any:
     try:
         with reading(path):
             model = onnx.load(path, format="protobuf")
-        model = inliner.inline_local_functions(model) if model.functions else model
+        if model.functions:
+            model = inliner.inline_local_functions(model)
     except DecodeError as error:
         raise ZooError(f"{path} is not a whole ONNX file. Copy or export it again.") from error
     except (onnx.checker.ValidationError, ValueError, RuntimeError) as error:
-        raise ZooError(
-            f"Cannot read {path}: {str(error).rstrip('.')}. Keep its data files beside it."
-        ) from error
+        reason = str(error).rstrip(".")
+        raise ZooError(f"Cannot read {path}: {reason}. Keep its data files beside it.") from error
     if not model.graph.node or not model.graph.output or not all(node.output for node in model.graph.node):
         raise ZooError(f"{path} holds no ONNX graph. Copy or export it again.")
     if not all(isinstance(name, str) for name in _names(model.graph)):  # Protobuf's way with bad UTF-8
         raise ZooError(f"{path} is damaged: a name in it is not text. Copy or export it again.")
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= (opset := opset_of(model)) <= newest:
+    opset, newest = opset_of(model), onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset <= newest:
         raise ZooError(
             f"{path} has opset {opset}, and {OLDEST_OPSET} to {newest} can be read. "
             "Convert it with onnx.version_converter, or upgrade onnx."
@@ -158,23 +158,21 @@ def _names(graph: Any) -> Iterator[Any]:
 
 
 def _own_metadata(model: Any, path: Path) -> tuple[Card | None, dict[str, list[float]] | None]:
-    """Read the card and the multipliers of one of the zoo's own exports.
+    """Read the model card and the multipliers of one of the zoo's own exports.
 
     Another tool may have edited the graph and kept the metadata.
     """
     stated = {one.key: one.value for one in model.metadata_props}
-    names = {one.name for one in model.graph.input} | {
-        name for node in model.graph.node for name in node.output
-    }
+    names = {one.name for one in model.graph.input}
+    names.update(name for node in model.graph.node for name in node.output)
     if CARD_KEY not in stated or INPUT not in names:
         return None, None
     try:
-        multipliers = {
-            name: [float(lr), float(wd)] for name, (lr, wd) in json.loads(stated[MULTIPLIERS_KEY]).items()
-        }
+        pairs = json.loads(stated[MULTIPLIERS_KEY])
+        multipliers = {name: [float(lr_mult), float(wd_mult)] for name, (lr_mult, wd_mult) in pairs.items()}
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise ZooError(f"The metadata of {path} is damaged ({error!r}). Export it again.") from error
-    return Card.parse(stated[CARD_KEY], f"The card in {path}"), multipliers
+    return Card.parse(stated[CARD_KEY], f"The model card in {path}"), multipliers
 
 
 def _output_name(graph: Any, wanted: str | int | None, path: Path) -> str:
@@ -184,9 +182,8 @@ def _output_name(graph: Any, wanted: str | int | None, path: Path) -> str:
         if len(outputs) > 1:
             raise ZooError(f"{path} has {len(outputs)} outputs ({listed(outputs)}). Choose one with output=.")
         return outputs[0]
-    names = {
-        name: node.output[0] for node in graph.node for name in (node.name.strip("/"), node.name) if name
-    }
+    named = [node for node in graph.node if node.name]
+    names = {name: node.output[0] for node in named for name in (node.name.strip("/"), node.name) if name}
     names |= {name: name for node in graph.node for name in node.output}
     if str(wanted) not in names:
         raise ZooError(f"{path} has no layer {wanted!r}. {suggest(str(wanted), names)}")
@@ -223,21 +220,21 @@ def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:
         if shape[0] != 1:
             raise ZooError(f"{path} takes grey images, as (N, H, W). Pass an input shape with 1 channel.")
         return OnnxTensor(mx.sym.squeeze(data, axis=1, name="data_grey"), shapes)
-    return OnnxTensor(
-        mx.sym.transpose(data, (0, 2, 3, 1), name="data_nhwc") if source.has_channels_last else data, shapes
-    )
+    if source.has_channels_last:
+        data = mx.sym.transpose(data, (0, 2, 3, 1), name="data_nhwc")
+    return OnnxTensor(data, shapes)
 
 
 def _before_softmax(graph: Any, output: str, reader: OnnxReader, path: Path) -> str:
     """Find the logits before a final softmax. A softmax at each pixel stays."""
-    makers, name = {name: node for node in graph.node for name in node.output}, output
-    while name in makers and makers[name].op_type in _PASS_ON:
-        name = makers[name].input[0]
-    if name in makers and makers[name].op_type in _TO_PROBABILITIES:
-        logits = makers[name].input[0]
+    producers, name = {name: node for node in graph.node for name in node.output}, output
+    while name in producers and producers[name].op_type in _PASS_ON:
+        name = producers[name].input[0]
+    if name in producers and producers[name].op_type in _TO_PROBABILITIES:
+        logits = producers[name].input[0]
         shape = reader.values[logits].shape
         if len(shape) > 1 and math.prod(shape[2:]) == 1:
-            if makers[name].op_type == "Sigmoid":
+            if producers[name].op_type == "Sigmoid":
                 warn_of_sigmoid(str(path))
             return logits
     return output

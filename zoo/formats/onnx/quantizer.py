@@ -53,7 +53,7 @@ class Quantizer:
         }
 
     def with_int8(self, layers: Collection[str]) -> Any:
-        """Give the graph with these layers, of which there must be some, in INT8."""
+        """Return the graph with these layers, of which there must be some, in INT8."""
         with _quietly():
             quantizer = QDQQuantizer(
                 copy.deepcopy(self._model),
@@ -76,7 +76,7 @@ class Quantizer:
 
 
 def with_input_of(model: Any, other: Any) -> Any:
-    """Give a graph the input of another, with the steps from there to the model's own input."""
+    """Put another graph's input, and its preprocessing steps, in front of a model."""
     steps, read = needed_nodes(other.graph, [INPUT], [other.graph.input[0].name])
     nodes = [*steps, *copy.deepcopy(model.graph.node)]
     del model.graph.node[:]
@@ -88,7 +88,7 @@ def with_input_of(model: Any, other: Any) -> Any:
 
 
 class _OneBatch:
-    """What the calibrator reads. It holds every value of all that it gets at once."""
+    """A data reader of one batch, since the calibrator keeps every feature map of a reader in memory."""
 
     def __init__(self, batch: NDArray[Any]) -> None:
         feeds = iter([{INPUT: batch}])
@@ -101,7 +101,8 @@ def _quietly() -> Iterator[None]:
     root = logging.getLogger()
     level = root.level
     root.setLevel(logging.ERROR)
-    root.addHandler(handler := logging.NullHandler())  # Or its first message would configure logging.
+    handler = logging.NullHandler()
+    root.addHandler(handler)  # Or its first message would configure logging.
     try:
         with explained(), redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
             yield

@@ -10,18 +10,13 @@ from onnx import TensorProto, numpy_helper
 
 from zoo.formats.onnx.call import OnnxCall
 from zoo.formats.onnx.values import Known, OnnxTensor
+from zoo.formats.onnx.write_layers import ACTIVATIONS
 from zoo.graph.blocks import activation, arithmetic, global_average
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol, mx
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_ACTIVATIONS = {
-    "Relu": "relu",
-    "Sigmoid": "sigmoid",
-    "Tanh": "tanh",
-    "Softplus": "softrelu",
-    "Softsign": "softsign",
-}
+_ACTIVATIONS = {op: act_type for act_type, op in ACTIVATIONS.items()}
 _UNARY = ("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Sqrt")
 # MXNet's name for each
 _BINARY = {
@@ -34,22 +29,29 @@ def _combine(call: OnnxCall) -> Symbol:
     shapes = {one.shapes if isinstance(one, OnnxTensor) else None for one in call.inputs}
     combine = partial(arithmetic, _BINARY[call.op], are_alike=len(shapes) == 1)
     result = reduce(combine, [_term(call, slot) for slot in range(len(call.inputs))])
-    return result / len(call.inputs) if call.op == "Mean" else result
+    if call.op == "Mean":
+        return result / len(call.inputs)
+    return result
 
 
 def _term(call: OnnxCall, slot: int) -> Any:
     value = call.inputs[slot]
-    return float(value.fixed()) if isinstance(value, Known) and not value.shape else call.operand(slot)
+    if isinstance(value, Known) and not value.shape:
+        return float(value.fixed())
+    return call.operand(slot)
 
 
 def _clip(call: OnnxCall) -> Symbol:
-    low, high = (
-        np.ravel(call.setting(*one))[0].item() for one in (("min", 1, -math.inf), ("max", 2, math.inf))
-    )
+    low = np.ravel(call.setting("min", 1, -math.inf))[0].item()
+    high = np.ravel(call.setting("max", 2, math.inf))[0].item()
+    x = call.x
     if low > -3e38 and low <= high < 3e38:
-        return mx.sym.clip(call.x, low, high)
-    x = mx.sym.maximum(call.x, low) if low > -3e38 else call.x
-    return mx.sym.minimum(x, high) if high < 3e38 else x
+        return mx.sym.clip(x, low, high)
+    if low > -3e38:
+        x = mx.sym.maximum(x, low)
+    if high < 3e38:
+        x = mx.sym.minimum(x, high)
+    return x
 
 
 def _leaky(call: OnnxCall, kind: str, default: float) -> Symbol:
@@ -61,7 +63,8 @@ def _prelu(call: OnnxCall) -> Symbol:
     sizes = (1,) * (rank - slope.ndim) + slope.shape
     if rank > 1 and slope.size == sizes[1]:
         return mx.sym.LeakyReLU(call.images, call.weight(1, "gamma", slope.ravel()), act_type="prelu")
-    above = mx.sym.relu(x := call.x)
+    x = call.x
+    above = mx.sym.relu(x)
     return above + mx.sym.broadcast_mul(x - above, call.weight(1, "gamma"))
 
 

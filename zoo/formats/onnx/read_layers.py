@@ -1,4 +1,4 @@
-"""The table of ONNX operators, and the layers that are neither windows nor plain arithmetic."""
+"""The table of ONNX operators, with the dense layers, the normalisations and resizing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,23 +17,25 @@ from zoo.runtime import Symbol, mx
 
 def _gemm(call: OnnxCall) -> Symbol:
     call.require("transA", 0)
-    matrix = call.known(1).fixed() * call.attribute("alpha", 1)
-    matrix, factor = matrix if call.attribute("transB", 0) else matrix.T, call.attribute("beta", 1)
+    matrix, factor = call.known(1).fixed() * call.attribute("alpha", 1), call.attribute("beta", 1)
+    if not call.attribute("transB", 0):
+        matrix = matrix.T
     options = {"weight": call.weight(1, "weight", matrix), "num_hidden": len(matrix)}
-    options |= {"flatten": False} if len(call.shape) != 2 else {}
+    if len(call.shape) != 2:
+        options["flatten"] = False
     if not call.given(2):
         return mx.sym.FullyConnected(call.images, no_bias=True, **options)
     bias = call.known(2).for_one_image() * factor
     if max(bias.shape[:-1], default=1) > 1:
         raise UnsupportedError("with another bias for each row")
-    return mx.sym.FullyConnected(
-        call.images, bias=call.weight(2, "bias", np.resize(bias, len(matrix))), **options
-    )
+    options["bias"] = call.weight(2, "bias", np.resize(bias, len(matrix)))
+    return mx.sym.FullyConnected(call.images, **options)
 
 
 def _matmul(call: OnnxCall) -> Symbol:
     call.axis(-1)
-    if isinstance(second := call.given(1), Known) and len(second.shape) == 2 <= len(call.shape):
+    second = call.given(1)
+    if isinstance(second, Known) and len(second.shape) == 2 <= len(call.shape):
         weight = call.weight(1, "weight", second.fixed().T, learns=bool(second.stored))
         return mx.sym.FullyConnected(call.x, weight, num_hidden=second.shape[1], no_bias=True, flatten=False)
     if isinstance(second, Known) or len(call.shape) < 3 or call.shape[:-2] != call.tensor(1).shape[:-2]:
@@ -43,47 +45,42 @@ def _matmul(call: OnnxCall) -> Symbol:
 
 def _batch_norm(call: OnnxCall) -> Symbol:
     call.require("training_mode", 0), call.require("spatial", 1)
-    arrays = {
+    parameters = {
         part: call.weight(slot, part, learns=slot > 2 or bool(call.known(slot).stored))
         for slot, part in enumerate(("gamma", "beta", "moving_mean", "moving_var"), 1)
     }
     numbers = {"eps": call.attribute("epsilon", 1e-5), "momentum": call.attribute("momentum", 0.9)}
-    return mx.sym.BatchNorm(call.images, fix_gamma=False, **arrays, **numbers)
+    return mx.sym.BatchNorm(call.images, fix_gamma=False, **parameters, **numbers)
 
 
-def _scale_and_shift(call: OnnxCall, size: int) -> list[Symbol]:
-    """Make a normalisation's gamma and beta.
-
-    Those that an exporter made up, as for GroupNorm, stay as they are.
-    """
-    return [
-        call.weight(slot, part, np.resize(call.known(slot).fixed(), size), bool(call.known(slot).stored))
-        if call.given(slot)
-        else call.constant(part, np.zeros(size))
-        for slot, part in ((1, "gamma"), (2, "beta"))
-    ]
+def _normalization(call: OnnxCall, layer: Any, x: Symbol, size: int) -> Symbol:
+    """Build a layer with gamma and beta. Those that an exporter made up, as for GroupNorm, do not train."""
+    parameters = []
+    for slot, part in ((1, "gamma"), (2, "beta")):
+        if call.given(slot):
+            known = call.known(slot)
+            parameters.append(call.weight(slot, part, np.resize(known.fixed(), size), bool(known.stored)))
+        else:
+            parameters.append(call.constant(part, np.zeros(size)))
+    return layer(x, *parameters, eps=call.attribute("epsilon", 1e-5))
 
 
 def _instance_norm(call: OnnxCall) -> Symbol:
-    return mx.sym.InstanceNorm(
-        call.images, *_scale_and_shift(call, call.shape[1]), eps=call.attribute("epsilon", 1e-5)
-    )
+    return _normalization(call, mx.sym.InstanceNorm, call.images, call.shape[1])
 
 
 def _layer_norm(call: OnnxCall) -> Symbol:
     call.attribute("stash_type")
-    sizes = [call.known(slot).shape for slot in (1, 2) if call.given(slot)]
-    if call.axis(call.attribute("axis", -1)) != len(call.shape) - 1 or any(
-        max(one[:-1], default=1) > 1 for one in sizes
-    ):
+    is_last_axis = call.axis(call.attribute("axis", -1)) == len(call.shape) - 1
+    leading_sizes = [size for slot in (1, 2) if call.given(slot) for size in call.known(slot).shape[:-1]]
+    if not is_last_axis or max(leading_sizes, default=1) > 1:
         raise UnsupportedError("over more than the last axis")
-    return mx.sym.LayerNorm(
-        call.x, *_scale_and_shift(call, call.shape[-1]), eps=call.attribute("epsilon", 1e-5)
-    )
+    return _normalization(call, mx.sym.LayerNorm, call.x, call.shape[-1])
 
 
 def _lrn(call: OnnxCall) -> Symbol:
-    if (size := call.attribute("size")) % 2 == 0 or len(call.shape) != 4:
+    size = call.attribute("size")
+    if size % 2 == 0 or len(call.shape) != 4:
         raise UnsupportedError("of an even size, or not on images")
     numbers = {"alpha": call.attribute("alpha", 1e-4), "beta": call.attribute("beta", 0.75)}
     return mx.sym.LRN(call.images, nsize=size, knorm=call.attribute("bias", 1.0), **numbers)
@@ -125,7 +122,7 @@ def _repeated(x: Symbol, down: int, across: int) -> Symbol:
 
 
 def _scales(call: OnnxCall, is_old: bool) -> Any:
-    """Give the factors of height and width."""
+    """Return the factors of height and width."""
     axes, shapes = call.attribute("axes", range(len(call.shape))), np.array(call.tensor().shapes)
     scales = np.ones(shapes.shape)
     if call.given(3) and call.known(3).shape != (0,):
@@ -139,7 +136,8 @@ def _scales(call: OnnxCall, is_old: bool) -> Any:
 
 def _grid_sample(call: OnnxCall) -> Symbol:
     call.require("mode", "linear", "bilinear"), call.require("padding_mode", "zeros")
-    if len(call.shape) != 4 or min(sizes := np.array(call.shape[:1:-1])) < 2:
+    sizes = np.array(call.shape[:1:-1])
+    if len(call.shape) != 4 or min(sizes) < 2:
         raise UnsupportedError("other than on images")
     grid = mx.sym.transpose(call.symbol(call.tensor(1)), (0, 3, 1, 2))
     if not call.attribute("align_corners", 0):
@@ -151,7 +149,7 @@ READERS: dict[str, Callable[[OnnxCall], Any]] = {
     **ARITHMETIC,
     **SHAPES,
     **dict.fromkeys(("AveragePool", "MaxPool"), read_spatial.pool),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), read_spatial.global_pool),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), read_spatial.global_pooling),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "BatchNormalization": _batch_norm,
     "Conv": read_spatial.convolution,

@@ -10,7 +10,9 @@ import numpy as np
 from zoo.formats.onnx.call import OnnxCall
 from zoo.formats.onnx.values import Known, OnnxTensor
 from zoo.graph import Shape
+from zoo.graph.batch_axis import axis_after_reshape, differing_axes, with_size
 from zoo.graph.node import UnsupportedError
+from zoo.graph.spatial import as_rows, pad_image, slice_range
 from zoo.runtime import Symbol, mx
 
 _MOST_AXES = 6
@@ -19,9 +21,7 @@ _MOST_INDICES = 64
 
 
 def _to_shapes(call: OnnxCall, shapes: list[Shape]) -> Symbol:
-    if all(
-        new == (old[0], math.prod(old[1:])) for old, new in zip(call.tensor().shapes, shapes, strict=True)
-    ):
+    if shapes == [(old[0], math.prod(old[1:])) for old in call.tensor().shapes]:
         return mx.sym.flatten(call.x)
     return call.reshaped(call.x, shapes)
 
@@ -45,19 +45,12 @@ def _resolved(shape: Shape, target: list[int]) -> Shape:
 
 
 def _for_other_batch(tensor: OnnxTensor, target: Shape, batch: int) -> Shape:
-    """Work out a built-in shape for the other batch size.
-
-    The batch takes the axis that keeps the images apart.
-    """
-    source = tensor.batch_axis or 0
-    for axis, size in enumerate(target):
-        if math.prod(target[:axis]) == math.prod(tensor.shape[:source]) and size % batch == 0:
-            return (
-                *target[:axis],
-                size * tensor.shapes[1][source] // tensor.shape[source],
-                *target[axis + 1 :],
-            )
-    raise UnsupportedError("that folds a fixed batch size into another axis")
+    """Work out, for the second batch size, a target shape that has the first built in."""
+    source = min(tensor.batch_axes, default=0)
+    axis = axis_after_reshape(tensor.shape, source, target, batch)
+    if axis is None:
+        raise UnsupportedError("that folds a fixed batch size into another axis")
+    return with_size(target, axis, target[axis] * tensor.shapes[1][source] // tensor.shape[source])
 
 
 def _flatten(call: OnnxCall) -> Symbol:
@@ -94,8 +87,9 @@ def _concat(call: OnnxCall) -> Symbol:
         if isinstance(value, Known) and not value.arrays[0].size:
             continue
         part = call.operand(slot)
-        if isinstance(value, Known) and (batch := tensor.batch_axis) is not None:
-            part = mx.sym.broadcast_like(part, call.symbol(tensor), lhs_axes=(batch,), rhs_axes=(batch,))
+        if isinstance(value, Known) and tensor.batch_axes:
+            batch = tuple(tensor.batch_axes)
+            part = mx.sym.broadcast_like(part, call.symbol(tensor), lhs_axes=batch, rhs_axes=batch)
         parts.append(part)
     return mx.sym.concat(*parts, dim=axis)
 
@@ -104,18 +98,7 @@ def _split(call: OnnxCall) -> list[Symbol]:
     axis, count = call.axis(call.attribute("axis", 0)), call.attribute("num_outputs", call.output_count)
     sizes = call.setting("split", 1) or [-(-call.shape[axis] // count)] * count
     cuts = [min(cut, call.shape[axis]) for cut in accumulate(sizes, initial=0)]
-    return [_cut(call.x, call.shape, axis, range(begin, end)) for begin, end in pairwise(cuts)]
-
-
-def _cut(x: Symbol, shape: Shape, axis: int, kept: range) -> Symbol:
-    if not kept:
-        raise UnsupportedError("with an empty result")
-    if kept.step < 0:
-        return mx.sym.reverse(_cut(x, shape, axis, kept[::-1]), axis=axis)
-    if kept.step == 1:
-        return x if len(kept) == shape[axis] else mx.sym.slice_axis(x, axis, kept.start, kept.stop)
-    whole = (None,) * axis
-    return mx.sym.slice(x, (*whole, kept.start), (*whole, kept[-1] + 1), (*[1] * axis, kept.step))
+    return [slice_range(call.x, axis, range(*ends), call.shape[axis]) for ends in pairwise(cuts)]
 
 
 def _slice(call: OnnxCall) -> Symbol:
@@ -124,18 +107,19 @@ def _slice(call: OnnxCall) -> Symbol:
     for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
         kept = [range(shape[axis])[slice(*bounds)] for shape in call.tensor().shapes]
         if any(one != range(shape[axis]) for one, shape in zip(kept, call.tensor().shapes, strict=True)):
-            x = _cut(x, call.shape, call.axis(axis), kept[0])
+            x = slice_range(x, call.axis(axis), kept[0], call.shape[axis])
     return x
 
 
 def _reads_all_in_order(call: OnnxCall) -> bool:
     """Say whether a Gather only gives a flat tensor a shape, which is how PyTorch writes ``as_strided``."""
     indices = call.known(1)
-    sizes = [math.prod(shape) for shape in call.tensor().shapes]
-    pairs = list(zip(indices.arrays, sizes, strict=True))[: 1 if call.fixed_batch and indices.is_fixed else 2]
-    return len(call.shape) == 1 and all(
-        array.ndim > 1 and np.array_equal(array.ravel(), np.arange(size)) for array, size in pairs
-    )
+    if len(call.shape) != 1 or len(indices.shape) < 2:
+        return False
+    pairs = list(zip(indices.arrays, call.tensor().shapes, strict=True))
+    if call.fixed_batch and indices.is_fixed:
+        pairs = pairs[:1]
+    return all(np.array_equal(array.ravel(), np.arange(size)) for array, (size,) in pairs)
 
 
 def _gather(call: OnnxCall) -> Symbol:
@@ -152,44 +136,38 @@ def _gather(call: OnnxCall) -> Symbol:
     if indices.ndim > 1 or indices.size > _MOST_INDICES:
         return mx.sym.take(call.x, call.constant("indices", np.reshape(places, indices.shape)), axis)
     parts = [mx.sym.slice_axis(call.x, axis, place, place + 1) for place in places]
-    return mx.sym.concat(*parts, dim=axis) if indices.ndim else mx.sym.squeeze(parts[0], axis=axis)
+    if not indices.ndim:
+        return mx.sym.squeeze(parts[0], axis=axis)
+    return mx.sym.concat(*parts, dim=axis)
 
 
 def _expand(call: OnnxCall) -> Symbol:
     tensor = call.tensor()
     pairs = zip(tensor.shapes, call.known(1).arrays, strict=True)
     first, second = (np.broadcast_shapes(shape, tuple(target.tolist())) for shape, target in pairs)
-    sizes = [size if size == other else 1 for size, other in zip(first, second, strict=True)]
-    if [size for size, other in zip(first, second, strict=True) if size != other] != [
-        tensor.shape[axis] for axis in [tensor.batch_axis] if axis is not None
-    ]:
+    batch_axes = differing_axes(first, second)
+    if [first[axis] for axis in batch_axes] != [tensor.shape[axis] for axis in tensor.batch_axes]:
         raise UnsupportedError("along the batch")
+    sizes = [1 if axis in batch_axes else size for axis, size in enumerate(first)]
     return mx.sym.broadcast_add(call.x, call.constant("zeros", np.zeros(sizes, np.float32)))
 
 
 def _pad(call: OnnxCall) -> Symbol:
     mode, pads = call.require("mode", "constant", "edge", "reflect"), call.setting("pads", 1)
-    options = {"mode": mode, "constant_value": np.ravel(call.setting("value", 2, 0))[0].item()}
+    value = np.ravel(call.setting("value", 2, 0))[0].item()
     axes = call.setting("axes", 3, range(len(call.shape)))
-    widths = {
-        call.axis(axis): pair for axis, *pair in zip(axes, pads, pads[len(axes) :], strict=False) if any(pair)
-    }
-    if min(pads) < 0 or (
-        mode == "reflect" and any(max(pair) >= call.shape[axis] for axis, pair in widths.items())
-    ):
+    sides = zip(axes, pads, pads[len(axes) :], strict=False)
+    widths = {call.axis(axis): pair for axis, *pair in sides if any(pair)}
+    exceeds_input = any(max(pair) >= call.shape[axis] for axis, pair in widths.items())
+    if min(pads) < 0 or (mode == "reflect" and exceeds_input):
         raise UnsupportedError("with a negative pad, or one that reflects more than there is")
     if len(call.shape) == 4 and widths.keys() <= {2, 3}:
-        return mx.sym.pad(
-            call.x, pad_width=(0, 0, 0, 0, *widths.get(2, (0, 0)), *widths.get(3, (0, 0))), **options
-        )
-    x, shapes = call.x, [list(shape) for shape in call.tensor().shapes]
-    for axis, pair in widths.items():  # MXNet pads only the last two of four axes.
-        x = call.reshaped(
-            x, [(math.prod(one[:axis]), 1, one[axis], math.prod(one[axis + 1 :])) for one in shapes]
-        )
-        for shape in shapes:
-            shape[axis] += sum(pair)
-        x = call.reshaped(mx.sym.pad(x, pad_width=(0, 0, 0, 0, *pair, 0, 0), **options), shapes)
+        return pad_image(call.x, widths, mode, value)
+    x, shapes = call.x, list(call.tensor().shapes)
+    for axis, pair in widths.items():
+        rows = call.reshaped(x, [as_rows(shape, axis) for shape in shapes])
+        shapes = [with_size(shape, axis, shape[axis] + sum(pair)) for shape in shapes]
+        x = call.reshaped(pad_image(rows, {2: pair}, mode, value), shapes)
     return x
 
 

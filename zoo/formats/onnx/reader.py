@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
+from zoo.formats.layer import as_list
 from zoo.formats.onnx.call import OnnxCall, Variables
 from zoo.formats.onnx.constants import can_fold, fold, is_standard, reads_numbers
 from zoo.formats.onnx.read_layers import READERS
@@ -19,50 +20,45 @@ from zoo.runtime import explained
 
 class OnnxReader:
     def __init__(self, model: Any, source: str, variables: Variables, fixed_batch: int | None) -> None:
-        self._graph, self._source, self._variables, self._fixed_batch = (
-            model.graph,
-            source,
-            variables,
-            fixed_batch,
-        )
-        self._opset = opset_of(model)
+        self._graph, self._source, self._opset = model.graph, source, opset_of(model)
+        self._variables, self._fixed_batch = variables, fixed_batch
         self._stored = {one.name: one for one in model.graph.initializer}
         self.values: dict[str, Value] = {}
-        self._lacking: dict[str, list[str]] = defaultdict(list)
-        # What a refused node would have given, and whether that depends on the images
+        self._unsupported: dict[str, list[str]] = defaultdict(list)
+        # The outputs of refused and skipped nodes, and whether each depends on the images
         self._missing: dict[str, bool] = {}
 
     def read(self, inputs: dict[str, OnnxTensor], outputs: list[str]) -> list[OnnxTensor]:
-        """Whatever is not supported is listed in one error."""
+        """Convert the nodes between the inputs and the outputs. One error lists all unsupported ones."""
         self.values.update(inputs)
         nodes, read = needed_nodes(self._graph, outputs, inputs)
         for node in nodes:
             try:
-                with self._blaming(node):
-                    self._take(node, read)
+                with self._explaining_errors(node):
+                    self._read_node(node, read)
             except UnsupportedError as error:
                 kind = f"{node.domain}.{node.op_type}".lstrip(".")
-                self._lacking[f"{kind} {error}".strip()].append(node.name or node.output[0])
+                self._unsupported[f"{kind} {error}".strip()].append(node.name or node.output[0])
                 self._missing.update(dict.fromkeys(node.output, True))
-        if self._lacking:
-            lines = "".join(f"\n  {what}: {listed(names)}" for what, names in self._lacking.items())
+        if self._unsupported:
+            lines = "".join(f"\n  {what}: {listed(names)}" for what, names in self._unsupported.items())
             other_way = "with a dynamic batch" if self._fixed_batch and "batch" in lines else "without them"
             raise ZooError(
                 f"{self._source} has operators that cannot be imported exactly:{lines}\n"
                 f"Export it {other_way}, or end it before them with output=. See docs/importing.md."
             )
-        found = [self.values.get(name) for name in outputs]
-        if not all(isinstance(one, OnnxTensor) for one in found):
+        found = [one for one in map(self.values.get, outputs) if isinstance(one, OnnxTensor)]
+        if len(found) < len(outputs):
             raise ZooError(
                 f"{listed(outputs)} of {self._source} does not depend on its input. Choose another output."
             )
-        return [one for one in found if isinstance(one, OnnxTensor)]
+        return found
 
-    def _take(self, node: Any, read: set[str]) -> None:
+    def _read_node(self, node: Any, read: set[str]) -> None:
         if not is_standard(node):
             raise UnsupportedError
         if any(name in self._missing for name in node.input):
-            self._pass_over(node)
+            self._skip(node)
             return
         inputs = [self._value(name) if name else None for name in node.input]
         results = fold(node, inputs, self._opset) if can_fold(node, inputs) else self._convert(node, inputs)
@@ -70,11 +66,8 @@ class OnnxReader:
             raise UnsupportedError("with more than its first output in use")
         self.values.update(zip(node.output, results, strict=False))
 
-    def _pass_over(self, node: Any) -> None:
-        """Pass over a node that reads a refused one.
-
-        Without its inputs' shapes, only its kind can be judged.
-        """
+    def _skip(self, node: Any) -> None:
+        """Skip a node that reads a refused one. Without input shapes, only its type can be checked."""
         needs_images = any(
             reads_numbers(node, slot)
             and self._missing.get(name, isinstance(self.values.get(name), OnnxTensor))
@@ -88,23 +81,16 @@ class OnnxReader:
         if node.op_type not in READERS:
             raise UnsupportedError
         call = OnnxCall(node, inputs, self._opset, self._variables, self._fixed_batch)
-        result = READERS[node.op_type](call)
-        return call.finish(result if isinstance(result, list) else [result])
+        return call.finish(as_list(READERS[node.op_type](call)))
 
     @contextmanager
-    def _blaming(self, node: Any) -> Iterator[None]:
+    def _explaining_errors(self, node: Any) -> Iterator[None]:
         what = f"{node.name or node.output[0]} ({node.op_type}) in {self._source} is not valid for its input"
         remedy = "Check the file and the input shape."
         try:
             with explained(what, remedy):
                 yield
-        except (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:  # A malformed setting
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ZooError(f"{what}: {error}. {remedy}") from error
 
     def _value(self, name: str) -> Value:

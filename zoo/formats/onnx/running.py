@@ -21,10 +21,7 @@ _TYPES = {"tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"
 
 class Session:
     def __init__(self, model: Any, outputs: Sequence[str] = (), start: str | None = None) -> None:
-        """Load a graph.
-
-        ``model`` is a path or a ModelProto. ``outputs`` and ``start`` name values to cut it at.
-        """
+        """Load a path or a ModelProto. ``outputs`` and ``start`` name values to cut the graph at."""
         if outputs:
             model = _cut(onnx.load(model) if isinstance(model, Path) else model, list(outputs), start)
         options = onnxruntime.SessionOptions()
@@ -36,10 +33,9 @@ class Session:
 
     def run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
         (fed,) = self._session.get_inputs()
+        batch = np.ascontiguousarray(batch, _TYPES.get(fed.type, "f4"))
         with explained():
-            return self._session.run(
-                None, {fed.name: np.ascontiguousarray(batch, _TYPES.get(fed.type, "f4"))}
-            )
+            return self._session.run(None, {fed.name: batch})
 
 
 def write_simplified(model: Any, path: Path) -> None:
@@ -53,10 +49,7 @@ def write_simplified(model: Any, path: Path) -> None:
 
 
 def _cut(model: Any, outputs: list[str], start: str | None) -> Any:
-    """Cut a graph at these values.
-
-    The input loses its stated shape, since the model may have been imported for another.
-    """
+    """Cut a graph at these values. Its input loses its shape, since the import may have used another."""
     name = start or model.graph.input[0].name
     kinds = {one.name: one.type.tensor_type.elem_type for one in model.graph.input}
     nodes, read = needed_nodes(model.graph, outputs, [name])
@@ -78,6 +71,5 @@ def explained() -> Iterator[None]:
     except (ZooError, MemoryError):
         raise
     except Exception as error:  # Its errors share no narrower class.
-        raise ZooError(
-            f"onnxruntime cannot run it: {str(error).strip().rstrip('.')}. Try a newer one."
-        ) from error
+        reason = str(error).strip().rstrip(".")
+        raise ZooError(f"onnxruntime cannot run it: {reason}. Try a newer one.") from error

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.graph import Shape
+from zoo.graph.batch_axis import differing_axes, require_same_for_each_image
 from zoo.graph.node import UnsupportedError
 from zoo.runtime import Symbol
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxTensor:
-    """It depends on the images."""
+    """A value that depends on the images, with its shape at both batch sizes."""
 
     symbol: Symbol
     shapes: tuple[Shape, Shape]
@@ -28,13 +29,14 @@ class OnnxTensor:
         return self.shapes[0]
 
     @property
-    def batch_axis(self) -> int | None:
-        return next(iter(differing_axes(*self.shapes)), None)
+    def batch_axes(self) -> list[int]:
+        """The axes that grow with the batch. There is one at most."""
+        return differing_axes(*self.shapes)
 
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """It does not. ``stored`` names the initializer that it comes from, if any."""
+    """A value that does not depend on the images. ``stored`` names its initializer, if it has one."""
 
     arrays: tuple[NDArray[Any], NDArray[Any]]
     stored: str | None = None
@@ -55,16 +57,13 @@ class Known:
         return self.arrays[0]
 
     def for_one_image(self) -> NDArray[Any]:
-        """Give the array for one image, if it was repeated for each image of the batch."""
+        """Return the constant for one image, if it was repeated for each image of the batch."""
         axes = differing_axes(self.arrays[0].shape, self.arrays[1].shape)
-        once = self.arrays[0].take([0], axes[0]) if axes else self.fixed()
-        if axes and not all((array == once).all() for array in self.arrays):
-            raise UnsupportedError("with numbers that differ from image to image")
+        if not axes:
+            return self.fixed()
+        once = self.arrays[0].take([0], axes[0])
+        require_same_for_each_image(once, *self.arrays)
         return once
 
 
 Value = OnnxTensor | Known
-
-
-def differing_axes(one: Shape, other: Shape) -> list[int]:
-    return [axis for axis, (first, second) in enumerate(zip(one, other, strict=True)) if first != second]

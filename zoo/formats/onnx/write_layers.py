@@ -8,7 +8,6 @@ import numpy as np
 
 from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.graph.geometry import (
-    Window,
     normalized_axes,
     output_padding,
     softmax_axis_and_temperature,
@@ -17,8 +16,9 @@ from zoo.graph.geometry import (
 from zoo.graph.node import Node, UnsupportedError
 
 Writer = Callable[..., Any]
+_WITH_SLOPE = {"leaky": "LeakyRelu", "elu": "Elu"}
 _LOWEST = float(np.finfo(np.float32).min)
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "relu": "Relu",
     "sigmoid": "Sigmoid",
     "tanh": "Tanh",
@@ -37,38 +37,26 @@ def _convolution(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
 
 
 def _dense(graph: OnnxBuilder, node: Node, x: str, weight: str, *bias: str) -> str:
+    if node.rank != 2 and node["flatten"]:
+        x = graph.add("Flatten", x)
     if node.rank == 2 or node["flatten"]:
-        return graph.add("Gemm", x if node.rank == 2 else graph.add("Flatten", x), weight, *bias, transB=1)
+        return graph.add("Gemm", x, weight, *bias, transB=1)
     rows = graph.add("Gemm", graph.add("Reshape", x, [-1, node.input_shapes[0][-1]]), weight, *bias, transB=1)
     return graph.add("Reshape", rows, graph.free_shape(node))
 
 
-def _on_axis(
-    graph: OnnxBuilder, x: str, rank: int, axis: int, place: int, layer: Callable[[str], str]
-) -> str:
-    """Apply a layer that works on the axis ``place`` to another."""
-    if axis == place:
-        return layer(x)
-    order = list(range(rank))
-    order[axis], order[place] = place, axis
-    return graph.add("Transpose", layer(graph.add("Transpose", x, perm=order)), perm=order)
-
-
-def _batch_norm(graph: OnnxBuilder, node: Node, x: str, *arrays: str) -> str:
+def _normalization(graph: OnnxBuilder, node: Node, x: str, *parameters: str) -> str:
+    """Write a BatchNorm or a LayerNorm, between transposes unless its axis is the one that ONNX's takes."""
     node.require("output_mean_var", False)
-    numbers = {"epsilon": node["eps"], "momentum": node["momentum"]}
-    axis = node.axis()
-    return _on_axis(
-        graph, x, node.rank, axis, 1, lambda x: graph.add("BatchNormalization", x, *arrays, **numbers)
-    )
-
-
-def _layer_norm(graph: OnnxBuilder, node: Node, x: str, *arrays: str) -> str:
-    node.require("output_mean_var", False)
-    rank, axis, epsilon = node.rank, node.axis(), node["eps"]
-    return _on_axis(
-        graph, x, rank, axis, rank - 1, lambda x: graph.add("LayerNormalization", x, *arrays, epsilon=epsilon)
-    )
+    op, usual_axis, numbers = "LayerNormalization", node.rank - 1, {"epsilon": node["eps"]}
+    if node.op == "BatchNorm":
+        op, usual_axis, numbers["momentum"] = "BatchNormalization", 1, node["momentum"]
+    if node.axis() == usual_axis:
+        return graph.add(op, x, *parameters, **numbers)
+    order = list(range(node.rank))
+    order[node.axis()], order[usual_axis] = usual_axis, node.axis()
+    x = graph.add(op, graph.add("Transpose", x, perm=order), *parameters, **numbers)
+    return graph.add("Transpose", x, perm=order)
 
 
 def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -83,50 +71,38 @@ def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     window = window_of(node)
     before, over = list(window.pad), window.overhang(sizes)
     counts_padding = kind == "avg" and node["count_include_pad"]
-    if counts_padding and any(over) and any(before):  # The padding counts, and the overhang does not.
+    if counts_padding and any(over):  # The padding counts, and the overhang does not.
         x, before = _padded(graph, x, before, before, 0.0), [0] * len(before)
     after = [p + more for p, more in zip(before, over, strict=True)]
-    return _pool(graph, x, kind, window, before, after, kind == "sum" or (counts_padding and not any(over)))
-
-
-def _pool(
-    graph: OnnxBuilder,
-    x: str,
-    kind: str,
-    window: Window,
-    before: list[int],
-    after: list[int],
-    counts_padding: bool,
-) -> str:
-    """Write the pool itself.
-
-    Runtimes refuse a last window that holds no pixel, so its result is padded on instead.
-    """
+    counts_padding = kind == "sum" or (counts_padding and not any(over))
+    # Runtimes refuse a last kernel that covers no pixel, so its output is padded on instead.
     empty = [int(p >= k) for p, k in zip(after, window.kernel, strict=True)]
     after = [max(0, p - s * drops) for p, s, drops in zip(after, window.stride, empty, strict=True)]
     options = {"kernel_shape": window.kernel, "strides": window.stride, "pads": before + after}
     if kind == "max":
-        x = graph.add("MaxPool", x, **options)
-    else:
-        x = graph.add("AveragePool", x, count_include_pad=int(counts_padding), **options)
-    x = graph.add("Mul", x, float(math.prod(window.kernel))) if kind == "sum" else x
-    return _padded(graph, x, [0] * len(empty), empty, _LOWEST if kind == "max" else 0.0) if any(empty) else x
+        return _padded(graph, graph.add("MaxPool", x, **options), [0] * len(empty), empty, _LOWEST)
+    x = graph.add("AveragePool", x, count_include_pad=int(counts_padding), **options)
+    if kind == "sum":
+        x = graph.add("Mul", x, float(math.prod(window.kernel)))
+    return _padded(graph, x, [0] * len(empty), empty, 0.0)
 
 
 def _padded(graph: OnnxBuilder, x: str, before: list[int], after: list[int], value: float) -> str:
+    if not any(before + after):
+        return x
     return graph.add("Pad", x, [0, 0, *before, 0, 0, *after], value)
 
 
 def _activation(graph: OnnxBuilder, node: Node, x: str) -> str:
-    node.require("act_type", *_ACTIVATIONS)
-    return graph.add(_ACTIVATIONS[node["act_type"]], x)
+    node.require("act_type", *ACTIVATIONS)
+    return graph.add(ACTIVATIONS[node["act_type"]], x)
 
 
 def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
     node.require("act_type", "leaky", "elu", "selu", "gelu", "prelu")
     kind = node["act_type"]
-    if kind in ("leaky", "elu"):
-        return graph.add("Elu" if kind == "elu" else "LeakyRelu", x, alpha=node["slope"])
+    if kind in _WITH_SLOPE:
+        return graph.add(_WITH_SLOPE[kind], x, alpha=node["slope"])
     if kind != "prelu":
         return graph.add(kind.capitalize(), x)
     if len(node.input_shapes[1]) == 1 and node.rank > 2:
@@ -137,7 +113,9 @@ def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
 def _dropout(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a dropout, which does nothing at inference, but keeps its rate for whoever trains the file."""
     node.require("mode", "training")
-    return x if node["axes"] else graph.add("Dropout", x, node["p"])
+    if node["axes"]:
+        return x
+    return graph.add("Dropout", x, node["p"])
 
 
 def _softmax(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -166,18 +144,15 @@ def _upsampling(graph: OnnxBuilder, node: Node, x: str, *others: str) -> str:
     if others:
         raise UnsupportedError("with several inputs")
     scales = [1.0, 1.0, *[float(node["scale"])] * 2]
-    return graph.add(
-        "Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return graph.add("Resize", x, "", scales, **modes)
 
 
 def _bilinear_resize(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
     node.require("mode", "size", "like")
     corners = "align_corners" if node["align_corners"] else "half_pixel"
-    sizes = node.shape[2:]
-    return graph.add(
-        "Resize", x, "", "", sizes, axes=[2, 3], mode="linear", coordinate_transformation_mode=corners
-    )
+    modes = {"coordinate_transformation_mode": corners, "mode": "linear"}
+    return graph.add("Resize", x, "", "", node.shape[2:], axes=[2, 3], **modes)
 
 
 def _adaptive_average(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -205,14 +180,14 @@ def _sample(graph: OnnxBuilder, _node: Node, x: str, grid: str) -> str:
 
 LAYERS: dict[str, Writer] = {
     "Activation": _activation,
-    "BatchNorm": _batch_norm,
+    "BatchNorm": _normalization,
     "BilinearSampler": _sample,
     **dict.fromkeys(("Convolution", "Deconvolution"), _convolution),
     "Dropout": _dropout,
     "FullyConnected": _dense,
     "InstanceNorm": _instance_norm,
     "L2Normalization": _l2_normalization,
-    "LayerNorm": _layer_norm,
+    "LayerNorm": _normalization,
     "LeakyReLU": _leaky,
     "LRN": _lrn,
     "Pooling": _pooling,

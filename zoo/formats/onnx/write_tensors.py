@@ -11,63 +11,36 @@ from zoo.graph.geometry import matched_axes, permutation, reduced_axes, slices
 from zoo.graph.node import Node, UnsupportedError
 
 _TO_THE_END = (1 << 63) - 1
-_UNARY = (
-    "abs",
-    "ceil",
-    "erf",
-    "exp",
-    "floor",
-    "log",
-    "reciprocal",
-    "relu",
-    "sigmoid",
-    "softsign",
-    "sqrt",
-    "tanh",
-)
+_UNARY = ("abs", "ceil", "erf", "exp", "floor", "log", "reciprocal", "sqrt")
+_ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div"}
+_OTHER_BINARY = {"maximum": "Max", "minimum": "Min", "power": "Pow"}
 _PLAIN = {
-    **{name: name.capitalize() for name in _UNARY},
-    **{
-        f"{kind}_{name}": name.capitalize()
-        for kind in ("elemwise", "broadcast")
-        for name in ("add", "sub", "mul", "div")
-    },
-    **{
-        f"{kind}_{name}": name[:3].capitalize()
-        for kind in ("", "broadcast")
-        for name in ("maximum", "minimum", "power")
-    },
+    **{name: name.capitalize() for name in (*_UNARY, "relu", "sigmoid", "softsign", "tanh")},
+    **{f"{kind}_{name}": op for kind in ("elemwise", "broadcast") for name, op in _ARITHMETIC.items()},
+    **{f"{kind}_{name}": op for kind in ("", "broadcast") for name, op in _OTHER_BINARY.items()},
     **dict.fromkeys(("_copy", "BlockGrad"), "Identity"),
     "Flatten": "Flatten",
     "add_n": "Sum",
     "negative": "Neg",
 }
-_WITH_SCALAR = {
-    "plus": "Add",
-    "minus": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "power": "Pow",
-    "maximum": "Max",
-    "minimum": "Min",
-}
+_WITH_SCALAR = {"plus": "Add", "minus": "Sub", "mul": "Mul", "div": "Div", **_OTHER_BINARY}
 
 
 def _with_scalar(graph: OnnxBuilder, node: Node, x: str) -> str:
     kind, number = node.op.split("_")[1], node["scalar"]
-    return (
-        graph.add(_WITH_SCALAR[kind], x, number)
-        if kind in _WITH_SCALAR
-        else graph.add(_WITH_SCALAR[kind[1:]], number, x)
-    )
+    if kind in _WITH_SCALAR:
+        return graph.add(_WITH_SCALAR[kind], x, number)
+    return graph.add(_WITH_SCALAR[kind.removeprefix("r")], number, x)
 
 
 def _reduction(graph: OnnxBuilder, node: Node, x: str) -> str:
-    if not (axes := reduced_axes(node)):
+    axes, keeps = reduced_axes(node), node["keepdims"]
+    if not axes:
         return x
-    keeps = node["keepdims"]
     x = graph.add(f"Reduce{node.op.capitalize()}", x, axes, keepdims=int(keeps))
-    return x if keeps or len(axes) < node.rank else graph.add("Reshape", x, [1])
+    if keeps or len(axes) < node.rank:
+        return x
+    return graph.add("Reshape", x, [1])
 
 
 def _hard_sigmoid(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -88,6 +61,10 @@ def _reshape(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
     return graph.add("Reshape", x, graph.free_shape(node))
 
 
+def _transpose(graph: OnnxBuilder, node: Node, x: str) -> str:
+    return graph.add("Transpose", x, perm=permutation(node))
+
+
 def _split(graph: OnnxBuilder, node: Node, x: str) -> Any:
     count, axis = len(node.shapes), node.axis()
     parts = graph.add("Split", x, axis=axis, num_outputs=count) if count > 1 else [x]
@@ -96,10 +73,8 @@ def _split(graph: OnnxBuilder, node: Node, x: str) -> Any:
 
 def _slice(graph: OnnxBuilder, node: Node, x: str) -> str:
     parts = slices(node)
-    starts, ends = (
-        [one.start or 0 for one in parts],
-        [_TO_THE_END if one.stop is None else one.stop for one in parts],
-    )
+    starts = [one.start or 0 for one in parts]
+    ends = [_TO_THE_END if one.stop is None else one.stop for one in parts]
     return graph.add("Slice", x, starts, ends, list(range(len(parts))), [one.step or 1 for one in parts])
 
 
@@ -127,12 +102,13 @@ def _pad(graph: OnnxBuilder, node: Node, x: str) -> str:
     return graph.add("Pad", x, widths[::2] + widths[1::2], node["constant_value"], mode=node["mode"])
 
 
-def _batch_dot(graph: OnnxBuilder, node: Node, *factors: str) -> str:
+def _batch_dot(graph: OnnxBuilder, node: Node, first: str, second: str) -> str:
     order = [*range(node.rank - 2), node.rank - 1, node.rank - 2]
-    pairs = zip(factors, ("transpose_a", "transpose_b"), strict=True)
-    return graph.add(
-        "MatMul", *(graph.add("Transpose", x, perm=order) if node[key] else x for x, key in pairs)
-    )
+    if node["transpose_a"]:
+        first = graph.add("Transpose", first, perm=order)
+    if node["transpose_b"]:
+        second = graph.add("Transpose", second, perm=order)
+    return graph.add("MatMul", first, second)
 
 
 def _squeeze(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -144,9 +120,10 @@ def _squeeze(graph: OnnxBuilder, node: Node, x: str) -> str:
 def _take(graph: OnnxBuilder, node: Node, x: str, indices: str) -> str:
     node.require("mode", "clip", "wrap")
     size, places = node.input_shapes[0][node.axis()], graph.add("Cast", indices, to=TensorProto.INT64)
-    places = (
-        graph.add("Mod", places, size) if node["mode"] == "wrap" else graph.add("Clip", places, 0, size - 1)
-    )
+    if node["mode"] == "wrap":
+        places = graph.add("Mod", places, size)
+    else:
+        places = graph.add("Clip", places, 0, size - 1)
     return graph.add("Gather", x, places, axis=node.axis())
 
 
@@ -157,10 +134,7 @@ TENSORS: dict[str, Writer] = {
     **dict.fromkeys(("ones_like", "zeros_like"), _filled),
     **dict.fromkeys(("Reshape", "reshape_like", "expand_dims"), _reshape),
     **dict.fromkeys(("slice", "slice_axis"), _slice),
-    **dict.fromkeys(
-        ("transpose", "SwapAxis"),
-        lambda graph, node, x: graph.add("Transpose", x, perm=permutation(node)),
-    ),
+    **dict.fromkeys(("transpose", "SwapAxis"), _transpose),
     "Cast": _cast,
     "Concat": lambda graph, node, *parts: graph.add("Concat", *parts, axis=node.axis("dim")),
     "Pad": _pad,

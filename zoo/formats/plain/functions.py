@@ -1,6 +1,7 @@
 """Recognises an activation by its values, whichever operators its graph has built it from."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +12,10 @@ from zoo.graph import Graph
 from zoo.graph.node import Node, Port
 from zoo.runtime import Symbol, mx
 
+# The operators that Darknet's activations are built from
 _POINTWISE = {
-    *(
-        "Activation",
-        "LeakyReLU",
-        "relu",
-        "sigmoid",
-        "tanh",
-        "clip",
-        "hard_sigmoid",
-        "floor",
-        "negative",
-        "_copy",
-    ),
+    *("Activation", "LeakyReLU", "relu", "sigmoid", "tanh", "clip", "hard_sigmoid"),
+    *("floor", "negative", "_copy"),
     *(f"{kind}_{name}" for kind in ("elemwise", "broadcast") for name in ("add", "sub", "mul", "div")),
     *(f"_{name}_scalar" for name in ("plus", "minus", "rminus", "mul", "div", "maximum", "minimum")),
 }
@@ -37,7 +29,7 @@ class Match(NamedTuple):
 
 
 def find_functions(graph: Graph, known: Mapping[str, Callable[[Symbol], Symbol]]) -> dict[Node, Match | None]:
-    """Give the last node of each known function its match, and the nodes inside it None."""
+    """Map the last node of each known function to its match, and the nodes inside it to None."""
     tables = {name: _values_of(function) for name, function in known.items()}
     readers, found = graph.readers(), dict[Node, Match | None]()
     for last in reversed(graph.operators if known else []):
@@ -45,11 +37,9 @@ def find_functions(graph: Graph, known: Mapping[str, Callable[[Symbol], Symbol]]
             continue
         for source, region in reversed(_regions_before(last, readers)):
             values = _run(region, source)
-            name = next(
-                (name for name, table in tables.items() if np.allclose(values, table, 1e-5, 1e-6)), None
-            )
-            if name:
-                found |= dict.fromkeys(region) | {last: Match(name, source)}
+            names = [name for name, table in tables.items() if np.allclose(values, table, 1e-5, 1e-6)]
+            if names:
+                found |= dict.fromkeys(region) | {last: Match(names[0], source)}
                 break
     return found
 
@@ -76,5 +66,6 @@ def _run(region: list[Node], source: Port) -> Array:
     return values[region[-1], 0]
 
 
+@cache
 def _values_of(function: Callable[[Symbol], Symbol]) -> Array:
     return evaluated(function(mx.sym.var("x")), {"x": _PROBE.astype(np.float32)})[0]

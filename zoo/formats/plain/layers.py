@@ -1,6 +1,5 @@
-"""The kinds of plain layer. Each holds its arrays, and gives one map for each image."""
+"""The kinds of plain layer. Each holds its weights, and gives one feature map for each image."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.graph.geometry import Window
+from zoo.graph.spatial import KernelGrid
 
-# (channels, height, width). A vector is a map of 1 x 1.
+# (channels, height, width). A vector is a feature map of 1 x 1.
 MapShape = tuple[int, int, int]
 Array = NDArray[Any]
 
@@ -31,7 +31,7 @@ class Input(PlainLayer):
 
 
 class Refused(PlainLayer):
-    """Stands for an operator that has no plain form, so that the later ones can still be judged."""
+    """Stands for an operator that has no plain form, so that the later ones can still be checked."""
 
 
 @dataclass(eq=False, repr=False)
@@ -41,7 +41,7 @@ class Weighted(PlainLayer):
 
 
 class Dense(Weighted):
-    """It flattens its input."""
+    """A fully connected layer, which flattens its input."""
 
 
 @dataclass(eq=False, repr=False)
@@ -66,7 +66,7 @@ class BatchNorm(PlainLayer):
 
 @dataclass(eq=False, repr=False)
 class Affine(PlainLayer):
-    """``x * scale + shift``. Each has three axes: one number, one for each channel, or a whole map."""
+    """``x * scale + shift``. Each has three axes, and one number in all, per channel or per value."""
 
     scale: Array
     shift: Array
@@ -104,7 +104,7 @@ class Elu(PlainLayer):
 
 @dataclass(eq=False, repr=False)
 class Clip(PlainLayer):
-    """Either bound may be infinite."""
+    """Clamps its input. Either bound may be infinite."""
 
     low: float
     high: float
@@ -121,11 +121,16 @@ class Power(PlainLayer):
 
 @dataclass(eq=False, repr=False)
 class Pool(PlainLayer):
-    """Its windows start ``window.pad`` before the map, and its shape says how many there are."""
+    """A pool whose first kernel starts ``window.pad`` before the input. Its shape says where it ends."""
 
     window: Window
-    # What an average divides by, for each row and each column of windows. A maximum has None.
-    divisors: tuple[Array, Array] | None
+    # What an average divides by, for each row and each column of outputs. A maximum has None.
+    divisors: list[Array] | None
+
+    @property
+    def grid(self) -> KernelGrid:
+        window = self.window
+        return KernelGrid(self.source.shape[1:], window.kernel, window.stride, window.pad, window.pad)
 
 
 @dataclass(eq=False, repr=False)
@@ -135,7 +140,7 @@ class GlobalPool(PlainLayer):
 
 @dataclass(eq=False, repr=False)
 class Combine(PlainLayer):
-    """Joins two maps of one shape by "add", "sub", "mul" or "maximum"."""
+    """Joins two feature maps of one shape by "add", "sub", "mul" or "maximum"."""
 
     kind: str
 
@@ -170,17 +175,15 @@ class ResponseNorm(PlainLayer):
 
 
 class Softmax(PlainLayer):
-    """Over the channels."""
+    """A softmax over the channels."""
 
 
 def affine(name: str, source: PlainLayer, scale: Any = 1, shift: Any = 0) -> Affine:
-    """Make an ``Affine`` of numbers, vectors or maps."""
+    """Make an ``Affine`` of numbers, vectors or feature maps."""
 
-    def with_three_axes(values: Any) -> Array:
-        array = np.asarray(values, np.float64)
-        return array if array.ndim == 3 else array.reshape(-1, 1, 1)
-
-    return Affine(name, [source], source.shape, with_three_axes(scale), with_three_axes(shift))
+    factors = [np.asarray(values, np.float64) for values in (scale, shift)]
+    scale, shift = (one if one.ndim == 3 else one.reshape(-1, 1, 1) for one in factors)
+    return Affine(name, [source], source.shape, scale, shift)
 
 
 def readers_of(layers: Sequence[PlainLayer]) -> dict[PlainLayer, list[PlainLayer]]:
@@ -207,7 +210,7 @@ def rewritten(
 
     The flag says that no other layer reads its first input, which the rule may then absorb.
     """
-    counts = Counter(source for layer in layers for source in layer.inputs)
+    readers = readers_of(layers)
     new: dict[PlainLayer, PlainLayer] = {}
     placed: dict[PlainLayer, None] = {}
 
@@ -219,24 +222,23 @@ def rewritten(
 
     for layer in layers:
         copy = replace(layer, inputs=[new[source] for source in layer.inputs])
-        new[layer] = rule(copy, bool(layer.inputs) and counts[layer.source] == 1)
+        new[layer] = rule(copy, bool(layer.inputs) and len(readers[layer.source]) == 1)
         place(new[layer])
     return needed(list(placed), new[layers[-1]])
 
 
-def tidied(layers: Sequence[PlainLayer]) -> list[PlainLayer]:
+def merge_affines(layers: Sequence[PlainLayer]) -> list[PlainLayer]:
     """Merge each run of ``Affine`` layers, and drop those that change nothing."""
 
     def merge(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
-        if not (isinstance(layer, Affine) and is_sole_reader and isinstance(layer.source, Affine)):
-            return layer
-        first = layer.source
-        return affine(
-            layer.name, first.source, first.scale * layer.scale, first.shift * layer.scale + layer.shift
-        )
+        match layer:
+            case Affine(inputs=[Affine() as first], scale=scale, shift=shift) if is_sole_reader:
+                return affine(layer.name, first.source, first.scale * scale, first.shift * scale + shift)
+        return layer
 
     def drop(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
-        is_idle = isinstance(layer, Affine) and layer.is_uniform and layer.scale == 1 and layer.shift == 0
-        return layer.source if is_idle else layer
+        if isinstance(layer, Affine) and layer.is_uniform and layer.scale == 1 and layer.shift == 0:
+            return layer.source
+        return layer
 
     return rewritten(rewritten(layers, merge), drop)

@@ -1,26 +1,14 @@
-"""From a graph to plain layers, in the order in which someone would write them down."""
+"""Lowers a graph to plain layers, in the order of the file that it came from, if any."""
 
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from zoo.formats.layer import PLACE_NOTE, SCALE_NOTE
+from zoo.formats.plain import layers as plain
 from zoo.formats.plain import pointwise, pools
 from zoo.formats.plain.functions import Match, find_functions
-from zoo.formats.plain.layers import (
-    Array,
-    BatchNorm,
-    Concat,
-    Convolution,
-    Dense,
-    Function,
-    PlainLayer,
-    ResponseNorm,
-    Softmax,
-    affine,
-    needed,
-    tidied,
-)
+from zoo.formats.plain.layers import Array, PlainLayer, affine, merge_affines, needed
 from zoo.formats.plain.values import BATCH, Values, View, map_shape
 from zoo.graph import Arrays, Graph, Shape
 from zoo.graph.geometry import output_padding, softmax_axis_and_temperature, window_of
@@ -28,6 +16,7 @@ from zoo.graph.node import Node, Port, UnsupportedError
 from zoo.graph.translation import Lacking
 from zoo.runtime import Symbol
 
+_ARITHMETIC = ("add", "sub", "mul", "div", "maximum")
 _MOVES = {
     *("Reshape", "Flatten", "squeeze", "expand_dims", "reshape_like", "transpose", "SwapAxis"),
     *("slice", "slice_axis", "SliceChannel", "reverse"),
@@ -61,7 +50,7 @@ def lowered(
     except UnsupportedError as error:
         lacking.note(f"An output {error}", head[0].name)
         output = values.layers[-1]
-    return tidied(needed(values.layers, output))
+    return merge_affines(needed(values.layers, output))
 
 
 def _in_written_order(graph: Graph) -> list[Node]:
@@ -80,11 +69,9 @@ def _lower(values: Values, node: Node, match: Match | None) -> None:
         _keep(values, node, pointwise.prelu(values, node))
     elif node.op in pointwise.OF_ONE_VALUE:
         _of_each_value(values, node, node.inputs[0], lambda x: pointwise.OF_ONE_VALUE[node.op](node, x))
-    elif node.op in _MOVES or (
-        node.op == "Pad" and node["mode"] == "constant" and not node["constant_value"]
-    ):
+    elif node.op in _MOVES or _pads_with_zeros(node):
         values.move(node)
-    elif node.op == "Pad":  # A pool may yet take it in.
+    elif node.op == "Pad":  # A pool after it may still absorb it.
         values.set_view(node, View(values.view(node.inputs[0]).layer, flaw="padding that is not zeros"))
     elif node.op in _LAYERS:
         _keep(values, node, _LAYERS[node.op](values, node))
@@ -92,14 +79,18 @@ def _lower(values: Values, node: Node, match: Match | None) -> None:
         raise UnsupportedError
 
 
+def _pads_with_zeros(node: Node) -> bool:
+    return node.op == "Pad" and node["mode"] == "constant" and not node["constant_value"]
+
+
 def _named_function(name: str, x: PlainLayer, kind: str) -> PlainLayer:
-    return x if kind == "linear" else Function(name, [x], x.shape, kind)
+    return x if kind == "linear" else plain.Function(name, [x], x.shape, kind)
 
 
 def _of_each_value(
     values: Values, node: Node, source: Port, apply: Callable[[PlainLayer], PlainLayer]
 ) -> None:
-    """Apply a function before any reshape, so that a flattened map needs no layer for that."""
+    """Apply a function before any reshape, so that a flattened input needs no layer for that."""
     layer, index = values.shuffled_layer(source)
     result = apply(layer)
     _keep(values, node, result)
@@ -127,17 +118,19 @@ def _convolution(values: Values, node: Node) -> PlainLayer:
         raise UnsupportedError("with output padding")
     source, shape, window = values.layer(node.inputs[0]), map_shape(node.shape), window_of(node)
     weight, bias = values.array(node, 1), _bias(values, node)
-    return Convolution(node.name, [source], shape, weight, bias, window, node["num_group"], is_transposed)
+    return plain.Convolution(
+        node.name, [source], shape, weight, bias, window, node["num_group"], is_transposed
+    )
 
 
 def _dense(values: Values, node: Node) -> PlainLayer:
     shape, weight = map_shape(node.shape), values.array(node, 1)
     if len(node.shape) != 2:
-        raise UnsupportedError("on the last axis of a map")
+        raise UnsupportedError("on the last axis of a feature map")
     source, index = values.shuffled_layer(node.inputs[0])
     if index is not None:
         weight = weight.take(np.argsort(index[0].ravel()), axis=1)
-    return Dense(node.name, [source], shape, weight, _bias(values, node))
+    return plain.Dense(node.name, [source], shape, weight, _bias(values, node))
 
 
 def _batch_norm(values: Values, node: Node) -> PlainLayer:
@@ -145,21 +138,28 @@ def _batch_norm(values: Values, node: Node) -> PlainLayer:
         raise UnsupportedError("on another axis than the channels")
     source = values.layer(node.inputs[0])
     gamma, beta, mean, variance = (values.array(node, slot) for slot in range(1, 5))
-    gamma = np.ones_like(gamma) if node["fix_gamma"] else gamma
-    scale_name = "" if node["fix_gamma"] and not beta.any() else node.attrs.get(SCALE_NOTE)
-    return BatchNorm(node.name, [source], source.shape, gamma, beta, mean, variance, node["eps"], scale_name)
+    scale_name = node.attrs.get(SCALE_NOTE)
+    if node["fix_gamma"]:
+        gamma = np.ones_like(gamma)
+    if node["fix_gamma"] and not beta.any():
+        scale_name = ""
+    return plain.BatchNorm(
+        node.name, [source], source.shape, gamma, beta, mean, variance, node["eps"], scale_name
+    )
 
 
 def _concat(values: Values, node: Node) -> PlainLayer:
     if node.axis("dim") != 1:
         raise UnsupportedError("along another axis than the channels")
     inputs = list(map(values.layer, node.inputs))
-    return Concat(node.name, inputs, map_shape(node.shape)) if len(inputs) > 1 else inputs[0]
+    return plain.Concat(node.name, inputs, map_shape(node.shape)) if len(inputs) > 1 else inputs[0]
 
 
 def _response_norm(values: Values, node: Node) -> PlainLayer:
     x = values.layer(node.inputs[0])
-    return ResponseNorm(node.name, [x], x.shape, node["nsize"], node["alpha"], node["beta"], node["knorm"])
+    return plain.ResponseNorm(
+        node.name, [x], x.shape, node["nsize"], node["alpha"], node["beta"], node["knorm"]
+    )
 
 
 def _softmax(values: Values, node: Node) -> PlainLayer:
@@ -167,7 +167,7 @@ def _softmax(values: Values, node: Node) -> PlainLayer:
     if axis != 1:
         raise UnsupportedError("over another axis than the channels")
     x = affine(f"{node.name}_temperature", values.layer(node.inputs[0]), 1 / temperature)
-    return Softmax(node.name, [x], x.shape)
+    return plain.Softmax(node.name, [x], x.shape)
 
 
 _LAYERS: dict[str, Callable[[Values, Node], PlainLayer]] = {
@@ -183,9 +183,5 @@ _LAYERS: dict[str, Callable[[Values, Node], PlainLayer]] = {
     "LRN": _response_norm,
     "softmax": _softmax,
     "SoftmaxActivation": _softmax,
-    **{
-        f"{kind}_{word}": pointwise.arithmetic
-        for kind in ("elemwise", "broadcast")
-        for word in ("add", "sub", "mul", "div", "maximum")
-    },
+    **{f"{kind}_{word}": pointwise.arithmetic for kind in ("elemwise", "broadcast") for word in _ARITHMETIC},
 }

@@ -10,7 +10,7 @@ from zoo.graph.node import UnsupportedError
 
 
 def in_order(shape: tuple[int, ...]) -> Array:
-    """Give the index of a map that is left as it is."""
+    """Return the index of a feature map that is left as it is."""
     return np.arange(1, math.prod(shape) + 1).reshape(shape)
 
 
@@ -19,14 +19,14 @@ def only_reshapes(move: Move) -> bool:
 
 
 def channels_of(move: Move) -> Array | None:
-    """Give the input's channel for each of its own, if it copies whole channels."""
+    """Return the input's channel for each of its own, if it copies whole channels."""
     source = in_order(move.source.shape)
     channels = (move.index[:, 0, 0] - 1) // source[0].size
     return channels if np.array_equal(move.index, source[channels]) else None
 
 
 def range_of(move: Move) -> range | None:
-    """Give the channels, if it takes a run of them."""
+    """Return the channels, if it takes a run of them."""
     channels = channels_of(move)
     if channels is None or (np.diff(channels) != 1).any():
         return None
@@ -43,12 +43,12 @@ def shuffle_groups(move: Move) -> int | None:
 
 
 def cropped(source: MapShape, top: int, left: int, shape: MapShape) -> Array:
-    """Give the index of a crop."""
+    """Return the index of a crop."""
     return in_order(source)[:, top : top + shape[1], left : left + shape[2]]
 
 
 def as_convolution(move: Move) -> Convolution:
-    """Make the convolution that chooses the same channels, and pads, crops or thins the map alike."""
+    """Make the convolution that chooses the same channels, and pads, crops or subsamples alike."""
     count, height, width = move.source.shape
     is_real = move.index > 0
     if not is_real.any():
@@ -62,16 +62,18 @@ def as_convolution(move: Move) -> Convolution:
     if not np.array_equal(padded[np.ix_(channels, rows, columns)], move.index):
         raise UnsupportedError("that mixes channels, rows and columns")
     kernel, stride, pad, hot = zip(_sampling(rows, height), _sampling(columns, width), strict=True)
-    is_depthwise = np.array_equal(channels, np.arange(count))
-    weight = np.zeros((len(channels), 1 if is_depthwise else count, *kernel), np.float32)
     outputs = np.flatnonzero(channels >= 0)
-    weight[outputs, 0 if is_depthwise else channels[outputs], hot[0], hot[1]] = 1
-    window, groups = Window(kernel, stride, pad, (1, 1)), count if is_depthwise else 1
+    groups, inputs = 1, channels[outputs]
+    if np.array_equal(channels, np.arange(count)):  # Depthwise
+        groups, inputs = count, np.zeros_like(outputs)
+    weight = np.zeros((len(channels), count // groups, *kernel), np.float32)
+    weight[outputs, inputs, hot[0], hot[1]] = 1
+    window = Window(kernel, stride, pad, (1, 1))
     return Convolution(move.name, move.inputs, move.shape, weight, None, window, groups, is_fixed=True)
 
 
 def _sampling(places: Array, size: int) -> tuple[int, int, int, int]:
-    """Find the kernel, stride and pad that visit these places of an axis, and the kernel's one live cell."""
+    """Find the kernel, stride and pad that sample these indices of an axis, and where the weight is 1."""
     real = np.flatnonzero(places >= 0).tolist()
     stride = int(places[real[1]] - places[real[0]]) if len(real) > 1 else size
     start = int(places[real[0]]) - real[0] * stride

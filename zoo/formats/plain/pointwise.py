@@ -5,25 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zoo.formats.plain.layers import (
-    Array,
-    Clip,
-    Combine,
-    Dropout,
-    Elu,
-    Function,
-    Gate,
-    Leaky,
-    PlainLayer,
-    Power,
-    affine,
-)
+from zoo.formats.plain import layers as plain
+from zoo.formats.plain.layers import Array, PlainLayer, affine
 from zoo.formats.plain.values import BATCH, Values, map_shape
 from zoo.graph.node import Node, UnsupportedError
 
 _UNBOUNDED = 1e30
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-# By the word for an operation: the scale and shift that it is with a constant second, and with one first
+# The scale and shift that each operation with a constant amounts to. In "rsub" the constant comes first.
 _AS_AFFINE: dict[str, Callable[[Array], tuple[object, object]]] = {
     "add": lambda constant: (1, constant),
     "sub": lambda constant: (1, -constant),
@@ -34,32 +23,34 @@ _AS_AFFINE: dict[str, Callable[[Array], tuple[object, object]]] = {
 
 
 def _function(node: Node, x: PlainLayer) -> PlainLayer:
-    return Function(node.name, [x], x.shape, node.activation or node.op)
+    return plain.Function(node.name, [x], x.shape, node.activation or node.op)
 
 
 def _leaky_relu(node: Node, x: PlainLayer) -> PlainLayer:
     node.require("act_type", "leaky", "elu", "selu")
     if node.activation == "leaky":
-        return Leaky(node.name, [x], x.shape, np.array([node["slope"]]), is_learned=False)
+        return plain.Leaky(node.name, [x], x.shape, np.array([node["slope"]]), is_learned=False)
     if node.activation == "elu":
-        return Elu(node.name, [x], x.shape, node["slope"])
-    return affine(node.name, Elu(f"{node.name}_elu", [x], x.shape, _SELU_ALPHA), _SELU_SCALE)
+        return plain.Elu(node.name, [x], x.shape, node["slope"])
+    return affine(node.name, plain.Elu(f"{node.name}_elu", [x], x.shape, _SELU_ALPHA), _SELU_SCALE)
 
 
 def _clip(node: Node, x: PlainLayer) -> PlainLayer:
     low = node["a_min"] if node["a_min"] > -_UNBOUNDED else -math.inf
     high = node["a_max"] if node["a_max"] < _UNBOUNDED else math.inf
-    return Clip(node.name, [x], x.shape, low, high)
+    return plain.Clip(node.name, [x], x.shape, low, high)
 
 
 def _hard_sigmoid(node: Node, x: PlainLayer) -> PlainLayer:
-    return Clip(node.name, [affine(f"{node.name}_line", x, node["alpha"], node["beta"])], x.shape, 0, 1)
+    return plain.Clip(node.name, [affine(f"{node.name}_line", x, node["alpha"], node["beta"])], x.shape, 0, 1)
 
 
 def _dropout(node: Node, x: PlainLayer) -> PlainLayer:
     """Lower dropout. Stochastic depth does nothing in inference, and has no layer."""
     node.require("mode", "training")
-    return x if node["axes"] or not node["p"] else Dropout(node.name, [x], x.shape, node["p"])
+    if node["axes"] or not node["p"]:
+        return x
+    return plain.Dropout(node.name, [x], x.shape, node["p"])
 
 
 def _with_scalar(word: str) -> Callable[[Node, PlainLayer], PlainLayer]:
@@ -67,7 +58,7 @@ def _with_scalar(word: str) -> Callable[[Node, PlainLayer], PlainLayer]:
 
 
 def _power(exponent: float) -> Callable[[Node, PlainLayer], PlainLayer]:
-    return lambda node, x: Power(node.name, [x], x.shape, exponent)
+    return lambda node, x: plain.Power(node.name, [x], x.shape, exponent)
 
 
 # These treat each value alike, so it does not matter how their input is laid out.
@@ -81,20 +72,20 @@ OF_ONE_VALUE: dict[str, Callable[[Node, PlainLayer], PlainLayer]] = {
     "negative": lambda node, x: affine(node.name, x, -1),
     "square": _power(2),
     "sqrt": _power(0.5),
-    "_power_scalar": lambda node, x: Power(node.name, [x], x.shape, node["scalar"]),
+    "_power_scalar": lambda node, x: plain.Power(node.name, [x], x.shape, node["scalar"]),
     "_plus_scalar": _with_scalar("add"),
     "_minus_scalar": _with_scalar("sub"),
     "_rminus_scalar": _with_scalar("rsub"),
     "_mul_scalar": _with_scalar("mul"),
     "_div_scalar": _with_scalar("div"),
-    "_maximum_scalar": lambda node, x: Clip(node.name, [x], x.shape, node["scalar"], math.inf),
-    "_minimum_scalar": lambda node, x: Clip(node.name, [x], x.shape, -math.inf, node["scalar"]),
+    "_maximum_scalar": lambda node, x: plain.Clip(node.name, [x], x.shape, node["scalar"], math.inf),
+    "_minimum_scalar": lambda node, x: plain.Clip(node.name, [x], x.shape, -math.inf, node["scalar"]),
 }
 
 
 def prelu(values: Values, node: Node) -> PlainLayer:
     x = values.layer(node.inputs[0])
-    return Leaky(node.name, [x], x.shape, values.array(node, 1).ravel(), is_learned=True)
+    return plain.Leaky(node.name, [x], x.shape, values.array(node, 1).ravel(), is_learned=True)
 
 
 def arithmetic(values: Values, node: Node) -> PlainLayer:
@@ -108,13 +99,13 @@ def arithmetic(values: Values, node: Node) -> PlainLayer:
         raise UnsupportedError("by a value that depends on the image")
     larger, smaller = inputs = list(map(values.layer, node.inputs))
     if node.input_shapes[0] == node.input_shapes[1]:
-        return Combine(node.name, inputs, shape, word)
+        return plain.Combine(node.name, inputs, shape, word)
     if smaller.shape == shape:
         larger, smaller = smaller, larger
     is_gate = word == "mul" and {len(one) for one in node.input_shapes} == {4}
     if not is_gate or (larger.shape, smaller.shape) != (shape, (shape[0], 1, 1)):
         raise UnsupportedError("of unequal shapes, other than a gate on each channel")
-    return Gate(node.name, [larger, smaller], shape)
+    return plain.Gate(node.name, [larger, smaller], shape)
 
 
 def _with_constant(node: Node, x: PlainLayer, word: str, constant: Array) -> PlainLayer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from zoo.formats.layer import as_list
 from zoo.formats.plain.layers import Array
 from zoo.graph import symbol_of
 from zoo.graph.node import Node, variable
@@ -17,5 +18,4 @@ def outputs_of(node: Node, inputs: Sequence[Array]) -> list[Array]:
 
 def evaluated(symbol: Symbol, feeds: Mapping[str, Array]) -> list[Array]:
     inputs = [mx.nd.array(feeds[name], dtype=feeds[name].dtype) for name in symbol.list_inputs()]
-    outputs = mx.nd.CachedOp(symbol)(*inputs)
-    return [one.asnumpy() for one in (outputs if isinstance(outputs, list) else [outputs])]
+    return [one.asnumpy() for one in as_list(mx.nd.CachedOp(symbol)(*inputs))]

@@ -63,7 +63,7 @@ class Values:
         return self._constants.get(port)
 
     def array(self, node: Node, slot: int) -> Array:
-        """Give an input that must not depend on the images, such as a weight."""
+        """Return an input that must not depend on the images, such as a weight."""
         array = self.constant(node.inputs[slot])
         if array is None:
             raise UnsupportedError("with weights that depend on the image")
@@ -90,15 +90,12 @@ class Values:
         others = [np.zeros(one) for one in node.input_shapes[1:]]
         for slot, index in enumerate(outputs_of(node, [places.astype(np.float64), *others])):
             moved = self._views[node, slot] = View(view.layer, index.astype(np.int64), node.name)
-            if (
-                len(index) == BATCH
-                and index.ndim == 4
-                and moves.shuffle_groups(self._as_move(moved, index.shape))
-            ):
+            is_feature_map = len(index) == BATCH and index.ndim == 4
+            if is_feature_map and moves.shuffle_groups(self._as_move(moved, index.shape)):
                 self.layer((node, slot))  # Now, so that a slice after it stays a layer of its own
 
     def layer(self, port: Port) -> PlainLayer:
-        """Give the layer that holds a value."""
+        """Return the layer that holds a value."""
         view = self.view(port)
         if view.index is None or isinstance(view.layer, Refused):
             return view.layer
@@ -107,13 +104,16 @@ class Values:
             raise UnsupportedError("after a reshape that mixes the images of a batch")
         if move.shape == source.shape and moves.only_reshapes(move):
             return source
-        is_cut_short = np.array_equal(move.index, moves.cropped(source.shape, 0, 0, move.shape))
-        layer = replace(source, shape=move.shape) if is_cut_short and isinstance(source, Pool) else move
+        layer: PlainLayer = move
+        if isinstance(source, Pool) and np.array_equal(
+            move.index, moves.cropped(source.shape, 0, 0, move.shape)
+        ):
+            layer = replace(source, shape=move.shape)  # A pool that drops its last outputs
         self.add(port[0], layer, port[1])
         return layer
 
     def shuffled_layer(self, port: Port) -> tuple[PlainLayer, Array | None]:
-        """Give a layer, and a value's index if that holds all of the layer in any order and shape."""
+        """Return a value's layer. If the value only permutes or reshapes it, also return that index."""
         view = self.view(port)
         if view.index is not None and _treats_images_alike(view):
             places = np.sort(view.index[0].ravel())
@@ -128,7 +128,7 @@ class Values:
 
 def map_shape(shape: Shape) -> MapShape:
     if len(shape) not in (2, 4) or shape[0] != BATCH:
-        raise UnsupportedError("on anything but a map or a vector for each image")
+        raise UnsupportedError("on anything but a feature map or a vector for each image")
     channels, height, width = (*shape[1:], 1, 1)[:3]
     return channels, height, width
 

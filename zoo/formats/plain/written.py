@@ -34,9 +34,9 @@ def opening_comment(card: Card, preprocess: Preprocess, needs: str) -> str:
     colours = preprocess.channel_order.upper() if channels == 3 else "grey"
     mean = "the card's mean image" if isinstance(preprocess.mean, MeanImage) else _spelled(preprocess.mean)
     formula = f"(pixel - {mean}) / {_spelled(preprocess.std)}"
-    output = (
-        "the probability of each class" if ends_in_softmax(card) else "logits" if card.classes else "features"
-    )
+    output = "logits" if card.classes else "features"
+    if ends_in_softmax(card):
+        output = "the probability of each class"
     lines = [
         f"{card.name}, written by Symbol Zoo for {needs}.",
         f"Input: {colours}, {height} high and {width} wide, as {formula}.",

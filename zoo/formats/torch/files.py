@@ -15,18 +15,14 @@ CARD_FILE = "model.json"
 
 
 def write_torch(module: SymbolModule, card: Card, file: BinaryIO, suffix: str) -> None:
-    """Write a TorchScript or torch.export file.
-
-    Both kinds record one pass for inference, at the card's image size and any batch size.
-    """
+    """Write a TorchScript or torch.export file: one inference pass at the model's size, for any batch."""
     buffer = io.BytesIO()  # PyTorch's writer would abort on a full disk.
     example, extra = torch.zeros(2, *card.input_shape), {CARD_FILE: json.dumps(card.to_json())}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The tracer's, of sizes that are indeed fixed
         if suffix == ".pt2":
-            program = torch.export.export(
-                module, (example,), dynamic_shapes=(({0: torch.export.Dim.DYNAMIC},),)
-            )
+            any_batch = (({0: torch.export.Dim.DYNAMIC},),)
+            program = torch.export.export(module, (example,), dynamic_shapes=any_batch)
             torch.export.save(program, buffer, extra_files=extra)
         else:
             torch.jit.save(torch.jit.trace(module, example, check_trace=False), buffer, extra)
@@ -36,4 +32,6 @@ def write_torch(module: SymbolModule, card: Card, file: BinaryIO, suffix: str) -
 def read_torch(path: Path, suffix: str) -> Any:
     with warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore")
-        return torch.export.load(file).module() if suffix == ".pt2" else torch.jit.load(file)
+        if suffix == ".pt2":
+            return torch.export.load(file).module()
+        return torch.jit.load(file)

@@ -37,27 +37,26 @@ def _convolution(node: Node) -> Function:
 def _dense(node: Node) -> Function:
     if node.rank == 2 or not node["flatten"]:
         return functional.linear
-    return lambda x, *arrays: functional.linear(x.flatten(1), *arrays)
+    return lambda x, *parameters: functional.linear(x.flatten(1), *parameters)
 
 
 def _batch_norm(node: Node) -> Function:
     node.require("output_mean_var", False)
-    axis, epsilon, share = (
-        node.axis(),
-        node["eps"],
-        1 - node["momentum"],
-    )
+    axis, epsilon, momentum = node.axis(), node["eps"], 1 - node["momentum"]
     is_fixed, is_frozen = node["fix_gamma"], node["use_global_stats"]
 
     def normalize(
         x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, training: bool
     ) -> Tensor:
-        # For one image, PyTorch refuses a map of one pixel, and gives wrong gradients behind a transpose.
+        # For one image, PyTorch refuses a 1 x 1 feature map, and gives wrong gradients behind a transpose.
         if training and x.shape[0] == 1 and axis:
             return normalize(torch.cat([x, x]), gamma, beta, mean, variance, training)[:1]
-        x, gamma = x if axis == 1 else x.movedim(axis, 1), torch.ones_like(gamma) if is_fixed else gamma
+        if axis != 1:
+            x = x.movedim(axis, 1)
+        if is_fixed:
+            gamma = torch.ones_like(gamma)
         if training and not is_frozen:
-            x = _normalize_batch(x, gamma, beta, mean, variance, share, epsilon)
+            x = _normalize_batch(x, gamma, beta, mean, variance, momentum, epsilon)
         else:
             x = functional.batch_norm(x, mean, variance, gamma, beta, False, 0.0, epsilon)
         return x if axis == 1 else x.movedim(1, axis)
@@ -66,7 +65,7 @@ def _batch_norm(node: Node) -> Function:
 
 
 def _normalize_batch(
-    x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, share: float, epsilon: float
+    x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, momentum: float, epsilon: float
 ) -> Tensor:
     """Run a BatchNorm in training, and move its statistics.
 
@@ -74,7 +73,7 @@ def _normalize_batch(
     """
     count = x.numel() // x.shape[1]
     unbiased = variance * (count / (count - 1))
-    x = functional.batch_norm(x, mean, unbiased, gamma, beta, True, share, epsilon)
+    x = functional.batch_norm(x, mean, unbiased, gamma, beta, True, momentum, epsilon)
     torch.mul(unbiased, (count - 1) / count, out=variance)
     return x
 
@@ -88,10 +87,9 @@ def _pooling(node: Node) -> Function:
             return partial(getattr(functional, f"adaptive_avg_pool{len(axes)}d"), output_size=1)
         return partial(torch.amax if kind == "max" else torch.sum, dim=axes, keepdim=True)
     window, counts_padding = window_of(node), node["count_include_pad"]
-    pool = getattr(functional, f"{'max' if kind == 'max' else 'avg'}_pool{len(axes)}d")
-    options = {"ceil_mode": window.rounds_up} | (
-        {} if kind == "max" else {"count_include_pad": counts_padding}
-    )
+    pool, options = getattr(functional, f"max_pool{len(axes)}d"), {"ceil_mode": window.rounds_up}
+    if kind != "max":
+        pool, options["count_include_pad"] = getattr(functional, f"avg_pool{len(axes)}d"), counts_padding
     is_usual = kind != "sum" and all(2 * p <= k for p, k in zip(window.pad, window.kernel, strict=True))
 
     def run(x: Tensor) -> Tensor:
@@ -105,11 +103,10 @@ def _pooling(node: Node) -> Function:
 def _pool_padded(x: Tensor, pool: Function, kind: str, window: Window, counts_padding: bool) -> Tensor:
     sides = [(p, p + over) for p, over in zip(window.pad, window.overhang(x.shape[2:]), strict=True)]
     widths = [int(width) for pair in reversed(sides) for width in pair]
-    pooled = pool(
-        functional.pad(x, widths, value=-math.inf if kind == "max" else 0), window.kernel, window.stride
-    )
     if kind == "max":
+        pooled = pool(functional.pad(x, widths, value=-math.inf), window.kernel, window.stride)
         return pooled.float().clamp(min=_LOWEST).to(x.dtype)
+    pooled = pool(functional.pad(x, widths, value=0), window.kernel, window.stride)
     if kind == "sum":
         return pooled * math.prod(window.kernel)
     own = [p for p in reversed(window.pad) for _ in range(2)]
@@ -137,29 +134,35 @@ def _leaky(node: Node) -> Function:
         "elu": partial(functional.elu, alpha=slope),
         "selu": functional.selu,
         "gelu": functional.gelu,
-        "prelu": functional.prelu
-        if len(node.input_shapes[-1]) == 1
-        else lambda x, a: torch.where(x > 0, x, x * a),
+        "prelu": functional.prelu,
     }
+    if len(node.input_shapes[-1]) != 1:
+        functions["prelu"] = lambda x, slopes: torch.where(x > 0, x, x * slopes)
     node.require("act_type", *functions)
     return functions[node["act_type"]]
 
 
 def _dropout(node: Node) -> Function:
     node.require("mode", "training")
-    share, axes = node["p"], node["axes"]
+    probability, axes = node["p"], node["axes"]
 
-    def shared_along_axes(x: Tensor, training: bool) -> Tensor:
+    def drop(x: Tensor, training: bool) -> Tensor:
+        if not axes:
+            return functional.dropout(x, probability, training)
+        if not training:
+            return x
         sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        return x * functional.dropout(x.new_ones(sizes), share) if training else x
+        return x * functional.dropout(x.new_ones(sizes), probability)
 
-    return shared_along_axes if axes else lambda x, training: functional.dropout(x, share, training)
+    return drop
 
 
 def _softmax(node: Node) -> Function:
     function = torch.log_softmax if node.op == "log_softmax" else torch.softmax
     axis, temperature = softmax_axis_and_temperature(node)
-    return lambda x: function(x if temperature == 1 else x / temperature, axis)
+    if temperature == 1:
+        return lambda x: function(x, axis)
+    return lambda x: function(x / temperature, axis)
 
 
 def _lrn(node: Node) -> Function:
@@ -170,10 +173,8 @@ def _lrn(node: Node) -> Function:
 def _layer_norm(node: Node) -> Function:
     node.require("output_mean_var", False)
     axis, epsilon = node.axis(), node["eps"]
-    size = [node.input_shapes[0][axis]]
-    return lambda x, gamma, beta: functional.layer_norm(
-        x.movedim(axis, -1), size, gamma, beta, epsilon
-    ).movedim(-1, axis)
+    normalize = partial(functional.layer_norm, normalized_shape=[node.input_shapes[0][axis]], eps=epsilon)
+    return lambda x, gamma, beta: normalize(x.movedim(axis, -1), weight=gamma, bias=beta).movedim(-1, axis)
 
 
 def _instance_norm(node: Node) -> Function:
@@ -199,13 +200,12 @@ def _bilinear_resize(node: Node) -> Function:
     if node["mode"] == "like":
         return lambda x, other: resize(x, other.shape[2:])
     rules = [(node[f"scale_{side}"], node[side]) for side in ("height", "width")]
-    return lambda x: resize(
-        x,
-        [
-            int(scale * size) if scale else fixed
-            for (scale, fixed), size in zip(rules, x.shape[2:], strict=True)
-        ],
-    )
+
+    def run(x: Tensor) -> Tensor:
+        axes = zip(rules, x.shape[2:], strict=True)
+        return resize(x, [int(scale * size) if scale else fixed for (scale, fixed), size in axes])
+
+    return run
 
 
 def _adaptive_average(node: Node) -> Function:

@@ -27,7 +27,7 @@ class Kernels(NamedTuple):
 
 
 class _Instruction(NamedTuple):
-    # Of its operator, among the graph's
+    # The index of its operator among the graph's
     place: int
     function: Function
     inputs: tuple[str, ...]
@@ -38,7 +38,7 @@ class _Instruction(NamedTuple):
 
 
 class SymbolModule(nn.Module):
-    """Its parameters and buffers have the names of the symbol's arrays."""
+    """Its parameters and buffers have the names of the symbol's variables."""
 
     _kernels = Kernels()
 
@@ -52,9 +52,9 @@ class SymbolModule(nn.Module):
         self._paths = tuple((name, tuple(name.split("."))) for name in names)
         for name, path in self._paths:
             tensor = torch.tensor(arrays[name], dtype=torch.float32)
-            self._register(
-                name, path, tensor if name in statistics else nn.Parameter(tensor, name in trainable)
-            )
+            if name not in statistics:
+                tensor = nn.Parameter(tensor, name in trainable)
+            self._register(name, path, tensor)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.run(inputs, None)
@@ -68,8 +68,10 @@ class SymbolModule(nn.Module):
                 found = getattr(found, part)
             values[name] = found
         for place, function, names, outputs, takes_mode, drops in self._steps:
-            operands = [values[name] for name in names]
-            result = function(*operands, self.training) if takes_mode else function(*operands)
+            operands: list[Any] = [values[name] for name in names]
+            if takes_mode:
+                operands.append(self.training)
+            result = function(*operands)
             if len(outputs) == 1:
                 values[outputs[0]] = result
             else:
@@ -81,7 +83,7 @@ class SymbolModule(nn.Module):
         return values[self._result]
 
     def resize(self, image_shape: Shape) -> None:
-        """Translate the graph again for images of another size. The arrays stay."""
+        """Translate the graph again for images of another size. The weights stay."""
         self._graph = Graph(self._graph.symbol, (2, *image_shape))
         self._steps, _ = _steps(self._graph, self._kernels)
 
@@ -108,7 +110,7 @@ class SymbolModule(nn.Module):
         self._steps, _ = _steps(self._graph, self._kernels)
 
     def _register(self, name: str, path: tuple[str, ...], tensor: Tensor) -> None:
-        """Add an array. PyTorch keeps the dot for submodules, so each part of its name becomes one."""
+        """Add a tensor. PyTorch keeps the dot for submodules, so each part of its name becomes one."""
         owner: nn.Module = self
         try:
             for part in path[:-1]:
@@ -120,7 +122,9 @@ class SymbolModule(nn.Module):
             else:
                 owner.register_buffer(path[-1], tensor)
         except KeyError as error:
-            raise ZooError(f"PyTorch cannot name an array {name!r}: {error.args[0]}. Rename it.") from error
+            raise ZooError(
+                f"PyTorch cannot name a parameter {name!r}: {error.args[0]}. Rename it."
+            ) from error
 
 
 def check_translatable(graph: Graph) -> None:

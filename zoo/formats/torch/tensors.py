@@ -3,6 +3,7 @@
 import operator as python
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,17 +13,10 @@ from zoo.formats.torch.layers import Function
 from zoo.graph.geometry import matched_axes, permutation, reduced_axes, reshaped, slices
 from zoo.graph.node import Node, UnsupportedError
 
-_Entry = Callable[[Node], Function]
-
+_UNARY = {"abs", "ceil", "erf", "exp", "floor", "log", "log1p", "negative", "reciprocal", "relu", "rsqrt"}
+_UNARY |= {"sigmoid", "sqrt", "square", "tanh", "ones_like", "zeros_like"}
 _PLAIN: dict[str, Function] = {
-    **{
-        name: getattr(torch, name)
-        for name in ("abs", "ceil", "erf", "exp", "floor", "log", "log1p", "negative")
-    },
-    **{
-        name: getattr(torch, name)
-        for name in ("reciprocal", "relu", "rsqrt", "sigmoid", "sqrt", "square", "tanh")
-    },
+    **{name: getattr(torch, name) for name in _UNARY},
     **dict.fromkeys(("elemwise_add", "broadcast_add"), torch.add),
     **dict.fromkeys(("elemwise_sub", "broadcast_sub"), torch.sub),
     **dict.fromkeys(("elemwise_mul", "broadcast_mul"), torch.mul),
@@ -34,12 +28,10 @@ _PLAIN: dict[str, Function] = {
     "Flatten": lambda x: x.reshape(x.shape[0], -1),
     "_copy": lambda x: x,
     "add_n": lambda *terms: reduce(torch.add, terms),
-    "ones_like": torch.ones_like,
     "softsign": functional.softsign,
     "where": lambda test, x, y: torch.where(
         test.reshape(*test.shape, *[1] * (x.ndim - test.ndim)) != 0, x, y
     ),
-    "zeros_like": torch.zeros_like,
 }
 _WITH_SCALAR: dict[str, Function] = {
     "_plus_scalar": python.add,
@@ -56,12 +48,7 @@ _WITH_SCALAR: dict[str, Function] = {
     "_lesser_scalar": lambda x, number: (x < number).to(x.dtype),
     "_equal_scalar": lambda x, number: (x == number).to(x.dtype),
 }
-_REDUCTIONS: dict[str, Function] = {
-    "mean": torch.mean,
-    "sum": torch.sum,
-    "max": torch.amax,
-    "min": torch.amin,
-}
+_REDUCTIONS: dict[str, Any] = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
 
 def _with_scalar(node: Node) -> Function:
@@ -70,9 +57,11 @@ def _with_scalar(node: Node) -> Function:
 
 
 def _reduction(node: Node) -> Function:
-    """Translate a sum, mean, maximum or minimum. MXNet has no arrays of rank 0."""
+    """Translate a sum, mean, maximum or minimum. MXNet has no tensors of rank 0."""
     function, axes, keeps = _REDUCTIONS[node.op], reduced_axes(node), node["keepdims"]
-    return lambda x: torch.atleast_1d(function(x, axes, keepdim=keeps)) if axes else x
+    if not axes:
+        return lambda x: x
+    return lambda x: torch.atleast_1d(function(x, axes, keepdim=keeps))
 
 
 def is_pytorchs_hard_sigmoid(node: Node) -> bool:
@@ -92,7 +81,8 @@ def _cast(node: Node) -> Function:
 
 
 def _reshape(node: Node) -> Function:
-    if not (codes := node["shape"]):
+    codes = node["shape"]
+    if not codes:
         raise UnsupportedError("with target_shape")
     if node["reverse"]:
         return lambda x: x.reshape(reshaped(x.shape[::-1], codes[::-1])[::-1])
@@ -118,19 +108,19 @@ def _reshape_like(node: Node) -> Function:
 
 
 def _squeeze(node: Node) -> Function:
-    if not (axes := node["axis"]):
+    axes = node["axis"]
+    if not axes:
         raise UnsupportedError("without an axis")  # It would drop the batch's too, if that is 1.
     return lambda x: torch.atleast_1d(x.squeeze(axes))
 
 
 def _split(node: Node) -> Function:
-    count, axis, drops = (
-        node["num_outputs"],
-        node.axis(),
-        node["squeeze_axis"],
-    )
-    split = partial(torch.unbind, dim=axis) if drops else partial(torch.chunk, chunks=count, dim=axis)
-    return split if count > 1 else lambda x: split(x)[0]
+    split: Function = partial(torch.chunk, chunks=node["num_outputs"], dim=node.axis())
+    if node["squeeze_axis"]:
+        split = partial(torch.unbind, dim=node.axis())
+    if node["num_outputs"] == 1:
+        return lambda x: split(x)[0]
+    return split
 
 
 def _slice(node: Node) -> Function:
@@ -143,7 +133,9 @@ def _like(node: Node) -> Function:
 
     def fit(x: Tensor, like: Tensor) -> Tensor:
         sizes = [like.shape[axes[axis]] if axis in axes else size for axis, size in enumerate(x.shape)]
-        return x[tuple(slice(size) for size in sizes)] if cuts else x.expand(sizes)
+        if cuts:
+            return x[tuple(slice(size) for size in sizes)]
+        return x.expand(sizes)
 
     return fit
 
@@ -171,7 +163,8 @@ def _pick(node: Node) -> Function:
     axis, keeps = node.axis(), node["keepdims"]
 
     def pick(x: Tensor, index: Tensor) -> Tensor:
-        index = index if index.ndim == x.ndim else index.unsqueeze(axis)
+        if index.ndim != x.ndim:
+            index = index.unsqueeze(axis)
         picked = x.gather(axis, index.long().clamp(0, x.shape[axis] - 1))
         return picked if keeps else picked.squeeze(axis)
 
@@ -192,12 +185,10 @@ def _take(node: Node) -> Function:
 
 def _one_hot(node: Node) -> Function:
     depth, on, off = node["depth"], node["on_value"], node["off_value"]
-    return lambda index: torch.where(
-        index.long()[..., None] == torch.arange(depth, device=index.device), on, off
-    )
+    return lambda x: torch.where(x.long()[..., None] == torch.arange(depth, device=x.device), on, off)
 
 
-TENSORS: dict[str, _Entry] = {
+TENSORS: dict[str, Callable[[Node], Function]] = {
     **dict.fromkeys(_PLAIN, lambda node: _PLAIN[node.op]),
     **dict.fromkeys(_WITH_SCALAR, _with_scalar),
     **dict.fromkeys(_REDUCTIONS, _reduction),
