@@ -24,7 +24,7 @@ from zoo.system.child import Child, exit_code_of
 
 @dataclass(frozen=True)
 class Place:
-    """A process is one device of one worker."""
+    """A process's place in the job: it drives one device of one worker."""
 
     role: Role
     device: int
@@ -73,14 +73,16 @@ class Group(LinkedTeam):
         self.sharing_threads = self._place.devices if is_per_worker else self.sharing_cores
 
     def prove(self, gpu: int | None) -> None:
-        """Sum a known vector the way that the gradients will go."""
+        """Sum a known vector over the links that the gradients will take."""
         advice = "NCCL_DEBUG=INFO shows where it waits; try NCCL_SOCKET_IFNAME or NCCL_P2P_DISABLE=1."
         self._watchdog.expect(Timeouts.step, f"The first sum over all devices has not finished. {advice}")
         with explained("The first sum over all devices failed", ""):
+            known = torch.arange(251.0)
             if gpu is not None:
                 torch.cuda.set_device(gpu)
-            known = torch.arange(251.0, device="cpu" if gpu is None else "cuda")
-            distributed.all_reduce(total := known * (self.rank + 1))
+                known = known.cuda()
+            total = known * (self.rank + 1)
+            distributed.all_reduce(total)
             if not total.equal(known * (self.size * (self.size + 1) // 2)):
                 raise ZooError(
                     "The sum of a known vector over all devices is wrong. Check NCCL and the GPUs' links."
@@ -115,7 +117,8 @@ class Group(LinkedTeam):
 
 
 def _check_size(store: Any, size: int) -> None:
-    if (first := int(store.compare_set("size", "", str(size)))) != size:
+    first = int(store.compare_set("size", "", str(size)))
+    if first != size:
         raise ZooError(
             f"This worker expects {size} devices in all, and another {first}. Give each the same command."
         )

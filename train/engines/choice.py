@@ -68,7 +68,7 @@ def _gpu_problem(settings: Settings, engine: str) -> str | None:
 
 
 def _lack_of_bfloat16(settings: Settings) -> str | None:
-    """Say so if a card lacks the bfloat16 that is asked for.
+    """Say so if a GPU lacks the bfloat16 that is asked for.
 
     PyTorch would emulate it, slowly and without a word.
     """
@@ -94,7 +94,7 @@ def _lack_of_compiler(on_gpus: bool) -> str | None:
 
 
 def allocating_for(settings: Settings) -> AbstractContextManager[None]:
-    """Give the context in which an engine is to run."""
+    """Give the context in which an engine runs. On the CPU, it keeps freed memory for the next step."""
     return nullcontext() if settings.gpu_ids else keeping_freed_memory()
 
 

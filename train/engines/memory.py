@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 # The zoo's models peak at 0.7 to 1.6 times their layers' outputs, and at 2.2 with mish.
 _PEAK_OVER_OUTPUTS = 1.6
 # PReLU trains as several operators: see ``zoo.execution.repairs``.
-_OUTPUTS_OF_PRELU = 6
+_OUTPUTS: dict[str | None, int] = {"prelu": 6}
 
 
 def advice_on_memory(settings: Settings) -> str:
@@ -50,8 +50,5 @@ def _bytes_per_image(model: Model) -> tuple[float, float]:
     graph = Graph(model.symbol, (1, *model.input_shape))
     trainable = set(graph.trainable())
     kept = {node.input(0) for node in graph.operators if node.kind.is_layer and node.input(1) in trainable}
-    outputs = sum(
-        math.prod(node.shape) * (_OUTPUTS_OF_PRELU if node.activation == "prelu" else 1)
-        for node in graph.operators
-    )
+    outputs = sum(math.prod(node.shape) * _OUTPUTS.get(node.activation, 1) for node in graph.operators)
     return 4 * sum(math.prod(node.shape) for node in kept), 4 * outputs * _PEAK_OVER_OUTPUTS

@@ -14,12 +14,12 @@ def cpu_has_bfloat16() -> bool:
 
 
 def native_precisions(settings: Settings) -> list[str]:
-    """List those of this process's engine and devices, the fastest first."""
-    on_pytorch = settings.engine == PYTORCH
-    if not settings.gpu_ids:
-        return ["bfloat16", "float32"] if on_pytorch and cpu_has_bfloat16() else ["float32"]
-    gpus = cuda.visible_gpus() or []
-    oldest = min(gpus[index].capability for index in settings.gpu_ids)
-    if on_pytorch and oldest >= BFLOAT16_FROM:
-        return ["bfloat16", "float16", "float32"]  # bfloat16 needs no loss scale, and drops no step.
-    return ["float16", "float32"] if oldest >= _FLOAT16_FROM else ["float32"]
+    """List the precisions that this process's engine and devices run natively, the fastest first."""
+    has_bfloat16, has_float16 = cpu_has_bfloat16(), False
+    if settings.gpu_ids:
+        gpus = cuda.visible_gpus() or []
+        oldest = min(gpus[index].capability for index in settings.gpu_ids)
+        has_bfloat16, has_float16 = oldest >= BFLOAT16_FROM, oldest >= _FLOAT16_FROM
+    # bfloat16 comes first, since it needs no loss scale and drops no step.
+    is_native = {"bfloat16": has_bfloat16 and settings.engine == PYTORCH, "float16": has_float16}
+    return [precision for precision in is_native if is_native[precision]] + ["float32"]

@@ -1,6 +1,6 @@
 """Runs a graph on a device, for inference. A model holds one backend, and knows no framework.
 
-A backend is one module with a function ``prepare(graph, arrays, gpu)``, which gives a ``Runner``.
+A backend is one module with a function ``prepare(graph, params, gpu)``, which gives a ``Runner``.
 """
 
 import importlib
@@ -14,7 +14,7 @@ from zoo.backends.placement import Placement
 from zoo.graph import Arrays, Graph, Shape
 from zoo.runtime import Symbol
 
-# From a batch to the graph's output. It takes any number of images of one size, and has its own arrays.
+# From a batch to the graph's output. It takes any number of images of one size, and has its own weights.
 Runner = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
@@ -26,16 +26,16 @@ class Backend:
         self._prepare = importlib.import_module(f"{__name__}.on_{placement.framework}").prepare
         self._ready: tuple[Shape, Runner] | None = None
 
-    def __call__(self, batch: NDArray[np.float32], arrays: Arrays) -> NDArray[np.float32]:
-        """Run it on a batch. ``arrays`` must hold the same values in every call."""
+    def __call__(self, batch: NDArray[np.float32], params: Arrays) -> NDArray[np.float32]:
+        """Run it on a batch. ``params`` must hold the same values in every call."""
         size = batch.shape[1:]
         with self._lock:
             if not self._ready or self._ready[0] != size:
-                self._ready = size, self._prepare(Graph(self._symbol, (1, *size)), arrays, self._gpu)
+                self._ready = size, self._prepare(Graph(self._symbol, (1, *size)), params, self._gpu)
             try:
                 return self._ready[1](batch)
             except BaseException:
-                self._ready = None  # MXNet keeps an error with the arrays that it touched.
+                self._ready = None  # MXNet keeps an error with the tensors that it touched.
                 raise
 
 

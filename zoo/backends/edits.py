@@ -1,4 +1,4 @@
-"""Notices edits of a model's arrays, without reading them all on every call."""
+"""Notices edits of a model's weights, without reading them all on every call."""
 
 import sys
 from typing import Any
@@ -10,10 +10,11 @@ from zoo.graph import Arrays
 
 
 class WatchedArrays:
-    """A model's arrays, and a number that rises whenever one has changed.
+    """A model's weights, and a number that rises whenever one has changed.
 
-    Only code that holds an array, a view of one or the dict can edit them. So it checks all arrays once after
-    the dict was handed out, and from then on only those that something else still refers to.
+    A checksum of all weights would slow a call on one image by a fifth or more. Only code that holds a NumPy
+    array, a view of one or the dict can edit the weights. So all are checked once after the dict was handed
+    out, and from then on only those that something else still refers to.
     """
 
     def __init__(self, arrays: Arrays) -> None:

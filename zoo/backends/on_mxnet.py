@@ -9,11 +9,11 @@ from zoo.runtime.devices import gpu_contexts, onednn_block
 from zoo.runtime.threads import dismiss_idle_threads
 
 
-def prepare(graph: Graph, arrays: Arrays, gpu: int | None) -> Runner:
+def prepare(graph: Graph, params: Arrays, gpu: int | None) -> Runner:
     context, target = mx.cpu(), Target(block=onednn_block())
     if gpu is not None:
         context, target = gpu_contexts([gpu])[0], Target(on_cpu=False)
-    symbol, arrays = for_inference(graph, arrays, target)
-    run = hybridized(symbol, upload_all(arrays, context))
+    symbol, params = for_inference(graph, params, target)
+    run = hybridized(symbol, upload_all(params, context))
     dismiss_idle_threads()
     return lambda batch: run({INPUT: upload(batch, context)})[0].asnumpy()

@@ -9,10 +9,10 @@ from zoo.formats.onnx.running import Session
 from zoo.graph import INPUT, Arrays, Graph
 
 
-def prepare(graph: Graph, arrays: Arrays, _gpu: int | None) -> Runner:
+def prepare(graph: Graph, params: Arrays, _gpu: int | None) -> Runner:
     shape: Any = (graph.input_shapes or {})[INPUT][1:]
     card = Card(name="The model", input_shape=shape, classes=(), preprocess=Preprocess())
-    return prepare_export(to_onnx(graph.symbol, arrays, card, preprocess=False))
+    return prepare_export(to_onnx(graph.symbol, params, card, preprocess=False))
 
 
 def prepare_export(model: Any) -> Runner:

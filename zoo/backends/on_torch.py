@@ -14,10 +14,10 @@ from zoo.graph import Arrays, Graph
 from zoo.runtime import pytorch
 
 
-def prepare(graph: Graph, arrays: Arrays, gpu: int | None) -> Runner:
+def prepare(graph: Graph, params: Arrays, gpu: int | None) -> Runner:
     device = pytorch.torch_device(gpu)
     with pytorch.explained("The model cannot be put on the GPU", "Free some of its memory."):
-        module = SymbolModule(graph, arrays).to(device).eval()
+        module = SymbolModule(graph, params).to(device).eval()
 
     def run(batch: NDArray[np.float32]) -> NDArray[np.float32]:
         failed = f"The model cannot run on a batch of shape {batch.shape}"

@@ -1,4 +1,4 @@
-"""Where a model runs: from a name such as "gpu:1" to a card and the framework that drives it."""
+"""Where a model runs: from a name such as "gpu:1" to a GPU and the framework that drives it."""
 
 import re
 from typing import NamedTuple
@@ -24,10 +24,10 @@ def placement_for(device: str) -> Placement:
     if device == ONNXRUNTIME:
         extras.require("onnx", f"The device {ONNXRUNTIME!r}")
         return Placement(ONNXRUNTIME, None)
-    named = re.fullmatch(r"gpu(?::([0-9]{1,4}))?", device) if isinstance(device, str) else None
+    named = re.fullmatch(r"gpu(?::([0-9]{1,4}))?", str(device))
     if not named:
         raise ZooError(
-            f"The device must be 'cpu', 'gpu', or a card's number as in 'gpu:1', not {device!r}. "
+            f"The device must be 'cpu', 'gpu', or a GPU's number as in 'gpu:1', not {device!r}. "
             f"{ONNXRUNTIME!r} runs it on the CPU in that runtime."
         )
     gpu = int(named[1] or 0)

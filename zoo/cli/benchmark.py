@@ -66,7 +66,10 @@ def benchmark(
         model = zoo.import_model(**source)
     limit = memory_limit and memory_limit * GB
     report = measuring.benchmark(model, batch_size, gpu, precision, limit, max(seconds, 1e-9))
-    (echo_json if as_json else _describe)(report)
+    if as_json:
+        echo_json(report)
+    else:
+        _describe(report)
 
 
 def _describe(report: dict[str, Any]) -> None:
@@ -75,17 +78,11 @@ def _describe(report: dict[str, Any]) -> None:
     cores = f", {device['cores']} cores" if "cores" in device else ""
     click.echo(f"{report['model']}{options}, {shape}, {report['precision']}")
     click.echo(f"on {device['name']}{cores}, with MXNet {device['mxnet']}\n")
-    rows = [
-        (
-            mode,
-            f"{report['batch_size']:,}",
-            f"{one['samples_per_second']:,.1f}",
-            readable_size(one["peak_bytes"]),
-        )
-        for mode in ("training", "inference")
-        for one in [report[mode]]
-    ]
-    echo_table([("", "batch", "images/s", "peak memory"), *rows], "<>>>")
+    rows = [("", "batch", "images/s", "peak memory")]
+    for mode in ("training", "inference"):
+        speed, peak = report[mode]["samples_per_second"], report[mode]["peak_bytes"]
+        rows.append((mode, f"{report['batch_size']:,}", f"{speed:,.1f}", readable_size(peak)))
+    echo_table(rows, "<>>>")
     largest = report["largest_batch"]
     if largest is not None:
         size = {0: "none", measuring.MOST_SAMPLES: f"{largest:,} or more"}.get(largest, f"{largest:,}")

@@ -39,7 +39,7 @@ def doctor(timeout: int, cluster: bool, as_json: bool, **layout: Any) -> None:
 
 
 def _check_cluster(layout: Layout, timeout: int, as_json: bool) -> None:
-    """Joining proves it. Only the chief reports."""
+    """Join the cluster, which sums a known vector over it. Only the chief reports."""
     timeouts = Timeouts(timeout, timeout, options=("--timeout", "--timeout"))
     with in_cluster(role_from(os.environ, layout), timeouts) as team:
         speeds = team.gather(team.bytes_per_second)
@@ -64,34 +64,38 @@ def _check_machine(timeout: int, as_json: bool) -> None:
     if as_json:
         echo_json({"ok": not report.problems, **asdict(report)})
     else:
-        echo_table([*report.versions.items(), ("", ""), *_rows(report)], "<<")
-        click.echo(
-            f"\n{counted(len(report.problems), 'problem')}:" if report.problems else "\nNothing to fix."
-        )
+        echo_table([*report.versions.items(), ("", ""), *_cpu_rows(report), *_gpu_rows(report)], "<<")
+        heading = f"{counted(len(report.problems), 'problem')}:" if report.problems else "Nothing to fix."
+        click.echo(f"\n{heading}")
         for problem in report.problems:
             click.echo("- " + problem.replace("\n", "\n  "))
     sys.exit(bool(report.problems))
 
 
-def _rows(report: Report) -> list[tuple[str, str]]:
-    features = report.features
-    build = f"{'CUDA' if 'CUDA' in features else 'CPU'} build, with {', '.join(features)}" if features else ""
+def _cpu_rows(report: Report) -> list[tuple[str, str]]:
+    build = "does not load"
+    if report.features is not None:
+        kind = "CUDA" if "CUDA" in report.features else "CPU"
+        build = f"{kind} build, with {', '.join(report.features) or 'no optional feature'}"
     cpu = f"{counted(report.cores, 'core')}, {readable_size(report.free_memory_bytes)} free"
-    rows = [
-        ("MXNet", "does not load" if features is None else build),
-        ("libraries", f"{', '.join(report.missing_libraries) or 'none'} missing"),
-        ("CPU", f"{cpu}; a convolution is right" if report.cpu_works else cpu),
-        *((f"GPU {gpu['id']}", _gpu(gpu)) for gpu in report.gpus or []),
-    ]
+    if report.cpu_works:
+        cpu += "; a convolution is right"
+    missing = ", ".join(report.missing_libraries) or "none"
+    return [("MXNet", build), ("libraries", f"{missing} missing"), ("CPU", cpu)]
+
+
+def _gpu_rows(report: Report) -> list[tuple[str, str]]:
+    rows = [(f"GPU {gpu['id']}", _gpu(gpu)) for gpu in report.gpus or []]
     if report.driver_cuda:
         rows.append(("driver", f"runs CUDA up to {report.driver_cuda}"))
     if not report.gpus:
         rows.append(("GPUs", "no NVIDIA driver" if report.gpus is None else "the driver shows none"))
-    if report.gpus or report.gpu_processes:
-        nobody = (
-            "nvidia-smi does not answer" if report.gpu_processes is None else "no process that it can see"
-        )
-        rows += [("GPU memory", line) for line in [*map(_process, report.gpu_processes or [])] or [nobody]]
+    if report.gpu_processes:
+        rows += [("GPU memory", _process(process)) for process in report.gpu_processes]
+    elif report.gpus and report.gpu_processes is None:
+        rows.append(("GPU memory", "nvidia-smi does not answer"))
+    elif report.gpus:
+        rows.append(("GPU memory", "no process that it can see"))
     return rows
 
 

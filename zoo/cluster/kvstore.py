@@ -24,6 +24,10 @@ SILENT_SECONDS = 2
 # The servers keep two copies of each key for ever, so messages share keys of a few sizes.
 _SMALLEST_MESSAGE, _LARGEST_MESSAGE = 1 << 8, 1 << 22
 _NOT_BUILT = "This build of MXNet has no distributed kvstore. Its wheels for Linux on x86-64 do."
+_CHECK_ADDRESS = "Check DMLC_NODE_HOST and DMLC_INTERFACE."
+_REMEDIES = {SCHEDULER: "Check that no other job has taken its port.", SERVER: _CHECK_ADDRESS}
+# The kinds of process whose heartbeats each service watches
+_WATCHED = {SCHEDULER: (WORKER, SERVER), SERVER: (SCHEDULER,)}
 
 # How many of each kind have missed their heartbeats, or None until the cluster is complete
 Silent = dict[str, int] | None
@@ -68,22 +72,18 @@ class Service:
         """Say whether the workers have finished, after waiting that long."""
         self._thread.join(seconds)
         if self._error:
-            remedy = (
-                "Check that no other job has taken its port."
-                if self._kind == SCHEDULER
-                else "Check DMLC_NODE_HOST and DMLC_INTERFACE."
-            )
-            raise ZooError(f"MXNet's {self._kind} failed: {self._error}. {remedy}")
+            raise ZooError(f"MXNet's {self._kind} failed: {self._error}. {_REMEDIES[self._kind]}")
         return not self._thread.is_alive()
 
     def silent(self) -> Silent:
         # To ask before the transport exists would crash. Its sockets are the only sign of it.
         if _open_files() <= self._files_before + 1:
             return None
-        kinds = (WORKER, SERVER) if self._kind == SCHEDULER else (SCHEDULER,)
-        silent = _silent(self._library, self._handle, kinds)
+        silent = _silent(self._library, self._handle, _WATCHED[self._kind])
         # A short job can begin and end between two looks. MXNet sets this when it gets its rank.
-        return {} if silent is None and ctypes.CDLL(None).getenv(b"DMLC_RANK") else silent
+        if silent is None and ctypes.CDLL(None).getenv(b"DMLC_RANK"):
+            return {}
+        return silent
 
     def _run(self) -> None:
         ignore = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(lambda *_: None)
@@ -98,7 +98,7 @@ class Link:
         """Wait until the cluster is complete."""
         if not mx.runtime.Features().is_enabled("DIST_KVSTORE"):
             raise ZooError(_NOT_BUILT)
-        with explained("MXNet cannot join the cluster", "Check DMLC_NODE_HOST and DMLC_INTERFACE."):
+        with explained("MXNet cannot join the cluster", _CHECK_ADDRESS):
             self._store = mx.kv.create("dist_sync")
         # Its destructor waits for every other process, which only `close` may do.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._store))
@@ -106,14 +106,14 @@ class Link:
         self._keys = count()
         self._message_keys: dict[int, list[int]] = {}
 
-    def register(self, arrays: Sequence[NDArray]) -> list[int]:
-        keys = [next(self._keys) for _ in arrays]
-        self._store.init(keys, list(arrays))
+    def register(self, tensors: Sequence[NDArray]) -> list[int]:
+        keys = [next(self._keys) for _ in tensors]
+        self._store.init(keys, list(tensors))
         return keys
 
-    def sum_into(self, keys: list[int], arrays: Sequence[NDArray], out: Sequence[Any]) -> None:
+    def sum_into(self, keys: list[int], tensors: Sequence[NDArray], out: Sequence[Any]) -> None:
         """Queue a sum over all workers. No optimizer is ever sent, so the servers return plain sums."""
-        self._store.pushpull(keys, list(arrays), out=list(out))
+        self._store.pushpull(keys, list(tensors), out=list(out))
 
     def check_counts(self, role: Role) -> None:
         """Refuse counts that differ from the cluster's.
@@ -121,9 +121,9 @@ class Link:
         It must come first: key 0 reaches the first server whatever the counts, and any other may abort it.
         """
         own = np.array([1, role.workers, role.servers], np.float32)
-        array = upload(own, mx.cpu())
-        self.sum_into(self.register([array]), [array], [array])
-        if not np.array_equal(array.asnumpy(), own * role.workers):
+        tensor = upload(own, mx.cpu())
+        self.sum_into(self.register([tensor]), [tensor], [tensor])
+        if not np.array_equal(tensor.asnumpy(), own * role.workers):
             raise ZooError(
                 f"This worker expects {role.workers} workers and {role.servers} servers, and another process "
                 "does not. Give every process the same counts."
@@ -137,11 +137,11 @@ class Link:
     def _merge(self, piece: Array[np.uint8]) -> Array[np.uint8]:
         padded = np.zeros(max(_SMALLEST_MESSAGE, 1 << (len(piece) - 1).bit_length()), np.uint8)
         padded[: len(piece)] = piece
-        array = upload(padded.view("<u2"), mx.cpu())  # As float32, since a server aborts on integers
+        tensor = upload(padded.view("<u2"), mx.cpu())  # As float32, since a server aborts on integers
         if len(padded) not in self._message_keys:
-            self._message_keys[len(padded)] = self.register([array])
-        self.sum_into(self._message_keys[len(padded)], [array], [array])
-        return array.asnumpy().astype("<u2").view(np.uint8)[: len(piece)]
+            self._message_keys[len(padded)] = self.register([tensor])
+        self.sum_into(self._message_keys[len(padded)], [tensor], [tensor])
+        return tensor.asnumpy().astype("<u2").view(np.uint8)[: len(piece)]
 
     def silent(self) -> Silent:
         return _silent(mx.base._LIB, self._store.handle, (SCHEDULER,)) or {}
@@ -164,7 +164,8 @@ def _silent(library: Any, handle: Any, kinds: Sequence[str]) -> Silent:
 
     if not silent_for(kinds[0], -60):  # That counts every node, but none of an incomplete cluster.
         return None
-    return {kind: number for kind in kinds if (number := silent_for(kind, SILENT_SECONDS))}
+    counts = {kind: silent_for(kind, SILENT_SECONDS) for kind in kinds}
+    return {kind: number for kind, number in counts.items() if number}
 
 
 def _open_files() -> int:

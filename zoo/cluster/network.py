@@ -83,11 +83,9 @@ def _claimed(address: str, port: int) -> socket.socket:
     try:
         return _bound(address, port)
     except OSError as error:
-        remedy = (
-            "Name this machine by an address of its own, or set DMLC_USE_KUBERNETES=1 behind a proxy."
-            if error.errno == errno.EADDRNOTAVAIL
-            else "Stop what is using the port, or choose another."
-        )
+        remedy = "Stop what is using the port, or choose another."
+        if error.errno == errno.EADDRNOTAVAIL:
+            remedy = "Name this machine by one of its addresses, or set DMLC_USE_KUBERNETES=1 behind a proxy."
         raise ZooError(
             f"The scheduler cannot listen on {address}:{port}: {error.strerror}. {remedy}"
         ) from error

@@ -30,14 +30,14 @@ class Role:
     index: int | None
     workers: int
     servers: int
-    # The scheduler's
+    # The scheduler's host and port
     host: str
     port: int
     # The services that this process starts on its machine
     beside: tuple[str, ...] = ()
     # The port to listen on, if not any free one
     own_port: int | None = None
-    # It has started a process for each device.
+    # Whether torchrun has started a process for each device
     by_torchrun: bool = False
 
     @property
@@ -46,7 +46,9 @@ class Role:
 
     @property
     def label(self) -> str:
-        return self.kind if self.index is None or self.kind == SCHEDULER else f"{self.kind} {self.index}"
+        if self.index is None or self.kind == SCHEDULER:
+            return self.kind
+        return f"{self.kind} {self.index}"
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Layout:
 
 
 def role_from(environment: Environment, layout: Layout) -> Role:
-    """Open MPI comes before Slurm, since under mpirun Slurm's variables count machines."""
+    """Read this process's role. Open MPI comes before Slurm, whose variables count machines under mpirun."""
     for variable, read in (
         (TORCHRUN, _from_torchrun),
         ("DMLC_ROLE", _from_dmlc),
@@ -91,11 +93,13 @@ def _from_dmlc(environment: Environment, _layout: Layout) -> Role:
     if kind not in kinds:
         raise ZooError(f"DMLC_ROLE cannot be {kind!r}. {suggest(kind, kinds)}")
     needed = ("DMLC_NUM_WORKER", "DMLC_NUM_SERVER", "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT")
-    if missing := [name for name in needed if not environment.get(name)]:
+    missing = [name for name in needed if not environment.get(name)]
+    if missing:
         raise ZooError(f"DMLC_ROLE is set, but not {', '.join(missing)}. Set them alike in every process.")
     workers, servers = (_number(environment, name, least=1) for name in needed[:2])
-    is_numbered = kind == WORKER and environment.get("DMLC_WORKER_ID")
-    index = _rank(environment, "DMLC_WORKER_ID", workers) if is_numbered else None
+    index = None
+    if kind == WORKER and environment.get("DMLC_WORKER_ID"):
+        index = _rank(environment, "DMLC_WORKER_ID", workers)
     return Role(kind, index, workers, servers, *_address_in(environment, *needed[2:]))
 
 
@@ -145,9 +149,10 @@ def _parse_tf_config(text: str) -> tuple[dict[str, list[tuple[str, int]]], str, 
 
 def _from_open_mpi(environment: Environment, layout: Layout) -> Role:
     workers = _number(environment, "OMPI_COMM_WORLD_SIZE", least=1)
-    is_one_machine = environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(workers)
-    job = zlib.crc32(environment.get("PMIX_NAMESPACE", "").encode())
-    usual = (LOOPBACK, _JOB_PORTS[job % len(_JOB_PORTS)]) if is_one_machine else _slurm_address(environment)
+    usual = _slurm_address(environment)
+    if environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(workers):  # All run on one machine.
+        job = zlib.crc32(environment.get("PMIX_NAMESPACE", "").encode())
+        usual = LOOPBACK, _JOB_PORTS[job % len(_JOB_PORTS)]
     return _ranked(_rank(environment, "OMPI_COMM_WORLD_RANK", workers), workers, environment, layout, usual)
 
 
@@ -163,16 +168,15 @@ def _from_slurm(environment: Environment, layout: Layout) -> Role:
 def _slurm_address(environment: Environment) -> tuple[str, int] | None:
     """Choose the first host of a list such as gpu[07-09,12],big1, and a port of this job's own."""
     lists = (environment.get(f"SLURM_{name}") for name in ("STEP_NODELIST", "JOB_NODELIST", "NODELIST"))
-    if not (nodes := next(filter(None, lists), None)):
+    nodes = next(filter(None, lists), None)
+    if not nodes:
         return None
-    first, *others = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")
-    job, step = (int(one) if one.isdecimal() else 0 for one in _slurm_ids(environment))
-    port = _JOB_PORTS[(job + 1009 * step) % len(_JOB_PORTS)]
-    return (first if others or "[" in nodes else LOOPBACK), port
-
-
-def _slurm_ids(environment: Environment) -> list[str]:
-    return [environment.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID")]
+    host, *others = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")
+    if not others and "[" not in nodes:
+        host = LOOPBACK
+    ids = [environment.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID")]
+    job, step = (int(one) if one.isdecimal() else 0 for one in ids)
+    return host, _JOB_PORTS[(job + 1009 * step) % len(_JOB_PORTS)]
 
 
 def _from_kubernetes(environment: Environment, layout: Layout) -> Role:
@@ -192,7 +196,9 @@ def _ranked(
     servers = layout.servers or workers
     if servers > workers:
         raise ZooError(f"Each worker brings at most one server. Lower {layout.prefix}servers to {workers}.")
-    if not (address := _stated_address(environment, layout, usual[1] if usual else _USUAL_PORT) or usual):
+    _, usual_port = usual or (None, _USUAL_PORT)
+    address = _stated_address(environment, layout, usual_port) or usual
+    if not address:
         raise ZooError(f"Name the machine of rank 0 with {layout.prefix}address=HOST, or HOST:PORT.")
     return Role(WORKER, rank, workers, servers, *address, _services(rank == 0, server=rank < servers))
 
@@ -216,9 +222,11 @@ def _address_in(environment: Environment, host: str, port: str) -> tuple[str, in
 
 def _address(text: str, source: str, usual_port: int = 0) -> tuple[str, int]:
     found = re.fullmatch(r"([A-Za-z0-9_][\w.-]*)(?::([0-9]{1,5}))?", text.strip())
-    if not found or not 0 < (port := int(found[2] or usual_port)) < 1 << 16:
-        raise ZooError(f"{source} must be a name or IPv4 address with a port, as node1:9091, not {text!r}.")
-    return found[1], port
+    if found:
+        port = int(found[2] or usual_port)
+        if 0 < port < 1 << 16:
+            return found[1], port
+    raise ZooError(f"{source} must be a name or IPv4 address with a port, as node1:9091, not {text!r}.")
 
 
 def _number(environment: Environment, name: str, least: int) -> int:
@@ -229,7 +237,8 @@ def _number(environment: Environment, name: str, least: int) -> int:
 
 
 def _rank(environment: Environment, name: str, workers: int) -> int:
-    if (rank := _number(environment, name, least=0)) >= workers:
+    rank = _number(environment, name, least=0)
+    if rank >= workers:
         raise ZooError(
             f"{name} is {rank}, but {workers} workers count from 0 to {workers - 1}. Correct either."
         )
@@ -237,11 +246,11 @@ def _rank(environment: Environment, name: str, workers: int) -> int:
 
 
 def _refuse_contradictions(role: Role, layout: Layout, variable: str) -> None:
-    stated_address = layout.address and (role.address if ":" in layout.address else role.host)
+    address = (layout.address or "").strip()
     for key, stated, found in (
         ("workers", layout.workers, role.workers),
         ("servers", layout.servers, role.servers),
-        ("address", layout.address and layout.address.strip(), stated_address),
+        ("address", address, role.address if ":" in address else role.host),
     ):
         if stated and stated != found:
             raise ZooError(

@@ -58,7 +58,7 @@ def start_service(parent: Role, kind: str, timeouts: Timeouts, environment: dict
 
 
 def serve_as_child(role: dict[str, Any], timeouts: dict[str, Any]) -> NoReturn:
-    """Slurm signals every process of a job, and the last save still needs this one. Its parent ends it."""
+    """Serve until the parent ends this process. It ignores signals, since the last save still needs it."""
     logging.disable()  # The parent reports why it ends.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -59,7 +59,7 @@ ALONE = Team()
 
 
 class LinkedTeam(Team):
-    """``merge`` sums an array of bytes over the workers. Each fills only its own part of it."""
+    """Workers joined by ``merge``, which sums an array of bytes over them. Each fills only its own part."""
 
     def __init__(self, rank: int, size: int, merge: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]) -> None:
         self.rank, self.size, self._merge = rank, size, merge
@@ -75,16 +75,16 @@ class LinkedTeam(Team):
         cores = hash(tuple(sorted(os.sched_getaffinity(0))))
         found = self.gather([index, socket.gethostname(), self.rank, cores])
         indexes = [one[0] for one in found]
-        if None not in indexes and sorted(indexes) != list(range(self.size)):
+        if None in indexes:
+            found = [[0, *one[1:]] for one in found]
+        elif sorted(indexes) != list(range(self.size)):
             raise ZooError(f"The workers have the indexes {sorted(indexes)}. Give each another, from 0.")
         own = found[self.rank]
-        found.sort(key=lambda one: one[1:] if None in indexes else one)
+        found.sort()
         neighbours = [one for one in found if one[1] == own[1]]
         self.rank, self.hosts = found.index(own), [one[1] for one in found]
-        self.local_rank, self.sharing_cores = (
-            neighbours.index(own),
-            sum(one[3] == cores for one in neighbours),
-        )
+        self.local_rank = neighbours.index(own)
+        self.sharing_cores = sum(one[3] == cores for one in neighbours)
 
     def gather(self, value: Any) -> list[Any]:
         return [json.loads(one) for one in self._exchange(json.dumps(value).encode())]

@@ -21,12 +21,12 @@ _SECONDS_TO_REPORT = 10
 # Without servers, the main thread may notice by itself, and can then raise an error.
 _SECONDS_AFTER_CHILD = 4
 _STUCK = "A process is missing, stuck or slow. If it is only slow, raise"
-_TO_CONTINUE = "Once started again, a run continues with resume=true."
+_ADVICE = {WORKER: "Once started again, a run continues with resume=true."}
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds."""
+    """The time limits of a cluster, in seconds."""
 
     # For all processes to arrive, and for each stage of setting up
     start: float = 900
@@ -39,7 +39,7 @@ class Timeouts:
 
 
 class Watchdog:
-    """The scheduler exits when any node falls silent, and every node when the scheduler does."""
+    """Ends the scheduler when any node falls silent, and every node when the scheduler does."""
 
     def __init__(
         self, role: Role, scheduler: str, timeouts: Timeouts, children: Sequence[Child] = ()
@@ -92,8 +92,9 @@ class Watchdog:
         # The log may be on the very disk that has stalled.
         threading.Timer(_SECONDS_TO_REPORT, os._exit, [self._code]).start()
         tell_parent(problem)
-        advice = _TO_CONTINUE if self._role.kind == WORKER else "The workers may have said why."
-        log.error(f"{problem} {advice}" if self._code == EXIT_LOST else problem)
+        if self._code == EXIT_LOST:
+            problem += f" {_ADVICE.get(self._role.kind, 'The workers may have said why.')}"
+        log.error(problem)
         self.end_children()
         exit_now(self._code)
 
@@ -104,11 +105,15 @@ class Watchdog:
             if self._stopped:
                 return None
             silent = self.silent()
-        if failed := next((child for child in self._children if child.has_failed), None):
-            time.sleep(_SECONDS_AFTER_CHILD * (not self._role.servers))
-            return None if self._stopped else failed.how_it_ended()
+        failed = [child for child in self._children if child.has_failed]
+        if failed:
+            if not self._role.servers:
+                time.sleep(_SECONDS_AFTER_CHILD)
+            return None if self._stopped else failed[0].how_it_ended()
         self._has_joined |= silent is not None
-        return self._loss(silent or {}) if self._has_joined else self._failure_to_join()
+        if self._has_joined:
+            return self._loss(silent or {})
+        return self._failure_to_join()
 
     def _failure_to_join(self) -> str | None:
         role, seconds = self._role, self.timeouts.start
@@ -125,10 +130,11 @@ class Watchdog:
 
     def _loss(self, silent: dict[str, int]) -> str | None:
         previous, self._ticked_at = self._ticked_at, time.monotonic()
-        # Time for which this process was itself frozen is not the others' fault.
-        self._missed = self._missed + min(self._ticked_at - previous, _LONGEST_TICK_SECONDS) if silent else 0
         if not silent:
+            self._missed = 0
             return None
+        # Time for which this process was itself frozen is not the others' fault.
+        self._missed += min(self._ticked_at - previous, _LONGEST_TICK_SECONDS)
         if self._missed + SILENT_SECONDS > self.timeouts.heartbeat:
             who = " and ".join(
                 "the scheduler" if kind == SCHEDULER else counted(number, kind)

@@ -24,7 +24,7 @@ from zoo.system.text import counted
 
 log = logging.getLogger(__name__)
 
-# MXNet spreads an array over all servers from a million numbers on.
+# MXNet spreads a tensor over all servers from a million numbers on.
 _PROOF_NUMBERS = 1 << 20
 _SECONDS_FOR_LAST_WORDS = 10
 
@@ -70,9 +70,9 @@ class Worker(LinkedTeam):
         known = np.arange(_PROOF_NUMBERS, dtype=np.float32) % 251
         keys = self.link.register([upload(known, mx.cpu())])
         for _ in range(2):  # The first also waits for the slowest worker, and for memory.
-            array, start = upload(known * (self.rank + 1), mx.cpu()), time.perf_counter()
-            self.link.sum_into(keys, [array], [array])
-            total, seconds = array.asnumpy(), time.perf_counter() - start
+            tensor, start = upload(known * (self.rank + 1), mx.cpu()), time.perf_counter()
+            self.link.sum_into(keys, [tensor], [tensor])
+            total, seconds = tensor.asnumpy(), time.perf_counter() - start
         if not np.array_equal(total, known * (self.size * (self.size + 1) // 2)):
             raise ZooError(
                 f"The servers' sum of a known vector over {self.size} workers is wrong. Check that no "
@@ -93,7 +93,8 @@ class Worker(LinkedTeam):
         try:
             if not self.hosts:
                 self._meet()
-            if not all(working := self.gather(True)):
+            working = self.gather(True)
+            if not all(working):
                 raise TeammateError(
                     f"Worker {working.index(False)} has ended instead of starting this job. See its output."
                 )
@@ -143,7 +144,8 @@ def in_cluster(role: Role, timeouts: Timeouts) -> Iterator[Worker]:
 def interruptible() -> Iterator[None]:
     """Let Ctrl-C end the process at once. Python's own handler cannot run while MXNet waits."""
     is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if applies := is_usual and threading.current_thread() is threading.main_thread():
+    applies = is_usual and threading.current_thread() is threading.main_thread()
+    if applies:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         yield

@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,14 +44,16 @@ def benchmark(
 
     Each figure comes from a new process. ``limit`` is in bytes, and 0 skips the largest batch.
     """
-    gpus = [] if gpu is None else [gpu]
-    problem = gpus and (cuda.absence(gpus) or obstacle_for_mxnet(gpus))
-    if problem:
-        raise ZooError(f"This benchmark runs on MXNet. {problem}")
-    if precision == "float16" and not gpus:
+    gpus = []
+    if gpu is not None:
+        gpus = [gpu]
+        problem = cuda.absence(gpus) or obstacle_for_mxnet(gpus)
+        if problem:
+            raise ZooError(f"This benchmark runs on MXNet. {problem}")
+    elif precision == "float16":
         raise ZooError(f"{NO_FLOAT16_ON_CPU} Pass --gpu, or leave --precision out.")
     if limit is None:
-        limit = min(usual_limit(gpus), math.inf if gpus else _USUAL_CPU_LIMIT)
+        limit = usual_limit(gpus) if gpus else min(usual_limit([]), _USUAL_CPU_LIMIT)
     report = {
         "model": model.name,
         "options": model.card.origin.get("options", {}),
@@ -71,10 +74,10 @@ def benchmark(
                 report[mode] = trial(batch_size, mode == "training", seconds, math.inf)
         except OutOfMemoryError as error:
             raise OutOfMemoryError(f"A batch of {batch_size:,} does not fit. {_LESS_MEMORY}") from error
-        most = limit and largest_batch(
-            lambda size: trial(size, True, 0, limit)["peak_bytes"], limit, MOST_SAMPLES
-        )
-    return report | {"memory_limit_bytes": int(limit) or None, "largest_batch": most if limit else None}
+        most = None
+        if limit:
+            most = largest_batch(lambda size: trial(size, True, 0, limit)["peak_bytes"], limit, MOST_SAMPLES)
+    return report | {"memory_limit_bytes": int(limit) or None, "largest_batch": most}
 
 
 def measure(
@@ -82,11 +85,14 @@ def measure(
 ) -> dict[str, float]:
     """Time one batch size, in the child. With no ``seconds`` it measures only memory."""
     model = taken_over(model_file)
-    context = (gpu_contexts(gpus) if gpus else cpu_contexts(1, threads_for(model.summary().macs * size)))[0]
+    if gpus:
+        (context,), target = gpu_contexts(gpus), Target(on_cpu=False, float16=precision == "float16")
+    else:
+        (context,) = cpu_contexts(1, threads_for(model.summary().macs * size))
+        target = Target(block=onednn_block())
     with explained(f"{model.name} cannot run", "Check it with `python -m zoo info`.", _LESS_MEMORY):
         noise = np.random.default_rng(0).standard_normal((size, *model.input_shape), np.float32)
         make_step = _training_step if training else _inference_step
-        target = Target(not gpus, precision == "float16", 0 if gpus else onednn_block())
         step = make_step(model, upload(noise, context), target)
         dismiss_idle_threads()
         for _ in range(_WARM_UP_STEPS):
@@ -94,8 +100,10 @@ def measure(
         times, deadline = list[float](), time.perf_counter() + seconds
         while seconds and (len(times) < _FEWEST_STEPS or time.perf_counter() < deadline):
             times.append(_timed(step))
-    speed = {"samples_per_second": size / statistics.median(times), "steps": len(times)} if times else {}
-    return {**speed, "peak_bytes": memory_used(gpus)}
+    peak: dict[str, float] = {"peak_bytes": memory_used(gpus)}
+    if not times:
+        return peak
+    return {"samples_per_second": size / statistics.median(times), "steps": len(times), **peak}
 
 
 def _inference_step(model: Model, images: NDArray, target: Target) -> Callable[[], Any]:
@@ -131,12 +139,6 @@ def _timed(step: Callable[[], Any]) -> float:
 def _device(gpu: int | None) -> dict[str, Any]:
     software = {"mxnet": mx.__version__, "python": platform.python_version()}
     if gpu is not None:
-        card = (cuda.visible_gpus() or [])[gpu]
-        return {"kind": "gpu", "name": card.name, "capability": card.capability, **software}
-    names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    return {
-        "kind": "cpu",
-        "name": names[0] if names else platform.machine(),
-        "cores": usable_cores(),
-        **software,
-    }
+        return {"kind": "gpu", **asdict((cuda.visible_gpus() or [])[gpu]), **software}
+    names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return {"kind": "cpu", "name": names[0], "cores": usable_cores(), **software}

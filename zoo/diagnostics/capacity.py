@@ -1,7 +1,9 @@
 """The largest batch that fits in memory, found by trying."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from zoo.errors import OutOfMemoryError
 from zoo.runtime.devices import Gauge, gpu_memory
@@ -31,24 +33,21 @@ def largest_batch(peak_at: Callable[[int], float], limit: float, most: int, unit
     peaks: dict[int, float] = {}
     most //= unit
     fits, fails, retreat = 0, most + 1, 0
-    while fails - fits > (tolerance := max(1, int(fits * _PRECISION))) or fits < most < fails:
+    tolerance = 1
+    while fails - fits > tolerance or fits < most < fails:
         highest = max(fails - max(1, retreat * tolerance), (fits + fails) // 2)
         size = min(max(_extrapolated(peaks, limit), fits + tolerance), highest, most)
-        if (peak := _tried(peak_at, size * unit, limit)) is None:
-            fails, retreat = size, 4 * retreat or 1
-        else:
+        peak = math.inf
+        with suppress(OutOfMemoryError):
+            peak = peak_at(size * unit)
+        if peak <= limit:
+            log.info(f"A batch of {size * unit:,} takes {peak / GB:.2f} GB.")
             fits, peaks[size] = size, peak
+            tolerance = max(1, int(fits * _PRECISION))
+        else:
+            log.info(f"A batch of {size * unit:,} does not fit.")
+            fails, retreat = size, max(1, 4 * retreat)
     return fits * unit
-
-
-def _tried(peak_at: Callable[[int], float], size: int, limit: float) -> float | None:
-    try:
-        peak = peak_at(size)
-    except OutOfMemoryError:
-        peak = None
-    fits = peak is not None and peak <= limit
-    log.info(f"A batch of {size:,} " + (f"takes {peak / GB:.2f} GB." if peak and fits else "does not fit."))
-    return peak if fits else None
 
 
 def _extrapolated(peaks: dict[int, float], limit: float) -> int:
@@ -60,5 +59,7 @@ def _extrapolated(peaks: dict[int, float], limit: float) -> int:
         return 1
     small, large = min(peaks), max(peaks)
     growth = peaks[large] - peaks[small]
-    more = (limit - peaks[large]) * (large - small) / growth if growth > 0 else large * _FASTEST_GROWTH
+    if growth <= 0:
+        return large * _FASTEST_GROWTH
+    more = (limit - peaks[large]) * (large - small) / growth
     return int(min(large + more, large * _FASTEST_GROWTH))

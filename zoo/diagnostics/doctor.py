@@ -68,9 +68,10 @@ def _versions() -> dict[str, str]:
 
 
 def _check_libraries(report: Report, seconds: float) -> None:
-    """Look for missing system libraries. Loading names only the first missing library; ldd names them all."""
-    opencv = PathFinder.find_spec("cv2") if "gluoncv" in report.versions else None
-    packages = [(find_mxnet(), "libmxnet.so", "MXNet"), (opencv, "cv2*.so", "GluonCV's OpenCV")]
+    """Look for missing system libraries with ldd, since loading would name only the first."""
+    packages = [(find_mxnet(), "libmxnet.so", "MXNet")]
+    if "gluoncv" in report.versions:
+        packages.append((PathFinder.find_spec("cv2"), "cv2*.so", "GluonCV's OpenCV"))
     for spec, pattern, title in packages:
         if not spec or not spec.origin:
             continue
@@ -87,8 +88,10 @@ def _check_mxnet(report: Report, seconds: float) -> None:
         call_in_child(convolve, None, seconds=seconds)
         report.cpu_works = True
     except ZooError as error:
-        has_remedy = "MXNet" in str(error)
-        report.problems.append(str(error) if has_remedy else f"MXNet does not run. {error} {how_to_repair()}")
+        problem = str(error)
+        if "MXNet" not in problem:  # Such an error has no remedy of its own.
+            problem = f"MXNet does not run. {error} {how_to_repair()}"
+        report.problems.append(problem)
 
 
 def _check_gpus(report: Report, seconds: float) -> None:
@@ -101,18 +104,20 @@ def _check_gpus(report: Report, seconds: float) -> None:
     if found is None:
         return
     report.gpus = []
-    if found:
-        try:
-            report.driver_cuda, problem, can_drive = call_in_child(judged_gpus, len(found), seconds=seconds)
-        except ZooError as error:
-            problem, can_drive = str(error), [(False, False)] * len(found)
-        report.problems += filter(None, [problem, lack_of_shared_memory() if len(found) > 1 else None])
-    for index, gpu in enumerate(found):
-        by_mxnet, by_pytorch = can_drive[index]
-        described = {"id": index, **gpu, "has_code": by_mxnet}
-        described["works"] = _convolves(report, index, False, seconds) if by_mxnet else None
-        described["works_in_pytorch"] = _convolves(report, index, True, seconds) if by_pytorch else None
-        report.gpus.append(described)
+    if not found:
+        return
+    try:
+        report.driver_cuda, problem, can_drive = call_in_child(gpu_support, len(found), seconds=seconds)
+    except ZooError as error:
+        problem, can_drive = str(error), [(False, False)] * len(found)
+    report.problems += filter(None, [problem, lack_of_shared_memory() if len(found) > 1 else None])
+    for index, (by_mxnet, by_pytorch) in enumerate(can_drive):
+        gpu = {"id": index, **found[index], "has_code": by_mxnet, "works": None, "works_in_pytorch": None}
+        if by_mxnet:
+            gpu["works"] = _convolves(report, index, False, seconds)
+        if by_pytorch:
+            gpu["works_in_pytorch"] = _convolves(report, index, True, seconds)
+        report.gpus.append(gpu)
 
 
 def _convolves(report: Report, gpu: int, in_pytorch: bool, seconds: float) -> bool:
@@ -127,18 +132,20 @@ def _convolves(report: Report, gpu: int, in_pytorch: bool, seconds: float) -> bo
 def _gpu_processes(seconds: float) -> list[dict[str, Any]] | None:
     """List the processes that hold GPU memory.
 
-    nvidia-smi numbers the cards by itself, whatever CUDA_VISIBLE_DEVICES says.
+    nvidia-smi numbers the GPUs by itself, whatever CUDA_VISIBLE_DEVICES says.
     """
 
     def rows(query: str) -> list[list[str]] | None:
         text = _output(["nvidia-smi", query, "--format=csv,noheader,nounits"], seconds)
         return None if text is None else list(csv.reader(text.splitlines(), skipinitialspace=True))
 
-    cards = rows("--query-gpu=uuid,index")
-    apps = None if cards is None else rows("--query-compute-apps=gpu_uuid,pid,used_memory,process_name")
-    if cards is None or apps is None:
+    gpus = rows("--query-gpu=uuid,index")
+    if gpus is None:
         return None
-    numbers = {row[0]: int(row[1]) for row in cards if len(row) == 2 and row[1].isdecimal()}
+    apps = rows("--query-compute-apps=gpu_uuid,pid,used_memory,process_name")
+    if apps is None:
+        return None
+    numbers = {row[0]: int(row[1]) for row in gpus if len(row) == 2 and row[1].isdecimal()}
     return [
         {
             "gpu": numbers.get(row[0], row[0]),
@@ -173,8 +180,8 @@ def described_gpus() -> list[dict[str, Any]] | None:
     return None if gpus is None else list(map(asdict, gpus))
 
 
-def judged_gpus(count: int) -> tuple[str, str | None, list[tuple[bool, bool]]]:
-    """Give the driver's CUDA, what keeps a card from any use, and whether MXNet and PyTorch drive each."""
+def gpu_support(count: int) -> tuple[str, str | None, list[tuple[bool, bool]]]:
+    """Give the driver's CUDA, what keeps a GPU from any use, and whether MXNet and PyTorch drive each."""
     problems = (frameworks.why_no_framework([index]) for index in range(count))
     can_drive = [
         (not frameworks.obstacle_for_mxnet([index]), _pytorch_drives(index)) for index in range(count)
@@ -185,32 +192,34 @@ def judged_gpus(count: int) -> tuple[str, str | None, list[tuple[bool, bool]]]:
 def _pytorch_drives(gpu: int) -> bool:
     try:
         return not frameworks.obstacle_for_pytorch([gpu])
-    except ZooError:  # It does not load, which matters only where MXNet cannot drive the card.
+    except ZooError:  # It does not load, which matters only where MXNet cannot drive the GPU.
         return False
 
 
 def convolve(gpu: int | None, in_pytorch: bool = False) -> None:
     """Compare a convolution with NumPy's, on small whole numbers that every algorithm gets nearly exact."""
     images, kernels = (np.random.default_rng(0).integers(-2, 3, (8, 8, side, side)) for side in (16, 3))
-    windows = np.lib.stride_tricks.sliding_window_view(images, (8, 8, 3, 3))[0, 0]
-    result = (_convolve_in_pytorch if in_pytorch else _convolve_in_mxnet)(gpu, images, kernels)
-    if not np.allclose(result, np.einsum("hwncij,ocij->nohw", windows, kernels), atol=0.1):
-        title = "PyTorch" if in_pytorch else "MXNet"
+    patches = np.lib.stride_tricks.sliding_window_view(images, (8, 8, 3, 3))[0, 0]
+    title, run = "MXNet", _convolve_in_mxnet
+    if in_pytorch:
+        title, run = "PyTorch", _convolve_in_pytorch
+    if not np.allclose(run(gpu, images, kernels), np.einsum("hwncij,ocij->nohw", patches, kernels), atol=0.1):
         raise ZooError(f"{title}'s convolution gives wrong numbers. Do not train on this device.")
 
 
-def _convolve_in_mxnet(gpu: int | None, *arrays: Any) -> Any:
+def _convolve_in_mxnet(gpu: int | None, *values: Any) -> Any:
     context = mx.cpu() if gpu is None else gpu_contexts([gpu])[0]
     with explained(
         "MXNet cannot convolve", "Reinstall it if the device is sound.", "Another job may fill it."
     ):
-        operands = (mx.nd.array(one, context, "float32") for one in arrays)
+        operands = (mx.nd.array(one, context, "float32") for one in values)
         return mx.nd.Convolution(*operands, kernel=(3, 3), num_filter=8, no_bias=True).asnumpy()
 
 
-def _convolve_in_pytorch(gpu: int | None, *arrays: Any) -> Any:
+def _convolve_in_pytorch(gpu: int | None, *values: Any) -> Any:
     import torch
 
-    device = "cpu" if gpu is None else f"cuda:{gpu}"
-    images, kernels = (torch.tensor(one, dtype=torch.float32, device=device) for one in arrays)
+    from zoo.runtime.pytorch import torch_device
+
+    images, kernels = (torch.tensor(one, dtype=torch.float32, device=torch_device(gpu)) for one in values)
     return torch.conv2d(images, kernels).cpu().numpy()

@@ -1,4 +1,4 @@
-"""Runs a symbol over named arrays: hybridized, or one operator at a time."""
+"""Runs a symbol over named tensors: hybridized, or one operator at a time."""
 
 import ctypes
 from collections import deque
@@ -16,25 +16,25 @@ Runner = Callable[[Mapping[str, NDArray]], list[NDArray]]
 _SMALLEST_FLOAT = 2e-38
 
 
-def hybridized(symbol: Symbol, arrays: Mapping[str, NDArray], bulk: bool = True) -> Runner:
+def hybridized(symbol: Symbol, tensors: Mapping[str, NDArray], bulk: bool = True) -> Runner:
     """Compile as ``hybridize(static_alloc=True, static_shape=True)`` does.
 
-    The result takes the inputs that ``arrays`` lacks. It calls the CachedOp itself, since a
+    The result takes the inputs that ``tensors`` lacks. It calls the CachedOp itself, since a
     SymbolBlock looks up every parameter in Python on every call. Without ``bulk``, each operator is
     a task of its own, which the profiler can time.
     """
     names = symbol.list_inputs()
-    fed = [(index, name) for index, name in enumerate(names) if name not in arrays]
+    fed = [(index, name) for index, name in enumerate(names) if name not in tensors]
     flags = {
         "static_alloc": True,
         "static_shape": True,
         "data_indices": [index for index, _ in fed],
-        "param_indices": [index for index, name in enumerate(names) if name in arrays],
+        "param_indices": [index for index, name in enumerate(names) if name in tensors],
     }
     if not bulk:
         flags |= {"forward_bulk_size": 0, "backward_bulk_size": 0}
     compiled = mx.nd.CachedOp(symbol, list(flags.items()))
-    bound = [arrays.get(name) for name in names]
+    bound = [tensors.get(name) for name in names]
 
     def run(inputs: Mapping[str, NDArray]) -> list[NDArray]:
         arguments = bound.copy()
@@ -45,12 +45,12 @@ def hybridized(symbol: Symbol, arrays: Mapping[str, NDArray], bulk: bool = True)
     return run
 
 
-def imperative(symbol: Symbol, arrays: Mapping[str, NDArray]) -> Runner:
+def imperative(symbol: Symbol, tensors: Mapping[str, NDArray]) -> Runner:
     """Call each operator from Python: slower, but an error points at its layer."""
     graph = Graph(symbol)
 
     def run(inputs: Mapping[str, NDArray]) -> list[NDArray]:
-        values = dict(node_by_node(graph, {**arrays, **inputs}))
+        values = dict(node_by_node(graph, {**tensors, **inputs}))
         return [values[node][output] for node, output in graph.heads]
 
     return run
@@ -61,33 +61,36 @@ def node_by_node(graph: Graph, variables: Mapping[str, NDArray]) -> Iterator[tup
     last_reader = {source: node for node in graph.nodes for source, _ in node.inputs}
     values: dict[Node, list[NDArray]] = {}
     for node in graph.nodes:
-        operands = [values[source][output] for source, output in node.inputs]
-        values[node] = [variables[node.name]] if node.is_variable else _call(node, operands)
+        if node.is_variable:
+            values[node] = [variables[node.name]]
+        else:
+            operands = [values[source][output] for source, output in node.inputs]
+            values[node] = _as_list(operator_named(mx.nd, node.op)(*operands, **node.settings()))
         yield node, values[node]
         for source in {source for source, _ in node.inputs if last_reader[source] is node}:
             del values[source]
 
 
 class InPlace:
-    """An operator that is run again and again on the same arrays. By default it writes to the first.
+    """An operator that is run again and again on the same tensors. By default it writes to the first.
 
     ``mx.nd`` spends longer on packing the arguments for each call than a small layer's update takes.
     """
 
     def __init__(
-        self, op: str, arrays: Sequence[NDArray], options: Sequence[str], outputs: Sequence[NDArray] = ()
+        self, op: str, tensors: Sequence[NDArray], options: Sequence[str], outputs: Sequence[NDArray] = ()
     ) -> None:
-        outputs = outputs or arrays[:1]
-        self._arrays = [*arrays, *outputs]  # The arrays must outlive their handles.
+        outputs = outputs or tensors[:1]
+        self._tensors = [*tensors, *outputs]  # The tensors must outlive their handles.
         operator = ctypes.c_void_p()
         mx.base.check_call(mx.base._LIB.NNGetOpHandle(op.encode(), ctypes.byref(operator)))
-        inputs, self._output = mx.base.c_handle_array(arrays), mx.base.c_handle_array(outputs)
+        inputs, self._output = mx.base.c_handle_array(tensors), mx.base.c_handle_array(outputs)
         output = ctypes.cast(self._output, ctypes.POINTER(ctypes.c_void_p))
         self._values = ctypes.c_char_p * len(options)
         keys = self._values(*map(str.encode, options))
         written = ctypes.byref(ctypes.c_int(len(outputs))), ctypes.byref(output)
         self._invoke = partial(
-            mx.base._LIB.MXImperativeInvoke, operator, len(arrays), inputs, *written, len(options), keys
+            mx.base._LIB.MXImperativeInvoke, operator, len(tensors), inputs, *written, len(options), keys
         )
 
     def __call__(self, *values: float) -> None:
@@ -100,13 +103,13 @@ class InPlace:
 def upload(values: np.ndarray[Any, Any], context: Context) -> NDArray:
     """Copy uint8 values, or others as float32, to a device without waiting for its queue.
 
-    ``mx.nd.array`` waits its turn in the engine even for a new array, which nothing else can be using.
+    ``mx.nd.array`` waits its turn in the engine even for a new tensor, which nothing else can be using.
     """
     values = _as_mxnet_takes(values)
-    on_cpu = context.device_type == "cpu"
-    array = mx.nd.empty(values.shape, context if on_cpu else mx.cpu(), values.dtype.type)
-    _fill(array, values)
-    return array if on_cpu else array.as_in_context(context)
+    host = context if context.device_type == "cpu" else mx.cpu()
+    tensor = mx.nd.empty(values.shape, host, values.dtype.type)
+    _fill(tensor, values)
+    return tensor.as_in_context(context)
 
 
 def upload_all(params: Arrays, context: Context) -> dict[str, NDArray]:
@@ -126,9 +129,8 @@ class PinnedUploads:
     def __call__(self, values: np.ndarray[Any, Any]) -> NDArray:
         values = _as_mxnet_takes(values)
         buffer = self._next_buffer(values)
-        mx.base.check_call(
-            mx.base._LIB.MXNDArrayWaitToWrite(buffer.handle)
-        )  # Its last copy may be under way.
+        # The buffer's last copy may still be under way.
+        mx.base.check_call(mx.base._LIB.MXNDArrayWaitToWrite(buffer.handle))
         _fill(buffer, values)
         return buffer.copyto(self._context)
 
@@ -152,14 +154,10 @@ def _as_mxnet_takes(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
 
 
-def _fill(array: NDArray, values: np.ndarray[Any, Any]) -> None:
+def _fill(tensor: NDArray, values: np.ndarray[Any, Any]) -> None:
     address = ctypes.c_void_p()
-    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(tensor.handle, ctypes.byref(address)))
     ctypes.memmove(address, values.ctypes.data, values.nbytes)
-
-
-def _call(node: Node, operands: list[NDArray]) -> list[NDArray]:
-    return _as_list(operator_named(mx.nd, node.op)(*operands, **node.settings()))
 
 
 def _as_list(outputs: Any) -> list[NDArray]:

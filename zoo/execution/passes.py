@@ -26,7 +26,7 @@ class ForTraining(NamedTuple):
     symbol: Symbol
     # The same before layers were fused, for finding the one that fails
     unfused: Symbol
-    # The way between the model's arrays and those that the symbols read
+    # Converts between the model's weights and those that the symbols read
     wide: Widened
 
 
@@ -51,7 +51,7 @@ def for_training(
 
 
 def for_inference(graph: Graph, params: Arrays, target: Target) -> tuple[Symbol, Arrays]:
-    """Give the same function for images of the graph's size, with arrays of its own."""
+    """Give the same function for images of the graph's size, with weights of its own."""
     if target.float16:
         graph = in_float16(graph)
     elif target.block:

@@ -13,7 +13,7 @@ from zoo.runtime import mx
 def in_float16(graph: Graph) -> Graph:
     """Compute in float16 where that is faster or safe.
 
-    Inputs, arrays and the output stay float32, so gradients arrive on float32 master weights.
+    Inputs, weights and the output stay float32, so gradients arrive on float32 master weights.
     """
     halves: set[Node] = set()
     casts: dict[Port, Port] = {}
@@ -27,7 +27,7 @@ def in_float16(graph: Graph) -> Graph:
     def convert(_original: Node, node: Node) -> Node:
         if node.is_variable:
             return node
-        count = 1 if node.op == "BatchNorm" else len(node.inputs)  # Its four arrays must be float32.
+        count = 1 if node.op == "BatchNorm" else len(node.inputs)  # Its four vectors must be float32.
         is_safe = node.kind.follows_type and node.activation != "softrelu"
         gets_halves = any(source in halves for source, _ in node.inputs[:count])
         half = bool(node.kind.macs) or (is_safe and gets_halves)

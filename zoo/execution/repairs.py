@@ -9,7 +9,7 @@ from zoo.runtime.devices import onednn_block
 
 
 def with_right_gradients(graph: Graph, on_cpu: bool) -> Graph:
-    """Give the same function with the same arrays, for training only."""
+    """Give the same function with the same weights, for training only."""
     return graph.rewritten(partial(_repaired, on_cpu=on_cpu), keep_shapes=True)
 
 
@@ -43,7 +43,7 @@ def _repaired(original: Node, node: Node, on_cpu: bool) -> Node:
         return _with_own_indices(node)
     if node.op == "Concat" and on_cpu and onednn_block():
         return _concat_with_plain_gradient(original, node)
-    if on_cpu and onednn_block() and _makes_maps_of_a_transpose(original):
+    if on_cpu and onednn_block() and _makes_feature_map_of_a_transpose(original):
         return _with_plain_gradient(node)
     if is_average_rounded_up(node) and node["count_include_pad"]:
         return _padded_average(node)
@@ -75,8 +75,8 @@ def _concat_with_plain_gradient(original: Node, node: Node) -> Node:
     return _with_plain_gradient(node)
 
 
-def _makes_maps_of_a_transpose(node: Node) -> bool:
-    """Say whether it reshapes a transposed value into maps, as from tokens.
+def _makes_feature_map_of_a_transpose(node: Node) -> bool:
+    """Say whether it reshapes a transposed value into a feature map, as from tokens.
 
     MXNet reshapes a gradient without taking it out of oneDNN's blocks, and then fails to transpose that.
     """
@@ -98,7 +98,7 @@ def _padded_average(node: Node) -> Node:
     """Pad first, and then count only real pixels.
 
     An average that rounds up counts the padding, but not what hangs over it. oneDNN's gradient divides by
-    the whole window.
+    the whole kernel.
     """
     x = node.inputs[0]
     if any(node["pad"]):

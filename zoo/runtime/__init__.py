@@ -70,10 +70,9 @@ def json_of(symbol: Symbol) -> str:
 def operator_named(namespace: Any, op: str) -> Any:
     """Find the function in ``mx.nd`` or ``mx.sym`` for an operator's name in a graph, or None."""
     for prefix in ("contrib", "image", "linalg", "random"):
-        if op.startswith(f"_{prefix}_") and (
-            found := getattr(getattr(namespace, prefix), op[len(prefix) + 2 :], None)
-        ):
-            return found
+        name = op.removeprefix(f"_{prefix}_")
+        if name != op and hasattr(getattr(namespace, prefix), name):
+            return getattr(getattr(namespace, prefix), name)
     found = getattr(namespace._internal if op.startswith("_") else namespace.op, op, None)
     return found if inspect.isfunction(found) else None
 

@@ -1,4 +1,4 @@
-"""Which builds of MXNet and PyTorch are installed, and which cards each has code for."""
+"""Which builds of MXNet and PyTorch are installed, and which GPUs each has code for."""
 
 import re
 from dataclasses import dataclass
@@ -38,17 +38,19 @@ class PyTorchBuild:
 
 
 def mxnet_build() -> MXNetBuild:
-    """Find it out. Only an MXNet of unknown origin is loaded for that."""
+    """Find out which build of MXNet is installed. Only one of unknown origin is loaded for that."""
     wheels = cuda.mxnet_wheels()
+    if not all(map(_was_overwritten, wheels)):
+        return MXNetBuild.CUDA_WHEEL
     if wheels:
-        return MXNetBuild.OVERWRITTEN_WHEEL if all(map(_was_overwritten, wheels)) else MXNetBuild.CUDA_WHEEL
+        return MXNetBuild.OVERWRITTEN_WHEEL
     if users_mxnet() and mx.runtime.Features().is_enabled("CUDA"):
         return MXNetBuild.OWN_CUDA
     return MXNetBuild.CPU
 
 
 def pytorch_build() -> PyTorchBuild | None:
-    """Load PyTorch to ask it, if it is installed."""
+    """Find out which build of PyTorch is installed, if any. That loads PyTorch."""
     if not extras.is_installed("torch"):
         return None
     extras.require("torch", "A GPU that MXNet cannot drive")

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says of the cards, and the libraries of MXNet's CUDA build."""
+"""What NVIDIA's driver says of the GPUs, and the libraries of MXNet's CUDA build."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from zoo.system.extras import how_to_install
 
-# (major, minor), of CUDA or of a card's compute capability
+# (major, minor), of CUDA or of a GPU's compute capability
 Version = tuple[int, int]
 
 _DRIVER = "libcuda.so.1"
@@ -43,7 +43,7 @@ def dotted(version: Sequence[int]) -> str:
 
 
 def visible_gpus() -> list[Gpu] | None:
-    """Ask the driver, which works whichever MXNet is installed. None means there is no driver."""
+    """List the GPUs that the driver shows, whichever MXNet is installed. None means there is no driver."""
     try:
         driver = ctypes.CDLL(_DRIVER)
     except OSError:

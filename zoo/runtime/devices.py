@@ -46,4 +46,6 @@ def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:
 
 def memory_used(gpu_ids: Sequence[int], gauge: Gauge = gpu_memory) -> int:
     """Give this process's peak, or all that the fullest GPU holds, where a pool does not shrink."""
-    return max(total - free for free, total in gauge(gpu_ids)) if gpu_ids else peak_memory()
+    if not gpu_ids:
+        return peak_memory()
+    return max(total - free for free, total in gauge(gpu_ids))

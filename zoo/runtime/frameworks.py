@@ -1,4 +1,4 @@
-"""Which framework can drive the cards, and which install would if none can."""
+"""Which framework can drive the GPUs, and which install would if none can."""
 
 import sys
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ MXNET, PYTORCH = "mxnet", "torch"
 # The first driver of each generation of CUDA
 _DRIVERS = {11: 450, 12: 525, 13: 580}
 # MXNet's wheels hold machine code for these compute capabilities, and none that a driver could translate.
-_OLDEST_CARD, _NEWEST_FOR_MXNET = (5, 0), (8, 9)
+_OLDEST_GPU, _NEWEST_FOR_MXNET = (5, 0), (8, 9)
 # NumPy 1, which they need, ends with this Python.
 _NEWEST_PYTHON_FOR_MXNET = (3, 12)
 _OLDEST_FOR_CUDA_13, _NEWEST_FOR_CUDA_12_6 = (7, 5), (9, 0)
@@ -45,7 +45,9 @@ def framework_for(ids: Sequence[int]) -> Choice:
     obstacle = obstacle_for_mxnet(ids)
     if not obstacle:
         return Choice(MXNET, "it is the default, and can drive these GPUs")
-    return Choice(MXNET) if obstacle_for_pytorch(ids) else Choice(PYTORCH, obstacle.cause)
+    if obstacle_for_pytorch(ids):
+        return Choice(MXNET)
+    return Choice(PYTORCH, obstacle.cause)
 
 
 def why_no_framework(ids: Sequence[int]) -> str | None:
@@ -67,8 +69,8 @@ def obstacle_for_mxnet(ids: Sequence[int]) -> Obstacle | None:
     build = builds.mxnet_build()
     if build is MXNetBuild.OWN_CUDA:
         return None
-    for index, gpu in _cards(ids).items():
-        if not _OLDEST_CARD <= gpu.capability <= _NEWEST_FOR_MXNET:
+    for index, gpu in _gpus(ids).items():
+        if not _OLDEST_GPU <= gpu.capability <= _NEWEST_FOR_MXNET:
             return Obstacle(f"MXNet has no code for {_named(index, gpu)}", "It drives 5.0 to 8.9.")
     if build is MXNetBuild.OVERWRITTEN_WHEEL:
         return Obstacle(
@@ -85,14 +87,14 @@ def obstacle_for_mxnet(ids: Sequence[int]) -> Obstacle | None:
 
 def obstacle_for_pytorch(ids: Sequence[int]) -> Obstacle | None:
     """Say what keeps PyTorch from GPUs that are there."""
-    cards, driver, build = _cards(ids), cuda.driver_version(), builds.pytorch_build()
-    remedy = _pytorch_that_works([gpu.capability for gpu in cards.values()], driver, bool(build))
+    gpus, driver, build = _gpus(ids), cuda.driver_version(), builds.pytorch_build()
+    remedy = _pytorch_that_works([gpu.capability for gpu in gpus.values()], driver, bool(build))
     if not build:
         return Obstacle("PyTorch is not installed", remedy)
     title = f"PyTorch {build.version}"
     if not build.cuda:
         return Obstacle(f"{title} is a build without CUDA", remedy)
-    for index, gpu in cards.items():
+    for index, gpu in gpus.items():
         if not build.has_code_for(gpu.capability):
             return Obstacle(f"{title} has no code for {_named(index, gpu)}", remedy)
     if driver[0] < build.cuda[0]:
@@ -106,21 +108,23 @@ def obstacle_for_pytorch(ids: Sequence[int]) -> Obstacle | None:
 
 
 def _pytorch_that_works(capabilities: list[Version], driver: Version, is_installed: bool) -> str:
-    """Name the install for these cards under this driver."""
+    """Name the install for these GPUs under this driver."""
     oldest, newest = min(capabilities), max(capabilities)
-    if oldest < _OLDEST_CARD:
-        return "No current build drives a card below compute capability 5.0."
+    if oldest < _OLDEST_GPU:
+        return "No current build drives a GPU below compute capability 5.0."
     if oldest >= _OLDEST_FOR_CUDA_13 and driver[0] >= 13:
         return "Run: pip uninstall -y torch && pip install torch" if is_installed else how_to_install("torch")
     if newest <= _NEWEST_FOR_CUDA_12_6:
-        first = "" if driver[0] >= 12 else f"Update the driver to {_DRIVERS[12]} or later. "
-        return f"{first}Its CUDA 12.6 build works here. Run: {_install_for_cuda_12_6(is_installed)}"
+        remedy = f"Its CUDA 12.6 build works here. Run: {_install_for_cuda_12_6(is_installed)}"
+        if driver[0] < 12:
+            return f"Update the driver to {_DRIVERS[12]} or later. {remedy}"
+        return remedy
     if oldest >= _OLDEST_FOR_CUDA_13:
         return (
             f"Update the driver to {_DRIVERS[13]} or later, or take its CUDA 12.8 build: "
             "pip install torch==2.10.0"
         )
-    return "No one build drives both these cards. Choose cards of one kind."
+    return "No one build drives both these GPUs. Choose GPUs of one kind."
 
 
 def _install_for_cuda_12_6(is_installed: bool) -> str:
@@ -130,7 +134,7 @@ def _install_for_cuda_12_6(is_installed: bool) -> str:
     return f"{remove}pip install uv && uv pip install torch --torch-backend=cu126"
 
 
-def _cards(ids: Sequence[int]) -> dict[int, Gpu]:
+def _gpus(ids: Sequence[int]) -> dict[int, Gpu]:
     gpus = cuda.visible_gpus() or []
     return {index: gpus[index] for index in ids}
 

@@ -25,7 +25,7 @@ _SYSTEM_PACKAGES = {
 
 def load_mxnet() -> ModuleType:
     # As a server or scheduler, the import itself would run the service, and never return.
-    role = {} if "DMLC_ROLE" not in os.environ else {"DMLC_ROLE": os.environ.pop("DMLC_ROLE")}
+    role = os.environ.pop("DMLC_ROLE", None)
     try:
         return _import_mxnet()
     except OSError as error:
@@ -33,7 +33,8 @@ def load_mxnet() -> ModuleType:
     except ImportError as error:
         raise ZooError(f"MXNet cannot be imported: {error}. {how_to_repair()}") from error
     finally:
-        os.environ.update(role)
+        if role is not None:
+            os.environ["DMLC_ROLE"] = role
 
 
 def _import_mxnet() -> ModuleType:
@@ -75,7 +76,8 @@ def how_to_repair() -> str:
 
 
 def missing_library(library: str, needed_by: str = "MXNet") -> str:
-    if packages := _SYSTEM_PACKAGES.get(library.partition(".so")[0]):
+    packages = _SYSTEM_PACKAGES.get(library.partition(".so")[0])
+    if packages:
         remedy = f"Install it with `apt-get install {packages[0]}` or `dnf install {packages[1]}`."
     else:
         remedy = cuda.remedy_for_library(library) or "Install the system package that provides it."

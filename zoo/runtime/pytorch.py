@@ -36,10 +36,10 @@ class Device:
             self._copies = torch.cuda.Stream()
 
     def upload(self, array: NDArray[Any]) -> Tensor:
-        """Through pinned memory and a stream of its own, so that it overlaps the previous backward pass."""
-        tensor = torch.from_numpy(
-            array if array.flags.writeable and min(array.strides) >= 0 else array.copy()
-        )
+        """Copy a batch to the device. Pinned memory and a stream let that overlap the last backward pass."""
+        if not array.flags.writeable or min(array.strides) < 0:
+            array = array.copy()
+        tensor = torch.from_numpy(array)
         if not self._copies:
             return tensor
         with torch.cuda.stream(self._copies):
@@ -66,7 +66,10 @@ class Device:
             torch.cuda.synchronize()
 
     def seed(self, number: int) -> None:
-        torch.cuda.manual_seed(number) if self._copies else torch.default_generator.manual_seed(number)
+        if self._copies:
+            torch.cuda.manual_seed(number)
+        else:
+            torch.default_generator.manual_seed(number)
 
 
 def gpu_memory(ids: Sequence[int]) -> list[tuple[int, int]]:
@@ -85,8 +88,9 @@ def explained(what: str, to_save_memory: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or EXHAUSTED.search(whole):
             raise OutOfMemoryError(f"{what}: out of memory. {to_save_memory}") from error
         is_nccl = "nccl" in whole.lower()
-        # NCCL puts the cause on its last lines.
-        message = (" ".join(whole.split()) if is_nccl else whole.partition("\n")[0]).rstrip(".")
+        if is_nccl:  # It puts the cause on its last lines.
+            whole = " ".join(whole.split())
+        message = whole.partition("\n")[0].rstrip(".")
         if is_nccl and not _LOST_PEER.search(whole):
             remedy = lack_of_shared_memory() or "NCCL_DEBUG=INFO tells more."
             raise ZooError(f"{what}: {message}. {remedy}") from error

@@ -36,7 +36,8 @@ def dismiss_idle_threads() -> None:
     While a process has more of them than cores, all sleep between operators instead of spinning. Waking
     them costs a tenth to a third of a step.
     """
-    if pause := getattr(ctypes.CDLL("libgomp.so.1"), "omp_pause_resource_all", None):  # Since GCC 9
+    pause = getattr(ctypes.CDLL("libgomp.so.1"), "omp_pause_resource_all", None)  # Since GCC 9
+    if pause:
         pause(_OMP_PAUSE_SOFT)
         for context in (mx.cpu(), *_contexts.values()):
             _on_thread_of(context, partial(pause, _OMP_PAUSE_SOFT))

@@ -124,7 +124,7 @@ def atomic_folder(path: Path, own: Container[str], keep_old_as: Path | None = No
         sync_folder(partial)
         _replace_folder(path, partial)
         if keep_old_as and partial.exists() and not keep_old_as.exists():
-            _move_strangers(partial, path, own)
+            _move_other_files(partial, path, own)
             partial.rename(keep_old_as)
         sync_folder(path.parent)
     finally:
@@ -139,7 +139,7 @@ def recover_folder(path: Path, own: Container[str]) -> None:
         if leftover.is_symlink():
             leftover.unlink()
         elif path.exists():
-            _move_strangers(leftover, path, own)
+            _move_other_files(leftover, path, own)
         shutil.rmtree(leftover, ignore_errors=True)
 
 
@@ -151,8 +151,11 @@ def _set_aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.previous")
 
 
-def _move_strangers(old: Path, new: Path, own: Container[str]) -> None:
-    for entry in [] if old.is_symlink() else list(old.iterdir()):
+def _move_other_files(old: Path, new: Path, own: Container[str]) -> None:
+    """Move the files that are not ours from the old folder to the new one."""
+    if old.is_symlink():
+        return
+    for entry in list(old.iterdir()):
         if entry.name not in own and not (new / entry.name).exists():
             entry.rename(new / entry.name)
 

@@ -35,9 +35,10 @@ _result_file: list[int] = []
 
 
 class Child:
-    """The arguments and the result travel as JSON, and ``environment`` is added to this process's.
+    """A process that calls a function. The arguments and the result travel as JSON.
 
-    Its output is passed on with its label before each line, or else goes to the file ``output``.
+    ``environment`` is added to this process's. The child's output goes to the file ``output``, or else is
+    passed on with the label before each line.
     """
 
     def __init__(
@@ -76,9 +77,9 @@ class Child:
 
     def how_it_ended(self) -> str:
         code = self.process.returncode
-        how = (
-            f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
-        )
+        how = f"exited with {code}"
+        if code < 0:
+            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         return self.result().get("error") or f"{self.label.capitalize()} {how}."
 
     def result(self) -> dict[str, Any]:

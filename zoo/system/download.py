@@ -45,7 +45,8 @@ def download(
     failures = []
     for url in urls:
         log.info(f"Downloading {_shown(url)}")
-        if not (failure := _try_mirror(url, partial, install, max_bytes, headers or {})):
+        failure = _try_mirror(url, partial, install, max_bytes, headers or {})
+        if not failure:
             return
         failures.append(f"\n  {_shown(url)}: {failure}")
     raise ZooError(f"The download failed:{''.join(failures)}")
@@ -83,7 +84,9 @@ def _try_mirror(
 def _fetch(url: str, partial: Path, max_bytes: int, headers: Mapping[str, str]) -> bool:
     """Fetch what the file lacks, and say whether it was continued rather than fetched whole."""
     done = _size(partial)
-    wanted = {**headers, "Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    wanted = {**headers, "Accept-Encoding": "identity"}
+    if done:
+        wanted["Range"] = f"bytes={done}-"
     with requests.get(url, headers=wanted, stream=True, timeout=_timeout()) as response:
         if done and response.status_code == _BAD_RANGE:  # There is nothing after what we have.
             return True
@@ -142,4 +145,6 @@ def _reason(error: requests.RequestException) -> str:
         return "no trusted TLS connection"
     if isinstance(error, requests.Timeout) or "timed out" in str(error):
         return f"no answer for {_timeout():g} s"
-    return "no connection" if isinstance(error, requests.ConnectionError) else str(error)
+    if isinstance(error, requests.ConnectionError):
+        return "no connection"
+    return str(error)

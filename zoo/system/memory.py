@@ -29,7 +29,8 @@ _CGROUPS = (
 def free_memory() -> int:
     """Say what this process can still take without swapping, within its container's limits and its own."""
     rooms = [_field("meminfo", "MemAvailable"), *_room_in_cgroups()]
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit != resource.RLIM_INFINITY:
         rooms.append(limit - _field("self/status", "VmSize"))
     return max(0, min(rooms))
 
@@ -64,7 +65,8 @@ def peak_memory() -> int:
 def _field(file: str, name: str) -> int:
     """Read a size from a file in /proc. It is 0 if it is absent, as for a process that has ended."""
     with suppress(OSError):
-        if found := re.search(rf"^{name}:\s*(\d+) kB", Path("/proc", file).read_text(), re.MULTILINE):
+        found = re.search(rf"^{name}:\s*(\d+) kB", Path("/proc", file).read_text(), re.MULTILINE)
+        if found:
             return int(found[1]) * 1024
     return 0
 
@@ -81,7 +83,8 @@ def _room_in_cgroups() -> Iterator[int]:
 
 def _own_cgroup(controller: str) -> Path:
     with suppress(OSError):
-        if found := re.search(rf"^\d+:{controller}:/(.*)", Path("/proc/self/cgroup").read_text(), re.M):
+        found = re.search(rf"^\d+:{controller}:/(.*)", Path("/proc/self/cgroup").read_text(), re.M)
+        if found:
             return Path(found[1])
     return Path()
 

@@ -11,14 +11,14 @@ from zoo.system.cores import usable_processors
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
-# So many decode for several of today's cards, and as threads they would mostly queue for the GIL.
+# So many decode for several of today's GPUs, and as threads they would mostly queue for the GIL.
 _MAX_AUTOMATIC_WORKERS = 32
 _LARGEST_KEPT_BLOCK = 16 << 20
 _MOST_BYTES_OF_A_TASK = 16 << 20
 
 
 def default_workers(sharing: int = 1, gpus: int = 1) -> int:
-    """Count the decoders for one of ``sharing`` processes on this machine, which feeds ``gpus`` cards."""
+    """Count the decoders for one of ``sharing`` processes on this machine, which feeds ``gpus`` GPUs."""
     own_share = usable_processors() // sharing
     return max(1, min(own_share, _MAX_AUTOMATIC_WORKERS * max(1, gpus)))
 

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.01
 def call_in_child(
     function: Callable[..., Any], *arguments: Any, memory: float = math.inf, seconds: float = math.inf
 ) -> Any:
-    """Call it, and wait for its result. ``memory`` limits the child's resident bytes."""
+    """Call a function in a child process, and give its result. ``memory`` limits its resident bytes."""
     with (
         tempfile.TemporaryFile() as output,
         closing(Child("trial", function, *arguments, output=output)) as child,
@@ -49,5 +49,7 @@ def _watch(child: Child, memory: float, seconds: float) -> None:
 def _crash(code: int, output: str) -> ZooError:
     if code == -signal.SIGKILL or EXHAUSTED.search(output) or "MemoryError" in output:
         return OutOfMemoryError("The trial ran out of memory. Use a smaller batch.")
-    cause = signal.strsignal(-code) if code < 0 else output.rpartition("\n")[2] or f"exit status {code}"
-    return ZooError(f"The trial process crashed: {cause}.")
+    if code < 0:
+        return ZooError(f"The trial process crashed: {signal.strsignal(-code)}.")
+    last_line = output.rpartition("\n")[2] or f"exit status {code}"
+    return ZooError(f"The trial process crashed: {last_line}.")

@@ -127,7 +127,7 @@ def test_any_net_keeps_its_logits_and_gradients(built, layers, block):
     (module.train()(torch.tensor(batch)).square().sum() / 2).backward()
     expected = {name: one.grad.numpy() for name, one in module.named_parameters()}
     symbol, _, wide = for_training(model.symbol, model.params, batch.shape, Target(block=block), mx.cpu())
-    assert wide.placements
+    assert wide.positions
     found = gradients(symbol, wide, model.params, expected, batch)
     largest = max(np.abs(one).max() for one in expected.values())
     for name, gradient in found.items():

@@ -32,8 +32,9 @@ class Network(nn.Module):
         self._type = _TYPES.get(precision)
 
     def forward(self, images: Tensor, watch: Callable[[int, Tensor], None] | None = None) -> Tensor:
-        x = self.normalize.run((images,), None) if self.normalize else images
-        x = x.contiguous(memory_format=torch.channels_last)  # The loader's NHWC is that already.
+        if self.normalize:
+            images = self.normalize.run((images,), None)
+        x = images.contiguous(memory_format=torch.channels_last)  # The loader's NHWC is that already.
         if not self._type:
             return self.model.run((x,), watch)
         with torch.autocast(x.device.type, self._type):
@@ -41,7 +42,7 @@ class Network(nn.Module):
 
 
 def summed(loss: Loss, label_shape: Shape, objective: Objective, device: torch.device) -> SummedLoss:
-    """Translate one of the objective's losses."""
+    """Translate one of the objective's losses into a function that sums it over a batch."""
     symbol = loss(mx.sym.var("logits"), mx.sym.var("labels"))
     graph = Graph(symbol, {"logits": (2, objective.classes), "labels": (2, *label_shape)})
     if [(node.op, node.settings()) for node in graph.operators] == _CROSS_ENTROPY:

@@ -17,7 +17,7 @@ from zoo.graph.node import Node
 from zoo.runtime import Context, Symbol, forget_queued_errors, mx
 from zoo.runtime.devices import onednn_block
 
-# Smaller maps stay in the cache, where a ReLU of its own costs next to nothing.
+# Smaller feature maps stay in the cache, where a ReLU of its own costs next to nothing.
 FEWEST_VALUES = 2_000_000
 _WRITE_BLOCKS = ("Convolution", "elemwise_add", "Pooling")
 
@@ -32,16 +32,16 @@ def with_fused_relu(graph: Graph) -> Graph:
     return graph.rewritten(fuse)
 
 
-def with_proven_fused_relu(graph: Graph, arrays: Arrays, batch_size: int, context: Context) -> Graph:
-    """Fuse if that is worth it, and changes no bit of the gradients in a trial. The arrays stay the same."""
+def with_proven_fused_relu(graph: Graph, params: Arrays, batch_size: int, context: Context) -> Graph:
+    """Fuse if that is worth it, and changes no bit of the gradients in a trial. The weights stay the same."""
     if batch_size * sum(math.prod(node.shape) for node in _relus_to_fuse(graph)) < FEWEST_VALUES:
         return graph
     fused = with_fused_relu(graph)
-    learning = [node.name for node in graph.trainable()]
-    trial = arrays | {name: _noise(arrays[name].shape) for name in learning}
+    trainable = [node.name for node in graph.trainable()]
+    trial = params | {name: _noise(params[name].shape) for name in trainable}
     trial[INPUT] = _noise((min(2, batch_size), *(graph.input_shapes or {})[INPUT][1:]))
     try:
-        expected, found = (_gradients(one.symbol, trial, learning, context) for one in (graph, fused))
+        expected, found = (_gradients(one.symbol, trial, trainable, context) for one in (graph, fused))
     except mx.base.MXNetError:  # As it does before some global pools
         forget_queued_errors()
         return graph
@@ -67,13 +67,13 @@ def _noise(shape: Shape) -> NDArray[np.float32]:
 
 
 def _gradients(
-    symbol: Symbol, trial: Arrays, learning: list[str], context: Context
+    symbol: Symbol, trial: Arrays, trainable: list[str], context: Context
 ) -> list[NDArray[np.float32]]:
-    arrays = {name: upload(trial[name], context) for name in symbol.list_inputs()}
-    for name in learning:
-        arrays[name].attach_grad()
+    tensors = {name: upload(trial[name], context) for name in symbol.list_inputs()}
+    for name in trainable:
+        tensors[name].attach_grad()
     mx.random.seed(0, context)
     with mx.autograd.record():
-        output = hybridized(symbol, arrays)({})[0]
+        output = hybridized(symbol, tensors)({})[0]
     output.backward(upload(_noise(output.shape), context))
-    return [arrays[name].grad.asnumpy() for name in learning]
+    return [tensors[name].grad.asnumpy() for name in trainable]

@@ -1,4 +1,4 @@
-"""The passes that join neighbouring layers for inference, so that a map crosses the memory bus less."""
+"""The passes that join neighbouring layers for inference, so that feature maps cross memory less often."""
 
 from dataclasses import replace
 
@@ -16,27 +16,28 @@ _SUM = "elemwise_add"
 
 def with_batch_norm_folded(graph: Graph, params: Arrays) -> tuple[Graph, Arrays]:
     """Make a BatchNorm after a convolution part of its weight and bias."""
-    arrays, readers = dict(params), graph.readers()
+    folded, readers = dict(params), graph.readers()
 
     def fold(original: Node, node: Node) -> Node:
         if not is_on_channels(node) or readers[original.input(0)] > 1:
             return node
         convolution = node.input(0)
         sources = [source for source, _ in (*node.inputs[1:], *convolution.inputs[1:])]
-        are_stored = all(one.is_variable and one.name in arrays for one in sources)
+        are_stored = all(one.is_variable and one.name in folded for one in sources)
         if not _is_usual_convolution(convolution) or not are_stored:
             return node
-        gamma, beta, mean, variance, weight, *bias = (arrays[source.name] for source in sources)
+        gamma, beta, mean, variance, weight, *bias = (folded[source.name] for source in sources)
         scale = 1 / np.sqrt(variance.astype(np.float64) + node["eps"])
-        scale *= 1 if node["fix_gamma"] else gamma
-        names = f"folded/weight{len(arrays)}", f"folded/bias{len(arrays)}"
-        arrays[names[0]] = weight * scale.astype(np.float32).reshape(-1, 1, 1, 1)
-        arrays[names[1]] = (beta + scale * (sum(bias) - mean)).astype(np.float32)
+        if not node["fix_gamma"]:
+            scale *= gamma
+        names = f"folded/weight{len(folded)}", f"folded/bias{len(folded)}"
+        folded[names[0]] = weight * scale.astype(np.float32).reshape(-1, 1, 1, 1)
+        folded[names[1]] = (beta + scale * (sum(bias) - mean)).astype(np.float32)
         settings = convolution.changed(no_bias=False).attrs
         return operator(node.name, "Convolution", convolution.inputs[0], *map(variable, names), **settings)
 
     with np.errstate(all="ignore"):  # A diverged model gives NaN either way.
-        return graph.rewritten(fold), arrays
+        return graph.rewritten(fold), folded
 
 
 def with_layers_in_convolution(graph: Graph, block: int) -> Graph:
@@ -79,8 +80,10 @@ def _fused_operator(convolution: Node, *others: Node) -> Node:
         last = replace(node, inputs=((last, 0), (variable("term"), 0))[: len(node.inputs)])
         if node.op == _SUM:
             attrs["with_sum"] = "true"
+        elif "with_sum" in attrs:
+            attrs["with_postsum_act"] = "true"
         else:
-            attrs["with_postsum_act" if attrs else "with_act"] = "true"
+            attrs["with_act"] = "true"
     return Node(f"fused/{last.name}", _FUSED, attrs, (), body=(last, 0))
 
 

@@ -14,7 +14,7 @@ _FEWEST_VALUES = 2048
 
 
 def with_fast_gradients(graph: Graph) -> Graph:
-    """Give the same function with the same arrays, for inputs of the graph's size."""
+    """Give the same function with the same weights, for inputs of the graph's size."""
     image_shape = (graph.input_shapes or {})[INPUT][1:]
     of_two = dict(zip(graph.nodes, Graph(graph.symbol, (2, *image_shape)).nodes, strict=True))
 
@@ -29,11 +29,11 @@ def with_fast_gradients(graph: Graph) -> Graph:
             return node
         if node.op == "Pooling" and _is_global_average(original):
             return _average_by_product(original, node)
-        if node.activation == "prelu" and _has_a_slope_for_each_map(original):
+        if node.activation == "prelu" and _has_a_slope_for_each_channel(original):
             return _prelu_by_convolutions(original, node)
         if node.op == "LayerNorm" and original.axis() == original.rank - 1 and not node["output_mean_var"]:
             return _layer_norm_by_products(original, node)
-        if node.op == "broadcast_mul" and _multiplies_whole_maps(original):
+        if node.op == "broadcast_mul" and _multiplies_whole_channels(original):
             if is_batch_first(original, 1):
                 return _gate_by_product(original, node)
             return _scaled(node.name, node.inputs[0], node.inputs[1], original.shape[1])
@@ -42,13 +42,13 @@ def with_fast_gradients(graph: Graph) -> Graph:
     return graph.rewritten(faster, keep_shapes=True)
 
 
-def _multiplies_whole_maps(node: Node) -> bool:
+def _multiplies_whole_channels(node: Node) -> bool:
     """Say whether each channel of the first input is multiplied by one number."""
-    maps, factors = node.input_shapes
-    return len(maps) == 4 and maps[0] == 1 and factors == (1, maps[1], 1, 1)
+    shape, factors = node.input_shapes
+    return len(shape) == 4 and shape[0] == 1 and factors == (1, shape[1], 1, 1)
 
 
-def _has_a_slope_for_each_map(node: Node) -> bool:
+def _has_a_slope_for_each_channel(node: Node) -> bool:
     return node.rank == 4 and node.input_shapes[1] == node.shape[1:2]
 
 
@@ -64,12 +64,12 @@ def _average_by_product(original: Node, node: Node) -> Node:
 
 
 def _gate_by_product(original: Node, node: Node) -> Node:
-    """Spread each image's factors over its maps, as in squeeze-and-excitation."""
+    """Spread each image's factors over its feature map, as in squeeze-and-excitation."""
     name, (x, gate), (_, channels, height, width) = node.name, node.inputs, original.shape
     column = operator(f"{name}_column", "Reshape", gate, shape=(-1, 1))
     spread = _repeated(f"{name}_spread", column, height * width)
-    maps = operator(f"{name}_maps", "Reshape", spread, shape=(-1, channels, height, width))
-    return operator(name, "elemwise_mul", x, maps)
+    factors = operator(f"{name}_factors", "Reshape", spread, shape=(-1, channels, height, width))
+    return operator(name, "elemwise_mul", x, factors)
 
 
 def _prelu_by_convolutions(original: Node, node: Node) -> Node:

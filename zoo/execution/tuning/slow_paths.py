@@ -13,7 +13,7 @@ _LONGEST_PLAIN_SUM = 1 << 14
 
 
 def without_slow_paths(graph: Graph) -> Graph:
-    """Give the same function with the same arrays, for inputs of the graph's size."""
+    """Give the same function with the same weights, for inputs of the graph's size."""
     return graph.rewritten(_faster, keep_shapes=True)
 
 
@@ -44,20 +44,24 @@ def _without_blocks_of_4(original: Node, node: Node) -> Node:
 
 
 def _norm_by_means(original: Node, node: Node) -> Node:
-    """Write InstanceNorm with means. Its own sums lose four digits over a whole map, as in a GroupNorm."""
+    """Write InstanceNorm with means. Its own sums lose four digits over a GroupNorm's feature map."""
     name, (x, *vectors) = node.name, node.inputs
-    over_map = {"axis": tuple(range(2, original.rank)), "keepdims": True}
+    over_pixels = {"axis": tuple(range(2, original.rank)), "keepdims": True}
     by_channel = (1, -1) + (1,) * (original.rank - 2)
     gamma, beta = (operator(f"{name}_{n}", "Reshape", one, shape=by_channel) for n, one in enumerate(vectors))
-    centred = operator(f"{name}_centred", "broadcast_sub", x, operator(f"{name}_mean", "mean", x, **over_map))
-    variance = operator(f"{name}_variance", "mean", operator(f"{name}_square", "square", centred), **over_map)
+    centred = operator(
+        f"{name}_centred", "broadcast_sub", x, operator(f"{name}_mean", "mean", x, **over_pixels)
+    )
+    variance = operator(
+        f"{name}_variance", "mean", operator(f"{name}_square", "square", centred), **over_pixels
+    )
     floored = operator(f"{name}_floored", "_plus_scalar", variance, scalar=node["eps"])
     factor = operator(f"{name}_factor", "broadcast_mul", operator(f"{name}_root", "rsqrt", floored), gamma)
     return operator(name, "broadcast_add", operator(f"{name}_scaled", "broadcast_mul", centred, factor), beta)
 
 
 def _symmetric_average(original: Node, node: Node) -> Node:
-    """Pad an average on both sides. MXNet keeps one whose last window hangs over the edge from oneDNN.
+    """Pad an average on both sides. MXNet keeps one whose kernel overhangs the edge from oneDNN.
 
     One more stride of padding on each side adds a first row and column, and changes no other. The padding is
     counted and then divided out, since MXNet otherwise prints a line for each such layer.

@@ -29,7 +29,7 @@ def strips_of(width: int) -> list[tuple[int, int]]:
 
 
 def with_depthwise_in_strips(graph: Graph) -> Graph:
-    """Give the same function with the same arrays, for inputs of the graph's size."""
+    """Give the same function with the same weights, for inputs of the graph's size."""
 
     def faster(original: Node, node: Node) -> Node:
         if is_wide_depthwise(original) and not is_strided(original):
@@ -52,9 +52,9 @@ def _sum_of_strips(original: Node, node: Node) -> Node:
         shifted = operator(f"{name}_input", "slice_axis", padded, axis=3, begin=first, end=end + span)
         columns = operator(f"{name}_columns", "slice_axis", weight, axis=3, begin=first, end=end)
         own_bias = bias if first == 0 else []
-        window = {"kernel": (height, end - first), "pad": (above, 0)}
+        geometry = {"kernel": (height, end - first), "pad": (above, 0)}
         depthwise = {"num_filter": channels, "num_group": channels, "no_bias": not own_bias}
-        return operator(name, "Convolution", shifted, columns, *own_bias, **window, **depthwise)
+        return operator(name, "Convolution", shifted, columns, *own_bias, **geometry, **depthwise)
 
     total, *others = (strip(first, end) for first, end in strips_of(width))
     for other in others:
