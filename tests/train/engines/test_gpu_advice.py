@@ -67,7 +67,7 @@ def test_auto_takes_what_works(monkeypatch, cards, driver, pytorch, mxnet, engin
         ("B200", 570, "cu130", "CPU", r"driver to 580 or later, or .* CUDA 12\.8 build"),
         ("A100", 470, "cu130", "CPU", rf"Update the driver to 525 or later.*{CUDA_12_6}"),
         ("A100", 580, None, "OVERWRITTEN_WHEEL", "overwritten.*--force-reinstall --no-deps mxnet-cu112"),
-        ("K80", 470, "cu126", "CUDA_WHEEL", r"No current build drives a card below compute capability 5\.0"),
+        ("K80", 470, "cu126", "CUDA_WHEEL", r"No current build drives a GPU below compute capability 5\.0"),
         ("V100 B200", 580, "cu130", "CPU", "No one build drives both"),
     ],
 )
