@@ -29,18 +29,18 @@ def convnext(
     size: str, data: Symbol, num_classes: int, *, drop_rate: float = 0, drop_path_rate: float = 0
 ) -> Symbol:
     channels, depths = SIZES[size]
-    rates = iter(np.linspace(0, drop_path_rate, sum(depths)).tolist())
-    x = _norm_of_map(_conv(data, "stem.0", channels, 4, stride=4), "stem.1")
+    drop_rates = iter(np.linspace(0, drop_path_rate, sum(depths)).tolist())
+    mix = _mixed_by_convolutions if size in _WITH_CONVOLUTIONS else _mixed_by_dense_layers
+    x = _layer_norm_2d(_conv(data, "stem.0", channels, 4, stride=4), "stem.1")
     for stage, depth in enumerate(depths):
         if stage:
             channels *= 2
-            x = _norm_of_map(x, f"stages.{stage}.downsample.0")
+            x = _layer_norm_2d(x, f"stages.{stage}.downsample.0")
             x = _conv(x, f"stages.{stage}.downsample.1", channels, 2, stride=2)
         for index in range(depth):
             name = f"stages.{stage}.blocks.{index}"
             branch = _conv(x, f"{name}.conv_dw", channels, 7, groups=channels)
-            mix = _mixed_by_convolutions if size in _WITH_CONVOLUTIONS else _mixed_by_dense_layers
-            x = residual(x, mix(branch, name, channels), name, next(rates))
+            x = residual(x, mix(branch, name, channels), name, next(drop_rates))
     x = layer_norm(mx.sym.flatten(global_average(x, "head.global_pool"), name="head.flatten"), "head.norm")
     return dense(dropout(x, "head.drop", drop_rate), "head.fc", num_classes)
 
@@ -53,7 +53,7 @@ def _mixed_by_dense_layers(x: Symbol, name: str, channels: int) -> Symbol:
 
 
 def _mixed_by_convolutions(x: Symbol, name: str, channels: int) -> Symbol:
-    x = _conv(_norm_of_map(x, f"{name}.norm"), f"{name}.mlp.fc1", 4 * channels)
+    x = _conv(_layer_norm_2d(x, f"{name}.norm"), f"{name}.mlp.fc1", 4 * channels)
     return _scaled(
         _conv(activation(x, f"{name}.mlp.act", "gelu"), f"{name}.mlp.fc2", channels), name, channels
     )
@@ -67,7 +67,7 @@ def _scaled(x: Symbol, name: str, channels: int) -> Symbol:
     )
 
 
-def _norm_of_map(x: Symbol, name: str) -> Symbol:
+def _layer_norm_2d(x: Symbol, name: str) -> Symbol:
     normalized = layer_norm(mx.sym.transpose(x, _TO_LAST, name=f"{name}.to_last"), name)
     return mx.sym.transpose(normalized, _TO_FIRST, name=f"{name}.to_first")
 

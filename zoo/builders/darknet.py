@@ -53,7 +53,8 @@ def darknet19(data: Symbol, num_classes: int, *, act_type: str = "leaky") -> Sym
 def darknet53(
     data: Symbol, num_classes: int, *, act_type: str = "leaky", variant: str | None = None
 ) -> Symbol:
-    act_type = _TIMMS_LEAKY if is_variant(variant, "timm") and act_type == "leaky" else act_type
+    if is_variant(variant, "timm") and act_type == "leaky":
+        act_type = _TIMMS_LEAKY
     x = _conv(data, "stem", 32, 3, act_type)
     for stage, (filters, units) in enumerate(DARKNET53, 1):
         x = _conv(x, f"stage{stage}_down", filters, 3, act_type, stride=2)
@@ -65,7 +66,8 @@ def cspdarknet53(data: Symbol, num_classes: int, *, act_type: str = _TIMMS_LEAKY
     """Build Darknet-53 in which half of each stage's channels pass its units by (Wang et al., 2020)."""
     x = _conv(data, "stem", 32, 3, act_type)
     for stage, (filters, units) in enumerate(DARKNET53, 1):
-        name, half = f"stage{stage}", filters if stage == 1 else filters // 2
+        name = f"stage{stage}"
+        half = filters if stage == 1 else filters // 2
         x = _conv(x, f"{name}_down", filters, 3, act_type, stride=2)
         x = _conv(x, f"{name}_expand", 2 * half, 1, act_type)
         passed, worked = mx.sym.split(x, 2, name=f"{name}_split")
@@ -106,5 +108,4 @@ def _head(x: Symbol, num_classes: int) -> Symbol:
 
 
 def _conv(x: Symbol, name: str, filters: int, size: int, act_type: str, stride: int = 1) -> Symbol:
-    pad = size // 2
-    return conv_act_layer(x, name, filters, (size, size), (pad, pad), (stride, stride), act_type)
+    return conv_act_layer(x, name, filters, kernel=size, pad=size // 2, stride=stride, act_type=act_type)

@@ -36,10 +36,9 @@ def efficientnet(
     stem = in_eights(32 * width)
     stages = _scaled(stem, width, depth)
     count = sum(map(len, stages))
+    drop_rates = (drop_path_rate * block / count for block in range(count))
     x = conv_bn(data, ("conv_stem", "bn1"), stem, "silu", size=3, stride=2)
-    x = blocks(
-        x, stem, stages, ("silu", "sigmoid"), (drop_path_rate * block / count for block in range(count))
-    )
+    x = blocks(x, stem, stages, ("silu", "sigmoid"), drop_rates)
     x = conv_bn(x, ("conv_head", "bn2"), in_eights(1280 * width), "silu")
     x = dropout(mx.sym.flatten(global_average(x, "global_pool"), name="flatten"), "dropout", drop_rate)
     return dense(x, "classifier", num_classes, std=0.01)
@@ -48,10 +47,11 @@ def efficientnet(
 def _scaled(stem: int, width: float, depth: float) -> list[list[Block]]:
     stages, previous = [list[Block]() for _ in STAGES], stem
     for stage, (expansion, kernel, channels, count, stride) in zip(stages, STAGES, strict=True):
-        for index in range(math.ceil(count * depth)):
+        for _ in range(math.ceil(count * depth)):
             expanded = previous * expansion if expansion > 1 else None
-            squeezed, previous = round(previous / 4), in_eights(channels * width)
-            stage.append(Block(kernel, expanded, previous, squeezed, "silu", 1 if index else stride))
+            block = Block(kernel, expanded, in_eights(channels * width), round(previous / 4), "silu", stride)
+            stage.append(block)
+            previous, stride = block.channels, 1
     return stages
 
 

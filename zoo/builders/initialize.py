@@ -1,6 +1,6 @@
-"""Starting values for a symbol's arrays.
+"""Starting values for a symbol's weights.
 
-Gluon's SymbolBlock applies one rule to every array, which gives BatchNorm a random variance. Here a
+Gluon's SymbolBlock applies one rule to every weight, which gives BatchNorm a random variance. Here a
 variable's own ``init`` wins, and otherwise its place in its operator decides, whatever its name.
 """
 
@@ -20,9 +20,11 @@ def he_normal() -> Any:
 
 
 def checked_seed(seed: Any) -> int | None:
-    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 1 << 31):
+    if seed is None:
+        return None
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 1 << 31:
         raise ZooError(f"seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
-    return None if seed is None else int(seed)
+    return int(seed)
 
 
 def initial_arrays(symbol: Symbol, input_shape: Shape, seed: int | None, skip: Container[str] = ()) -> Arrays:
@@ -48,7 +50,8 @@ def _start(name: str, shape: Shape, rule: Any, filler: str | None) -> Any:
 
 
 def _rules(graph: Graph, shapes: dict[str, Shape]) -> dict[str, Any]:
-    rules = {name: he_normal() if len(shape) > 1 else mx.init.Zero() for name, shape in shapes.items()}
+    rules = {name: mx.init.Zero() for name in shapes}
+    rules |= {name: he_normal() for name, shape in shapes.items() if len(shape) > 1}
     for node in graph.operators:
         for slot in node.kind.ones:
             rules[node.input(slot).name] = mx.init.One()

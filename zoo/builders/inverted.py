@@ -22,7 +22,9 @@ class Block(NamedTuple):
 def in_eights(channels: float) -> int:
     """Round to a multiple of 8, and never down by more than a tenth."""
     rounded = max(8, int(channels + 4) // 8 * 8)
-    return rounded + 8 if rounded < 0.9 * channels else rounded
+    if rounded < 0.9 * channels:
+        rounded += 8
+    return rounded
 
 
 def conv_bn(
@@ -45,13 +47,14 @@ def blocks(
     gate: tuple[str, str],
     drop_rates: Iterator[float],
 ) -> Symbol:
-    """Add the stages to a map of that many channels. ``gate`` has squeeze-and-excitation's activations."""
+    """Add the stages to a feature map of ``channels``. ``gate`` has squeeze-and-excitation's activations."""
     for stage, listed in enumerate(stages):
         for index, block in enumerate(listed):
-            name, rate = f"blocks.{stage}.{index}", next(drop_rates)
+            name, drop_rate = f"blocks.{stage}.{index}", next(drop_rates)
             branch = _branch(x, name, channels, block, gate)
-            keeps_shape = block.stride == 1 and block.channels == channels
-            x, channels = residual(x, branch, name, rate) if keeps_shape else branch, block.channels
+            if block.stride == 1 and block.channels == channels:
+                branch = residual(x, branch, name, drop_rate)
+            x, channels = branch, block.channels
     return x
 
 

@@ -24,14 +24,13 @@ def conv_act_layer(
     leaky (slope 0.1), leaky_relu (0.01), prelu (a learned slope a channel), mish, silu, gelu, hard_swish,
     sigmoid, hard_sigmoid, tanh, softrelu or linear.
     """
-    kernel, pad, stride = ((one, one) if isinstance(one, int) else one for one in (kernel, pad, stride))
     x = mx.sym.Convolution(
         from_layer,
         name=f"{name}_conv",
         num_filter=num_filter,
-        kernel=kernel,
-        pad=pad,
-        stride=stride,
+        kernel=_pair(kernel),
+        pad=_pair(pad),
+        stride=_pair(stride),
         no_bias=use_batchnorm,
     )
     if use_batchnorm:
@@ -53,7 +52,7 @@ def is_variant(variant: str | None, publisher: str) -> bool:
 
 def halve(x: Symbol, name: str, keep_odd_row: bool = True) -> Symbol:
     """Add 2x2 max pooling. Darknet and Caffe keep an odd last row."""
-    # MXNet refuses a window larger than the map, which small inputs reach.
+    # MXNet refuses a kernel larger than the feature map, which small inputs reach.
     kernel = tuple(min(2, size) for size in shape_of(x)[2:])
     return mx.sym.Pooling(
         x,
@@ -72,3 +71,7 @@ def head_weight(name: str) -> Symbol:
 
 def pooled_classifier(x: Symbol, num_classes: int) -> Symbol:
     return mx.sym.FullyConnected(global_average(x), head_weight("fc"), name="fc", num_hidden=num_classes)
+
+
+def _pair(size: Pair | int) -> Pair:
+    return (size, size) if isinstance(size, int) else size

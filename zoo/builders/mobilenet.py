@@ -42,10 +42,9 @@ def mobilenet_v3(
     table, multiplier, head = SIZES[size]
     stages = _scaled(table, multiplier)
     count = sum(map(len, stages)) + 1  # timm counts the last convolution as a block.
+    drop_rates = (drop_path_rate * block / count for block in range(count))
     x = conv_bn(data, ("conv_stem", "bn1"), _STEM, HS, size=3, stride=2)
-    x = blocks(
-        x, _STEM, stages, (RE, "hard_sigmoid"), (drop_path_rate * block / count for block in range(count))
-    )
+    x = blocks(x, _STEM, stages, (RE, "hard_sigmoid"), drop_rates)
     last = f"blocks.{len(stages)}.0"
     x = conv_bn(x, (f"{last}.conv", f"{last}.bn1"), in_eights(6 * table[-1][-1][2] * multiplier), HS)
     x = activation(conv(global_average(x, "global_pool"), "conv_head", head, bias=True), "act2", HS)

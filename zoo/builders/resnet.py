@@ -35,9 +35,8 @@ DEPTHS: dict[int, tuple[Callable[[int, int], Branch], tuple[int, ...]]] = {
 
 def resnet_v1b(depth: int, data: Symbol, num_classes: int, *, drop_path_rate: float = 0) -> Symbol:
     x = _stem(data)
-    for (name, branch, projection_stride), rate in zip(
-        resnet_units(depth), _rates(depth, drop_path_rate), strict=True
-    ):
+    drop_rates = _drop_rates(depth, drop_path_rate)
+    for name, branch, projection_stride in resnet_units(depth):
         shortcut = x
         for index, (filters, size, stride) in enumerate(branch, 1):
             x = batch_norm(_conv(x, f"{name}_conv{index}", filters, size, stride), f"{name}_bn{index}")
@@ -46,29 +45,26 @@ def resnet_v1b(depth: int, data: Symbol, num_classes: int, *, drop_path_rate: fl
         if projection_stride:
             shortcut = _conv(shortcut, f"{name}_shortcut", filters, 1, projection_stride)
             shortcut = batch_norm(shortcut, f"{name}_shortcut_bn")
-        x = activation(residual(shortcut, x, f"{name}_add", rate), f"{name}_relu", "relu")
+        x = activation(residual(shortcut, x, f"{name}_add", next(drop_rates)), f"{name}_relu", "relu")
     return pooled_classifier(x, num_classes)
 
 
 def resnet_v2(
     depth: int, data: Symbol, num_classes: int, *, drop_path_rate: float = 0, variant: str | None = None
 ) -> Symbol:
-    # timm's has no BatchNorm on the input, and only the convolution in its stem.
-    x = (
-        _pool(_conv(data, "stem_conv", WIDTHS[0], 7, 2))
-        if is_variant(variant, "timm")
-        else _stem(_standardize(data))
-    )
-    for (name, branch, projection_stride), rate in zip(
-        resnet_units(depth), _rates(depth, drop_path_rate), strict=True
-    ):
+    if is_variant(variant, "timm"):  # It has no BatchNorm on the input, and none in its stem.
+        x = _pool(_conv(data, "stem_conv", WIDTHS[0], 7, 2))
+    else:
+        x = _stem(_standardize(data))
+    drop_rates = _drop_rates(depth, drop_path_rate)
+    for name, branch, projection_stride in resnet_units(depth):
         shortcut = x
         for index, (filters, size, stride) in enumerate(branch, 1):
             x = activation(batch_norm(x, f"{name}_bn{index}"), f"{name}_relu{index}", "relu")
             if projection_stride and index == 1:
                 shortcut = _conv(x, f"{name}_shortcut", branch[-1][0], 1, projection_stride)
             x = _conv(x, f"{name}_conv{index}", filters, size, stride)
-        x = residual(shortcut, x, f"{name}_add", rate)
+        x = residual(shortcut, x, f"{name}_add", next(drop_rates))
     x = activation(batch_norm(x, "final_bn"), "final_relu", "relu")
     return pooled_classifier(x, num_classes)
 
@@ -81,13 +77,15 @@ def resnet_units(depth: int) -> Iterator[tuple[str, Branch, int | None]]:
         for unit in range(1, count + 1):
             stride = 2 if stage > 1 and unit == 1 else 1
             branch = make_branch(width, stride)
-            yield f"stage{stage}_unit{unit}", branch, stride if branch[-1][0] != channels else None
-            channels = branch[-1][0]
+            filters = branch[-1][0]
+            projection_stride = None if filters == channels else stride
+            yield f"stage{stage}_unit{unit}", branch, projection_stride
+            channels = filters
 
 
-def _rates(depth: int, last: float) -> list[float]:
+def _drop_rates(depth: int, last: float) -> Iterator[float]:
     """Give each unit's rate of stochastic depth, which rises evenly from 0."""
-    return np.linspace(0, last, sum(DEPTHS[depth][1])).tolist()
+    return iter(np.linspace(0, last, sum(DEPTHS[depth][1])).tolist())
 
 
 def _standardize(data: Symbol) -> Symbol:

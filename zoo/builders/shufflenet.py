@@ -29,9 +29,8 @@ def shufflenet_v1(
     variant: str | None = None,
 ) -> Symbol:
     """Build the shipped 1x with 3 groups, a ``prototxt`` of one's own, or a generated variant."""
-    return _classifier(
-        _definition("v1", prototxt, width=width, groups=groups, variant=variant), data, num_classes
-    )
+    definition = _definition("v1", prototxt, width=width, groups=groups, variant=variant)
+    return _classifier(definition, data, num_classes)
 
 
 def shufflenet_v2(
@@ -62,13 +61,15 @@ def _classifier(definition: Definition, data: Symbol, num_classes: int) -> Symbo
 def _head(definition: Definition) -> Any:
     """Find the settings of the last layer with weights."""
     for layer in (entry.message for entry in reversed(definition.entries)):
-        if layer.type in ("Convolution", "InnerProduct"):
-            return layer.convolution_param if layer.type == "Convolution" else layer.inner_product_param
+        if layer.type == "Convolution":
+            return layer.convolution_param
+        if layer.type == "InnerProduct":
+            return layer.inner_product_param
     raise ZooError(f"{definition.source} has no classifier. End it in a Convolution or InnerProduct layer.")
 
 
 def _pad_odd_shortcut(layer: CaffeLayer) -> None:
-    """Pad v1's shortcut pool like the branch beside it, which on an odd map is a pixel larger.
+    """Pad v1's shortcut pool like the branch beside it, which on an odd size is a pixel larger.
 
     Caffe cannot run such sizes at all.
     """
@@ -80,7 +81,8 @@ def _pad_odd_shortcut(layer: CaffeLayer) -> None:
 def _stated(definition: Definition) -> tuple[Shape, int]:
     """Read the input shape and class count that the file states."""
     declared = declared_shape(definition, wire(definition, output=None))
-    return declared[1:] if declared else (3, 224, 224), _head(definition).num_output
+    batch_shape = declared or (1, 3, 224, 224)
+    return batch_shape[1:], _head(definition).num_output
 
 
 register_with_defaults("shufflenet_v1", shufflenet_v1, lambda options: _stated(_definition("v1", **options)))

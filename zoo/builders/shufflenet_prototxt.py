@@ -41,7 +41,9 @@ def shufflenet_v1_text(width: float = 1, groups: int = 3, variant: str | None = 
         outputs = whole_groups(V1_CHANNELS[groups] * width) * 2**stage
         # A stage's first unit concatenates its input, so its branch adds only the rest.
         added = outputs - channels if first else outputs
-        narrow = whole_groups((outputs if net.is_imgclsmob else added) / 4)
+        narrow = whole_groups(added / 4)
+        if net.is_imgclsmob:
+            narrow = whole_groups(outputs / 4)
         x = _v1_unit(net, x, unit, narrow, added, groups, downsample=first)
         channels = outputs
     return net.finish(x, f"ShuffleNet v1, {width:g}x, {groups} groups")
@@ -74,14 +76,13 @@ def _v1_unit(
         shortcut = net.pool(f"{name}_match_conv", x, "AVE")
     first_groups = 1 if unit == 1 else groups  # The stem is too narrow to group.
     x = net.conv(f"{name}_conv1", x, narrow, groups=first_groups, relu=True)
-    if (groups if net.is_imgclsmob else first_groups) > 1:
+    if first_groups > 1 or (net.is_imgclsmob and groups > 1):
         x = net.shuffle(f"shuffle{unit}", x, groups)
     x = net.depthwise(f"{name}_conv2", x, narrow, stride=2 if downsample else 1)
     x = net.conv(f"{name}_conv3", x, added, groups=groups)
     if downsample:
-        return net.relu(
-            net.add(f"{name}_concat", "Concat", [x, shortcut] if net.is_imgclsmob else [shortcut, x])
-        )
+        halves = [x, shortcut] if net.is_imgclsmob else [shortcut, x]
+        return net.relu(net.add(f"{name}_concat", "Concat", halves))
     # No BatchNorm follows the sums, and with branches at full strength the first steps diverge.
     net.start_last_scale_at_zero()
     return net.relu(net.add(f"{name}_elewise", "Eltwise", [shortcut, x], eltwise_param={"operation": "SUM"}))

@@ -53,24 +53,20 @@ def convnet9(
     """
     if not _is_count(filters):
         raise ZooError(f"filters must be a whole number above 0, not {filters!r}.")
-    x = data
+    x, act_type = data, "relu"
+    if prelu:
+        act_type = "prelu"
     for stage, count in enumerate((filters, 2 * filters, 4 * filters), 1):
         for index, stride in enumerate((1, 1, 2), 1):
-            x = conv_act_layer(
-                x,
-                f"stage{stage}_{index}",
-                count,
-                stride=(stride, stride),
-                act_type="prelu" if prelu else "relu",
-                use_batchnorm=batchnorm,
-            )
+            name = f"stage{stage}_{index}"
+            x = conv_act_layer(x, name, count, stride=stride, act_type=act_type, use_batchnorm=batchnorm)
     return pooled_classifier(x, num_classes)
 
 
 def _spatial_transformer(data: Symbol) -> Symbol:
-    """Warp the input by an affine map that a small network predicts, starting as the identity."""
+    """Warp the input by an affine transform that a small network predicts, starting as the identity."""
     x = _dense_relu(_two_convolutions(data, "locate", (8, 10)), "locate_fc", 32)
-    # At the full rate, the first steps can move the image out of view, where no gradient returns it.
+    # At the full learning rate, the first steps can move the image out of view, where it has no gradient.
     weight = mx.sym.var("affine_weight", init=mx.init.Zero(), lr_mult=0.1)
     identity = mx.init.Constant(np.eye(2, 3).ravel())
     bias = mx.sym.var("affine_bias", init=identity, lr_mult=0.1, wd_mult=0)

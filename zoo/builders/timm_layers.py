@@ -1,4 +1,4 @@
-"""Layers whose arrays have the names and shapes that timm gives them, so that its files load as they are."""
+"""Layers whose weights have timm's names and shapes, so that its files load as they are."""
 
 from typing import Any
 
@@ -16,11 +16,11 @@ def conv(
     bias: bool = False,
     **start: Any,
 ) -> Symbol:
-    """Add a convolution. It is padded to keep the map's size, unless its windows lie side by side."""
+    """Add a convolution. It is padded to keep its input's size, unless its stride equals its kernel."""
     pad = 0 if size == stride else size // 2
     return mx.sym.Convolution(
         x,
-        *_arrays(name, bias, **start),
+        *_weights(name, bias, **start),
         name=name,
         num_filter=filters,
         num_group=groups,
@@ -33,19 +33,19 @@ def conv(
 
 def dense(x: Symbol, name: str, width: int, std: float = 0.02) -> Symbol:
     """Add a dense layer on the last axis."""
-    arrays = _arrays(name, True, init=mx.init.Normal(std))
-    return mx.sym.FullyConnected(x, *arrays, name=name, num_hidden=width, flatten=False)
+    weights = _weights(name, True, init=mx.init.Normal(std))
+    return mx.sym.FullyConnected(x, *weights, name=name, num_hidden=width, flatten=False)
 
 
 def batch_norm(x: Symbol, name: str) -> Symbol:
     statistics = [mx.sym.var(f"{name}.running_{part}") for part in ("mean", "var")]
     return mx.sym.BatchNorm(
-        x, *_arrays(name, True), *statistics, name=name, fix_gamma=False, eps=1e-5, momentum=0.9
+        x, *_weights(name, True), *statistics, name=name, fix_gamma=False, eps=1e-5, momentum=0.9
     )
 
 
 def layer_norm(x: Symbol, name: str) -> Symbol:
-    return mx.sym.LayerNorm(x, *_arrays(name, True), name=name, eps=1e-6)
+    return mx.sym.LayerNorm(x, *_weights(name, True), name=name, eps=1e-6)
 
 
 def dropout(x: Symbol, name: str, rate: float, axes: tuple[int, ...] = ()) -> Symbol:
@@ -60,6 +60,6 @@ def residual(x: Symbol, branch: Symbol, name: str, drop_path_rate: float, rank: 
     return mx.sym.elemwise_add(kept, x, name=name)
 
 
-def _arrays(name: str, has_bias: bool, **start: Any) -> list[Symbol]:
+def _weights(name: str, has_bias: bool, **start: Any) -> list[Symbol]:
     weight = mx.sym.var(f"{name}.weight", **start)
     return [weight, mx.sym.var(f"{name}.bias")] if has_bias else [weight]

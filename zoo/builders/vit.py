@@ -26,13 +26,13 @@ def vit(
 ) -> Symbol:
     width, depth, heads = SIZES[size]
     x = _tokens(data, patch, width)
-    for index, rate in enumerate(np.linspace(0, drop_path_rate, depth).tolist()):
+    for index, drop_path in enumerate(np.linspace(0, drop_path_rate, depth).tolist()):
         name = f"blocks.{index}"
         attended = _attention(layer_norm(x, f"{name}.norm1"), f"{name}.attn", width, heads)
-        x = residual(x, attended, f"{name}.add1", rate, rank=3)
+        x = residual(x, attended, f"{name}.add1", drop_path, rank=3)
         hidden = dense(layer_norm(x, f"{name}.norm2"), f"{name}.mlp.fc1", 4 * width)
         mixed = dense(activation(hidden, f"{name}.mlp.act", "gelu"), f"{name}.mlp.fc2", width)
-        x = residual(x, mixed, name, rate, rank=3)
+        x = residual(x, mixed, name, drop_path, rank=3)
     class_token = mx.sym.flatten(mx.sym.slice_axis(x, 1, 0, 1, name="first_token"), name="pool")
     return dense(dropout(layer_norm(class_token, "norm"), "head_drop", drop_rate), "head", num_classes)
 

@@ -73,14 +73,14 @@ def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
         click.echo(result.outcome.description())
 
 
-def _verdict(result: conversion.Conversion) -> str:
+def _verdict(result: conversion.ConversionResult) -> str:
     if result.error is None:
         return ", in INT8"
     finding = "it reads back" if result.runner == READ_BACK else f"{result.runner} agrees with MXNet"
     return f"; {finding} within {result.error:.1e}"
 
 
-def _as_json(result: conversion.Conversion) -> dict[str, Any]:
+def _as_json(result: conversion.ConversionResult) -> dict[str, Any]:
     content: dict[str, Any] = {
         "files": list(map(str, result.files)),
         "checked_in": None if result.runner == READ_BACK else result.runner,

@@ -36,7 +36,7 @@ _Pairs = Iterable[tuple[str, Array, Array]]
 
 
 @dataclass(frozen=True)
-class Conversion:
+class ConversionResult:
     files: list[Path]
     # What ran the result, and its error. INT8 has figures of its own instead.
     runner: str = "onnxruntime"
@@ -50,7 +50,7 @@ def is_file_target(target: Path) -> bool:
     return target.suffix.lower() in SUFFIXES
 
 
-def convert(model: Model, target: Path, options: Options) -> Conversion:
+def convert(model: Model, target: Path, options: Options) -> ConversionResult:
     """Write and check a model. A result that differs never gets the target's name."""
     require_usable(model)
     if options != Options() or is_file_target(target):
@@ -63,28 +63,28 @@ def convert(model: Model, target: Path, options: Options) -> Conversion:
             trial = folder / target.name
             outcome = export(stored(model), trial, options)
             if options.int8 is not None:
-                return Conversion([target], outcome=outcome)
+                return ConversionResult([target], outcome=outcome)
             if isinstance(outcome, Written):
                 return replace(_check_translation(model, trial, outcome), files=files_of(target))
             side = runtimes.for_one_file(model, trial, options.preprocess)
-            return Conversion([target], side.title, _error(model, side))
+            return ConversionResult([target], side.title, _error(model, side))
 
 
-def _check_translation(model: Model, trial: Path, written: Written) -> Conversion:
+def _check_translation(model: Model, trial: Path, written: Written) -> ConversionResult:
     error = _error(model, runtimes.imported_again(trial, written))
     try:
         side = runtimes.in_opencv(model, trial, written)
-        return Conversion([], side.title, _error(model, side), outcome=written)
+        return ConversionResult([], side.title, _error(model, side), outcome=written)
     except runtimes.NoRuntimeError as reason:
-        return Conversion([], runtimes.READ_BACK, error, str(reason), written)
+        return ConversionResult([], runtimes.READ_BACK, error, str(reason), written)
 
 
-def _save(model: Model, target: Path) -> Conversion:
+def _save(model: Model, target: Path) -> ConversionResult:
     with partial_folder(target) as folder:
         model.save(folder / "trial")
         error = _error(model, runtimes.read_back(import_model(folder / "trial"), model.preprocess))
     save_model(stored(model), target, replace_others=True)
-    return Conversion([target], runtimes.READ_BACK, error)
+    return ConversionResult([target], runtimes.READ_BACK, error)
 
 
 def check_onnx_source(path: Path, request: Request) -> float | None:
@@ -104,7 +104,8 @@ def check_onnx_source(path: Path, request: Request) -> float | None:
     def ours(name: str) -> Array:
         return _run(found.tensors[name].symbol, found.imported.arrays or {}, batch)
 
-    if (error := relative_error(ours(names[-1]), theirs[0])) <= TOLERANCE:
+    error = relative_error(ours(names[-1]), theirs[0])
+    if error <= TOLERANCE:
         return error
     layers = Session(found.model, names, found.source.name).run(found.source.laid_out(batch))
     pairs = ((name, ours(name), value) for name, value in zip(names, layers, strict=True))
@@ -128,8 +129,9 @@ def _compare(model: Model, side: Side, pixels: Array) -> float:
             f"{model.name} gives NaN or infinity, so nothing can be compared. Check its weights and scale."
         )
     result = side.run(pixels)
-    is_same_but_for_ones = result.squeeze().shape == expected.squeeze().shape  # Darknet has no vectors.
-    error = relative_error(result.reshape(expected.shape) if is_same_but_for_ones else result, expected)
+    if result.squeeze().shape == expected.squeeze().shape:  # Darknet has no vectors.
+        result = result.reshape(expected.shape)
+    error = relative_error(result, expected)
     if error <= TOLERANCE:
         return error
     what = f"In {side.title}, the result differs from MXNet's"
@@ -142,17 +144,18 @@ def _compare(model: Model, side: Side, pixels: Array) -> float:
 
 
 def _mismatch(what: str, error: float, pairs: _Pairs) -> ZooError:
-    errors = ((name, relative_error(one, other)) for name, one, other in pairs)
-    first = next(((name, one) for name, one in errors if one > TOLERANCE), None)
-    where = (
-        "The first layer that differs is {}, by {:.1e}.".format(*first) if first else "No single layer does."
-    )
+    where = "No single layer does."
+    for name, one, other in pairs:
+        layer_error = relative_error(one, other)
+        if layer_error > TOLERANCE:
+            where = f"The first layer that differs is {name}, by {layer_error:.1e}."
+            break
     return ZooError(
         f"{what} by {error:.1e}, and {TOLERANCE:.0e} is allowed. {where} Nothing was written. "
         "End the model before that layer with --output-layer, or report it."
     )
 
 
-def _run(symbol: Symbol, arrays: Arrays, batch: Array) -> Array:
-    variables = {name: upload((arrays | {INPUT: batch})[name], mx.cpu()) for name in symbol.list_inputs()}
+def _run(symbol: Symbol, params: Arrays, batch: Array) -> Array:
+    variables = {name: upload((params | {INPUT: batch})[name], mx.cpu()) for name in symbol.list_inputs()}
     return hybridized(symbol, variables)({})[0].asnumpy()

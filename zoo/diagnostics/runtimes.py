@@ -39,8 +39,8 @@ class NoRuntimeError(Exception):
     """Says why OpenCV cannot check an export."""
 
 
-def layer_outputs(symbol: Symbol, arrays: Arrays, batch: Array) -> Iterator[tuple[str, Array]]:
-    variables = {name: upload(array, mx.cpu()) for name, array in (arrays | {INPUT: batch}).items()}
+def layer_outputs(symbol: Symbol, params: Arrays, batch: Array) -> Iterator[tuple[str, Array]]:
+    variables = {name: upload(array, mx.cpu()) for name, array in (params | {INPUT: batch}).items()}
     for node, outputs in node_by_node(Graph(symbol), variables):
         if not node.is_variable:
             yield f"{node.name} ({node.op})", outputs[0].asnumpy()
@@ -55,10 +55,11 @@ def for_one_file(model: Model, path: Path, preprocess: bool) -> Side:
         return _in_onnxruntime(model, path, preprocess)
     if path.suffix.lower() in TORCH:
         return _in_pytorch(model, path)
-    symbol, arrays, card = stored(model)
-    blank = {name: one if name.startswith(CONSTANT) else np.zeros_like(one) for name, one in arrays.items()}
-    again = Model(symbol, blank, card)
-    again.load_state_dict(read_npz(path) if is_npz(path) else safetensors.numpy.load_file(path))
+    symbol, params, card = stored(model)
+    zeros = {name: np.zeros_like(one) for name, one in params.items() if not name.startswith(CONSTANT)}
+    again = Model(symbol, params | zeros, card)
+    read = read_npz if is_npz(path) else safetensors.numpy.load_file
+    again.load_state_dict(read(path))
     return read_back(again, card.preprocess)
 
 
@@ -84,7 +85,8 @@ def in_opencv(model: Model, path: Path, written: Written) -> Side:
             net = read(*contents)
             net.enableWinograd(False)  # It rounds more than an export may differ.
             net.setInput(written.preprocess.normalize(pixels))
-            return net.forward(net.getLayerNames()[-2 if ends_in_softmax(model.card) else -1])
+            logits_layer = -2 if ends_in_softmax(model.card) else -1
+            return net.forward(net.getLayerNames()[logits_layer])
         except cv2.error as error:
             raise NoRuntimeError(f"OpenCV cannot run it ({' '.join(str(error.err).split())})") from error
         finally:

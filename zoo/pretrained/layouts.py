@@ -10,7 +10,7 @@ from zoo.builders.resnet import resnet_units
 from zoo.graph import Arrays, Graph
 from zoo.runtime import Symbol
 
-# For each operator: Gluon's word for it, and its arrays in the order of its inputs
+# For each operator: Gluon's word for it, and its weights in the order of its inputs
 _KINDS = {
     "Convolution": ("conv", ("weight", "bias")),
     "FullyConnected": ("dense", ("weight", "bias")),
@@ -19,7 +19,7 @@ _KINDS = {
 _IN_PYTORCH = {"gamma": "weight", "beta": "bias"}
 
 
-class Layer(NamedTuple):
+class LayerName(NamedTuple):
     """``path`` is its chain of attributes. Older Gluon files instead number the layers of a ``scope``."""
 
     ours: str
@@ -28,12 +28,13 @@ class Layer(NamedTuple):
 
 
 def our_names(saved: Arrays, model: str, symbol: Symbol) -> dict[str, str]:
-    """Give our name for each of a file's arrays, in any naming. One that has no place keeps its own."""
+    """Give our name for each of a file's weights, in any naming. One that has no place keeps its own."""
     if not _has_layout(model) or saved.keys() <= set(symbol.list_inputs()):
         return {name: name for name in saved}
     namings = _namings(model, symbol, is_timms="head.fc.weight" in saved)
-    has_prefix = len({name.partition("_")[0] for name in saved}) == 1
-    bare = {name: name.partition("_")[2] if has_prefix else name for name in saved}
+    bare = {name: name for name in saved}
+    if len({name.partition("_")[0] for name in saved}) == 1:  # All have the prefix of one Gluon block.
+        bare = {name: name.partition("_")[2] for name in saved}
     naming = max(namings, key=lambda names: len(names.keys() & set(bare.values())))
     return {name: naming.get(bare[name], bare[name]) for name in saved}
 
@@ -46,19 +47,22 @@ def _namings(model: str, symbol: Symbol, is_timms: bool) -> tuple[dict[str, str]
     graph, counts = Graph(symbol), Counter[tuple[str, str]]()
     nodes = {node.name: node for node in graph.operators}
     by_path, by_scope, in_pytorch = {}, {}, {}
-    for ours, path, scope in _timm_layers(model) if is_timms else _layers(model):
-        kind, arrays = _KINDS[nodes[ours].op]
-        for (variable, _), array in zip(nodes[ours].inputs[1:], arrays, strict=False):
-            by_path[f"{path}.{array}"] = variable.name
-            by_scope[f"{scope}{kind}{counts[scope, kind]}_{array}"] = variable.name
-            in_pytorch[f"{path}.{_IN_PYTORCH.get(array, array)}"] = variable.name
+    layers = _timm_layers if is_timms else _layers
+    for ours, path, scope in layers(model):
+        kind, roles = _KINDS[nodes[ours].op]
+        for (variable, _), role in zip(nodes[ours].inputs[1:], roles, strict=False):
+            by_path[f"{path}.{role}"] = variable.name
+            by_scope[f"{scope}{kind}{counts[scope, kind]}_{role}"] = variable.name
+            in_pytorch[f"{path}.{_IN_PYTORCH.get(role, role)}"] = variable.name
         counts[scope, kind] += 1
     return by_path, by_scope, in_pytorch
 
 
-def _layers(model: str) -> Iterator[Layer]:
-    if resnet := re.fullmatch(r"resnet(\d+)_(v1b|v2)", model):
-        return (_resnet_v1b if resnet[2] == "v1b" else _resnet_v2)(int(resnet[1]))
+def _layers(model: str) -> Iterator[LayerName]:
+    resnet = re.fullmatch(r"resnet(\d+)_(v1b|v2)", model)
+    if resnet:
+        layers = {"v1b": _resnet_v1b, "v2": _resnet_v2}[resnet[2]]
+        return layers(int(resnet[1]))
     return {
         "darknet_tiny": lambda: _plain_darknet(darknet.TINY),
         "darknet_ref": lambda: _plain_darknet(darknet.REFERENCE),
@@ -68,51 +72,53 @@ def _layers(model: str) -> Iterator[Layer]:
     }[model]()
 
 
-def _timm_layers(model: str) -> Iterator[Layer]:
+def _timm_layers(model: str) -> Iterator[LayerName]:
     """Give the layers of timm's Darknets and ResNet v2."""
-    yield Layer("fc", "head.fc")
+    yield LayerName("fc", "head.fc")
     if model.startswith("resnet"):
-        yield from (Layer("stem_conv", "stem.conv"), Layer("final_bn", "norm"))
+        yield from (LayerName("stem_conv", "stem.conv"), LayerName("final_bn", "norm"))
         for name, stage, unit, parts, has_projection in _resnet_places(int(re.findall(r"\d+", model)[0])):
             path = f"stages.{stage - 1}.blocks.{unit}"
-            yield from (Layer(f"{name}_{part}", f"{path}.{part.replace('bn', 'norm')}") for part in parts)
-            yield from [Layer(f"{name}_shortcut", f"{path}.downsample.conv")] if has_projection else []
+            yield from (LayerName(f"{name}_{part}", f"{path}.{part.replace('bn', 'norm')}") for part in parts)
+            if has_projection:
+                yield LayerName(f"{name}_shortcut", f"{path}.downsample.conv")
         return
     blocks = {"stem": "stem.conv1"}
-    crossing = {"expand": "conv_exp", "close": "conv_transition_b", "join": "conv_transition"}
+    convolutions = {"down": "conv_down"}
+    if model.startswith("csp"):
+        convolutions |= {"expand": "conv_exp", "close": "conv_transition_b", "join": "conv_transition"}
     for stage, (_, units) in enumerate(darknet.DARKNET53):
-        parts_of_stage = {"down": "conv_down", **(crossing if model.startswith("csp") else {})}
-        parts_of_stage |= {
+        parts_of_stage = convolutions | {
             f"unit{n + 1}_{half}": f"blocks.{n}.conv{half}" for n in range(units) for half in (1, 2)
         }
         blocks |= {
             f"stage{stage + 1}_{ours}": f"stages.{stage}.{theirs}" for ours, theirs in parts_of_stage.items()
         }
     for name, path in blocks.items():
-        yield from (Layer(f"{name}_conv", f"{path}.conv"), Layer(f"{name}_bn", f"{path}.bn"))
+        yield from (LayerName(f"{name}_conv", f"{path}.conv"), LayerName(f"{name}_bn", f"{path}.bn"))
 
 
-def _resnet_v1b(depth: int) -> Iterator[Layer]:
-    yield from (Layer("stem_conv", "conv1"), Layer("stem_bn", "bn1"), Layer("fc", "fc"))
+def _resnet_v1b(depth: int) -> Iterator[LayerName]:
+    yield from (LayerName("stem_conv", "conv1"), LayerName("stem_bn", "bn1"), LayerName("fc", "fc"))
     for name, stage, unit, parts, has_projection in _resnet_places(depth):
         path = f"layer{stage}.{unit}"
         for part in parts:
-            yield Layer(f"{name}_{part}", f"{path}.{part}", f"layers{stage}_")
+            yield LayerName(f"{name}_{part}", f"{path}.{part}", f"layers{stage}_")
         if has_projection:
-            yield Layer(f"{name}_shortcut", f"{path}.downsample.0", f"down{stage}_")
-            yield Layer(f"{name}_shortcut_bn", f"{path}.downsample.1", f"down{stage}_")
+            yield LayerName(f"{name}_shortcut", f"{path}.downsample.0", f"down{stage}_")
+            yield LayerName(f"{name}_shortcut_bn", f"{path}.downsample.1", f"down{stage}_")
 
 
-def _resnet_v2(depth: int) -> Iterator[Layer]:
+def _resnet_v2(depth: int) -> Iterator[LayerName]:
     for ours, place in (("data_bn", 0), ("stem_conv", 1), ("stem_bn", 2), ("final_bn", 9)):
-        yield Layer(ours, f"features.{place}")
-    yield Layer("fc", "output")
+        yield LayerName(ours, f"features.{place}")
+    yield LayerName("fc", "output")
     for name, stage, unit, parts, has_projection in _resnet_places(depth):
         path = f"features.{4 + stage}.{unit}"
         for part in parts:
-            yield Layer(f"{name}_{part}", f"{path}.{part}", f"stage{stage}_")
+            yield LayerName(f"{name}_{part}", f"{path}.{part}", f"stage{stage}_")
         if has_projection:
-            yield Layer(f"{name}_shortcut", f"{path}.downsample", f"stage{stage}_")
+            yield LayerName(f"{name}_shortcut", f"{path}.downsample", f"stage{stage}_")
 
 
 def _resnet_places(depth: int) -> Iterator[tuple[str, int, int, list[str], bool]]:
@@ -122,15 +128,15 @@ def _resnet_places(depth: int) -> Iterator[tuple[str, int, int, list[str], bool]
         yield name, stage, unit - 1, parts, bool(projection_stride)
 
 
-def _plain_darknet(stages: darknet.Stages) -> Iterator[Layer]:
+def _plain_darknet(stages: darknet.Stages) -> Iterator[LayerName]:
     for stage, layers in enumerate(stages):
         for index in range(len(layers)):
             for kind in ("conv", "bn"):
-                yield Layer(f"stage{stage + 1}_{index + 1}_{kind}", f"features.{stage}.{index}.{kind}")
-    yield Layer("fc", "output.0")
+                yield LayerName(f"stage{stage + 1}_{index + 1}_{kind}", f"features.{stage}.{index}.{kind}")
+    yield LayerName("fc", "output.0")
 
 
-def _darknet53() -> Iterator[Layer]:
+def _darknet53() -> Iterator[LayerName]:
     blocks, place = [("stem", "features.0")], 0
     for stage, (_, units) in enumerate(darknet.DARKNET53, 1):
         blocks.append((f"stage{stage}_down", f"features.{place + 1}"))
@@ -140,24 +146,27 @@ def _darknet53() -> Iterator[Layer]:
             ]
         place += 1 + units
     for name, path in blocks:
-        yield from (Layer(f"{name}_conv", f"{path}.0"), Layer(f"{name}_bn", f"{path}.1"))
-    yield Layer("fc", "output")
+        yield from (LayerName(f"{name}_conv", f"{path}.0"), LayerName(f"{name}_bn", f"{path}.1"))
+    yield LayerName("fc", "output")
 
 
-def _shufflenet_v1() -> Iterator[Layer]:
-    yield from (*_caffe_pair("conv1", "features.0.{}"), Layer("fc1000", "output.1"))
+def _shufflenet_v1() -> Iterator[LayerName]:
+    yield from (*_caffe_pair("conv1", "features.0.{}"), LayerName("fc1000", "output.1"))
     for unit, path in _shufflenet_places():
         for index, role in enumerate(("compress", "dw", "expand"), 1):
             yield from _caffe_pair(f"resx{unit}_conv{index}", f"{path}.{role}_{{}}{index}")
 
 
-def _shufflenet_v2() -> Iterator[Layer]:
+def _shufflenet_v2() -> Iterator[LayerName]:
     yield from (*_caffe_pair("conv1", "features.0.conv.{}"), *_caffe_pair("conv5", "features.4.{}"))
-    yield Layer("fc1000", "output.1")
+    yield LayerName("fc1000", "output.1")
     parts = {"2_conv1": "compress_{}1", "2_conv2": "dw_{}2", "2_conv3": "expand_{}3"}
     shortcut = {"1_conv1": "dw_{}4", "1_conv2": "expand_{}5"}
     for unit, path in _shufflenet_places():
-        for ours, theirs in (parts | shortcut if path.endswith(".0") else parts).items():
+        layers = parts
+        if path.endswith(".0"):  # Only a stage's first unit has layers in its shortcut.
+            layers = parts | shortcut
+        for ours, theirs in layers.items():
             yield from _caffe_pair(f"branch{unit}_{ours}", f"{path}.{theirs}")
 
 
@@ -166,5 +175,5 @@ def _shufflenet_places() -> Iterator[tuple[int, str]]:
     return enumerate((f"features.{stage}.{index}" for stage, count in counts for index in range(count)), 1)
 
 
-def _caffe_pair(ours: str, path: str) -> tuple[Layer, Layer]:
-    return Layer(ours, path.format("conv")), Layer(f"{ours}_bn", path.format("bn"))
+def _caffe_pair(ours: str, path: str) -> tuple[LayerName, LayerName]:
+    return LayerName(ours, path.format("conv")), LayerName(f"{ours}_bn", path.format("bn"))

@@ -37,7 +37,8 @@ def fetch(weights: Weights) -> Path:
     path = cache_home() / "weights" / weights.file
     if not weights.hash:
         log.warning(f"{weights.publisher} publishes no hash for {weights.file}, so only its size is checked.")
-    if found := _local_copy(weights, path):
+    found = _local_copy(weights, path)
+    if found:
         return found
     with writing_to(path, "set ZOO_HOME to another folder"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,15 +67,12 @@ def _local_copy(weights: Weights, path: Path) -> Path | None:
 
 def _places(weights: Weights, path: Path) -> Iterator[Path]:
     yield path
-    if on_hub := _ON_THE_HUB.fullmatch(weights.url):
+    on_hub = _ON_THE_HUB.fullmatch(weights.url)
+    if on_hub:
         from huggingface_hub import try_to_load_from_cache  # Imported late: it is slow.
 
-        if isinstance(
-            cached := try_to_load_from_cache(
-                on_hub["repo_id"], on_hub["filename"], revision=on_hub["revision"]
-            ),
-            str,
-        ):
+        cached = try_to_load_from_cache(**on_hub.groupdict())
+        if isinstance(cached, str):
             yield Path(cached)
     else:
         for home in dict.fromkeys([os.environ.get("MXNET_HOME") or "~/.mxnet", "~/.mxnet"]):
@@ -89,12 +87,9 @@ def _download(weights: Weights, path: Path) -> None:
         except RejectedError as error:
             log.warning(f"{by_hand} is not used for {weights.name}: {error}.")
     urls, headers = _addresses(weights)
+    asks_the_hub = _ON_THE_HUB.fullmatch(weights.url) and not os.environ.get("ZOO_MIRROR")
     try:
-        if (
-            _ON_THE_HUB.fullmatch(weights.url)
-            and is_switched_on("HF_HUB_OFFLINE")
-            and not os.environ.get("ZOO_MIRROR")
-        ):
+        if asks_the_hub and is_switched_on("HF_HUB_OFFLINE"):
             raise ZooError("HF_HUB_OFFLINE is set.")
         download(urls, path.with_name(f".{path.name}.partial"), install, _size_limit(weights), headers)
     except ZooError as error:
@@ -106,15 +101,19 @@ def _download(weights: Weights, path: Path) -> None:
 
 
 def _addresses(weights: Weights) -> tuple[list[str], dict[str, str]]:
-    if mirror := os.environ.get("ZOO_MIRROR"):
+    mirror = os.environ.get("ZOO_MIRROR")
+    if mirror:
         return [f"{mirror.rstrip('/')}/{weights.file}"], {}
-    if on_hub := _ON_THE_HUB.fullmatch(weights.url):
+    on_hub = _ON_THE_HUB.fullmatch(weights.url)
+    if on_hub:
         # The hub's own downloader cannot continue a file that another process began.
         from huggingface_hub import get_token, hf_hub_url
 
-        url = hf_hub_url(on_hub["repo_id"], on_hub["filename"], revision=on_hub["revision"])
-        return [url], {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
-    if (repository := os.environ.get("MXNET_GLUON_REPO")) and "/gluon/" in weights.url:
+        token = get_token()
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return [hf_hub_url(**on_hub.groupdict())], headers
+    repository = os.environ.get("MXNET_GLUON_REPO")
+    if repository and "/gluon/" in weights.url:
         return [f"{repository.rstrip('/')}/gluon/{weights.url.partition('/gluon/')[2]}"], {}
     return [weights.url, *weights.other_urls], {}
 
@@ -125,12 +124,12 @@ def _install(weights: Weights, path: Path, source: Path) -> None:
     with atomic_file(path) as target:
         for block in _contents(source):
             digest.update(block)
-            if target.write(block) and target.tell() > _size_limit(weights):
+            target.write(block)
+            if target.tell() > _size_limit(weights):
                 raise RejectedError(f"it unpacks to more than {_size_limit(weights):,} bytes")
         if not digest.matches():
-            raise RejectedError(
-                f"wrong {'checksum' if weights.hash else 'size'}: it is not the published file"
-            )
+            checked = "checksum" if weights.hash else "size"
+            raise RejectedError(f"wrong {checked}: it is not the published file")
 
 
 def _contents(source: Path) -> Iterator[bytes]:
@@ -152,7 +151,7 @@ def _contents(source: Path) -> Iterator[bytes]:
 def _size_limit(weights: Weights) -> int:
     """Give the most bytes that a download may have.
 
-    The sizes of most files are worked out from their arrays, so leave room.
+    The sizes of most files are worked out from their tensors, so leave room.
     """
     return 2 * weights.bytes + _BLOCK
 

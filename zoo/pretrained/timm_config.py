@@ -7,7 +7,7 @@ import numpy as np
 from zoo.card import ImageShape, Preprocess, image_shape, imagenet
 
 _DEFAULTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop_pct": 0.875}
-# A border is white or grey, which no card can say, so the whole image is stretched instead.
+# A border is white or grey, which no model card can say, so the whole image is stretched instead.
 _RESIZES = {"center": "cover", "squash": "stretch", "border": "stretch"}
 
 
@@ -27,7 +27,9 @@ def input_of(config: dict[str, Any], channels: int) -> tuple[ImageShape, Preproc
 def by_channel(values: Any, channels: int) -> tuple[float, ...]:
     """Scale a mean or std from 0 to 1 to pixels. For other channels than it has, take its average."""
     scaled = 255 * np.array(values, float, ndmin=1)
-    return tuple(scaled if len(scaled) == channels else [scaled.mean()])
+    if len(scaled) != channels:
+        return (scaled.mean(),)
+    return tuple(scaled)
 
 
 def class_names_of(config: dict[str, Any], count: int) -> tuple[str, ...]:
@@ -37,9 +39,11 @@ def class_names_of(config: dict[str, Any], count: int) -> tuple[str, ...]:
         or config.get("labels")
         or config.get("pretrained_cfg", {}).get("label_names")
     )
-    names: Any = stated or (list(imagenet.names_by_synset()) if count == 1000 else range(count))
+    if not stated and count != 1000:
+        return tuple(map(str, range(count)))
+    names = stated or list(imagenet.names_by_synset())
     if len(names) != count:
         raise ValueError(f"it names {len(names)} classes, and the weights have {count}")
-    return tuple(
-        imagenet.readable(str(names[str(n) if isinstance(names, dict) else n])) for n in range(count)
-    )
+    if isinstance(names, dict):
+        names = [names[str(number)] for number in range(count)]
+    return tuple(imagenet.readable(str(name)) for name in names)
