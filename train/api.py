@@ -81,7 +81,7 @@ def fit(
             "augment": augment and _recorded(augment),
             **asdict(checked),
         }
-        is_trained = bool(model.card.origin.get("weights") or model.card.origin.get("pretrained"))
+        is_trained = bool(model.card.trained)
         run = Run(
             model,
             data,

@@ -11,9 +11,8 @@ from zoo.builders.registry import check_options
 from zoo.card import ImageShape
 from zoo.card.class_names import are_just_numbers, listed, positions
 from zoo.errors import suggest
-from zoo.graph import Graph
 from zoo.importing.fitting import input_shape_for
-from zoo.importing.heads import head_layers, reorder_classes, with_new_head
+from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.names import is_model_name
 from zoo.importing.resolver import holds_weights
 from zoo.importing.sources import pretrained_source
@@ -132,7 +131,7 @@ def adopt_classes(model: Model, names: Sequence[str]) -> None:
     order = _order_among(model, names)
     if not order and not are_just_numbers(model.classes):
         log.warning(f"The outputs for {listed(model.classes, 3)} now stand for {listed(names, 3)}.")
-    if order and order != sorted(order) and head_layers(Graph(model.symbol)):
+    if order and order != sorted(order) and model.card.class_axes:
         reorder_classes(model, order)
     model.classes = names
 

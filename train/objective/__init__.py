@@ -5,7 +5,6 @@ A task is one subclass of ``Objective``. The loop and the engines know it only t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class Objective(ABC):
 
     def starting_card(self, card: Card) -> Card:
         """Make a model's card say how its outputs are read once it is trained for this task."""
-        return replace(card, thresholds=None)
+        return card.with_thresholds(None)
 
     def new_findings(self) -> Findings:
         """Start the record of one validation."""

@@ -62,7 +62,7 @@ class MultiLabel(Objective):
         return {"exact_match": int(np.count_nonzero(are_right.all(axis=1)))}
 
     def starting_card(self, card: Card) -> Card:
-        return replace(card, thresholds=card.thresholds or (USUAL_THRESHOLD,) * self.classes)
+        return card.with_thresholds(USUAL_THRESHOLD)
 
     def new_findings(self) -> "MultiLabelFindings":
         return MultiLabelFindings()

@@ -7,8 +7,8 @@ from train.run.stochastic_depth import with_stochastic_depth
 from zoo import Model, ZooError
 from zoo.card.class_names import listed
 from zoo.graph import INPUT, Graph
+from zoo.graph.heads import head_nodes
 from zoo.graph.node import Node
-from zoo.importing.heads import head_layers
 from zoo.runtime import Symbol
 
 BACKBONE = "backbone"
@@ -17,15 +17,16 @@ _DECAY_STEPS = 12
 
 
 def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
-    symbol = _with_rates(model.symbol, recipe)
+    symbol = _with_rates(model, recipe)
     return with_stochastic_depth(symbol, model.input_shape, recipe.drop_path) if recipe.drop_path else symbol
 
 
-def _with_rates(symbol: Symbol, recipe: Recipe) -> Symbol:
+def _with_rates(model: Model, recipe: Recipe) -> Symbol:
+    symbol = model.symbol
     if not recipe.frozen_patterns and recipe.head_lr is None and recipe.layer_decay == 1:
         return symbol
     graph = Graph(symbol)
-    head = head_layers(graph)
+    head = head_nodes(graph, model.card.heads)
     frozen = {node for pattern in recipe.frozen_patterns for node in _matching(graph, head, pattern)}
     frozen |= _arrays_of(frozen)
     faster = _arrays_of(set(head)) if recipe.head_lr is not None and recipe.lr else set()

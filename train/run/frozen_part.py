@@ -34,7 +34,7 @@ def cut_after_frozen(model: Model) -> Parts | None:
 
     rest = graph.rewritten(from_features).symbol
     return Parts(
-        _part(model, features, classes=(), thresholds=None),
+        _part(model, features, classes=(), thresholds=None, task=""),
         _part(model, rest, input_shape=shape, preprocess=Preprocess(std=(1,))),
     )
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from zoo.builders.initialize import initial_arrays
-from zoo.card import Card, ImageShape, Preprocess, image_shape
+from zoo.card import Card, ImageShape, Preprocess, image_shape, numbered
 from zoo.errors import RefusedError, ZooError, suggest
 from zoo.graph import INPUT, Graph, array_shapes, without_input_shape
+from zoo.graph.heads import find_heads
 from zoo.model import Model
 from zoo.runtime import Symbol, explained, mx
 
@@ -95,7 +96,8 @@ def build_model(
     card = Card(
         name=name,
         input_shape=shape,
-        classes=tuple(map(str, range(count))),
+        classes=numbered(count),
+        heads=find_heads(symbol, shape),
         preprocess=Preprocess.usual(shape),
         origin={"builder": name, "options": json.loads(json.dumps(options, default=str))},
     )

@@ -1,7 +1,8 @@
-"""A model's card: everything about it that is neither the graph nor an array."""
+"""The model card: everything about a model that is neither its graph nor its weights."""
 
 import base64
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,9 @@ from numpy.typing import NDArray
 from zoo.card.pixels import Window, as_array, as_nhwc_pixels, as_window
 from zoo.errors import ZooError
 from zoo.system.storage import parse_versioned_json
-from zoo.system.storage import read_file as read_file
 
-# Version 2 adds the window, and 3 thresholds and the letterbox. A card is written as the earliest version
-# that can hold it, so that earlier releases read what they can use.
-FORMAT_VERSION = 3
+# Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained and licence.
+FORMAT_VERSION = 4
 # What the card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
 RESIZES = ("cover", "stretch", "letterbox")
@@ -102,12 +101,30 @@ class Preprocess:
         return values
 
 
+@dataclass(frozen=True)
+class Head:
+    """The classifier layer of a model, and whatever has weights after it."""
+
+    # The name of the layer whose output it reads
+    features: str
+    # Each of its weights, with the axis that has an entry for each class. A temperature has none.
+    weights: dict[str, int | None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Card:
     name: str
     input_shape: ImageShape
     classes: tuple[str, ...]
     preprocess: Preprocess
+    # CLASSIFICATION, MULTI_LABEL or FEATURES. If it is left out, the classes and thresholds decide.
+    task: str = ""
+    # One, or in a distilled model several. It is empty if the graph has no head that can be told apart.
+    heads: tuple[Head, ...] = field(default=(), repr=False)
+    # It is None only in an older model card, until zoo.model.migration has seen the weights.
+    trained: bool | None = False
+    # Of the weights, if their publisher states one
+    licence: str | None = None
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     # Only a multi-label model has them: for each class, the probability from which an image has it
     thresholds: tuple[float, ...] | None = field(default=None, repr=False)
@@ -116,6 +133,7 @@ class Card:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
         object.__setattr__(self, "thresholds", _as_thresholds(self.thresholds, len(self.classes)))
+        self._settle_task()
         if not isinstance(self.preprocess, Preprocess):
             raise ZooError(f"preprocess takes a zoo.Preprocess(...), not a {type(self.preprocess).__name__}.")
         channels = self.input_shape[0]
@@ -123,8 +141,21 @@ class Card:
         if any(array.shape[1:] not in fitting for array in self.preprocess.mean_and_std()):
             raise ZooError(f"The mean and std need one value, or one for each of {channels} channels.")
 
+    @property
+    def class_axes(self) -> dict[str, int]:
+        """The weights that have a row for each class, with the axis of those rows."""
+        return {name: axis for head in self.heads for name, axis in head.weights.items() if axis is not None}
+
+    def with_outputs(self, classes: Sequence[str], heads: tuple[Head, ...] = ()) -> "Card":
+        """Describe the same model with a new head, or without classes, with none."""
+        return replace(self, classes=tuple(classes), heads=heads, task="", thresholds=None)
+
+    def with_thresholds(self, thresholds: Any) -> "Card":
+        """Make the model multi-label, or with None, a classifier of one class for each image."""
+        return replace(self, task="", thresholds=thresholds)
+
     def to_json(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"format_version": self._oldest_version(), **asdict(self)}
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
         if not self.preprocess.window:
             del content["preprocess"]["window"]
         if self.preprocess.crop_rounding == "even":
@@ -133,21 +164,32 @@ class Card:
             del content["thresholds"]
         return content
 
-    def _oldest_version(self) -> int:
-        """Give the oldest version of the format that can hold this card."""
-        preprocess = self.preprocess
-        if self.thresholds or preprocess.resize == "letterbox" or preprocess.crop_rounding == "down":
-            return 3
-        return 2 if preprocess.window else 1
-
     @classmethod
     def parse(cls, text: str | bytes, path: object) -> "Card":
         content = parse_versioned_json(text, FORMAT_VERSION, path)
         del content["format_version"]
         try:
-            return cls(**{**content, "preprocess": Preprocess(**content["preprocess"])})
+            content["preprocess"] = Preprocess(**content["preprocess"])
+            content["heads"] = tuple(Head(**head) for head in content.get("heads", ()))
+            return cls(**{"trained": None, **content})
         except (KeyError, TypeError, ValueError, ZooError) as error:
             raise ZooError(f"{path} is not a valid model card ({error}). Correct or restore it.") from error
+
+    def _settle_task(self) -> None:
+        if not self.classes:
+            fitting = FEATURES
+        elif self.thresholds:
+            fitting = MULTI_LABEL
+        else:
+            fitting = CLASSIFICATION
+        if self.task not in ("", fitting):
+            raise ZooError(f"the task is {self.task!r}, but its classes and thresholds make it {fitting!r}")
+        object.__setattr__(self, "task", fitting)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Give the names of classes that have none."""
+    return tuple(map(str, range(count)))
 
 
 def fitted_mean(mean: NDArray[Any], shape: ImageShape) -> Any:

@@ -47,7 +47,7 @@ def info(as_json: bool, **source: Any) -> None:
     if model.thresholds:
         click.echo(f"multi-label thresholds {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
     if "pretrained" in (origin := model.card.origin):
-        click.echo(f"pretrained  {origin['pretrained']} ({origin['licence']}), from {origin['url']}")
+        click.echo(f"pretrained  {origin['pretrained']} ({model.card.licence}), from {origin['url']}")
     elif published_for(source["definition"]):
         click.echo()
         echo_weights([source["definition"]])

@@ -64,6 +64,8 @@ class Imported:
     # Further facts for a card that is yet to be made
     origin: dict[str, Any] = field(default_factory=dict)
     reference: Reference | None = None
+    # Whether the source ended in a softmax or a sigmoid, which shows that its outputs are classes
+    gave_probabilities: bool = False
 
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:
@@ -90,7 +92,7 @@ def with_card(imported: Imported, card: Card) -> Imported:
     ((_, *sizes),) = array_shapes(imported.symbol, (1, *imported.input_shape))[1]
     if math.prod(sizes) != len(card.classes):
         return replace(imported, preprocess=card.preprocess)
-    origin = {"format": imported.format} | card.origin | {"weights": True}
+    origin = {"format": imported.format} | card.origin
     return replace(imported, preprocess=card.preprocess, card=replace(card, origin=origin))
 
 

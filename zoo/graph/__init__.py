@@ -58,6 +58,14 @@ class Graph:
         ports = [*self.heads, *(port for node in self.nodes for port in node.inputs)]
         return Counter(node for node, _ in ports)
 
+    def computed_from_images(self) -> set[Node]:
+        """Collect the input and every node that depends on it."""
+        found = {node for node in self.nodes if node.is_variable and node.name == INPUT}
+        for node in self.operators:
+            if any(source in found for source, _ in node.inputs):
+                found.add(node)
+        return found
+
     def trainable(self) -> list[Node]:
         """List the variables that training changes by gradient."""
         fixed = {INPUT, *self.symbol.list_auxiliary_states(), *self.fixed_gammas()}

@@ -11,25 +11,23 @@ import numpy as np
 
 from zoo.builders.initialize import checked_seed, initial_arrays
 from zoo.builders.registry import build_model, class_count
-from zoo.builders.registry import changed_options as changed_options
-from zoo.card import Card, Preprocess, image_shape
-from zoo.card import fitted_mean as fitted_mean
+from zoo.card import Card, Preprocess, image_shape, numbered
 from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.formats import limits
-from zoo.formats.caffe.caffemodel import read_mean as read_mean
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
+from zoo.graph.heads import ends_in_embedding, find_heads
 from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
-from zoo.importing.names import list_models as list_models
 from zoo.importing.preprocessing import NOTHING_STATED, Stated, preprocess_for
-from zoo.importing.resolver import is_quantized, open_quantized, resolve
+from zoo.importing.resolver import SAVED, is_quantized, open_quantized, resolve
 from zoo.importing.sources import pretrained_source
 from zoo.model import Model
+from zoo.model.migration import upgraded
 from zoo.pretrained import catalog
 from zoo.pretrained.hub import HUB_PREFIXES
 from zoo.runtime import Symbol, mx
@@ -138,7 +136,9 @@ def _imported(
         imported = resolve(definition, request)
     if imported.format != "darknet" and (class_order or request.batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
-    model = _assemble(imported, request, _name_of(definition), preprocess_for(imported, stated))
+    model = _assemble(
+        imported, request, _name_of(definition), preprocess_for(imported, stated), classes is not None
+    )
     if imported.reference:
         check_import(imported.reference, model.name)
     count = request.num_classes
@@ -169,22 +169,37 @@ def _name_of(definition: Any) -> str:
     return Path(definition).stem if user_path(definition).is_file() else os.fspath(definition)
 
 
-def _assemble(imported: Imported, request: Request, name: str, preprocess: Preprocess) -> Model:
-    is_cut = request.output is not None or bool(imported.card and not imported.card.classes)
-    symbol, count = _with_logits(imported, is_cut)
-    card = Card(
-        name=name,
-        input_shape=imported.input_shape,
-        classes=tuple(map(str, range(count))),
-        preprocess=preprocess,
-        origin={"format": imported.format, "weights": imported.arrays is not None},
-    )
-    if saved := imported.card:
-        if request.output is not None:
-            saved = replace(saved, classes=(), thresholds=None)
-        card = replace(saved, input_shape=card.input_shape, preprocess=preprocess)
-    card = replace(card, origin=card.origin | imported.origin)
-    return Model(symbol, _all_arrays(symbol, imported, request), card)
+def _assemble(
+    imported: Imported, request: Request, name: str, preprocess: Preprocess, has_class_names: bool
+) -> Model:
+    """Make the model, and establish the facts of its model card."""
+    card, shape = imported.card, imported.input_shape
+    if request.output is not None:
+        gives_features = True
+    elif card:
+        gives_features = not card.classes
+    else:
+        is_classifier = has_class_names or imported.gave_probabilities or imported.format == "darknet"
+        gives_features = not is_classifier and ends_in_embedding(imported.symbol)
+    symbol, count = _with_logits(imported, gives_features)
+    weights = _all_arrays(symbol, imported, request)
+    if card:
+        card = upgraded(replace(card, input_shape=shape, preprocess=preprocess), symbol, weights)
+        card = replace(card, trained=card.trained and imported.arrays is not None)
+    else:
+        card = Card(
+            name=name,
+            input_shape=shape,
+            classes=numbered(count),
+            preprocess=preprocess,
+            trained=imported.arrays is not None,
+            origin={"format": imported.format},
+        )
+    if not count:
+        card = card.with_outputs(())
+    elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.
+        card = replace(card, heads=find_heads(symbol, shape))
+    return Model(symbol, weights, replace(card, origin=card.origin | imported.origin))
 
 
 def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:

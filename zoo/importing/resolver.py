@@ -39,6 +39,7 @@ from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
 
+SAVED = "saved"
 _PARAMS_MAGIC = struct.pack("<Q", 0x112)
 _WEIGHTS_ENDINGS = (".caffemodel", ".weights", ".params", ".binaryproto")
 
@@ -132,7 +133,7 @@ def _import_saved(definition: PathLike, request: Request) -> Imported:
         graph = Graph(graph.output(graph.layer(str(request.output))))
     arrays = {name: model.params[name] for name in graph.symbol.list_inputs() if name in model.params}
     return Imported(
-        graph.symbol, arrays, request.input_shape or card.input_shape, "saved", card.preprocess, card=card
+        graph.symbol, arrays, request.input_shape or card.input_shape, SAVED, card.preprocess, card=card
     )
 
 

@@ -12,23 +12,17 @@ from zoo.backends import Backend, Remembered
 from zoo.backends.edits import WatchedArrays
 from zoo.backends.placement import ON_CPU, placement_for
 from zoo.card import Card, ImageShape, Preprocess, state
-from zoo.card.class_names import read_class_names as read_class_names
 from zoo.card.pixels import as_array
 from zoo.card.scales import doubt_about
 from zoo.errors import ZooError, out_of_memory
 from zoo.execution.repairs import with_right_gradients
-from zoo.formats import limits as limits
-from zoo.formats.files import model_file as model_file
-from zoo.formats.mxnet.symbol_file import read_symbol as read_symbol
-from zoo.formats.params import read_named_arrays as read_named_arrays
-from zoo.formats.params import write_params as write_params
 from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
+from zoo.graph.structure import Structure
 from zoo.graph.summary import Summary, summarize
 from zoo.model.classes import class_names_from
 from zoo.model.exporting import Options, export, torch_module
 from zoo.model.folder import Stored, holds_model, save_model
 from zoo.runtime import Symbol, explained, mx
-from zoo.runtime import json_of as json_of
 from zoo.scoring.batches import batches_of
 from zoo.scoring.evaluating import outcomes_of
 from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
@@ -36,7 +30,6 @@ from zoo.scoring.prediction import Prediction, classify
 from zoo.scoring.report import check_report_path, write_report
 from zoo.scoring.tables import check_csv_path, write_verdicts
 from zoo.system.storage import PathLike, user_path
-from zoo.system.storage import json_bytes as json_bytes
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +78,16 @@ class Model:
         return self.card.input_shape
 
     @property
+    def task(self) -> str:
+        """What the outputs mean: "classification", "multi_label", or "features" if it has no head."""
+        return self.card.task
+
+    @property
+    def stages(self) -> list[str]:
+        """The names of the last feature map at each stride, for ``features``."""
+        return Structure(self.symbol, self.input_shape).stages
+
+    @property
     def classes(self) -> list[str]:
         """Assign a list, a dict between names and numbers, or the path of a file with a name on each line."""
         return list(self.card.classes)
@@ -118,7 +121,7 @@ class Model:
 
     @thresholds.setter
     def thresholds(self, thresholds: Any) -> None:
-        self.card = replace(self.card, thresholds=thresholds)
+        self.card = self.card.with_thresholds(thresholds)
 
     @property
     def num_parameters(self) -> int:
@@ -182,6 +185,7 @@ class Model:
         """Take the arrays or tensors of a state dict, which must have the same names and shapes."""
         arrays, record = state.with_state(state_dict, self._params, self.card.origin.get(state.STATE_KEY))
         self.params.update(arrays)
+        self.card = replace(self.card, trained=True)
         if record:
             self.card = replace(self.card, origin=self.card.origin | {state.STATE_KEY: record})
 

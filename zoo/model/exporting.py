@@ -91,6 +91,7 @@ def _translated(model: Stored, suffix: str, options: Options) -> Written:
     from zoo.formats.caffe.exporter import to_caffe
     from zoo.formats.darknet.exporter import to_darknet
 
+    model = model._replace(card=replace(model.card, heads=()))  # These formats name the weights anew.
     return to_caffe(*model, options.stock_layers) if suffix == CAFFE else to_darknet(*model)
 
 

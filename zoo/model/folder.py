@@ -15,6 +15,7 @@ from zoo.formats.files import first_bytes
 from zoo.formats.mxnet.symbol_file import parse_symbol
 from zoo.formats.params import parse_params, without_prefixes, write_params
 from zoo.graph import Arrays, array_shapes
+from zoo.model.migration import upgraded
 from zoo.runtime import Symbol, json_of
 from zoo.system.atomic import atomic_files, is_in_set, read_files, synced_file
 from zoo.system.outputs import CARD_FILE, CHECKPOINTS, PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE, is_run
@@ -74,7 +75,8 @@ def read_model(folder: Path) -> Stored:
             f"{folder / CARD_FILE} names {len(card.classes)} classes, but the model's output is "
             f"{outputs[0][1:]}. List one name for each class."
         )
-    return Stored(symbol, without_prefixes(parse_params(params, folder / PARAMS_FILE)), card)
+    weights = without_prefixes(parse_params(params, folder / PARAMS_FILE))
+    return Stored(symbol, weights, upgraded(card, symbol, weights))
 
 
 def save_model(model: Stored, folder: Path, replace_others: bool = False) -> None:

@@ -31,18 +31,14 @@ def import_published(weights: Weights, request: Request) -> Imported:
     imported = (_import_gluoncv if weights.model.startswith(gluoncv.PREFIX) else _import_zoo)(
         weights, request
     )
-    origin = {
-        "pretrained": weights.name,
-        "url": weights.url,
-        "hash": weights.hash,
-        "licence": weights.licence,
-    }
     card = Card(
         name=weights.model,
         input_shape=shape,
         classes=weights.classes,
         preprocess=weights.preprocess,
-        origin={**origin, "weights": True},
+        trained=True,
+        licence=weights.licence,
+        origin={"pretrained": weights.name, "url": weights.url, "hash": weights.hash},
     )
     return replace(imported, preprocess=weights.preprocess, card=card)
 

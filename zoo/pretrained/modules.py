@@ -46,8 +46,15 @@ def import_with_card(
     _, width, *others = array_shapes(imported.symbol, (1, *shape))[1][0]
     if classes is None or (classes and len(classes) != width):
         classes = () if others else tuple(map(str, range(width)))
-    origin = {"format": name.partition(":")[0], "weights": has_weights}
+    origin = {"format": name.partition(":")[0]}
     if request.options:
         origin["options"] = json.loads(json.dumps(request.options, default=str))
-    card = Card(name=name, input_shape=shape, classes=tuple(classes), preprocess=preprocess, origin=origin)
+    card = Card(
+        name=name,
+        input_shape=shape,
+        classes=tuple(classes),
+        preprocess=preprocess,
+        trained=has_weights,
+        origin=origin,
+    )
     return replace(imported, preprocess=preprocess, card=card)

@@ -97,8 +97,14 @@ def import_timm(path: Path, config: dict[str, Any] | None, request: Request, nam
     shape = checked_shape(str(path), own_shape, request)
     symbol = build_symbol(model, shape, len(head), options | request.options)
     imported = import_renamed(model, symbol, saved, replace(request, weights=path, input_shape=shape))
-    origin = {"format": "timm", "weights": True}
-    card = Card(name=model, input_shape=shape, classes=classes, preprocess=preprocess, origin=origin)
+    card = Card(
+        name=model,
+        input_shape=shape,
+        classes=classes,
+        preprocess=preprocess,
+        trained=True,
+        origin={"format": "timm"},
+    )
     return replace(imported, preprocess=preprocess, card=card)
 
 

@@ -1,0 +1,39 @@
+"""Gives a model card of versions 1 to 3 the facts that version 4 stores."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from zoo.card import Card
+from zoo.graph import Arrays, Graph
+from zoo.graph.heads import find_heads
+from zoo.runtime import Symbol
+
+
+def upgraded(card: Card, symbol: Symbol, weights: Arrays) -> Card:
+    """Work out an older model card's head, licence and whether it is trained. A newer one stays as it is."""
+    if card.trained is not None:
+        return card
+    origin = dict(card.origin)
+    came_with_weights = origin.pop("weights", False) or "pretrained" in origin
+    return replace(
+        card,
+        heads=find_heads(symbol, card.input_shape) if card.classes else (),
+        trained=bool(came_with_weights) or _show_training(symbol, weights),
+        licence=origin.pop("licence", None),
+        origin=origin,
+    )
+
+
+def has_moved_statistics(symbol: Symbol, weights: Arrays) -> bool:
+    """Say whether a BatchNorm has seen data. Its running variance starts at one."""
+    layers = (node for node in Graph(symbol).operators if node.op == "BatchNorm")
+    return any(np.any(weights.get(layer.input(4).name, 1) != 1) for layer in layers)
+
+
+def _show_training(symbol: Symbol, weights: Arrays) -> bool:
+    """Tell by the weights, since those releases did not note a training run in the model card."""
+    if symbol.list_auxiliary_states():
+        return has_moved_statistics(symbol, weights)
+    # A builder starts each bias and each scale at one value.
+    return any(np.ptp(vector) > 0 for vector in weights.values() if vector.ndim == 1)
