@@ -20,8 +20,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.machine import describe_machine
 from benchmarks.training import logged_steps, speed_after
 from train.config.settings import Settings
-from train.run.precision import with_precision
-from zoo.cluster.team import ALONE
+from train.engines.precisions import native_precisions
 from zoo.runtime import cuda, frameworks
 from zoo.system.storage import write_json
 
@@ -130,7 +129,7 @@ def _compare_with_timm(
 ) -> dict[str, Any]:
     gpus = int(device == "cuda")
     batch_size, steps = batch_size or (256 if gpus else 4), steps or (300 if gpus else 4)
-    precision = with_precision(Settings(engine="torch", gpus=gpus, precision="auto"), ALONE).precision
+    precision = native_precisions(Settings(engine="torch", gpus=gpus))[0]
     warm_up, mode = int(steps * _WARM_UP), "compiled" if compiled else "eager"
     keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"precision={precision}", f"compile={compiled}"]
     with tempfile.TemporaryDirectory() as scratch:

@@ -165,7 +165,7 @@ def test_a_run_resumes_in_a_release_that_has_new_fields(monkeypatch):
         blur: float = 0
 
     monkeypatch.setattr("zoo.card.Preprocess", LaterPreprocess)
-    monkeypatch.setattr("train.run.identity.Augment", LaterAugment)
+    monkeypatch.setattr("train.plan.identity.Augment", LaterAugment)
     monkeypatch.setattr(cases, "Augment", lambda: LaterAugment(blur=2))
     with pytest.raises(zoo.ZooError, match=r"settings:\n  blur: was 0, now 2\n"):
         cases.fit_with_own_loss("stopped/own_loss", resume=True)

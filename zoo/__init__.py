@@ -20,8 +20,9 @@ from zoo.importing import get_model, import_model
 from zoo.importing.names import list_models
 from zoo.model import Model
 from zoo.runtime import mx
-from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
-from zoo.scoring.prediction import Prediction
+from zoo.tasks.classification import Evaluation
+from zoo.tasks.metrics import Prediction
+from zoo.tasks.multi_label import MultiLabelEvaluation
 
 __all__ = [
     "Evaluation",

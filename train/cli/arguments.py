@@ -8,7 +8,7 @@ from pathlib import Path
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from train.command.repeating import recorded_settings
+from train.command.recorded_config import recorded_settings
 from train.config.recipes import CONFIG_FOLDER
 from zoo.errors import ZooError
 from zoo.model.folder import holds_model

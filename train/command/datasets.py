@@ -1,30 +1,22 @@
-"""From the ``data`` group of the config to sources that the loader reads."""
+"""From the ``data`` group of the config to the files or arrays that it names."""
 
-import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from train.command.opening import as_labelled, open_sets
 from train.config import DataConfig
 from zoo import ZooError
-from zoo.card import PHOTO_CROP_FRACTION, RESIZES, imagenet
-from zoo.card.class_names import listed
-from zoo.card.pixels import as_window
-from zoo.data import Augment, Records
-from zoo.data.augment import SETTINGS, value_problem
-from zoo.data.datasets import PHOTO_SIZE, small_shape, sources_to_pack
+from zoo.card import RESIZES, imagenet
+from zoo.data import Records
+from zoo.data.augment import value_problem
+from zoo.data.datasets import PHOTO_SIZE, sources_to_pack
 from zoo.data.records import cifar, mnist
-from zoo.data.records.cache import Packing, short_side_for
 from zoo.data.records.pack_files import find_records
 from zoo.data.samples import Dataset
 from zoo.data.samples.arrays import ArrayDataset
 from zoo.errors import suggest
 from zoo.system.storage import cache_home, user_path
-
-log = logging.getLogger(__name__)
 
 # Each kind of data, and the keys that say where it is
 _LOCATION_KEYS = {
@@ -66,64 +58,28 @@ def data_problems(data: DataConfig) -> list[str]:
     return problems
 
 
-def open_data(data: DataConfig, workers: int | None) -> tuple[Dataset, Dataset | None]:
-    return as_labelled(*_sets(data, workers), data.multi_label, data.num_classes)
-
-
-def augmentation(data: DataConfig) -> Augment:
-    return Augment(**{key: getattr(data, key) for key in SETTINGS})
-
-
-def completed(
-    data: DataConfig, train: Dataset, val: Dataset | None
-) -> tuple[DataConfig, tuple[int, int, int]]:
-    """Fill in what the config leaves to the data, and give the input shape.
-
-    Small images of one size, such as MNIST's or CIFAR's, are used as they are. Anything else gets
-    the usual treatment of photographs.
-    """
-    small = None if data.name == "imagenet" else small_shape(train)
-    channels, height, width = small or (3, PHOTO_SIZE, PHOTO_SIZE)
-    is_seen_whole = bool(small) or data.resize in ("stretch", "letterbox")
-    usual: dict[str, Any] = {
-        "channels": channels,
-        "random_crop": not is_seen_whole,
-        "crop_aspect": data.sides[1] / data.sides[0] if data.sides and data.resize != "stretch" else 1.0,
-        "mirror": not small,
-        "crop_fraction": 1.0 if is_seen_whole else PHOTO_CROP_FRACTION,
-        "multi_label": train.is_multi_label,
-        "num_classes": max(source.num_classes for source in (train, val) if source),
-    }
-    filled = replace(data, **{key: value for key, value in usual.items() if getattr(data, key) is None})
-    if data.num_classes is None and not train.classes:  # Packing has warned of named ones.
-        _warn_of_empty_classes(train, usual["num_classes"])
-    return filled, (data.channels or channels, *(data.sides or (height, width)))
-
-
-def class_names(data: DataConfig, train: Dataset) -> tuple[str, ...] | None:
-    names = mnist.SETS[data.name].classes if data.name in mnist.SETS else train.classes or ()
-    if data.name == "imagenet" and not names:
-        names = tuple(imagenet.names_by_synset())
-    return tuple(map(imagenet.readable, names)) if len(names) == data.num_classes else None
-
-
-def _sets(data: DataConfig, workers: int | None) -> tuple[Dataset, Dataset | None]:
-    root, window = user_path(data.root) if data.root else None, as_window(data.window)
+def sets_named_by(data: DataConfig) -> tuple[Any, Any]:
+    """Give the training data and the validation data, downloading a published set if need be."""
+    root = user_path(data.root) if data.root else None
     if data.name == "synthetic":
         return _synthetic(data, seed=0), _synthetic(data, seed=1)
-    if data.name in mnist.SETS or data.name in cifar.SETS:
-        publisher = mnist if data.name in mnist.SETS else cifar
-        train, test = publisher.packed(data.name, root, data.urls)
-        return Records(train), Records(test)
-    short_side = short_side_for(max(data.sides or (0,)))
-    packing = Packing(short_side, data.val_fraction or 0, window, bool(data.multi_label))
+    if data.name in mnist.SETS:
+        return mnist.packed(data.name, root, data.urls)
+    if data.name in cifar.SETS:
+        return cifar.packed(data.name, root, data.urls)
     if data.name == "folder":
-        return open_sets(root, data.val, packing, workers, are_folders=True)
-    records = {key: Records(paths, packing.multi_label) for key, paths in _record_paths(data).items()}
-    source, val = open_sets(records["train"], records.get("val"), packing, workers)
-    if window and source.window != window:
-        raise ZooError(f"{source.name} was packed with the window {source.window}. Leave data.window out.")
-    return source, val
+        return root, data.val
+    paths = _record_paths(data)
+    is_multi_label = bool(data.multi_label)
+    records = {key: Records(files, is_multi_label, data.encoding) for key, files in paths.items()}
+    return records["train"], records.get("val")
+
+
+def known_class_names(data: DataConfig) -> tuple[str, ...] | None:
+    """Give the names of a published set's classes, whose records may have only their numbers."""
+    if data.name in mnist.SETS:
+        return mnist.SETS[data.name].classes
+    return tuple(imagenet.names_by_synset()) if data.name == "imagenet" else None
 
 
 def _is_size(value: Any) -> bool:
@@ -214,12 +170,3 @@ def _synthetic(data: DataConfig, seed: int) -> Dataset:
         )
     images = generator.integers(0, 256, (count, height, width, data.channels or 3), np.uint8)
     return ArrayDataset(images, generator.integers(0, data.num_classes or 1000, count))
-
-
-def _warn_of_empty_classes(train: Dataset, classes: int) -> None:
-    empty = np.flatnonzero(train.class_sizes(classes) == 0)
-    if empty.size:
-        log.warning(
-            f"The labels go up to {classes - 1}, so the model gets {classes} classes, but {train.name} has "
-            f"no sample of {empty.size} of them ({listed(empty.tolist())}). Labels count from 0."
-        )

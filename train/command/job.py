@@ -3,8 +3,8 @@
 import importlib
 import logging
 import sys
-from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -12,23 +12,17 @@ from typing import Any
 
 from train.command import datasets, models
 from train.command.loader_speed import measure_loader
-from train.config import Config, DataConfig
+from train.config import Config
 from train.config.checks import setting_problems
 from train.config.settings import typed
 from train.engines.choice import device_problems
 from train.launch import start
 from train.launch.local import launch
 from train.launch.membership import Seat, is_in_cluster, joined
+from train.plan.job import Job
 from train.reporting.console import logging_to_console
-from train.run import Run
-from train.run.batch_size import with_batch_size
-from train.run.data import Data, training_loader
-from train.run.folder import was_multi_label
-from zoo import Model
-from zoo.card import ImageShape
 from zoo.cluster.roles import Role
 from zoo.cluster.team import ALONE, Team
-from zoo.data.datasets import PHOTO_SIZE
 from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.errors import ZooError, raise_together
 from zoo.system.storage import user_path
@@ -75,48 +69,25 @@ def _train(
     config: Config, as_given: Config, team: Team | Seat, config_folders: list[Path], sweep_dir: str | None
 ) -> dict[str, Any]:
     _check(config, config_folders)
-    teacher = models.open_teacher(config.teacher)
-    if config.data.multi_label is None and was_multi_label(config) is False:
-        config = replace(config, data=replace(config.data, multi_label=False))
-    train, val = datasets.open_data(config.data, config.workers)
-    data, shape = datasets.completed(config.data, train, val)
-    model = _model_for(config, data, shape, datasets.class_names(data, train))
-    sets = Data(train, val, datasets.augmentation(data)).fitted_to(model)
-    if config.data_only:
-        measured = with_batch_size(model, sets.train, config)
-        return measure_loader(training_loader(model, sets, measured, ALONE), measured)
-    record = asdict(
-        replace(as_given, data=_as_used(data, model), imports=_located(config.imports, config_folders))
+    train_data, val_data = datasets.sets_named_by(config.data)
+    job = Job(
+        model=partial(models.build_model, config),
+        train_data=train_data,
+        val_data=val_data,
+        data=config.data,
+        settings=config,
+        config=asdict(replace(as_given, imports=_located(config.imports, config_folders))),
+        class_names=datasets.known_class_names(config.data),
+        teacher=config.teacher,
+        sweep_dir=sweep_dir,
     )
-    is_trained = models.has_trained_weights(config.model, config.pretrained)
-    run = Run(model, sets, config, record, sweep_dir=sweep_dir, starts_trained=is_trained, teacher=teacher)
-    summary = start(run, team)
-    if data.name == "mnist_sample" and not (isinstance(team, Seat) and team.role and team.role.index):
+    if config.data_only:
+        return measure_loader(job)
+    summary = start(job, team)
+    is_first_worker = not (isinstance(team, Seat) and team.role and team.role.index)
+    if config.data.name == "mnist_sample" and is_first_worker:
         log.info("That was a sample of MNIST. Add data=mnist to download all 70,000 digits (11 MB).")
     return summary
-
-
-def _model_for(config: Config, data: DataConfig, shape: ImageShape, names: Sequence[str] | None) -> Model:
-    count, are_photographs = data.num_classes or 0, data.crop_fraction != 1
-    if config.pretrained:
-        may_keep_size = are_photographs or (data.resize and shape[1:] == (PHOTO_SIZE, PHOTO_SIZE))
-        size = None if may_keep_size and not config.data.size else shape[1:]
-        model = models.build_pretrained(config.model, config.pretrained, size, count, names, config.seed)
-    else:
-        model = models.build_model(config.model, shape, count, config.seed)
-    # A trained model keeps its own crop for photographs.
-    is_trained = config.pretrained or models.is_imported(config.model)
-    if not is_trained or config.data.crop_fraction or not are_photographs:
-        model.preprocess = replace(model.preprocess, crop_fraction=data.crop_fraction or 1)
-    if data.resize:
-        model.preprocess = replace(model.preprocess, resize=data.resize)
-    return models.for_classes(model, names, config.seed)
-
-
-def _as_used(data: DataConfig, model: Model) -> DataConfig:
-    """State the crop that the model has kept, unless that is 1, which would also replace its own size."""
-    crop = model.preprocess.crop_fraction
-    return replace(data, crop_fraction=None if crop == 1 != data.crop_fraction else crop)
 
 
 def _located(imports: list[str], config_folders: list[Path]) -> list[str]:

@@ -7,8 +7,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from train.config.settings import Settings
+from train.config.settings import AUTO, Settings
+from train.plan.batch_size import largest_batch_size
+from train.plan.inputs import model_and_data
+from train.plan.job import Job
 from train.run.folder import claim_run_folder
+from train.run.loaders import training_loader
+from zoo.cluster.team import ALONE
 from zoo.data import Loader
 from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.progress import progress
@@ -19,8 +24,14 @@ log = logging.getLogger(__name__)
 _SECONDS = 30
 
 
-def measure_loader(loader: Loader, settings: Settings) -> dict[str, Any]:
+def measure_loader(job: Job) -> dict[str, Any]:
     """Read the run's own batches: all, up to ``max_steps``, or without that for half a minute at most."""
+    model, sets, _ = model_and_data(job, stopped=None)
+    settings = replace(job.settings)
+    if settings.batch_size == AUTO:
+        settings.precision = "float32"
+        settings.batch_size = largest_batch_size(model, sets.train, settings)
+    loader = training_loader(model.card, sets, settings, ALONE)
     shape = "x".join(map(str, loader.shape))
     log.info(f"Reading batches of {settings.batch_size} images of {shape}, with workers={loader.workers}.")
     steps, samples, seconds = _read(loader, settings)
@@ -46,6 +57,7 @@ def _read(loader: Loader, settings: Settings) -> tuple[int, int, float]:
         for batch in chain.from_iterable(map(loader.epoch, range(settings.epochs))):
             steps, samples = steps + 1, samples + len(batch.labels)
             advance(len(batch.labels))
-            if (now := time.perf_counter()) > deadline or steps == settings.max_steps:
+            now = time.perf_counter()
+            if now > deadline or steps == settings.max_steps:
                 break
     return steps, samples, now - start

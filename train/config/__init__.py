@@ -30,6 +30,8 @@ class DataConfig:
     crop_fraction: float | None = None
     # The values for black and white, in images of more than 8 bits
     window: list[float] | None = None
+    # That of a table or a list of classes that is not in UTF-8
+    encoding: str | None = None
     # The fields of zoo.data.Augment
     random_crop: bool | None = None
     min_area: float = Augment.min_area

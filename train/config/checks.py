@@ -197,6 +197,6 @@ def _local_problems(settings: Settings) -> list[str]:
         problems.append(f"dist.min_workers must be at most dist.workers, which is {dist.workers}.")
     if isinstance(settings.gpus, list) and settings.gpus:
         problems.append(
-            "With dist=local, gpus is a count for each worker. Choose cards with CUDA_VISIBLE_DEVICES."
+            "With dist=local, gpus is a count for each worker. Choose GPUs with CUDA_VISIBLE_DEVICES."
         )
     return problems

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from itertools import count
@@ -10,9 +11,10 @@ from typing import Any
 from train.cluster.group import Group, Place
 from train.config.checks import split_problems
 from train.config.settings import Settings
+from train.plan import Plan
 from train.reporting.console import EarlyLines, logging_to_console, warnings_only
-from train.run import Run
-from zoo import ZooError
+from train.run import run
+from zoo import Model, ZooError
 from zoo.cluster.network import reserved_port
 from zoo.cluster.roles import LOOPBACK, WORKER, Role
 from zoo.cluster.watchdog import Timeouts
@@ -26,33 +28,34 @@ _SECONDS_TO_EXPLAIN = 2
 # The devices of one run get as long as one process would. PyTorch needs a number.
 _NO_LIMITS = Timeouts(start=1e6, step=1e6)
 _jobs = count()
+_HandOver = Callable[[Model], None] | None
 
 
-def on_each_device(run: Run, role: Role | None, early: EarlyLines) -> dict[str, Any]:
+def on_each_device(plan: Plan, role: Role | None, early: EarlyLines, hand_over: _HandOver) -> dict[str, Any]:
     """Train on this machine's devices. Without a role, this machine is the whole job."""
     with ExitStack() as stack:
         if role and role.by_torchrun:
-            _check_cards(run.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+            _check_gpus(plan.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         own = role or Role(WORKER, 0, 1, 0, LOOPBACK, stack.enter_context(reserved_port()))
-        devices = 1 if own.by_torchrun else run.settings.devices  # torchrun has started one for each.
+        devices = 1 if own.by_torchrun else plan.settings.devices  # torchrun has started one for each.
         place = Place(own, 0, devices, next(_jobs))
-        helpers = _start_helpers(stack, run, place) if devices > 1 else []
+        helpers = _start_helpers(stack, plan, place) if devices > 1 else []
         # A script gets its KeyboardInterrupt, unless this process may have to wait for other machines.
         stack.enter_context(interruptible() if role else nullcontext())
-        return _train(run, place, helpers, early)
+        return _train(plan, place, helpers, early, hand_over)
 
 
-def _check_cards(settings: Settings, processes: int) -> None:
+def _check_gpus(settings: Settings, processes: int) -> None:
     stated, visible = len(settings.gpu_ids), len(visible_gpus() or ())
     if stated and (processes > visible or (stated != processes and settings.gpus != 1)):
         raise ZooError(
-            f"torchrun has started {processes} processes here, for gpus={settings.gpus} of {visible} cards. "
+            f"torchrun has started {processes} processes here, for gpus={settings.gpus} of {visible} GPUs. "
             "Give --nproc-per-node and gpus= the same count."
         )
 
 
-def _start_helpers(stack: ExitStack, run: Run, place: Place) -> list[Child]:
-    without_callbacks = replace(run, hooks=replace(run.hooks, callbacks=()))
+def _start_helpers(stack: ExitStack, plan: Plan, place: Place) -> list[Child]:
+    without_callbacks = replace(plan, hooks=replace(plan.hooks, callbacks=()))
     try:
         path = stack.enter_context(handed_over((without_callbacks, place)))
     except (pickle.PicklingError, TypeError, ValueError) as error:
@@ -68,21 +71,23 @@ def _start_helpers(stack: ExitStack, run: Run, place: Place) -> list[Child]:
 
 def help_with(path: str, device: int) -> None:
     silence_pillows_size_warning()
-    run, place = taken_over(path)
+    plan, place = taken_over(path)
     with logging_to_console():
-        _train(run, replace(place, device=device), [], EarlyLines())
+        _train(plan, replace(place, device=device), [], EarlyLines(), None)
 
 
-def _train(run: Run, place: Place, helpers: list[Child], early: EarlyLines) -> dict[str, Any]:
-    is_limited = run.settings.dist.name != "none" or place.role.by_torchrun
-    group = Group(place, run.settings.dist.timeouts if is_limited else _NO_LIMITS, helpers)
+def _train(
+    plan: Plan, place: Place, helpers: list[Child], early: EarlyLines, hand_over: _HandOver
+) -> dict[str, Any]:
+    is_limited = plan.settings.dist.name != "none" or place.role.by_torchrun
+    group = Group(place, plan.settings.dist.timeouts if is_limited else _NO_LIMITS, helpers)
     try:
-        group.join(bool(run.settings.gpu_ids))
-        settings = _for_one_device(run.settings, group)
+        group.join(bool(plan.settings.gpu_ids))
+        settings = _for_one_device(plan.settings, group)
         raise_together(split_problems(settings, group.size))
         group.prove(next(iter(settings.gpu_ids), None))
         with nullcontext() if group.is_chief else warnings_only():
-            summary = replace(run, settings=settings).train(group, early)
+            summary = run(replace(plan, settings=settings), group, early, hand_over)
     except BaseException as error:
         cause = _cause_among(helpers) if isinstance(error, ClusterLostError) else None
         group.abandon(cause or error)
@@ -94,9 +99,9 @@ def _train(run: Run, place: Place, helpers: list[Child], early: EarlyLines) -> d
 
 
 def _for_one_device(settings: Settings, group: Group) -> Settings:
-    """Give this process its card.
+    """Give this process its GPU.
 
-    A machine's processes take its cards in turn. A launcher may have shown a worker only its own.
+    A machine's processes take its GPUs in turn. A launcher may have shown a worker only its own.
     """
     ids = settings.gpu_ids
     if ids and isinstance(settings.gpus, int) and len(visible_gpus() or ()) > max(len(ids), group.local_rank):

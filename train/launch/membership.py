@@ -72,7 +72,7 @@ def _with_own_part_of_machine(settings: _S, team: Worker) -> _S:
     if team.sharing_cores > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // team.sharing_cores)))
     count = settings.gpus
-    # A launcher that shows a worker just its count of cards has already shared them out.
+    # A launcher that shows a worker just its count of GPUs has already shared them out.
     if isinstance(count, int) and count and team.local_rank and len(visible_gpus() or ()) != count:
         settings = replace(settings, gpus=[team.local_rank * count + one for one in range(count)])
     return settings

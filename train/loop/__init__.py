@@ -36,7 +36,7 @@ class Loop:
         self._first_step = self._saved_step = self.progress.step
         self._saved_at = time.monotonic()
         self._is_time_to_save = False
-        # From the start of a step's arithmetic until its update is queued, the arrays belong to no step.
+        # From the start of a step's arithmetic until its update is queued, the weights belong to no step.
         self._is_within_step = False
 
     def run(self) -> None:
@@ -115,7 +115,7 @@ class Loop:
 
         Call it before the update, so that the weights behind a bad loss can still be examined.
         """
-        scores = self.objective.score(forward.logits, batch.labels)
+        scores = self.objective.task.count_hits(forward.logits, self.objective.true_labels(batch.labels))
         totals = self._agree(Totals(len(batch.labels), forward.loss, scores, waiting=waited))
         if math.isfinite(totals.loss):
             return totals
@@ -156,14 +156,14 @@ class Loop:
                 self._save()
 
     def _validate(self, snapshot: Snapshot) -> None:
-        findings = None
+        validation = None
         if self.validator and not self.progress.signal:
-            findings = self.validator.run(self.engine.evaluator(snapshot.weights))
-        if findings:
-            figures = findings.figures()
-            new_best = self.progress.note_validation(figures[self.objective.best_by], figures["loss"])
+            validation = self.validator.run(self.engine.evaluator(snapshot.weights))
+        if validation:
+            figures = validation.figures
+            new_best = self.progress.note_validation(figures[self.objective.task.best_by], figures["loss"])
             for observer in self.observers:
-                observer.validated(snapshot, findings, new_best)
+                observer.validated(snapshot, validation, new_best)
         self._agree(Totals())
         if not self.progress.signal:
             for observer in self.observers:

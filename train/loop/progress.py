@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from train.config.settings import Settings
 from train.loop.epochs import TrainingData
-from train.objective.findings import Best
+from train.reporting.observers import Best
 
 
 @dataclass

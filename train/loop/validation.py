@@ -1,64 +1,84 @@
 """One pass over the validation set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from train.cluster.interrupts import DeferredSignals
-from train.engines import Evaluator, Queued
-from train.objective import Objective
-from train.objective.findings import Findings
-from train.objective.totals import Totals
+from train.engines import Evaluator
 from train.reporting.console import progress_bar
 from train.reporting.hooks import Hooks
-from zoo import ZooError
+from train.reporting.observers import Validation
+from zoo import Model, ZooError
 from zoo.cluster.team import Team
-from zoo.data import Batch, Loader
+from zoo.data import Loader
+from zoo.data.loader import numbered_batches
+from zoo.tasks import TASKS
+from zoo.tasks.metrics import Metrics
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Validator:
     data: Loader
-    objective: Objective
+    model: Model
     hooks: Hooks
     team: Team
     signals: DeferredSignals
 
-    def run(self, evaluate: Evaluator) -> Findings | None:
+    def run(self, evaluate: Evaluator) -> Validation | None:
         """Score the whole set, over all workers. It gives None if any of them gets a signal."""
-        findings = self._score_own_share(evaluate)
-        if not all(self.team.gather(findings is not None)) or not findings:
+        task = TASKS[self.model.task]
+        own = task.new_metrics(self.model.card)
+        own_loss = self._score_own_share(evaluate, own)
+        losses, unreadable = zip(*self.team.gather([own_loss, len(self.data.skipped)]), strict=True)
+        if None in losses:
             return None
-        findings.totals.unreadable = len(self.data.skipped)
-        findings.pool(self.team)
-        if not findings.totals.samples:
+        metrics = task.new_metrics(self.model.card)
+        for columns in self.team.gather_arrays(own.columns):
+            metrics.add_columns(columns)
+        if not len(metrics):
             raise ZooError("No validation image can be decoded. Copy or pack the set again.")
-        return findings
+        metrics.tune()
+        evaluation = metrics.evaluation({})
+        figures = {"loss": sum(losses) / len(metrics)}
+        figures |= {name: getattr(evaluation, name) for name in task.titles}
+        if self.hooks.metrics:
+            figures |= self.hooks.measure(*self._in_order(metrics))
+        return Validation(figures, metrics, evaluation, sum(unreadable))
 
-    def _score_own_share(self, evaluate: Evaluator) -> Findings | None:
-        findings = self.objective.new_findings()
+    def _score_own_share(self, evaluate: Evaluator, metrics: Metrics) -> float | None:
+        """Add this worker's images to the metrics, and sum their loss. A signal makes it give None."""
+        total_loss = 0.0
         bar = progress_bar("validation", len(self.data), shown=self.team.is_chief)
-        with bar, closing(self.data.epoch(0)) as batches:
-            for batch, fetch in _one_ahead(
-                (batch, evaluate(batch)) for batch in batches if len(batch.labels)
-            ):
+        with bar, closing(numbered_batches(self.data)) as batches:
+            queued = ((samples, batch, evaluate(batch)) for samples, batch in batches if len(samples))
+            for samples, batch, fetch in _one_ahead(queued):
                 if self.signals.received:
                     return None
                 logits, loss = fetch()
-                scores, own = (
-                    self.objective.score(logits, batch.labels),
-                    self.hooks.measure(logits, batch.labels),
-                )
-                findings.add(batch, logits, Totals(len(batch.labels), loss, scores, own))
+                total_loss += loss
+                metrics.add(samples, logits, batch.labels, keeps_logits=bool(self.hooks.metrics))
                 self.team.note_progress()
                 bar.update()
-        return findings
+        return total_loss
+
+    @staticmethod
+    def _in_order(metrics: Metrics) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        """Give the logits and the labels in the order of the set, however the workers shared it."""
+        order = np.argsort(metrics.columns["samples"])
+        return metrics.columns["logits"][order], metrics.columns["labels"][order]
 
 
-def _one_ahead(queued: Iterator[tuple[Batch, Queued]]) -> Iterator[tuple[Batch, Queued]]:
+def _one_ahead(queued: Iterable[_T]) -> Iterator[_T]:
     """Give each batch only once the next is queued, which keeps the devices busy."""
-    previous = next(queued, None)
-    while previous:
-        following = next(queued, None)
-        yield previous
-        previous = following
+    waiting: list[_T] = []
+    for batch in queued:
+        yield from waiting
+        waiting = [batch]
+    yield from waiting

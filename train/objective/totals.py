@@ -5,18 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-_NUMBERS = ("samples", "loss", "unreadable", "timed_samples", "seconds", "waiting")
+_NUMBERS = ("samples", "loss", "timed_samples", "seconds", "waiting")
 
 
 @dataclass
 class Totals:
     samples: int = 0
     loss: float = 0
-    # The objective's scores, and the user's metrics
+    # The task's scores, and the user's metrics
     scores: dict[str, float] = field(default_factory=dict)
     own: dict[str, float] = field(default_factory=dict)
-    # Samples of a validation set that could not be decoded, and are in no other figure
-    unreadable: int = 0
     # Samples and seconds outside the warm-up, and the part of those seconds spent waiting for data
     timed_samples: int = 0
     seconds: float = 0
@@ -25,7 +23,8 @@ class Totals:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Totals":
         known = {name: content[name] for name in (*_NUMBERS, "own")}
-        return cls(**known, scores={name: value for name, value in content.items() if name not in known})
+        others = {*known, "unreadable"}  # Version 1 of a checkpoint has that key, which is always 0.
+        return cls(**known, scores={name: value for name, value in content.items() if name not in others})
 
     def to_json(self) -> dict[str, Any]:
         """Give the form in which it is stored in a checkpoint, and sent to other workers."""

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from train.config.settings import Recipe
-from train.objective.findings import Best, Findings
-from train.reporting.observers import Observer, Snapshot
+from train.reporting.observers import Best, Observer, Snapshot, Validation
 from zoo.data.samples import Dataset
-from zoo.scoring.figures import ClassScore
+from zoo.tasks.figures import ClassScore
 
 _ALL_LISTED_UP_TO, _LISTED_AT_EACH_END = 12, 3
 _WEAKEST_LISTED = 3
@@ -21,14 +20,13 @@ class ClassReport(Observer):
 
     def __init__(self, names: Sequence[str], data: Dataset, recipe: Recipe) -> None:
         self._names, self._sizes = names, data.class_sizes(len(names))
-        self._is_multi_label = data.is_multi_label
         self._is_balanced = recipe.balanced or recipe.class_weights is not None
         self._scores: list[ClassScore] = []
         self._epoch, self._has_seen_best = 0, False
 
-    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
         if new_best or not self._has_seen_best:
-            self._scores = [one for one in findings.class_scores(self._names) if one.images]
+            self._scores = [one for one in validation.evaluation.class_scores() if one.images]
             self._epoch, self._has_seen_best = snapshot.epoch, bool(new_best)
 
     def sizes(self) -> str:
@@ -45,26 +43,25 @@ class ClassReport(Observer):
 
     def closing_lines(self) -> list[str]:
         """Name the weakest classes, and what would help them."""
-        weakest = sorted((one for one in self._scores if self._strength(one) < 1), key=self._strength)
+        weakest = sorted((one for one in self._scores if one.strength < 1), key=lambda one: one.strength)
+        weakest = weakest[:_WEAKEST_LISTED]
         if not weakest:
             return []
-        described = ", ".join(map(self._describe, weakest[:_WEAKEST_LISTED]))
-        measure = "average precision" if self._is_multi_label else "recall"
-        return [f"Weakest classes in epoch {self._epoch}, by {measure}: {described}.", *self._advice(weakest)]
-
-    def _strength(self, score: ClassScore) -> float:
-        return (score.average_precision or 0) if self._is_multi_label else score.recall
-
-    def _describe(self, score: ClassScore) -> str:
-        count = "" if self._is_multi_label else f" ({score.right:,} of {score.images:,})"
-        return f"{score.name} {self._strength(score):.1%}{count}"
+        heading = f"Weakest classes in epoch {self._epoch}"
+        if weakest[0].average_precision is not None:
+            described = ", ".join(f"{one.name} {one.strength:.1%}" for one in weakest)
+            return [f"{heading}, by average precision: {described}."]
+        described = ", ".join(
+            f"{one.name} {one.recall:.1%} ({one.right:,} of {one.images:,})" for one in weakest
+        )
+        return [f"{heading}, by recall: {described}.", *self._advice(weakest)]
 
     def _advice(self, weakest: Sequence[ClassScore]) -> list[str]:
-        if self._is_balanced or self._is_multi_label:
+        if self._is_balanced:
             return []
         accuracy = sum(one.right for one in self._scores) / sum(one.images for one in self._scores)
         largest = int(self._sizes.argmax())
-        for score in weakest[:_WEAKEST_LISTED]:
+        for score in weakest:
             size = self._sizes[score.label]
             if 0 < size * _RARE <= self._sizes[largest] and score.recall < accuracy - _NEGLECTED:
                 return [

@@ -1,7 +1,7 @@
 """The user's own metrics and callbacks."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from train.engines import Engine
 from train.objective import Objective
-from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
-from train.reporting.observers import Observer, Snapshot, Step
+from train.reporting.observers import Best, Observer, Snapshot, Step, Validation
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
 
@@ -52,36 +51,37 @@ class Hooks:
             if name in _TAKEN or not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
                 raise ZooError(f"A metric cannot be named {name!r}. Choose a new name of letters and digits.")
 
+    def check_names(self, scores: Collection[str]) -> None:
+        for name in self.metrics.keys() & scores:
+            raise ZooError(f"This run has a score named {name!r} already. Give the metric another name.")
+
     def measure(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> dict[str, float]:
-        """Sum each metric over the batch."""
-        if not len(labels):  # A worker's share of a short batch
-            return {}
-        sums = {}
+        """Give each metric's value for these samples."""
+        means = {}
         for name, metric in self.metrics.items():
             values = np.asarray(_call(metric, logits.copy(), labels.copy()))
             if values.dtype.kind not in "biuf" or values.shape not in ((), (len(labels),)):
-                raise ZooError(f"The metric {name} must return a number for each sample, or their mean.")
-            sums[name] = float(values.mean(dtype=np.float64)) * len(labels)
-        return sums
+                raise ZooError(f"The metric {name} must return a number for each sample, or one for all.")
+            means[name] = float(values.mean(dtype=np.float64))
+        return means
 
 
 @dataclass
-class Metrics(Observer):
+class OwnMetrics(Observer):
     """Adds the user's metrics to a step's totals. It must come before the observers that read those."""
 
     hooks: Hooks
     objective: Objective
     team: Team
 
-    def __post_init__(self) -> None:
-        for name in self.hooks.metrics.keys() & self.objective.titles.keys():
-            raise ZooError(f"This run has a score named {name!r} already. Give the metric another name.")
-
     def step_done(self, step: Step) -> None:
-        if self.hooks.metrics and step.totals.samples:
-            labels = self.objective.true_labels(step.batch.labels)
-            of_each = self.team.gather(self.hooks.measure(step.forward.logits, labels))
-            step.totals.own = Totals.sum_of(Totals(own=sums) for sums in of_each).own
+        if not self.hooks.metrics or not step.totals.samples:
+            return
+        labels, sums = self.objective.true_labels(step.batch.labels), {}
+        if len(labels):  # A worker's share of a short batch may be empty.
+            means = self.hooks.measure(step.forward.logits, labels)
+            sums = {name: mean * len(labels) for name, mean in means.items()}
+        step.totals.own = Totals.sum_of(Totals(own=theirs) for theirs in self.team.gather(sums)).own
 
 
 class Callbacks(Observer):
@@ -101,9 +101,9 @@ class Callbacks(Observer):
                 "step", step.position.step, step.position.epoch, step.totals.means() | step.figures()
             )
 
-    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
         if self._are_any:
-            self._call_back("validation", snapshot.step, snapshot.epoch, findings.figures())
+            self._call_back("validation", snapshot.step, snapshot.epoch, validation.figures)
 
     def _call_back(self, kind: str, step: int, epoch: int, figures: dict[str, float]) -> None:
         event = Event(kind, step, epoch, figures, self._copy_of_model, self._ask_to_stop)

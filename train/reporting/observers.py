@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from train.engines import Figures, Forward
-from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from zoo.data import Batch
 from zoo.graph import Arrays
+from zoo.tasks.metrics import EvaluationBase, Metrics
 
 
 class Position(NamedTuple):
@@ -34,12 +34,34 @@ class Step(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """The arrays after a step, which are the same on every worker."""
+    """The weights and the training state after a step, which are the same on every worker."""
 
     step: int
     epoch: int
     weights: Arrays
     state: Arrays
+
+
+class Validation(NamedTuple):
+    """One pass over the validation set, by all workers."""
+
+    # The loss, the task's scores and the user's metrics
+    figures: dict[str, float]
+    metrics: Metrics
+    evaluation: EvaluationBase
+    # The images that could not be decoded, and are in no figure
+    unreadable: int
+
+
+class Best(NamedTuple):
+    """A run's best validation."""
+
+    score: float
+    step: int
+    # It decides between equal scores.
+    loss: float
+    # The step that first reached the score, from which patience counts
+    since: int
 
 
 class Observer:
@@ -57,8 +79,8 @@ class Observer:
     def time_to_save(self, snapshot: Snapshot) -> None:
         """Get a snapshot to keep: at an epoch's end, at a checkpoint's interval, and when the run stops."""
 
-    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
-        """Get the findings of all workers in a validation."""
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
+        """Hear of a validation."""
 
     def pause_ended(self, snapshot: Snapshot, is_last: bool) -> None:
         """Hear that the saving and any validation are over."""

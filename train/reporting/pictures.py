@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from train.objective.findings import Mistake
-from zoo.data.decode.pictures import Pixels, RawPicture
+from zoo.data.decode.pictures import Picture, Pixels, RawPicture, UndecodableError
+from zoo.data.samples import Dataset
 from zoo.scoring.sheet import caption_font, draw_sheet, fitted, tile
+from zoo.tasks.metrics import Metrics
 
 _CELL, _GAP = 40, 8
+_MISTAKES_DRAWN = 18
 # With more classes the matrix has no text, and with more than _SIDE they share pixels.
 _MOST_NAMED, _SIDE = 25, 1000
 _DARKEST = np.array([8, 48, 107])
@@ -26,16 +29,23 @@ def as_pixels(images: NDArray[Any]) -> Pixels:
     return (255 * (shown - shown.min()) / (np.ptp(shown) or 1)).astype(np.uint8)
 
 
-def mistakes_picture(mistakes: Sequence[Mistake], classes: Sequence[str]) -> Image.Image:
-    tiles = [
-        tile(
-            RawPicture(as_pixels(one.image[None])[0]),
-            f"is {classes[one.label]}",
-            f"{one.probability:.0%} for {classes[one.guess]}",
-        )
-        for one in mistakes
-    ]
-    return draw_sheet(tiles, columns=6)
+def mistakes_picture(metrics: Metrics, val: Dataset) -> Image.Image | None:
+    """Draw the most confident mistakes, if there are any."""
+    tiles = []
+    for sample, truth, guesses in metrics.most_confident_mistakes(_MISTAKES_DRAWN):
+        guessed = ", ".join(f"{guess.probability:.0%} for {guess.label}" for guess in guesses)
+        with suppress(UndecodableError):
+            picture = _picture_of(val, sample, metrics)
+            if picture:
+                tiles.append(tile(picture, f"is {', '.join(truth)}", guessed))
+    return draw_sheet(tiles, columns=6) if tiles else None
+
+
+def _picture_of(val: Dataset, sample: int, metrics: Metrics) -> Picture | None:
+    if not val.preprocessed:
+        return val.picture(sample)
+    floats = val.stacked(metrics.card.input_shape)
+    return None if floats is None else RawPicture(as_pixels(floats[sample : sample + 1])[0])
 
 
 def confusion_picture(pairs: Counter[tuple[int, int]], classes: Sequence[str]) -> Image.Image:

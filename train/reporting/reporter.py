@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from train.config.settings import Settings
-from train.objective.findings import Best, Findings
 from train.objective.totals import Totals
 from train.reporting.board import Board
 from train.reporting.console import PROGRESS, progress_bar
 from train.reporting.history import History
-from train.reporting.observers import Observer, Position, Snapshot, Step
+from train.reporting.observers import Best, Observer, Position, Snapshot, Step, Validation
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,7 @@ _LONGEST_SILENCE_SECONDS = 60
 
 
 class Reporter(Observer):
-    """Only the chief has one. ``titles`` are the objective's."""
+    """Only the chief has one. ``titles`` are the task's."""
 
     def __init__(
         self, history: History, board: Board, settings: Settings, titles: dict[str, str], epoch_so_far: Totals
@@ -69,19 +68,13 @@ class Reporter(Observer):
                 extra={"step": step},
             )
 
-    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
-        figures, totals = findings.figures(), findings.totals
-        self._record(
-            "val",
-            figures,
-            snapshot.step,
-            snapshot.epoch,
-            samples=totals.samples,
-            unreadable=totals.unreadable,
-        )
-        line = f"{self._describe(figures, list(self._titles), totals)}  on {totals.samples:,} samples"
-        if totals.unreadable:
-            line += f", WITHOUT {totals.unreadable:,} that cannot be decoded"
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
+        figures, samples, unreadable = validation.figures, len(validation.metrics), validation.unreadable
+        self._record("val", figures, snapshot.step, snapshot.epoch, samples=samples, unreadable=unreadable)
+        own = [name for name in figures if name not in ("loss", *self._titles)]
+        line = f"{self._describe(figures, list(self._titles), own)}  on {samples:,} samples"
+        if unreadable:
+            line += f", WITHOUT {unreadable:,} that cannot be decoded"
         if new_best:
             line += "  (best)"
         log.info(f"{self._epoch_title(snapshot.epoch)}  val    {line}", extra={"step": snapshot.step})
@@ -121,12 +114,14 @@ class Reporter(Observer):
         return f"epoch {epoch}/{self._settings.epochs}"
 
     def _describe_training(self, totals: Totals) -> str:
-        text = self._describe(totals.means(), list(self._titles)[:1], totals) if totals.samples else ""
+        text = (
+            self._describe(totals.means(), list(self._titles)[:1], list(totals.own)) if totals.samples else ""
+        )
         speed = totals.speed().get("samples_per_second")
         return f"{text}  {speed:,.{1 if speed < 100 else 0}f} samples/s" if speed else text
 
-    def _describe(self, figures: dict[str, float], scores: list[str], totals: Totals) -> str:
+    def _describe(self, figures: dict[str, float], scores: list[str], own: list[str]) -> str:
         parts = [f"loss {figures['loss']:.4f}"]
         parts += [f"{self._titles[name]} {figures[name]:.2%}" for name in scores if name in figures]
-        parts += [f"{name} {figures[name]:.4g}" for name in totals.own]
+        parts += [f"{name} {figures[name]:.4g}" for name in own]
         return "  ".join(parts)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from train.objective.findings import Best
 from train.objective.totals import Totals
-from train.run.identity import Identity
+from train.plan import Plan
+from train.reporting.observers import Best
 from zoo import Model, ZooError
 from zoo.card import Card
 from zoo.errors import NewerFormatError
@@ -28,7 +28,8 @@ from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+# Version 2 names the data by all its images, and a teacher also by its graph.
+FORMAT_VERSION = 2
 LAST, BEST = "last", "best"
 _STATE_FILE = "training.params"
 _OWN_FILES = (*FILES, PROGRESS_FILE, _STATE_FILE)
@@ -45,6 +46,7 @@ class Checkpoint:
     best: Best | None = None
     # Those of the card that it was read with
     thresholds: tuple[float, ...] | None = None
+    format_version: int = FORMAT_VERSION
 
 
 class _DamagedError(Exception):
@@ -54,18 +56,16 @@ class _DamagedError(Exception):
 class Checkpoints:
     """One run's ``last``, the ``step-N`` before it, and ``best``."""
 
-    def __init__(
-        self, folder: Path, model: Model, identity: Identity, val_data: str | None, keep: int
-    ) -> None:
-        self.folder, self._model, self._identity, self._val_data = folder, model, identity, val_data
-        self._keep = keep
+    def __init__(self, folder: Path, plan: Plan, model: Model) -> None:
+        self.folder, self._model = folder, model
+        self._identity, self._settings = plan.identity, plan.settings
         self._last_step: int | None = None
 
     def save_last(self, checkpoint: Checkpoint) -> None:
         older = None if self._last_step is None else self.folder / f"step-{self._last_step:08d}"
         self._save(LAST, checkpoint, keep_old_as=older)
         self._last_step = checkpoint.step
-        for path in self._older()[self._keep - 1 :]:
+        for path in self._older()[self._settings.keep_checkpoints - 1 :]:
             _remove(path)
 
     def save_best(self, checkpoint: Checkpoint) -> None:
@@ -83,7 +83,10 @@ class Checkpoints:
         """
         damaged: dict[Path, str] = {}
         last = self._try(self.folder / LAST, damaged)
-        older = last or next(filter(None, (self._try(path, damaged) for path in self._older())), None)
+        older = None
+        for path in self._older():
+            if not last and not older:
+                older = self._try(path, damaged)
         best = self._try(self.folder / BEST, damaged)
         newest = last or max(filter(None, (older, best)), key=lambda one: one.step, default=None)
         if damaged and not newest:
@@ -96,6 +99,10 @@ class Checkpoints:
         if newest and not last:
             log.warning(f"The run goes on from its checkpoint of step {newest.step}.")
             self.save_last(newest)
+        # find_model compares the validation sets of these two, so both must name theirs in one way.
+        for name, checkpoint in ((LAST, last), (BEST, best)):
+            if best and best.best and checkpoint and checkpoint.format_version < FORMAT_VERSION:
+                self._write_progress(self.folder / name, checkpoint)
         self._last_step = newest.step if newest else None
         return newest, best
 
@@ -104,18 +111,24 @@ class Checkpoints:
         paths = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(paths, key=lambda path: -int(path.name.removeprefix("step-")))
 
-    def _save(self, name: str, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:
+    def _progress(self, checkpoint: Checkpoint) -> dict[str, Any]:
         best = checkpoint.best
-        progress = {
+        return {
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
             "epoch": checkpoint.epoch.to_json(),
             "val_top1": best and best.score,
             "val_loss": best and best.loss,
             "val_top1_since": best and best.since,
-            "val_data": self._val_data,
-            "identity": self._identity.of_training,
+            "val_data": self._identity.val_data,
+            "identity": self._identity.to_store(self._settings),
         }
+
+    def _write_progress(self, folder: Path, checkpoint: Checkpoint) -> None:
+        progress = self._progress(checkpoint)
+        write_json(folder / PROGRESS_FILE, progress | {"crc32": _checksums(folder, progress)})
+
+    def _save(self, name: str, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:
         afterwards = "The previous checkpoint is whole, so then continue with resume=true."
         with (
             writing_to(self.folder / name, elsewhere="", then=afterwards),
@@ -124,7 +137,7 @@ class Checkpoints:
             write_model(Stored(self._model.symbol, checkpoint.weights, self._model.card), partial)
             with synced_file(partial / _STATE_FILE) as file:
                 write_params(file, checkpoint.state)
-            write_json(partial / PROGRESS_FILE, progress | {"crc32": _checksums(partial, progress)})
+            self._write_progress(partial, checkpoint)
 
     def _try(self, path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
         recover_folder(path, _OWN_FILES)
@@ -137,15 +150,23 @@ class Checkpoints:
         except (ZooError, _DamagedError) as error:
             damaged[path] = str(error).partition(". ")[0].rstrip(".") + "."  # Without its remedy
             return None
-        self._refuse_changes(path, model.card, progress["identity"])
+        self._refuse_changes(path, model.card, progress)
         # A score on another validation set is not one to beat.
-        best = _best_in(progress) if progress["val_data"] == self._val_data else None
+        best = _best_in(progress) if self._identity.has_validation_set_of(progress) else None
         epoch = Totals.from_json(progress["epoch"])
-        return Checkpoint(model.params, state, progress["step"], epoch, best, model.card.thresholds)
+        return Checkpoint(
+            model.params,
+            state,
+            progress["step"],
+            epoch,
+            best,
+            model.card.thresholds,
+            progress["format_version"],
+        )
 
-    def _refuse_changes(self, path: Path, card: Card, of_training: dict[str, Any]) -> None:
+    def _refuse_changes(self, path: Path, card: Card, progress: dict[str, Any]) -> None:
         symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
-        changes = self._identity.changes_since(symbol, card, of_training)
+        changes = self._identity.changes_since(symbol, card, progress, self._settings)
         if changes:
             lines = "".join(f"\n  {change}" for change in changes)
             raise ZooError(

@@ -1,26 +1,23 @@
 """What only the chief of a run does: it holds the folder, and writes the checkpoints, logs and curves."""
 
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from train.config.settings import Settings
 from train.engines import DivergedError, Engine
-from train.objective import Objective
-from train.objective.findings import Best, Findings
+from train.plan import Plan
 from train.reporting.board import Board
 from train.reporting.classes import ClassReport
 from train.reporting.console import EarlyLines, logging_to_file
 from train.reporting.history import History
-from train.reporting.illustrator import Illustrator
-from train.reporting.observers import Observer, Snapshot
+from train.reporting.image_logger import ImageLogger
+from train.reporting.observers import Best, Observer, Snapshot, Validation
 from train.reporting.profile import Profile
 from train.reporting.reporter import Reporter
 from train.run.checkpoints import BEST, LAST, Checkpoint, Checkpoints
-from train.run.data import Data
 from train.run.folder import begin_run, claim_run_folder
-from train.run.identity import Identity
 from zoo import Model, ZooError
+from zoo.data.datasets import describe_for_reopening
 from zoo.system.outputs import CHECKPOINTS, CURVES, HISTORY_FILE
 from zoo.system.storage import writing_to
 
@@ -28,50 +25,33 @@ from zoo.system.storage import writing_to
 class Chief:
     """Holds a run's folder and checkpoints. ``stack`` closes what it opens."""
 
-    def __init__(
-        self,
-        stack: ExitStack,
-        model: Model,
-        data: Data,
-        settings: Settings,
-        identity: Identity,
-        val_data: str | None,
-    ) -> None:
-        self._stack, self._model, self._settings = stack, model, settings
-        self.validation_address = data.validation_address()
-        self.classes = ClassReport(model.classes, data.train, settings)
-        self.folder: Path = stack.enter_context(claim_run_folder(settings, model.name))
+    def __init__(self, stack: ExitStack, plan: Plan, model: Model) -> None:
+        self._stack, self._plan, self._model = stack, plan, model
+        self.validation_set = describe_for_reopening(plan.sets.val) if plan.sets.val else None
+        self.classes = ClassReport(model.classes, plan.sets.train, plan.settings)
+        self.folder: Path = stack.enter_context(claim_run_folder(plan.settings, model.name))
         stack.enter_context(writing_to(self.folder, elsewhere="", then="Then continue with resume=true."))
-        self.checkpoints = Checkpoints(
-            self.folder / CHECKPOINTS, model, identity, val_data, settings.keep_checkpoints
-        )
+        self.checkpoints = Checkpoints(self.folder / CHECKPOINTS, plan, model)
 
-    def begin(
-        self,
-        start: Checkpoint,
-        config: dict[str, Any],
-        early: EarlyLines,
-        engine: Engine,
-        objective: Objective,
-    ) -> list[Observer]:
+    def begin(self, start: Checkpoint, early: EarlyLines, engine: Engine) -> list[Observer]:
         """Start to write into the folder, dropping what was logged after ``start``. Returns the observers."""
-        stack, folder = self._stack, self.folder
-        begin_run(folder, self._settings, config, start.step, self.validation_address)
+        stack, folder, plan = self._stack, self.folder, self._plan
+        begin_run(folder, plan, start.step, self.validation_set)
         stack.enter_context(logging_to_file(folder / "train.log", start.step, early))
         self.history = History(folder / HISTORY_FILE, start.step)
         board = stack.enter_context(closing(Board(folder / CURVES, start.step)))
         if not start.step:
-            board.hyperparameters(config, objective.best_by)
+            board.hyperparameters(plan.config, plan.objective.task.best_by)
             board.graph(self._model)
-        self.reporter = Reporter(self.history, board, self._settings, objective.titles, start.epoch)
+        self.reporter = Reporter(self.history, board, plan.settings, plan.objective.task.titles, start.epoch)
         observers = [
             _Saver(self.checkpoints, self.reporter),
             # Before the reporter, so that drawing the first batch counts as warming up
-            Illustrator(board, engine, self._model.classes),
+            ImageLogger(board, engine, plan.sets.val),
             self.reporter,
             self.classes,
         ]
-        if self._settings.profile:
+        if plan.settings.profile:
             observers.append(stack.enter_context(closing(Profile(engine))))
         return observers
 
@@ -88,6 +68,23 @@ class Chief:
         return ZooError(f"{symptom}. Training has diverged. {advice}")
 
 
+@dataclass
+class CardKeeper(Observer):
+    """Keeps what a validation has chosen, such as thresholds, in the model card.
+
+    Every worker has one. It must come before the observer that saves the best checkpoint.
+    """
+
+    model: Model
+    # Only the chief's
+    checkpoints: Checkpoints | None
+
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
+        before, self.model.card = self.model.card, validation.metrics.card
+        if self.checkpoints and self.model.card != before:
+            self.checkpoints.renew_last_card()
+
+
 class _Saver(Observer):
     """It comes before the reporter, whose record of a validation says that its checkpoint is there."""
 
@@ -99,7 +96,7 @@ class _Saver(Observer):
         self._checkpoints.save_last(self._checkpoint(snapshot, best=None))
         self._reporter.restart_clock()
 
-    def validated(self, snapshot: Snapshot, findings: Findings, new_best: Best | None) -> None:
+    def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
         if new_best:
             self._checkpoints.save_best(self._checkpoint(snapshot, new_best))
 

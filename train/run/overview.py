@@ -8,13 +8,11 @@ from typing import Any
 
 from train.config.settings import Settings
 from train.loop import Loop
+from train.plan import Plan
+from train.plan.sizes import describe_sizes
 from train.run.chief import Chief
-from train.run.sizes import describe_sizes
-from zoo import Model
-from zoo.card.state import CONSTANT
 from zoo.cluster.team import LinkedTeam
 from zoo.data.loader.order import shares
-from zoo.graph import Graph
 from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.storage import write_json
 from zoo.system.text import counted
@@ -25,24 +23,28 @@ _PARTS_LISTED = 8
 _FINISHED = ("epochs", "patience")
 
 
-def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning: int, chief: Chief) -> None:
+def log_plan(plan: Plan, loop: Loop, chief: Chief, learning: int) -> None:
     """Say what is about to be trained. ``learning`` is the number of parameters that are not frozen."""
-    settings, step = loop.progress.settings, loop.progress.step
+    model, settings, step = plan.model, plan.settings, loop.progress.step
     shape, size = "x".join(map(str, model.input_shape)), f"{model.num_parameters:,}"
-    validation = f"{val_samples:,} for validation" if val_samples else "no validation, so no best checkpoint"
+    validation = "no validation, so no best checkpoint"
+    if plan.sets.val:
+        validation = f"{len(plan.sets.val):,} for validation"
     log.info(f"model   {model.name}: {shape} -> {len(model.classes)} classes, {size} parameters")
     if settings.frozen_patterns:
         log.info(f"frozen  all but {learning:,} parameters")
     if settings.kept_views:
         views = counted(settings.kept_views, "fixed view")
         log.info(
-            f"kept    the features of {views} of each image; kept_views=0 computes new ones in every epoch"
+            f"cached  the features of {views} of each image; kept_views=0 computes new ones in every epoch"
         )
     if settings.sizes:
         log.info(f"sizes   {describe_sizes(settings, model.input_shape)}")
-    if frozen := _frozen_weights(model):
-        log.warning(f"The model sets lr_mult to 0, so these do not train: {', '.join(frozen)}.")
-    log.info(f"data    {samples:,} samples for training, {validation}")
+    if plan.objective.distillation:
+        log.info(
+            f"teacher {plan.objective.distillation.teacher}, for {settings.teacher_weight:.0%} of the loss"
+        )
+    log.info(f"data    {len(plan.sets.train):,} samples for training, {validation}")
     log.info(f"classes {chief.classes.sizes()}")
     log.info(f"engine  {loop.engine.describe()}")
     if isinstance(loop.team, LinkedTeam):
@@ -53,9 +55,7 @@ def log_plan(loop: Loop, model: Model, samples: int, val_samples: int, learning:
     log.info(f"run     {chief.folder}" + (f", resumed after step {step}" if step else ""))
 
 
-def sum_up(
-    loop: Loop, chief: Chief | None, metrics: list[str], sweep_dir: str | None, from_python: bool
-) -> dict[str, Any]:
+def sum_up(plan: Plan, loop: Loop, chief: Chief | None) -> dict[str, Any]:
     """Write the summary, and give it to every worker. None returns before it is written."""
     progress, summary = loop.progress, None
     unreadable = set().union(*loop.team.gather(list(progress.train_data.skipped)))
@@ -68,12 +68,14 @@ def sum_up(
             "finished": reason in _FINISHED,
             "stopped_by": reason,
             "batch_size": progress.settings.batch_size,
-            **chief.reporter.figures(metrics, validates=progress.has_validation),
-            f"best_val_{loop.objective.best_by}": progress.best.score if progress.best else None,
+            **chief.reporter.figures(list(plan.hooks.metrics), validates=progress.has_validation),
+            f"best_val_{loop.objective.task.best_by}": progress.best.score if progress.best else None,
             "train_unreadable": len(unreadable),
         }
         write_json(chief.folder / SUMMARY_FILE, summary)
-        _log_ending(loop, chief, _how_to_continue(sweep_dir or str(chief.folder), reason, from_python))
+        _log_ending(
+            loop, chief, _how_to_continue(plan.sweep_dir or str(chief.folder), reason, plan.is_from_script)
+        )
     return loop.team.from_chief(summary)
 
 
@@ -82,14 +84,14 @@ def _log_ending(loop: Loop, chief: Chief, how_to_continue: str) -> None:
     if reason == "patience":
         log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
     if reason in _FINISHED:
-        title = loop.objective.titles[loop.objective.best_by]
+        title = loop.objective.task.titles[loop.objective.task.best_by]
         best = f", best validation {title} {progress.best.score:.2%}" if progress.best else ""
         log.info(
             f"Finished after {progress.step:,} steps{best}. Checkpoints are in {folder / 'checkpoints'}."
         )
         for line in chief.classes.closing_lines():
             log.info(line)
-        if chief.validation_address:
+        if chief.validation_set:
             log.info(f"Mistakes: python -m zoo evaluate {shlex.quote(str(folder))} --report report.html")
     else:
         log.info(f"Stopped after step {progress.step:,}.")
@@ -97,9 +99,9 @@ def _log_ending(loop: Loop, chief: Chief, how_to_continue: str) -> None:
     log.info(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
 
 
-def _how_to_continue(resume_dir: str, reason: str | None, from_python: bool) -> str:
+def _how_to_continue(resume_dir: str, reason: str | None, from_script: bool) -> str:
     change = "without max_steps and with" if reason == "max_steps" else "with"
-    if from_python:
+    if from_script:
         return f"To continue, call fit again {change} run_dir={resume_dir!r}, resume=True"
     return f"To continue, repeat the command {change} run_dir={shlex.quote(resume_dir)} resume=true"
 
@@ -118,9 +120,3 @@ def _recipe(settings: Settings, of_workers: list[int]) -> str:
     rate = f"{settings.optimizer} at lr {settings.lr:g}{head} ({settings.schedule})"
     recipe = f"{counted(settings.epochs, 'epoch')}, {rate}, {batch}"
     return f"{recipe}; validation and checkpoints use averaged weights" if settings.ema_decay else recipe
-
-
-def _frozen_weights(model: Model) -> list[str]:
-    trainable = {node.name for node in Graph(model.symbol).trainable()}
-    weights = [name for name, array in model.params.items() if array.ndim > 1]
-    return [name for name in weights if name not in trainable and not name.startswith(CONSTANT)]

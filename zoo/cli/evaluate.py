@@ -11,10 +11,11 @@ from zoo.cli.output import echo_json, echo_table
 from zoo.diagnostics.runs import validation_set_of
 from zoo.errors import ZooError
 from zoo.importing.trained import import_trained
-from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation, class_scores
-from zoo.scoring.figures import ClassScore
 from zoo.scoring.tables import check_matrix_path, matrix_lines, write_matrix
 from zoo.system.storage import user_path
+from zoo.tasks.classification import Evaluation
+from zoo.tasks.figures import ClassScore
+from zoo.tasks.metrics import EvaluationBase
 
 _ROWS_SHOWN = 20
 _NO_MATRIX = "A multi-label model has no confusion matrix. --report lists the classes that it confuses."
@@ -58,84 +59,75 @@ def evaluate(
     model = import_trained(**source).to(device)
     if confusion and model.thresholds:
         raise ZooError(_NO_MATRIX)
-    images = data or validation_set_of(user_path(source["definition"]), bool(model.thresholds))
+    images = data or validation_set_of(user_path(source["definition"]), model.card)
     result = model.evaluate(images, batch_size, csv=csv_path, report=report)
-    if isinstance(result, MultiLabelEvaluation):
-        (_echo_multi_label_as_json if as_json else _describe_multi_label)(result)
+    if as_json:
+        _echo_as_json(result)
     else:
-        (_echo_as_json if as_json else _describe)(result)
-    if confusion and not isinstance(result, Evaluation):
-        raise ZooError(_NO_MATRIX)
-    if confusion and isinstance(result, Evaluation):
+        _describe(result)
+    if confusion:
+        if not isinstance(result, Evaluation):
+            raise ZooError(_NO_MATRIX)
         write_matrix(confusion, result)
     for path in filter(None, (csv_path, report)):
         click.echo(f"Wrote {path}.", err=as_json)
 
 
-def _as_json(score: ClassScore, **more: float | None) -> dict[str, Any]:
-    shares = {key: getattr(score, key) if score.occurs else None for key in ("precision", "recall", "f1")}
-    return {"label": score.label, "name": score.name, "samples": score.images, **more, **shares}
+def _class_as_json(score: ClassScore) -> dict[str, Any]:
+    row: dict[str, Any] = {"label": score.label, "name": score.name, "samples": score.images}
+    if score.threshold is None:
+        row["accuracy"] = score.recall if score.images else None
+    else:
+        row |= {"average_precision": score.average_precision, "threshold": score.threshold}
+    return row | {key: getattr(score, key) if score.occurs else None for key in ("precision", "recall", "f1")}
 
 
-def _echo_as_json(result: Evaluation) -> None:
-    figures = {key: getattr(result, key) for key in ("top1", "top5", "samples", "unreadable")}
-    rows = [_as_json(one, accuracy=one.recall if one.images else None) for one in class_scores(result)]
-    without_end = json.dumps({**figures, "per_class": rows, "confusion": []}).removesuffix("]}")
-    click.echo(without_end, nl=False)
+def _echo_as_json(result: EvaluationBase) -> None:
+    figures = {key: getattr(result, key) for key in (*result.titles, "samples", "unreadable")}
+    figures["per_class"] = list(map(_class_as_json, result.class_scores()))
+    if not isinstance(result, Evaluation):
+        echo_json(figures)
+        return
+    # A matrix of many classes is printed a row at a time.
+    click.echo(json.dumps({**figures, "confusion": []}).removesuffix("]}"), nl=False)
     for number, line in enumerate(matrix_lines(result, ", ")):
         click.echo(f"{', ' if number else ''}[{line}]", nl=False)
     click.echo("]}")
 
 
-def _echo_multi_label_as_json(result: MultiLabelEvaluation) -> None:
-    figures = {key: getattr(result, key) for key in ("map", "exact_match", "samples", "unreadable")}
-    rows = [
-        _as_json(one, average_precision=one.average_precision, threshold=one.threshold)
-        for one in class_scores(result)
-    ]
-    echo_json({**figures, "per_class": rows})
-
-
-def _describe(result: Evaluation) -> None:
-    click.echo(f"top-1 {result.top1:.2%}  top-5 {result.top5:.2%}  {_scope(result)}\n")
+def _describe(result: EvaluationBase) -> None:
+    scores = "  ".join(f"{title} {getattr(result, key):.2%}" for key, title in result.titles.items())
+    line = f"{scores}  on {result.samples:,} images"
+    if result.unreadable:
+        line += f", WITHOUT {len(result.unreadable):,} that cannot be read"
+    click.echo(f"{line}\n")
     rows = list(map(_cells, _weakest(result)))
-    echo_table([("label", "class", "images", "precision", "recall", "F1"), *rows], "><>>>>")
-    (_describe_matrix if len(result.labels) <= _ROWS_SHOWN else _describe_mistakes)(result)
+    header = ("label", "class", "images", "precision", "recall", "F1", "AP", "threshold")[: len(rows[0])]
+    echo_table([header, *rows], "><" + ">" * (len(header) - 2))
+    if not isinstance(result, Evaluation):
+        return
+    if len(result.labels) <= _ROWS_SHOWN:
+        _describe_matrix(result)
+    else:
+        _describe_mistakes(result)
 
 
-def _describe_multi_label(result: MultiLabelEvaluation) -> None:
-    click.echo(f"mAP {result.map:.2%}  exact match {result.exact_match:.2%}  {_scope(result)}\n")
-    rows = [
-        (*_cells(one), f"{one.average_precision:.1%}", f"{one.threshold:.3f}") for one in _weakest(result)
-    ]
-    header = ("label", "class", "images", "precision", "recall", "F1", "AP", "threshold")
-    echo_table([header, *rows], "><>>>>>>")
-
-
-def _scope(result: Evaluation | MultiLabelEvaluation) -> str:
-    lacking = f", WITHOUT {len(result.unreadable):,} that cannot be read" if result.unreadable else ""
-    return f"on {result.samples:,} images{lacking}"
-
-
-def _weakest(result: Evaluation | MultiLabelEvaluation) -> list[ClassScore]:
+def _weakest(result: EvaluationBase) -> list[ClassScore]:
     """Choose the classes to show, and say so if they are not all."""
-    scores = [one for one in class_scores(result) if one.images]
+    scores = [one for one in result.class_scores() if one.images] or result.class_scores()
     if len(scores) <= _ROWS_SHOWN:
         return scores
     click.echo(f"The {_ROWS_SHOWN} weakest of {len(scores):,} classes; --json has all.")
     return sorted(scores, key=lambda one: one.f1)[:_ROWS_SHOWN]
 
 
-def _cells(score: ClassScore) -> tuple[str, ...]:
+def _cells(score: ClassScore) -> list[str]:
     precision = f"{score.precision:.1%}" if score.guessed else "-"
-    return (
-        str(score.label),
-        score.name,
-        f"{score.images:,}",
-        precision,
-        f"{score.recall:.1%}",
-        f"{score.f1:.1%}",
-    )
+    cells = [str(score.label), score.name, f"{score.images:,}", precision]
+    cells += [f"{score.recall:.1%}", f"{score.f1:.1%}"]
+    if score.threshold is not None:
+        cells += [f"{score.strength:.1%}", f"{score.threshold:.3f}"]
+    return cells
 
 
 def _describe_matrix(result: Evaluation) -> None:

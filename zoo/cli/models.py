@@ -43,9 +43,10 @@ def info(as_json: bool, **source: Any) -> None:
     names = ", ".join(model.classes[:10]) + (", ..." if len(model.classes) > 10 else "")
     classes = f"{len(model.classes)}: {names}" if names else "none: it ends in features"
     click.echo(f"{summary}\n\nmodel       {model.name}\ninput       {'x'.join(map(str, model.input_shape))}")
+    click.echo(f"task        {model.task}")
     click.echo(f"classes     {classes}\npreprocess  {model.preprocess}")
     if model.thresholds:
-        click.echo(f"multi-label thresholds {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
+        click.echo(f"thresholds  {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
     if "pretrained" in (origin := model.card.origin):
         click.echo(f"pretrained  {origin['pretrained']} ({model.card.licence}), from {origin['url']}")
     elif published_for(source["definition"]):

@@ -16,10 +16,11 @@ from zoo.errors import ZooError
 from zoo.importing.trained import import_trained
 from zoo.model import forward_of
 from zoo.scoring import sheet
-from zoo.scoring.prediction import Prediction, classify
-from zoo.scoring.tables import check_csv_path, write_predictions
+from zoo.scoring.prediction import classify, task_of
+from zoo.scoring.tables import check_predictions_path, write_predictions
 from zoo.system.progress import with_progress
 from zoo.system.text import counted
+from zoo.tasks.metrics import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
     "-k",
     "--top-k",
     type=click.IntRange(1),
-    help="Classes to show.  [default: 5; multi-label: all that apply]",
+    help="Classes to show.  [default: 5, or all that reach their thresholds]",
 )
 @csv_option
 @device_option
@@ -54,7 +55,7 @@ def predict(
     if csv_path and as_json:
         raise ZooError("--csv writes the results in place of printing them. Leave out --csv or --json.")
     if csv_path:
-        check_csv_path(csv_path)
+        check_predictions_path(csv_path)
     model, failures, tiles = import_trained(**source).to(device), 0, list[sheet.Tile]()
 
     def skip(problem: str) -> None:
@@ -65,7 +66,7 @@ def predict(
     def results() -> Iterator[tuple[str, list[Prediction]]]:
         for path, predictions in classify(forward_of(model), model.card, images, top_k, skip):
             if sheet_path and len(tiles) < sheet.MAX_TILES:
-                caption = _caption(predictions if model.thresholds else predictions[:1]), Path(path).name
+                caption = _caption(task_of(model.card).answer(predictions, model.card)), Path(path).name
                 tiles.append(sheet.tile(picture_of(path, model.preprocess.window), *caption))
             yield str(path), predictions
 

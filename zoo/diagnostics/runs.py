@@ -13,12 +13,14 @@ from typing import Any
 
 import yaml
 
-from zoo.data.datasets import reopened
+from zoo.card import Card
+from zoo.data.datasets import reopen
 from zoo.data.samples import Dataset
 from zoo.errors import ZooError
 from zoo.system import outputs
 from zoo.system.outputs import CHECKPOINTS, FAILURE_FILE, RUN_FILE, RUN_VERSION, is_run
 from zoo.system.storage import read_versioned_json
+from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ def differing_keys(runs: Sequence[RunRecord]) -> list[str]:
     return sorted(differing, key=lambda key: (key not in _LEADING, -len(values[key])))
 
 
-def validation_set_of(model: Path, multi_label: bool) -> Dataset:
+def validation_set_of(model: Path, card: Card) -> Dataset:
     """Open the validation set of a run, which is named by its folder or one of its checkpoints."""
     folder = model.resolve().parents[1] if model.resolve().parent.name == CHECKPOINTS else model
     remedy = "Name the labelled images after the model, as in: evaluate MODEL val.rec"
@@ -70,18 +72,15 @@ def validation_set_of(model: Path, multi_label: bool) -> Dataset:
     if not stated:
         raise ZooError(
             f"The run in {folder} names no files as its validation set: it had none, held it in memory, "
-            f"or is from release 0.1.0. {remedy}"
+            f"or is from the first release. {remedy}"
         )
+    if "digest" not in stated:  # Version 1 of a run folder has only its checkpoints' fingerprint.
+        progress = _mapping(folder / CHECKPOINTS / "last" / outputs.PROGRESS_FILE, json.loads)
+        stated |= {"fingerprint": progress.get("val_data"), "classes": card.classes}
     try:
-        source = reopened(stated["address"], multi_label)
+        return reopen(stated, bool(card.thresholds))
     except (ZooError, LookupError) as error:
         raise ZooError(f"The validation set of {folder} cannot be opened: {error}\n{remedy}") from error
-    if len(source) != stated["samples"]:
-        log.warning(
-            f"The validation set has {len(source):,} images now, and had {stated['samples']:,} in the run. "
-            "If it is split from a folder, the model may have trained on some."
-        )
-    return source
 
 
 def _below(top: Path) -> Iterator[Path]:
@@ -100,7 +99,8 @@ def _read_run(folder: Path) -> RunRecord:
     rows = list(_history(folder / outputs.HISTORY_FILE))
     validations = [row for row in rows if row.get("split") == "val"]
     latest = validations[-1] if validations else {}
-    score = "map" if "map" in latest and "top1" not in latest else "top1"
+    scores = [task.best_by for task in TASKS.values()]
+    score = next((name for name in scores if name in latest), scores[0])
     speeds = [row.get("samples_per_second") for row in (*rows, summary) if row.get("samples_per_second")]
     return RunRecord(
         folder=folder,

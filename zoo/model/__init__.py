@@ -24,12 +24,12 @@ from zoo.model.exporting import Options, export, torch_module
 from zoo.model.folder import Stored, holds_model, save_model
 from zoo.runtime import Symbol, explained, mx
 from zoo.scoring.batches import batches_of
-from zoo.scoring.evaluating import outcomes_of
-from zoo.scoring.evaluation import Evaluation, MultiLabelEvaluation
-from zoo.scoring.prediction import Prediction, classify
+from zoo.scoring.evaluate import score
+from zoo.scoring.prediction import classify
 from zoo.scoring.report import check_report_path, write_report
-from zoo.scoring.tables import check_csv_path, write_verdicts
+from zoo.scoring.tables import check_csv_path, write_results
 from zoo.system.storage import PathLike, user_path
+from zoo.tasks.metrics import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -153,7 +153,7 @@ class Model:
     @out_of_memory("Lower batch_size, or pass the images as files.")
     def evaluate(
         self, data: Any, batch_size: int = 32, *, csv: PathLike | None = None, report: PathLike | None = None
-    ) -> Evaluation | MultiLabelEvaluation:
+    ) -> Any:
         """Score it on records, whatever can be packed, a data frame, a data set or ``(images, labels)``.
 
         ``csv`` names a file for a row on each image, and ``report`` a web page about where the model fails.
@@ -162,12 +162,12 @@ class Model:
             check_csv_path(user_path(csv))
         if report is not None:
             check_report_path(user_path(report))
-        outcomes = outcomes_of(forward_of(self), self.card, data, batch_size)
+        scored = score(forward_of(self), self.card, data, batch_size)
         if csv is not None:
-            write_verdicts(user_path(csv), outcomes)
+            write_results(user_path(csv), scored)
         if report is not None:
-            write_report(user_path(report), outcomes)
-        return outcomes.evaluation()
+            write_report(user_path(report), scored)
+        return scored.evaluation
 
     def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
         """Give the output of a layer that ``summary()`` lists, for whatever the model can be called on."""

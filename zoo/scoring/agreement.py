@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import Card
-from zoo.scoring.figures import sigmoid, softmax
+from zoo.tasks import TASKS
 
 # However close the call, a changed answer costs this much, since a model may be right and yet unsure.
 _LEAST_COST = 0.1
@@ -29,15 +29,7 @@ def agreement(exact: NDArray[Any], approximate: NDArray[Any], card: Card, views:
 
     The rows are ``views`` runs through the same images.
     """
-    if card.thresholds:
-        chances, thresholds = sigmoid(exact), np.array(card.thresholds)
-        changes = (chances >= thresholds) != (sigmoid(approximate) >= thresholds)
-        is_changed = changes.any(axis=1)
-        costs = (changes * np.abs(chances - thresholds) / np.maximum(thresholds, 1 - thresholds)).max(axis=1)
-    else:
-        chances, answers = softmax(exact), approximate.argmax(axis=1)
-        is_changed, best = answers != exact.argmax(axis=1), chances.max(axis=1)
-        costs = (best - chances[np.arange(len(answers)), answers]) / best.mean()
+    is_changed, costs = TASKS[card.task].changed_answers(exact, approximate, card)
     points = 100 * np.maximum(costs, _LEAST_COST * is_changed).reshape(views, -1).mean(axis=0)
     return Agreement(
         1 - float(is_changed.mean()), float(points.mean()), float(points.std() / len(points) ** 0.5)

@@ -13,13 +13,12 @@ from zoo.data.augment.transforms import coarsely
 from zoo.data.decode.pictures import UndecodableError
 from zoo.data.samples import Dataset
 from zoo.errors import ZooError
-from zoo.scoring import figures
-from zoo.scoring.evaluation import class_scores
-from zoo.scoring.outcomes import Outcomes
+from zoo.scoring.evaluate import ScoredSet
 from zoo.scoring.tables import check_output
 from zoo.system.atomic import atomic_file
 from zoo.system.parallel import map_in_order
 from zoo.system.storage import writing_to
+from zoo.tasks import figures
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 _MARK = "Symbol Zoo report"
@@ -35,7 +34,7 @@ def check_report_path(path: Path) -> None:
     check_output(path, _MARK)
 
 
-def write_report(path: Path, outcomes: Outcomes) -> None:
+def write_report(path: Path, scored: ScoredSet) -> None:
     import jinja2  # It would slow the start of every command.
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -43,21 +42,22 @@ def write_report(path: Path, outcomes: Outcomes) -> None:
     environment.filters["thousands"] = lambda count: f"{count:,}"
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
     with writing_to(path), atomic_file(path) as file:
-        template.stream(_contents(outcomes)).dump(file, "utf-8", errors="backslashreplace")
+        template.stream(_contents(scored)).dump(file, "utf-8", errors="backslashreplace")
 
 
-def _contents(outcomes: Outcomes) -> dict[str, Any]:
-    result, source, names = outcomes.evaluation(), outcomes.source, outcomes.card.classes
-    right, bins = int(outcomes.are_right().sum()), outcomes.calibration()
-    scores = {one.label: one for one in class_scores(result) if one.occurs}
+def _contents(scored: ScoredSet) -> dict[str, Any]:
+    dataset, metrics, result = scored
+    names = metrics.card.classes
+    right, bins = int(metrics.are_right().sum()), metrics.calibration()
+    scores = {one.label: one for one in result.class_scores() if one.occurs}
     shown = min(_MOST_SHOWN, max(_FEWEST_SHOWN, math.ceil(_SHARE_SHOWN * result.samples)))
-    mistakes = outcomes.most_confident_mistakes(shown)
-    pictures = map_in_order(lambda one: _thumbnail(source, one.sample), mistakes, None)
+    mistakes = metrics.most_confident_mistakes(shown)
+    pictures = map_in_order(lambda one: _thumbnail(dataset, one.sample), mistakes, None)
     return {
         "mark": _MARK,
-        "model": outcomes.card.name,
-        "data": source.title,
-        "is_multi_label": source.is_multi_label,
+        "model": metrics.card.name,
+        "data": dataset.title,
+        "has_thresholds": bool(metrics.card.thresholds),
         "result": result,
         "right": right,
         "interval": figures.wilson_interval(right, result.samples),
@@ -71,10 +71,10 @@ def _contents(outcomes: Outcomes) -> dict[str, Any]:
                 "images": count,
                 "share": count / scores[truth].images,
             }
-            for (truth, guess), count in outcomes.confusions().most_common(_PAIRS_SHOWN)
+            for (truth, guess), count in metrics.confusions().most_common(_PAIRS_SHOWN)
         ],
         "mistakes": [
-            {"file": source.file_name(one.sample), "picture": picture, **one._asdict()}
+            {"file": dataset.file_name(one.sample), "picture": picture, **one._asdict()}
             for one, picture in zip(mistakes, pictures, strict=True)
         ],
         "first_shown": _FEWEST_SHOWN // 2,
@@ -83,12 +83,12 @@ def _contents(outcomes: Outcomes) -> dict[str, Any]:
     }
 
 
-def _thumbnail(source: Dataset, sample: int) -> str | None:
+def _thumbnail(dataset: Dataset, sample: int) -> str | None:
     """Give a small copy of an image as a data address. Preprocessed floats are no picture."""
-    if source.preprocessed:
+    if dataset.preprocessed:
         return None
     with suppress(UndecodableError):
-        picture, file = source.picture(sample), io.BytesIO()
+        picture, file = dataset.picture(sample), io.BytesIO()
         image = coarsely(picture, picture.channels, max(picture.size) / _THUMBNAIL_SIDE)[0]
         image = image.convert("L" if picture.channels == 1 else "RGB")
         kind = "png" if max(image.size) < _THUMBNAIL_SIDE / 2 else "jpeg"

@@ -7,14 +7,16 @@ from typing import Any
 
 from zoo.card import Card
 from zoo.errors import ZooError
-from zoo.scoring.evaluation import Evaluation
-from zoo.scoring.outcomes import Outcomes
-from zoo.scoring.prediction import USUAL_GUESSES, Prediction
+from zoo.scoring.evaluate import ScoredSet
+from zoo.scoring.prediction import task_of
 from zoo.system.atomic import atomic_file
 from zoo.system.spreadsheets import CSV_START, csv_file, csv_line
 from zoo.system.storage import reading, writing_to
+from zoo.tasks.classification import Evaluation
+from zoo.tasks.metrics import Prediction
 
 _FIRST_COLUMNS = ("file", "label", "probability")
+_TRUTH = "true_label"
 _CORNER = "true \\ predicted"
 _WITHIN_START = 400
 
@@ -23,19 +25,23 @@ def check_csv_path(path: Path) -> None:
     check_output(path, ",".join(_FIRST_COLUMNS))
 
 
+def check_predictions_path(path: Path) -> None:
+    """Refuse also a file that ``evaluate`` wrote, whose true labels may have been corrected by hand."""
+    check_csv_path(path)
+    if _TRUTH.encode() in _start_of(path).partition(b"\n")[0]:
+        raise ZooError(f"Cannot write {path}: its column {_TRUTH} would be lost. Name a new file.")
+
+
 def check_matrix_path(path: Path) -> None:
     check_output(path, _CORNER)
 
 
 def check_output(path: Path, mark: str) -> None:
     """Refuse a path before the slow work. A file replaces only an earlier one of its kind, with that mark."""
-    may_write = not path.exists() and path.parent.is_dir()
     if path.is_file():
-        with reading(path), path.open("rb") as file:
-            may_write = mark.encode() in file.read(_WITHIN_START)
-        if not may_write:
+        if mark.encode() not in _start_of(path):
             raise ZooError(f"Cannot write {path}: it exists, and holds no earlier results. Name a new file.")
-    if not may_write:
+    elif path.exists() or not path.parent.is_dir():
         raise ZooError(f"Cannot write {path}. Name a new file in a folder that exists.")
 
 
@@ -43,22 +49,22 @@ def write_predictions(
     path: Path, results: Iterable[tuple[Any, list[Prediction]]], card: Card, top_k: int | None
 ) -> int:
     """Write a row for each image, and count them. ``top_k`` is what the results were made with."""
-    is_one_cell = bool(card.thresholds) and top_k is None
-    further = range(2, 1 + (0 if is_one_cell else min(top_k or USUAL_GUESSES, len(card.classes))))
+    listed = top_k or task_of(card).usual_top_k  # Without a number, all of an image's classes share a cell.
+    further = range(2, 1 + min(listed or 0, len(card.classes)))
     header = [*_FIRST_COLUMNS, *(f"{title}_{rank}" for rank in further for title in _FIRST_COLUMNS[1:])]
     count = 0
     with csv_file(path, header) as write:
         for file, guesses in results:
-            groups = [guesses] if is_one_cell else [[guess] for guess in guesses]
+            groups = [[guess] for guess in guesses] if listed else [guesses]
             write([str(file), *(cell for group in groups for cell in _cells_of(group))])
             count += 1
     return count
 
 
-def write_verdicts(path: Path, outcomes: Outcomes) -> None:
-    with csv_file(path, [*_FIRST_COLUMNS, "true_label"]) as write:
-        for sample, truth, guesses in outcomes.verdicts():
-            write([outcomes.source.file_name(sample), *_cells_of(guesses), ",".join(truth)])
+def write_results(path: Path, scored: ScoredSet) -> None:
+    with csv_file(path, [*_FIRST_COLUMNS, _TRUTH]) as write:
+        for sample, truth, guesses in scored.metrics.results():
+            write([scored.dataset.file_name(sample), *_cells_of(guesses), ",".join(truth)])
 
 
 def write_matrix(path: Path, result: Evaluation) -> None:
@@ -78,6 +84,13 @@ def matrix_lines(result: Evaluation, separator: str) -> Iterator[str]:
         for column, count in counts[row].items():
             cells[column] = str(count)
         yield separator.join(cells)
+
+
+def _start_of(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with reading(path), path.open("rb") as file:
+        return file.read(_WITHIN_START)
 
 
 def _cells_of(guesses: Sequence[Prediction]) -> tuple[str, str]:

@@ -11,7 +11,8 @@ RUN_FILE, RUN_LOCK, CHECKPOINTS, CURVES = "run.json", ".lock", "checkpoints", "t
 SUMMARY_FILE, CONFIG_FILE, HISTORY_FILE = "summary.json", "config.yaml", "metrics.jsonl"
 # A sweep's job that fails leaves it, with its keys and its error.
 FAILURE_FILE = "failure.json"
-RUN_VERSION = 1
+# Version 2 stores the precision and which images validate.
+RUN_VERSION = 2
 PROGRESS_FILE = "training.json"
 USUAL_RUNS = "runs"
 SWEEP_FILE = "multirun.yaml"

@@ -14,7 +14,7 @@ import zoo
 from tests.support import first, largest_difference, train_command
 from tests.train.engines.test_recipes import DECAY, IMAGES, LABELS, RATE, STEPS, assert_close, fitted, linear
 from train.config.settings import Recipe
-from train.run.finetuning import graph_to_train
+from train.plan.training_graph import graph_to_train
 from zoo.data import Loader
 from zoo.graph import Graph
 

@@ -9,15 +9,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
+from train.objective.multi_label import MultiLabel
 
 import train
 import zoo
 from tests.support import encoded, largest_difference, put, train_command, write_with_mxnet, zoo_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
-from train.objective.multi_label import MultiLabel
 from zoo.data import Augment, Batch
-from zoo.scoring import figures
+from zoo.tasks import figures
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 

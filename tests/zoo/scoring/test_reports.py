@@ -15,7 +15,7 @@ from sklearn.metrics import precision_recall_fscore_support
 import train
 import zoo
 from tests.support import encoded, first, put, python, zoo_command
-from zoo.scoring import figures
+from zoo.tasks import figures
 
 AWKWARD = ["=1+1", "<b>", 'a,"b"', "猫"]
 

@@ -7,11 +7,10 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from train.run.checkpoints import LAST
-from zoo.card import Card
+from train.plan.migration import upgrade_data_config
 from zoo.errors import ZooError
-from zoo.system.outputs import CARD_FILE, CHECKPOINTS, CONFIG_FILE, RUN_FILE, RUN_VERSION, is_run
-from zoo.system.storage import read_file, read_versioned_json, user_path
+from zoo.system.outputs import CONFIG_FILE, RUN_FILE, RUN_VERSION, is_run
+from zoo.system.storage import read_versioned_json, user_path
 from zoo.system.text import read_text
 
 _MODEL_PATHS = ("path", "weights", "classes", "mean", "prototxt")
@@ -31,10 +30,9 @@ def recorded_settings(folder: Path) -> dict[str, Any] | None:
     if "data" not in config:
         raise ZooError(f"train.fit made the run in {folder}, from a script's model and data. Run that again.")
     settings: dict[str, Any] = {**config, "run_dir": None, "resume": False}  # type: ignore[dict-item]
-    settings["data"].setdefault("multi_label", False)  # Release 0.1.0 read only the first label.
+    upgrade_data_config(folder, settings["data"])
     if is_run(folder):
         _start_paths_in(read_versioned_json(folder / RUN_FILE, RUN_VERSION).get("started_in"), settings)
-        _correct_crop(folder / CHECKPOINTS / LAST / CARD_FILE, settings["data"])
     return settings
 
 
@@ -60,10 +58,3 @@ def _start_paths_in(started_in: str | None, settings: dict[str, Any]) -> None:
     settings["pretrained"] = whole_if_there(settings["pretrained"])
     settings["teacher"] = whole_if_there(settings.get("teacher"))
     settings["imports"] = list(map(whole_if_there, settings["imports"]))
-
-
-def _correct_crop(card_file: Path, data: dict[str, Any]) -> None:
-    """Leave the crop to the model where it had its own. Release 0.1.0 recorded the usual one for it."""
-    if card_file.is_file():
-        used = Card.parse(read_file(card_file), card_file).preprocess.crop_fraction
-        data["crop_fraction"] = data["crop_fraction"] if data["crop_fraction"] == used else None

@@ -1,4 +1,4 @@
-"""``batch_size=auto``, and the rate that goes with a batch."""
+"""``batch_size=auto``, and the learning rate that goes with a batch."""
 
 import logging
 import math
@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from train.config.settings import AUTO, OPTIMIZERS, Settings
+from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import allocating_for, create_engine
-from train.objective.classification import Classification
-from train.run.finetuning import graph_to_train
-from train.run.folder import earlier_decision
-from train.run.precision import with_precision
+from train.objective import Objective
 from zoo import Model
-from zoo.cluster.team import ALONE
 from zoo.data import Batch
 from zoo.data.samples import Dataset
 from zoo.diagnostics.capacity import largest_batch, usual_limit
@@ -23,6 +19,7 @@ from zoo.runtime.devices import Gauge, gpu_memory, memory_used
 from zoo.system.child import handed_over, taken_over
 from zoo.system.memory import GB, free_memory
 from zoo.system.trial import call_in_child
+from zoo.tasks.task import LossOptions
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +27,8 @@ log = logging.getLogger(__name__)
 _BATCHES_HELD = 4
 
 
-def with_batch_size(model: Model, data: Dataset, settings: Settings) -> Settings:
-    """Replace auto by the largest batch that fits. A resumed run keeps its batch, whatever fits now."""
-    if settings.batch_size != AUTO:
-        return settings
-    return replace(
-        settings,
-        batch_size=earlier_decision(settings, "batch_size")
-        or _largest(model, data, with_precision(settings, ALONE)),
-    )
-
-
-def with_scaled_rate(settings: Settings) -> Settings:
-    """Scale the rate to the batch.
+def scaled_learning_rates(settings: Settings) -> Settings:
+    """Scale the learning rate to the batch.
 
     That is linear for SGD (Goyal et al., 2017), and by the square root for Adam (Malladi et al., 2022).
     """
@@ -60,13 +46,14 @@ def with_scaled_rate(settings: Settings) -> Settings:
     return replace(settings, lr=rate or 0, head_lr=head, lr_batch_size=size)
 
 
-def _largest(model: Model, data: Dataset, settings: Settings) -> int:
+def largest_batch_size(model: Model, data: Dataset, settings: Settings) -> int:
+    """Find the largest batch that fits in memory. ``model`` has the graph to train."""
     if settings.engine == "torch" and settings.devices > 1:  # Its processes are alike, so one is tried.
         share = settings.memory_limit or usual_limit([]) / GB
         own: Any = (
             {"gpus": settings.gpu_ids[:1]} if settings.gpu_ids else {"memory_limit": share / settings.devices}
         )
-        one = _largest(model, data, replace(settings, cpu_replicas=1, **own))
+        one = largest_batch_size(model, data, replace(settings, cpu_replicas=1, **own))
         return max(min(one * settings.devices, len(data)), settings.devices * settings.accumulate)
     limit = (
         settings.memory_limit * GB
@@ -78,7 +65,7 @@ def _largest(model: Model, data: Dataset, settings: Settings) -> int:
     values = {one.name: getattr(settings, one.name) for one in fields(Settings) if one.name != "dist"}
     where = " on each GPU" if settings.gpu_ids else ""
     log.info(f"Looking for the largest batch within {limit / GB:.3g} GB{where}.")
-    with handed_over(Model(graph_to_train(model, settings), model.params, model.card)) as model_file:
+    with handed_over(model) as model_file:
 
         def peak_at(size: int) -> float:
             return call_in_child(
@@ -110,7 +97,7 @@ def try_batch(model_file: str, values: dict[str, Any], preprocessed: bool) -> in
     batches = [Batch(np.ones((len(labels), *shape), dtype), labels) for _ in range(_BATCHES_HELD)]
     batches[0].images[::2] = 0
     with allocating_for(settings):
-        engine = create_engine(model, settings, preprocessed, Classification(len(model.classes)))
+        engine = create_engine(model, settings, preprocessed, Objective(LossOptions(len(model.classes))))
         for step in range(2):
             engine.update(engine.compute_gradients(batches[0], step, len(labels)), rate=0)
         weights, _state = engine.weights(), engine.state()

@@ -2,23 +2,21 @@
 
 from train.config.settings import Settings
 from train.engines.choice import DEFAULT_ENGINE, choose_engine
-from train.run.finetuning import BACKBONE
-from train.run.folder import earlier_decision
+from train.plan.training_graph import BACKBONE
 from zoo import Model, ZooError
 from zoo.graph import Graph
 from zoo.graph.node import Node
-from zoo.runtime.frameworks import MXNET, PYTORCH, Choice
+from zoo.runtime.frameworks import PYTORCH, Choice
 from zoo.system import extras
 
 _SLOW_ON_MXNET = {"LayerNorm": "LayerNorm", "batch_dot": "attention", "prelu": "PReLU"}
 
 
-def engine_for(model: Model, settings: Settings, has_own_loss: bool) -> Choice:
+def engine_for(model: Model, settings: Settings, has_own_loss: bool, earlier: str | None) -> Choice:
     """Take PyTorch where the settings leave it open and it is faster. A resumed run keeps what it had."""
     choice = choose_engine(settings)
     if choice != DEFAULT_ENGINE or not _may_leave_mxnet(settings):
         return choice
-    earlier = earlier_decision(settings, "engine", unstated=MXNET)
     if earlier:
         return Choice(PYTORCH, "the run began on it") if earlier == PYTORCH else choice
     # A user's loss may hold any of MXNet's operators, and a frozen backbone has no backward pass.

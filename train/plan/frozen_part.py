@@ -5,19 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from zoo import Model, Preprocess
+from zoo.card import Card
 from zoo.graph import INPUT, Graph
 from zoo.graph.node import Node, operator, variable
+from zoo.model import stored
 from zoo.runtime import Symbol, mx
 
 
-class Parts(NamedTuple):
+class ModelParts(NamedTuple):
     # From images to features of (channels, height, width)
     frozen: Model
     # From those to logits
     learning: Model
 
 
-def cut_after_frozen(model: Model) -> Parts | None:
+def cut_after_frozen(model: Model) -> ModelParts | None:
     """Give None unless one value carries all that the frozen layers hand on."""
     graph = Graph(model.symbol, (2, *model.input_shape))
     last = _last_frozen(graph)
@@ -33,26 +35,24 @@ def cut_after_frozen(model: Model) -> Parts | None:
         )
 
     rest = graph.rewritten(from_features).symbol
-    return Parts(
-        _part(model, features, classes=(), thresholds=None, task=""),
-        _part(model, rest, input_shape=shape, preprocess=Preprocess(std=(1,))),
+    return ModelParts(
+        _part(model, features, model.card.with_outputs(())),
+        _part(model, rest, replace(model.card, input_shape=shape, preprocess=Preprocess(std=(1,)))),
     )
 
 
-def _part(model: Model, symbol: Symbol, **of_card: object) -> Model:
-    arrays = {name: model.params[name] for name in symbol.list_inputs() if name != INPUT}
-    return Model(symbol, arrays, replace(model.card, **of_card))  # type: ignore[arg-type]
+def _part(model: Model, symbol: Symbol, card: Card) -> Model:
+    weights = stored(model).arrays
+    return Model(symbol, {name: weights[name] for name in symbol.list_inputs() if name != INPUT}, card)
 
 
 def _last_frozen(graph: Graph) -> Node | None:
-    learning, of_images = set(graph.trainable()), set[Node]()
+    learning, of_images = set(graph.trainable()), graph.computed_from_images()
     for node in graph.nodes:
         sources = {source for source, _ in node.inputs}
         moves_statistics = node.op == "BatchNorm" and not node["use_global_stats"]
         if moves_statistics or sources & learning:
             learning.add(node)
-        if (node.is_variable and node.name == INPUT) or sources & of_images:
-            of_images.add(node)
     handed_on = {source for node in learning for source, _ in node.inputs} & (of_images - learning)
     if len(handed_on) != 1:
         return None
@@ -64,5 +64,7 @@ def _before_dropout(last: Node) -> Node:
     """Leave a dropout that stands right before the learning layers with those."""
     node = last
     while node.op == "Dropout" or node.kind.only_reshapes:
-        last, node = node.input(0) if node.op == "Dropout" else last, node.input(0)
+        if node.op == "Dropout":
+            last = node.input(0)
+        node = node.input(0)
     return last

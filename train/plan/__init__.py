@@ -1,0 +1,169 @@
+"""Plans a run once, for the command and ``fit`` alike. Nothing is left to ``auto`` afterwards."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from train.config import DataConfig
+from train.config.settings import AUTO, Settings
+from train.engines.precisions import native_precisions
+from train.objective import Objective
+from train.plan import migration
+from train.plan.batch_size import largest_batch_size, scaled_learning_rates
+from train.plan.cached_views import cached_views
+from train.plan.engine import engine_for
+from train.plan.identity import Identity, run_identity
+from train.plan.inputs import TrainingSets, model_and_data
+from train.plan.job import Job
+from train.plan.objective import distillation_from, objective_for
+from train.plan.sizes import check_sizes
+from train.plan.stopped_run import StoppedRun, find_stopped_run
+from train.plan.training_graph import graph_to_train
+from train.reporting.hooks import Hooks
+from zoo import Model, ZooError
+from zoo.cluster.team import Team
+from zoo.data.augment import SETTINGS
+from zoo.importing.trained import import_trained
+from zoo.model import require_usable, stored
+from zoo.runtime import Symbol
+from zoo.system.outputs import RUN_VERSION
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    # As the run begins. A resumed run takes its weights from its checkpoint instead.
+    model: Model
+    # The model's graph, as the engine trains it
+    training_symbol: Symbol
+    sets: TrainingSets
+    objective: Objective
+    settings: Settings
+    identity: Identity
+    hooks: Hooks
+    # What config.yaml says
+    config: dict[str, Any]
+    # The version of the run folder that the run began in
+    began_in_version: int
+    is_from_script: bool
+    sweep_dir: str | None
+    # Whether kept_views was "auto"
+    chose_cached_views: bool
+    # The precisions that this machine could take, starting with its own choice
+    precisions: tuple[str, ...]
+
+    def agreed_with(self, team: Team) -> "Plan":
+        """Settle what one machine cannot know: the others' devices, and what the chief's folder holds."""
+        settings = replace(self.settings)
+        of_each = team.gather([self.precisions, settings.kept_views])
+        chiefs_precisions, chiefs_views = of_each[0]
+        common = [one for one in chiefs_precisions if all(one in theirs for theirs, _ in of_each)]
+        if common:  # Otherwise the workers were given different settings, which the run reports.
+            settings.precision = common[0]
+        if self.chose_cached_views:
+            settings.kept_views = chiefs_views
+        return replace(self, settings=settings, config=self.config | {"precision": settings.precision})
+
+
+def make_plan(job: Job, is_alone: bool) -> Plan:
+    """Decide all that a job leaves open. ``is_alone`` says that no other process trains with this one."""
+    stopped = find_stopped_run(job.settings)
+    if stopped:
+        stopped = migration.with_all_decisions(stopped)
+    began_in_version = migration.began_in_version(stopped) if stopped else RUN_VERSION
+    teacher = _open_teacher(job.teacher)
+    model, sets, data = model_and_data(job, stopped)
+    require_usable(model)
+    check_sizes(model, job.settings, sets.train)
+    if job.settings.patience and not sets.val:
+        raise ZooError("patience needs validation data to judge by. Give some, or leave patience out.")
+
+    distillation = distillation_from(teacher, model.card, sets.train, job.settings, began_in_version == 1)
+    objective = objective_for(model.card, sets, job.settings, job.loss, distillation)
+    job.hooks.check_names(objective.task.titles)
+    to_train = Model(graph_to_train(model, job.settings), stored(model).arrays, model.card)
+    settings, precisions = _decided_settings(job, model, to_train, sets, objective, stopped, is_alone)
+    if stopped and stopped.progress["format_version"] == 1:
+        migration.warn_of_mended_faults(model, settings)
+    return Plan(
+        model=model,
+        training_symbol=to_train.symbol,
+        sets=sets,
+        objective=objective,
+        settings=settings,
+        identity=run_identity(model, sets, objective, has_old_checkpoints=began_in_version == 1),
+        hooks=job.hooks,
+        config=_config_as_run(job, data, sets, teacher, settings),
+        began_in_version=began_in_version,
+        is_from_script=job.is_from_script,
+        sweep_dir=job.sweep_dir,
+        chose_cached_views=job.settings.kept_views == AUTO,
+        precisions=precisions,
+    )
+
+
+def _decided_settings(
+    job: Job,
+    model: Model,
+    to_train: Model,
+    sets: TrainingSets,
+    objective: Objective,
+    stopped: StoppedRun | None,
+    is_alone: bool,
+) -> tuple[Settings, tuple[str, ...]]:
+    """Replace each "auto". A resumed run keeps what it had, as far as its devices allow."""
+    earlier = stopped.decisions if stopped else {}
+    engine = engine_for(model, job.settings, bool(job.loss), earlier.get("engine"))
+    if engine.reason:
+        log.info(f"engine=auto takes {engine.title}, since {engine.reason}.")
+    settings = replace(job.settings, engine=engine.name)
+
+    precisions = [settings.precision]
+    if settings.precision == AUTO:
+        precisions = sorted(native_precisions(settings), key=lambda one: one != earlier.get("precision"))
+    settings.precision = precisions[0]
+
+    if settings.batch_size == AUTO:
+        settings.batch_size = earlier.get("batch_size") or largest_batch_size(to_train, sets.train, settings)
+    settings = scaled_learning_rates(settings)
+
+    if stopped and settings.kept_views in (AUTO, earlier["kept_views"]):
+        settings.kept_views = earlier["kept_views"]
+    else:
+        settings.kept_views = cached_views(to_train, sets, settings, bool(objective.distillation), is_alone)
+    return settings, tuple(precisions)
+
+
+def _open_teacher(teacher: Any) -> Model | None:
+    """Open the model to distil from, if any: a Model, or whatever ``import_model`` takes."""
+    if teacher is None:
+        return None
+    if isinstance(teacher, Model):
+        return Model(*stored(teacher))  # It may be the student, whose weights are about to change.
+    try:
+        return Model(*stored(import_trained(teacher)))  # This refuses an INT8 file.
+    except ZooError as error:
+        raise ZooError(
+            f"The teacher cannot be opened: {error}\nOne that needs options becomes a single folder with "
+            "`python -m zoo convert`."
+        ) from error
+
+
+def _config_as_run(
+    job: Job, data: DataConfig, sets: TrainingSets, teacher: Model | None, settings: Settings
+) -> dict[str, Any]:
+    """Fill the plan's choices into the config. That of a script describes what cannot be written down."""
+    config = job.config | {
+        key: getattr(settings, key) for key in ("batch_size", "lr", "head_lr", "lr_batch_size")
+    }
+    if not job.is_from_script:
+        return config | {"data": asdict(data)}
+    augment = {key: getattr(sets.augment, key) for key in SETTINGS}
+    function = sets.augment.function
+    if function:
+        augment["function"] = getattr(function, "__name__", type(function).__name__)
+    return config | {
+        "teacher": teacher.name if teacher else None,
+        "augment": augment if sets.augment.is_random else None,
+    }

@@ -1,0 +1,117 @@
+"""Resumes and repeats the runs that version 1 of the run folder holds.
+
+Such a run keeps the choices that it began with, even where a new run would choose otherwise. Where a mended
+fault changes what it computes all the same, the log says so.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from train.config.settings import Recipe
+from train.plan.stopped_run import StoppedRun
+from zoo import Model, ZooError
+from zoo.card import Card
+from zoo.data import Augment
+from zoo.data.samples import Dataset
+from zoo.graph.digest import graph_digest
+from zoo.graph.structure import Structure
+from zoo.model import stored
+from zoo.model.folder import read_model
+from zoo.runtime import mx
+from zoo.system.outputs import CARD_FILE, CHECKPOINTS, CONFIG_FILE, SYMBOL_FILE
+from zoo.system.storage import read_file
+from zoo.system.text import read_text
+
+log = logging.getLogger(__name__)
+
+# What run.json means by leaving a decision out
+_UNSTATED = {"engine": "mxnet", "kept_views": 0}
+
+
+def began_in_version(run: StoppedRun) -> int:
+    return run.decisions.get("began_in_version", run.progress["format_version"])
+
+
+def with_all_decisions(run: StoppedRun) -> StoppedRun:
+    """Fill in what version 1 of run.json lacks. Only config.yaml held the precision, and that may be gone."""
+    decisions = _UNSTATED | run.progress["identity"] | run.decisions
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        decisions.setdefault(
+            "precision", OmegaConf.select(OmegaConf.load(run.folder / CONFIG_FILE), "precision")
+        )
+    return replace(run, decisions=decisions)
+
+
+def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
+    """Give the augmentation that ``fit`` took from a recipe, which differed from the command's."""
+    stated = run.progress["identity"]
+    begun = replace(
+        of_recipe, **{key: stated[key] for key in ("random_crop", "mirror", "crop_aspect") if key in stated}
+    )
+    if begun != of_recipe:
+        log.info("The run keeps the crops and flips that it began with. A new run would get the command's.")
+    return begun
+
+
+def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
+    """Give the model with the head that the run has trained, whose outputs are the data's classes in order."""
+    model = planned
+    if planned.symbol is not given.symbol:
+        _, weights, card = read_model(run.checkpoint)
+        symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
+        in_head = {name for head in card.heads for name in head.weights}
+        backbone = {(name, one.shape) for name, one in weights.items() if name not in in_head}
+        is_same_backbone = backbone <= {(name, one.shape) for name, one in stored(given).arrays.items()}
+        if is_same_backbone and graph_digest(symbol) != graph_digest(planned.symbol):
+            log.info("The run keeps the head that it began with. A new run would get another.")
+            model = Model(symbol, weights, planned.card.with_outputs(card.classes, card.heads))
+    if names and len(names) <= len(model.classes):
+        spare = range(len(names), len(model.classes))
+        if spare:
+            log.info(
+                f"The run's first {len(names)} outputs have learnt the data's classes, and get their names."
+            )
+        model.classes = [*names, *(f"unused {number}" for number in spare)]
+    return model
+
+
+def facts_in_version_1(train: Dataset, val: Dataset | None, loss: str) -> dict[str, Any]:
+    """Name the data and the loss as version 1 of a checkpoint does: by 32 images, and no teacher's graph."""
+    return {
+        "data": train.fingerprint(),
+        "loss": loss.partition(", whose graph is")[0],
+        "val_data": val.fingerprint() if val else None,
+    }
+
+
+def warn_of_mended_faults(model: Model, recipe: Recipe) -> None:
+    """Say what the run computes differently from here on."""
+    changes = []
+    if recipe.drop_path:
+        branches = Structure(model.symbol, model.input_shape).branches
+        before = sum(not branch.has_projection for branch in branches)
+        if before < len(branches):
+            changes.append(
+                f"drop_path covered {before} of the {len(branches)} residual branches, and now covers all"
+            )
+    if len(model.card.heads) > 1 and recipe.head_lr is not None:
+        changes.append("head_lr was ignored, and now acts on each of the model's heads")
+    if len(model.card.heads) > 1 and recipe.layer_decay < 1:
+        changes.append("layer_decay slowed the model's heads, and now spares them")
+    for change in changes:
+        log.warning(f"An earlier release began this run, and it goes on differently: {change}.")
+
+
+def upgrade_data_config(folder: Path, data: dict[str, Any]) -> None:
+    """Make the ``data`` group of a first release's config.yaml mean what it meant then."""
+    data.setdefault("multi_label", False)  # It read only the first of a record's labels.
+    card_file = folder / CHECKPOINTS / "last" / CARD_FILE
+    with suppress(ZooError):  # It recorded the usual crop, even for a model that kept its own.
+        if data["crop_fraction"] != Card.parse(read_file(card_file), card_file).preprocess.crop_fraction:
+            data["crop_fraction"] = None

@@ -1,0 +1,74 @@
+"""Runs a model over labelled images."""
+
+import logging
+from typing import Any, NamedTuple
+
+from zoo.card import CLASSIFICATION, Card
+from zoo.card.class_names import are_just_numbers, listed
+from zoo.data.datasets import open_dataset, with_all_flags
+from zoo.data.loader import Loader, numbered_batches
+from zoo.data.samples import LABEL_LIMIT, Dataset
+from zoo.errors import ZooError
+from zoo.scoring.prediction import Forward, require_finite, task_of
+from zoo.system.progress import progress
+from zoo.tasks import TASKS
+from zoo.tasks.metrics import EvaluationBase, Metrics
+
+log = logging.getLogger(__name__)
+
+
+class ScoredSet(NamedTuple):
+    dataset: Dataset
+    metrics: Metrics
+    evaluation: EvaluationBase
+
+
+def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: str | None = None) -> ScoredSet:
+    dataset = open_dataset(data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True)
+    dataset = with_all_flags(dataset, len(card.classes))
+    if card.task == CLASSIFICATION != dataset.task:
+        card = TASKS[dataset.task].untuned(card)
+        log.warning(
+            f"The images of {dataset.name} have several classes, and {card.name} has no thresholds. Each output "
+            "is taken for a question of yes or no, at 0.5. For a softmax, that means little."
+        )
+    task = task_of(card)
+    dataset.warn_of_doubts()
+    dataset = task.labelled(numbered_for(card, dataset), len(card.classes))
+    loader = Loader(
+        dataset,
+        batch_size,
+        shape=card.input_shape,
+        preprocess=card.preprocess,
+        bad_records="omit",
+        max_bad_share=1,
+    )
+    metrics = task.new_metrics(card)
+    with progress("Evaluating", len(dataset), "images") as advance:
+        for samples, (images, labels) in numbered_batches(loader):
+            logits = forward(images if dataset.preprocessed else card.preprocess.normalize(images))
+            require_finite(logits, card)
+            metrics.add(samples, logits, labels)
+            advance(len(labels))
+    return ScoredSet(dataset, metrics, metrics.evaluation(dataset.left_out | loader.skipped))
+
+
+def numbered_for(card: Card, dataset: Dataset) -> Dataset:
+    """Label the images with the model's class numbers, by name where both sides have names."""
+    names = dataset.classes or ()
+    model_has_names = not are_just_numbers(card.classes)
+    model_has_numbers_as_names = model_has_names and any(map(str.isdecimal, card.classes))
+    if names and all(map(str.isdecimal, names)) and not model_has_numbers_as_names:
+        dataset = dataset.renumbered([min(int(name), LABEL_LIMIT) for name in names], None)
+    elif names and model_has_names:
+        remedy = "Name the classes alike, or give the model names with --classes."
+        return dataset.relabelled(card.classes, "the model", remedy)
+    elif names:
+        if len(names) != len(card.classes):
+            raise ZooError(
+                f"{dataset.name} has {len(names)} named classes, and the model {len(card.classes)} "
+                "without names, so they cannot be matched. Give the model its names with --classes."
+            )
+        log.warning(f"The model has no class names. Its outputs are taken to be {listed(names)}.")
+    dataset.check_labels(len(card.classes), "Use data that is labelled for this model.")
+    return dataset

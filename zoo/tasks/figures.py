@@ -1,0 +1,97 @@
+"""The arithmetic of scores: precision and recall, intervals and calibration."""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Z_FOR_95_PERCENT = 1.959964
+_BINS = 10
+# How often each (true class, guess) occurred
+Pairs = Counter[tuple[int, int]]
+
+
+class ClassScore(NamedTuple):
+    """A share with nothing to divide by is 0, as in scikit-learn."""
+
+    label: int
+    name: str
+    # The images that have the class, those that were given it, and those in both
+    images: int
+    guessed: int
+    right: int
+    # For a task in which each class has a threshold
+    average_precision: float | None = None
+    threshold: float | None = None
+
+    @property
+    def precision(self) -> float:
+        return self.right / max(self.guessed, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.right / max(self.images, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.right / max(self.images + self.guessed, 1)
+
+    @property
+    def strength(self) -> float:
+        """How well the model finds the class: its average precision if it has one, or else its recall."""
+        return self.recall if self.average_precision is None else self.average_precision
+
+    @property
+    def occurs(self) -> bool:
+        return bool(self.images or self.guessed)
+
+
+class Bin(NamedTuple):
+    """The answers whose probability lies in one tenth of the scale."""
+
+    lowest: float
+    highest: float
+    answers: int
+    mean_probability: float
+    share_right: float
+
+
+def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(logits: NDArray[Any]) -> NDArray[np.float64]:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+
+def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    """Give the range that holds a true share with 95 % confidence. It is sound for few samples too."""
+    square = _Z_FOR_95_PERCENT**2
+    centre = (right + square / 2) / (total + square)
+    reach = math.sqrt(square * (right * (total - right) / total + square / 4)) / (total + square)
+    return max(0, centre - reach), min(1, centre + reach)
+
+
+def mean_of_known(values: list[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else 0.0
+
+
+def calibration(probabilities: NDArray[Any], are_right: NDArray[Any]) -> list[Bin]:
+    """Sort answers by their probability. Empty bins are left out."""
+    places = np.minimum(probabilities * _BINS, _BINS - 1).astype(np.intp)
+    counts = np.bincount(places, minlength=_BINS)
+    stated, right = (np.bincount(places, weights, _BINS) for weights in (probabilities, are_right))
+    return [
+        Bin(n / _BINS, (n + 1) / _BINS, int(counts[n]), stated[n] / counts[n], right[n] / counts[n])
+        for n in np.flatnonzero(counts).tolist()
+    ]
+
+
+def calibration_error(bins: list[Bin]) -> float:
+    """Give the mean distance between a stated probability and the share that came true."""
+    distances = [abs(one.mean_probability - one.share_right) for one in bins]
+    return float(np.average(distances, weights=[one.answers for one in bins]))

@@ -1,0 +1,208 @@
+"""Any number of classes for each image: a sigmoid and a threshold for each, binary cross-entropy and mAP."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.card import MULTI_LABEL, USUAL_THRESHOLD, Card
+from zoo.card.class_names import listed
+from zoo.data.samples import Dataset
+from zoo.graph import Shape
+from zoo.runtime import Symbol, mx
+from zoo.tasks import figures
+from zoo.tasks.figures import Bin, ClassScore, Pairs, sigmoid
+from zoo.tasks.metrics import Columns, EvaluationBase, ImageResult, Metrics, Prediction
+from zoo.tasks.task import Logits, LossOptions, Task, weighted
+
+
+class MultiLabel(Task):
+    name = MULTI_LABEL
+    titles: ClassVar = {"exact_match": "exact match", "map": "mAP"}
+    best_by = "map"
+    loss_name = "multi-label, binary cross-entropy"
+    own_loss_name = "multi-label, graph {}"
+    usual_top_k = None
+    fewest_classes = 1
+
+    def labelled(self, dataset: Dataset, classes: int) -> Dataset:
+        return dataset.as_multi_label(classes)
+
+    def untuned(self, card: Card) -> Card:
+        return card.with_thresholds(USUAL_THRESHOLD)
+
+    def label_shape(self, options: LossOptions) -> Shape:
+        return (options.classes,)
+
+    def describe_labels(self, options: LossOptions) -> str:
+        return "a 0 or 1 for each class"
+
+    def loss(self, logits: Symbol, labels: Symbol, options: LossOptions, weights: Symbol | None) -> Symbol:
+        """The weights count for the images that have a class, as PyTorch's pos_weight does."""
+        targets = labels if options.threshold is None else labels > options.threshold
+        if options.smoothing:
+            targets = targets * (1 - options.smoothing) + options.smoothing / 2
+        return _binary_cross_entropy(logits, weighted(targets, weights), 1 - targets)
+
+    def divergence(self, student: Symbol, teacher: Symbol, taught: Symbol | None) -> Symbol:
+        shares = mx.sym.sigmoid(teacher)
+        present, absent = weighted(shares, taught), weighted(1 - shares, taught)
+        return _binary_cross_entropy(student, present, absent) - _binary_cross_entropy(
+            teacher, present, absent
+        )
+
+    def balanced_weights(self, class_sizes: NDArray[np.int64], images: int) -> list[float]:
+        """The images with a class then count as much as those without."""
+        return [float((images - size) / size) if 0 < size < images else 1.0 for size in class_sizes]
+
+    def count_hits(self, logits: Logits, labels: NDArray[Any]) -> dict[str, float]:
+        """Count the images whose every answer is right, at a probability of one half."""
+        are_right = ((logits >= 0) == (labels >= 0.5)) & np.isfinite(logits)
+        return {"exact_match": int(np.count_nonzero(are_right.all(axis=1)))}
+
+    def new_metrics(self, card: Card) -> Metrics:
+        return MultiLabelMetrics(card)
+
+    def probabilities(self, logits: Logits) -> NDArray[np.float64]:
+        return sigmoid(logits)
+
+    def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
+        thresholds = _thresholds(card)
+        return [one for one in predictions if one.probability >= thresholds[one.index]]
+
+    def changed_answers(self, exact: Logits, other: Logits, card: Card) -> tuple[NDArray[Any], NDArray[Any]]:
+        chances, thresholds = sigmoid(exact), np.array(_thresholds(card))
+        changes = (chances >= thresholds) != (sigmoid(other) >= thresholds)
+        costs = changes * np.abs(chances - thresholds) / np.maximum(thresholds, 1 - thresholds)
+        return changes.any(axis=1), costs.max(axis=1)
+
+
+class MultiLabelMetrics(Metrics):
+    """It keeps every logit, since average precision ranks them."""
+
+    def _reduce(self, logits: Logits, labels: NDArray[Any]) -> Columns:
+        return {"logits": np.nan_to_num(logits)}
+
+    def tune(self) -> None:
+        """Choose the threshold that gives each class its highest F1."""
+        self.card = self.card.with_thresholds(list(map(_best_threshold, self._logits.T, self._has.T)))
+
+    def evaluation(self, unreadable: dict[str, str]) -> "MultiLabelEvaluation":
+        names, has, is_given = self.card.classes, self._has, self._is_given
+        areas = list(map(_average_precision, self._logits.T, has.T))
+        counts = (one.sum(axis=0).tolist() for one in (has, is_given, has & is_given))
+        scores = list(map(ClassScore, range(len(names)), names, *counts, areas, _thresholds(self.card)))
+        exact_match = float(self.are_right().mean())
+        return MultiLabelEvaluation(len(self), figures.mean_of_known(areas), exact_match, unreadable, scores)
+
+    def result(self, row: int) -> ImageResult:
+        names, probabilities = self.card.classes, sigmoid(self._logits[row])
+        given = sorted(np.flatnonzero(self._is_given[row]).tolist(), key=lambda label: -probabilities[label])
+        guesses = [Prediction(label, names[label], float(probabilities[label])) for label in given]
+        truth = [names[label] for label in np.flatnonzero(self._has[row])]
+        return ImageResult(int(self.columns["samples"][row]), truth, guesses)
+
+    def are_right(self) -> NDArray[np.bool_]:
+        return (self._is_given == self._has).all(axis=1)
+
+    def surprises(self) -> NDArray[Any]:
+        against_label = np.where(self._has, -self._logits, self._logits)
+        return np.where(self._is_given != self._has, against_label, -np.inf).max(axis=1)
+
+    def confusions(self) -> Pairs:
+        """Count the images in which one class is missed while another is added."""
+        pairs = Pairs()
+        for row in np.flatnonzero(~self.are_right()):
+            has, is_given = self._has[row], self._is_given[row]
+            missed, added = np.flatnonzero(has & ~is_given), np.flatnonzero(is_given & ~has)
+            pairs.update(product(missed.tolist(), added.tolist()))
+        return pairs
+
+    def calibration(self) -> list[Bin]:
+        return figures.calibration(sigmoid(self._logits).ravel(), self._has.ravel())
+
+    @property
+    def _logits(self) -> Logits:
+        return self.columns["logits"]
+
+    @cached_property
+    def _has(self) -> NDArray[np.bool_]:
+        return self.columns["labels"].astype(bool)
+
+    @cached_property
+    def _is_given(self) -> NDArray[np.bool_]:
+        return sigmoid(self._logits) >= _thresholds(self.card)
+
+
+@dataclass(frozen=True, repr=False)
+class MultiLabelEvaluation(EvaluationBase):
+    """An image is given each class whose probability reaches the model's threshold for it."""
+
+    titles: ClassVar = {"map": "mAP", "exact_match": "exact match"}
+
+    samples: int
+    # The mean of the average precisions of the classes that have images
+    map: float
+    # The share of images that were given all their classes and no other
+    exact_match: float
+    # What could not be read and is in no other figure, with the reason
+    unreadable: dict[str, str]
+    _class_scores: list[ClassScore]
+
+    def __repr__(self) -> str:
+        scores = f"samples={self.samples}, map={self.map}, exact_match={self.exact_match}"
+        return (
+            f"MultiLabelEvaluation({scores}, classes=[{listed(self.classes)}], unreadable={self.unreadable})"
+        )
+
+    @property
+    def classes(self) -> list[str]:
+        return [one.name for one in self._class_scores]
+
+    @property
+    def per_class(self) -> dict[str, float]:
+        """The average precision of each class that has images."""
+        return {one.name: one.average_precision or 0 for one in self._class_scores if one.images}
+
+    def class_scores(self) -> list[ClassScore]:
+        return self._class_scores
+
+
+def _thresholds(card: Card) -> tuple[float, ...]:
+    return card.thresholds or (USUAL_THRESHOLD,) * len(card.classes)
+
+
+def _binary_cross_entropy(logits: Symbol, present: Symbol, absent: Symbol) -> Symbol:
+    """Build each sample's mean over the classes, from how much each class counts as present and as absent."""
+    if_present = mx.sym.Activation(-logits, act_type="softrelu")
+    if_absent = mx.sym.Activation(logits, act_type="softrelu")
+    return mx.sym.mean(if_present * mx.sym.BlockGrad(present) + if_absent * mx.sym.BlockGrad(absent), axis=1)
+
+
+def _average_precision(logits: NDArray[Any], flags: NDArray[Any]) -> float | None:
+    """Give the area under one class's steps of precision over recall. A class without images has none."""
+    _, guessed, right = _cuts(logits, flags)
+    if not right[-1]:
+        return None
+    return float(np.diff(right, prepend=0) @ (right / guessed) / right[-1])
+
+
+def _best_threshold(logits: NDArray[Any], flags: NDArray[Any]) -> float:
+    """Choose the probability that gives one class its highest F1, halfway between two images' logits."""
+    levels, guessed, right = _cuts(logits, flags)
+    if not 0 < right[-1] < guessed[-1]:  # With only one answer, there is nothing to tell apart.
+        return USUAL_THRESHOLD
+    best = int(np.argmax(right / (guessed + right[-1])))
+    next_levels = np.append(levels[1:], levels[-1] - 1)
+    return float(sigmoid((levels[best] + next_levels[best]) / 2))
+
+
+def _cuts(scores: NDArray[Any], flags: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each score that occurs, from the highest: it, the images that reach it, and the positive ones."""
+    order = np.argsort(-scores)
+    falling = scores[order].astype(np.float64)
+    ends = np.flatnonzero(np.append(falling[1:] != falling[:-1], True))
+    return falling[ends], ends + 1, np.cumsum(flags[order], dtype=np.int64)[ends]
