@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from train.objective.classification import Classification
 
 import train
 import zoo
@@ -24,7 +25,6 @@ from tests.support import (
 )
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
-from train.objective.classification import Classification
 from zoo.data import Batch
 from zoo.runtime import cuda, frameworks
 

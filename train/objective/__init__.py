@@ -22,7 +22,7 @@ _CLASS_WEIGHTS, _TAUGHT = "batch/class_weights", "batch/taught_classes"
 
 @dataclass(frozen=True)
 class Objective:
-    """Both engines run its losses as graphs. With a teacher, a sample's label ends in the teacher's logits."""
+    """Both engines run its losses as graphs. A teacher's logits come at the end of a sample's label."""
 
     options: LossOptions
     task: Task = TASKS[CLASSIFICATION]

@@ -1,4 +1,4 @@
-"""``kept_views=auto``: whether a frozen backbone's features are cached, and for how many views of an image."""
+"""``kept_views=auto``: whether to cache a frozen backbone's features, and for how many views."""
 
 import math
 

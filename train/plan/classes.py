@@ -41,7 +41,7 @@ def with_classes(
 
 
 def labelled_for(card: Card, dataset: Dataset, names: tuple[str, ...] | None) -> Dataset:
-    """Number a set's labels as the model's outputs. ``names`` are the training set's classes, if it has any."""
+    """Number a set's labels as the model's outputs. ``names`` are the training set's classes, if any."""
     if names and card.classes[: len(names)] != names:
         places = [place or 0 for place in positions(names, card.classes)]
         dataset = dataset.renumbered(places, card.classes)

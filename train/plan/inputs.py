@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -130,7 +131,7 @@ def _needs(
 
 def _augmentation(data: DataConfig, small: ImageShape | None) -> Augment:
     """Take what the config states, and otherwise crop and flip photographs."""
-    usual = {
+    usual: dict[str, Any] = {
         "random_crop": not small and data.resize not in _WHOLE_IMAGE_RESIZES,
         "mirror": not small,
         "crop_aspect": 1.0,

@@ -60,7 +60,7 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
 
 
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
-    """Give the model with the head that the run has trained, whose outputs are the data's classes in order."""
+    """Give the model the head that the run has trained, whose outputs are the data's classes in order."""
     model = planned
     if planned.symbol is not given.symbol:
         _, weights, card = read_model(run.checkpoint)

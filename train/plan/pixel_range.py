@@ -20,8 +20,8 @@ def refuse_unscaled_pixels(dataset: Dataset, preprocess: Preprocess, from_script
         values = dataset.floats_to_check()
         if values.min() >= 0 and values.max() > _RAW_PIXEL and max(preprocess.std) > 1:
             raise ZooError(
-                f"Float images count as preprocessed, but {dataset.title} run up to {values.max():g} like raw "
-                "pixels. Pass them as uint8, or for a deeper range, give the model's preprocess a window."
+                f"Float images count as preprocessed, but {dataset.title} run up to {values.max():g} like "
+                "raw pixels. Pass them as uint8, or for a deeper range, give the model's preprocess a window."
             )
         return
     peak = dataset.low_bit_depth()

@@ -47,7 +47,7 @@ def with_stochastic_depth(model: Model, last_probability: float) -> Symbol:
 
 
 def zero_init_residual(model: Model, trainable: Collection[str]) -> Arrays:
-    """Give zeros for each branch's last gamma, or for its weight if it ends in a convolution, as in ResNet v2."""
+    """Give zeros for each branch's last gamma, or as in ResNet v2, for its last convolution's weight."""
     symbol, weights, card = stored(model)
     # A script may have assigned trained weights through ``params``, which the model card cannot know.
     if card.trained or has_moved_statistics(symbol, weights):

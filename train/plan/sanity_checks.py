@@ -73,7 +73,7 @@ def _check_folded_batch_norm(model: Model) -> None:
     has_signs = any(sign in name for name in model.symbol.list_inputs() for sign in _SIGNS_OF_FOLDING)
     if has_signs or not any(op.endswith("Norm") for op in operators):
         log.warning(
-            f"If {model.name} had BatchNorm, its ONNX exporter has folded that away, and training may diverge. "
-            "Use freeze=backbone or a lower lr, or export it again: in PyTorch with optimize=False, or with "
-            "dynamo=False and do_constant_folding=False."
+            f"If {model.name} had BatchNorm, its ONNX exporter has folded that away, and training may "
+            "diverge. Use freeze=backbone or a lower lr, or export it again: in PyTorch with optimize=False, "
+            "or with dynamo=False and do_constant_folding=False."
         )

@@ -46,7 +46,7 @@ def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
 
 
 def _decay_factors(graph: Graph, head: set[Node], decay: float) -> dict[Node, float]:
-    """Cut the layers before the head into equal groups, and give each weight its factor on the learning rate."""
+    """Cut the layers before the head into equal groups, and give each weight its learning rate factor."""
     trainable = set(graph.trainable()) - head
     layers = [_weights_of({node}) & trainable for node in graph.operators]
     layers = [weights for weights in layers if weights]

@@ -171,7 +171,8 @@ class Card:
         try:
             content["preprocess"] = Preprocess(**content["preprocess"])
             content["heads"] = tuple(Head(**head) for head in content.get("heads", ()))
-            return cls(**{"trained": None, **content})
+            content.setdefault("trained", None)
+            return cls(**content)
         except (KeyError, TypeError, ValueError, ZooError) as error:
             raise ZooError(f"{path} is not a valid model card ({error}). Correct or restore it.") from error
 

@@ -29,7 +29,7 @@ from zoo.scoring.prediction import classify
 from zoo.scoring.report import check_report_path, write_report
 from zoo.scoring.tables import check_csv_path, write_results
 from zoo.system.storage import PathLike, user_path
-from zoo.tasks.metrics import Prediction
+from zoo.tasks.metrics import EvaluationBase, Prediction
 
 log = logging.getLogger(__name__)
 
@@ -152,17 +152,31 @@ class Model:
 
     @out_of_memory("Lower batch_size, or pass the images as files.")
     def evaluate(
-        self, data: Any, batch_size: int = 32, *, csv: PathLike | None = None, report: PathLike | None = None
-    ) -> Any:
-        """Score it on records, whatever can be packed, a data frame, a data set or ``(images, labels)``.
+        self,
+        data: Any,
+        batch_size: int = 32,
+        *,
+        csv: PathLike | None = None,
+        report: PathLike | None = None,
+        encoding: str | None = None,
+    ) -> EvaluationBase:
+        """Score the model on labelled images.
 
-        ``csv`` names a file for a row on each image, and ``report`` a web page about where the model fails.
+        Args:
+            data: Records, whatever can be packed, a data frame, a data set or ``(images, labels)``.
+            batch_size: How many images the model gets at once.
+            csv: A file to write, with a row for each image.
+            report: A web page to write, about where the model fails.
+            encoding: That of a table or a list of classes that is not in UTF-8.
+
+        Returns:
+            An ``Evaluation`` or a ``MultiLabelEvaluation``, by the model's task.
         """
         if csv is not None:
             check_csv_path(user_path(csv))
         if report is not None:
             check_report_path(user_path(report))
-        scored = score(forward_of(self), self.card, data, batch_size)
+        scored = score(forward_of(self), self.card, data, batch_size, encoding)
         if csv is not None:
             write_results(user_path(csv), scored)
         if report is not None:

@@ -14,15 +14,24 @@ def upgraded(card: Card, symbol: Symbol, weights: Arrays) -> Card:
     """Work out an older model card's head, licence and whether it is trained. A newer one stays as it is."""
     if card.trained is not None:
         return card
-    origin = dict(card.origin)
-    came_with_weights = origin.pop("weights", False) or "pretrained" in origin
+    came_with_weights = card.origin.get("weights") or "pretrained" in card.origin
     return replace(
-        card,
+        _with_licence(card),
         heads=find_heads(symbol, card.input_shape) if card.classes else (),
         trained=bool(came_with_weights) or _show_training(symbol, weights),
-        licence=origin.pop("licence", None),
-        origin=origin,
     )
+
+
+def upgraded_int8(card: Card) -> Card:
+    """Do the same for an INT8 export, which has no head to train."""
+    if card.trained is not None:
+        return card
+    return replace(_with_licence(card), trained=True)
+
+
+def _with_licence(card: Card) -> Card:
+    origin = {key: value for key, value in card.origin.items() if key not in ("weights", "licence")}
+    return replace(card, licence=card.origin.get("licence"), origin=origin)
 
 
 def has_moved_statistics(symbol: Symbol, weights: Arrays) -> bool:

@@ -11,13 +11,14 @@ from zoo.backends.placement import ONNXRUNTIME
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.model import Model
+from zoo.model.migration import upgraded_int8
 
 
 class QuantizedModel(Model):
     """It runs in onnxruntime, and has neither a symbol nor arrays."""
 
     def __init__(self, graph: Any, card: Card) -> None:
-        self.card, self._graph = card, graph
+        self.card, self._graph = upgraded_int8(card), graph
         self._run = prepare_export(graph)
 
     def __reduce__(self) -> tuple[type, tuple[Any, Card]]:

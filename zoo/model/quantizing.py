@@ -18,7 +18,7 @@ from zoo.formats.onnx.quantizer import Quantizer, with_input_of
 from zoo.model.folder import Stored
 from zoo.scoring.agreement import Agreement, agreement
 from zoo.scoring.batches import Floats
-from zoo.scoring.prediction import require_classifier, require_finite
+from zoo.scoring.prediction import require_finite, task_of
 from zoo.scoring.sampling import sampled
 from zoo.system.progress import progress, with_progress
 
@@ -75,7 +75,7 @@ def write_int8(
     budget, card = _checked_budget(budget), model.card
     if not card.classes:
         raise ZooError(f"INT8 is for classifiers, and {card.name} gives features. Keep it in float.")
-    require_classifier(card)
+    task_of(card)  # It refuses a model that cannot classify.
     calibration, held_out = _split(sampled(data, card, _CALIBRATING + _CHECKING))
     original, views = to_onnx(*model, preprocess=False), _with_shifts(held_out)
     exact = _logits(original, views)

@@ -1,6 +1,7 @@
 """Runs a model over labelled images."""
 
 import logging
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from zoo.card import CLASSIFICATION, Card
@@ -24,13 +25,15 @@ class ScoredSet(NamedTuple):
 
 
 def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: str | None = None) -> ScoredSet:
-    dataset = open_dataset(data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True)
+    dataset = open_dataset(
+        data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True, encoding=encoding
+    )
     dataset = with_all_flags(dataset, len(card.classes))
     if card.task == CLASSIFICATION != dataset.task:
         card = TASKS[dataset.task].untuned(card)
         log.warning(
-            f"The images of {dataset.name} have several classes, and {card.name} has no thresholds. Each output "
-            "is taken for a question of yes or no, at 0.5. For a softmax, that means little."
+            f"The images of {dataset.name} have several classes, and {card.name} has no thresholds. "
+            "Each output is taken for a question of yes or no, at 0.5. For a softmax, that means little."
         )
     task = task_of(card)
     dataset.warn_of_doubts()
@@ -44,7 +47,7 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
         max_bad_share=1,
     )
     metrics = task.new_metrics(card)
-    with progress("Evaluating", len(dataset), "images") as advance:
+    with closing(loader), progress("Evaluating", len(dataset), "images") as advance:
         for samples, (images, labels) in numbered_batches(loader):
             logits = forward(images if dataset.preprocessed else card.preprocess.normalize(images))
             require_finite(logits, card)

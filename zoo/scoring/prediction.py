@@ -22,8 +22,9 @@ def task_of(card: Card) -> Task:
     """Give the task by which a model's outputs are read. A model that cannot classify is refused."""
     if card.task == FEATURES:
         raise ZooError(
-            f"{card.name} gives features, and does not end in logits. Call it on a batch, give it a head with "
-            "num_classes=, or import it without output=. If its outputs are classes, name them with classes=."
+            f"{card.name} gives features, and does not end in logits. Call it on a batch, give it a head "
+            "with num_classes=, or import it without output=. If its outputs are classes, name them with "
+            "classes=."
         )
     task = TASKS[card.task]
     if len(card.classes) < task.fewest_classes:

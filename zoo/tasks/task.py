@@ -90,7 +90,7 @@ class Task(ABC):
 
     @abstractmethod
     def changed_answers(self, exact: Logits, other: Logits, card: Card) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Say for each image whether other logits change its answer, and how likely that costs a right one."""
+        """Say for each image if other logits change its answer, and how likely that costs a right one."""
 
     def predict(self, logits: Logits, card: Card, top_k: int | None) -> list[Prediction]:
         """List one image's likeliest classes."""

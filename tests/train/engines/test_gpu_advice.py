@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from train.run.precision import with_precision
 
 import train
 import zoo
@@ -14,7 +15,6 @@ from tests.cards import CAPABILITIES, CUDA_OF_DRIVER, PYTORCH, pretend
 from tests.support import fake_mxnet, first, put, python
 from train.config.settings import Settings
 from train.engines.choice import choose_engine, device_problems
-from train.run.precision import with_precision
 from zoo.cluster.team import ALONE, Team
 from zoo.errors import ClusterLostError, OutOfMemoryError
 from zoo.runtime import builds, explained, mx, pytorch

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from train.objective.classification import Classification
 
 import train
 import zoo
@@ -11,7 +12,6 @@ from tests.support import first, largest_difference
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.mxnet import optimizers, squares
-from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Batch
 from zoo.execution import InPlace, PinnedUploads, buckets

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from train.objective.classification import Classification
 
 import train
 import zoo
@@ -13,7 +14,6 @@ from tests.train.cluster.cluster_fits import convolutions
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.torch.network import Network
-from train.objective.classification import Classification
 from zoo.data import Batch
 
 

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from train.objective.classification import Classification
 
 import train
 import zoo
@@ -14,7 +15,6 @@ from tests.support import (
     metrics,
     randomize,
 )
-from train.objective.classification import Classification
 from zoo import mx
 from zoo.data import Augment, Loader
 from zoo.execution.tuning.slow_paths import without_slow_paths

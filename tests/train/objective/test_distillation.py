@@ -5,15 +5,15 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn import functional
+from train.objective.classification import Classification
+from train.objective.distillation import Distillation
+from train.objective.multi_label import MultiLabel
 
 import train
 import zoo
 from tests.support import first, largest_difference, randomize, train_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
-from train.objective.classification import Classification
-from train.objective.distillation import Distillation
-from train.objective.multi_label import MultiLabel
 from train.objective.teacher import TaughtLoader, Teacher
 from zoo.data import Augment, Batch, Loader
 from zoo.data.datasets import open_dataset

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from train.objective.findings import ClassFindings
 
 import train
 import zoo
 from tests.support import board, first, largest_difference, metrics, train_command
-from train.objective.findings import ClassFindings
 from train.objective.totals import Totals
 from train.reporting.pictures import confusion_picture
 from zoo.data import Augment, Batch

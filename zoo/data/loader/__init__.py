@@ -244,8 +244,8 @@ class Loader:
             )
 
 
-def numbered_batches(loader: Loader) -> Iterator[tuple[NDArray[np.int64], Batch]]:
+def numbered_batches(loader: Loader) -> Generator[tuple[NDArray[np.int64], Batch], None, None]:
     """Give the batches of the first epoch, each with its images' places in the source."""
-    with closing(loader), closing(loader._rows(0, 0)) as each:
+    with closing(loader._rows(0, 0)) as each:
         for rows in each:
             yield rows.indices.copy(), loader._labelled(rows)
