@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 import zlib
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from click.testing import CliRunner
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import train.cli
 import zoo
 from zoo import mx
 from zoo.cli import commands
@@ -56,11 +59,35 @@ def python(*arguments, env=None, timeout=600):
     return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=timeout)
 
 
+def _run_trainer(arguments):
+    """Run `python -m train` in this process, and return its exit status, stdout and stderr."""
+    status, stdout, stderr = 0, io.StringIO(), io.StringIO()
+    as_typed = mock.patch.object(sys, "argv", ["train", *map(str, arguments)])
+    with as_typed, mock.patch.dict(os.environ), redirect_stdout(stdout), redirect_stderr(stderr):
+        try:
+            train.cli.main()
+        except SystemExit as end:
+            status = end.code
+    return status, stdout.getvalue(), stderr.getvalue()
+
+
 def train_command(*arguments, run_dir="run"):
     """Run `python -m train`, and return its output and summary."""
-    result = python("-m", "train", f"run_dir={run_dir}", *arguments)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout, json.loads(Path(run_dir, "summary.json").read_text())
+    arguments = [f"run_dir={run_dir}", *map(str, arguments)]
+    if any(one.startswith(("dist=", "imports=")) for one in arguments):  # Workers print, and imports stay.
+        result = python("-m", "train", *arguments)
+        status, stdout, stderr = result.returncode, result.stdout, result.stderr
+    else:
+        status, stdout, stderr = _run_trainer(arguments)
+    assert not status, f"{status}{stdout}{stderr}"
+    return stdout, json.loads(Path(run_dir, "summary.json").read_text())
+
+
+def train_refusal(*arguments):
+    """Run `python -m train`, which must fail, and return its message."""
+    status, stdout, stderr = _run_trainer(arguments)
+    assert status, stdout
+    return stderr + (status if isinstance(status, str) else "")
 
 
 def zoo_command(*arguments, code=0):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from train.objective.classification import Classification
 
 import train
 import zoo
@@ -25,8 +24,10 @@ from tests.support import (
 )
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
+from train.objective import Objective
 from zoo.data import Batch
 from zoo.runtime import cuda, frameworks
+from zoo.tasks.task import LossOptions
 
 pytestmark = pytest.mark.gpu
 
@@ -106,7 +107,10 @@ def test_an_ordinary_step_does_not_synchronise(precision, optimizer, on_pytorch,
     import torch
 
     settings = Settings(precision=precision, optimizer=optimizer, clip_norm=1, ema_decay=0.9, **on_pytorch)
-    engine, batch = create_engine(normed(), settings, False, Classification(10)), Batch(*first(digits, 64))
+    engine, batch = (
+        create_engine(normed(), settings, False, Objective(LossOptions(10))),
+        Batch(*first(digits, 64)),
+    )
     try:
         for step in range(4):
             if step == 2 and settings.gpus:

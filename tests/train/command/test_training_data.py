@@ -21,6 +21,8 @@ from train.command import datasets
 from train.config import DataConfig
 from zoo import mx
 from zoo.data import Augment, Loader, pack
+from zoo.data.datasets import open_training_sets
+from zoo.data.records.cache import Packing
 
 
 def with_bad_records(path, bad, count=40):
@@ -107,7 +109,7 @@ def test_an_augmented_run_with_bad_records_resumes_exactly():
 
 def test_a_folder_is_packed_once_and_again_when_it_changes():
     def opened():
-        return datasets.open_data(DataConfig(name="folder", root="pets", val_fraction=0.2), None)
+        return open_training_sets("pets", None, Packing(val_fraction=0.2))
 
     class_folders("pets", cat=10, dog=5)
     first, val = opened()
@@ -145,7 +147,7 @@ def test_a_validation_pack_with_its_own_numbers_is_matched_by_name():
     class_folders("other", a=1, c=1)
     pack("one", "train", shards=2)
     pack("other", "val", shuffle=False)
-    source, val = datasets.open_data(DataConfig(root="."), None)
+    source, val = open_training_sets("train.rec", "val.rec", Packing())
     assert (len(source), val.labels.tolist()) == (6, [0, 2])
     with pytest.raises(zoo.ZooError, match=r"has classes that val\.rec lacks: b"):
         datasets.open_data(DataConfig(train=["val.rec"], val="train-*"), None)

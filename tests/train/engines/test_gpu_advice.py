@@ -5,16 +5,19 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from train.run.precision import with_precision
 
 import train
 import zoo
 from tests.cards import CAPABILITIES, CUDA_OF_DRIVER, PYTORCH, pretend
 from tests.support import fake_mxnet, first, put, python
+from train.config import DataConfig
 from train.config.settings import Settings
 from train.engines.choice import choose_engine, device_problems
+from train.plan import make_plan
+from train.plan.job import Job
 from zoo.cluster.team import ALONE, Team
 from zoo.errors import ClusterLostError, OutOfMemoryError
 from zoo.runtime import builds, explained, mx, pytorch
@@ -26,6 +29,18 @@ CUDA_12_6 = r"CUDA 12\.6 build works here"
 def outcome(**settings):
     settings = Settings(**settings)
     return choose_engine(settings), "\n".join(device_problems(settings))
+
+
+def planned_precision(team, **settings):
+    job = Job(
+        model=zoo.get_model("mlp", widths=[1]),
+        train_data=(np.zeros((10, 28, 28), np.uint8), np.arange(10)),
+        val_data=None,
+        data=DataConfig(),
+        settings=Settings(precision="auto", **settings),
+        config={},
+    )
+    return make_plan(job, is_alone=True).agreed_with(team).settings.precision
 
 
 @pytest.mark.parametrize(
@@ -51,7 +66,7 @@ def test_auto_takes_what_works(monkeypatch, cards, driver, pytorch, mxnet, engin
     count = len(cards.split())
     choice, advice = outcome(gpus=count)
     assert (choice.name, advice) == (engine, "")
-    assert with_precision(Settings(gpus=count, engine=engine, precision="auto"), ALONE).precision == precision
+    assert planned_precision(ALONE, gpus=count, engine=engine) == precision
 
 
 @pytest.mark.parametrize(
@@ -158,11 +173,10 @@ def test_a_cuda_build_of_the_users_own_is_recognised():
 def test_a_team_takes_the_precision_that_all_its_cards_have(monkeypatch):
     class WithOlderCard(Team):
         def gather(self, value):
-            return [value, ["float16", "float32"]]
+            return [value, [["float16", "float32"], 0]]
 
     pretend(monkeypatch, "H100")
-    settings = Settings(gpus=1, engine="torch", precision="auto")
-    assert with_precision(settings, WithOlderCard()).precision == "float16"
+    assert planned_precision(WithOlderCard(), gpus=1, engine="torch") == "float16"
 
 
 @pytest.mark.parametrize(("before", "after"), [("float32", "float32"), ("auto", "bfloat16")])

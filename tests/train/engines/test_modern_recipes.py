@@ -49,7 +49,7 @@ def test_repeats_draw_each_chosen_image_that_often_in_a_row(samples, repeats, ba
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("vit_tiny_patch16_224", 24), ("efficientnet_b0", 9), ("resnet18_v1b", 5)]
+    ("name", "count"), [("vit_tiny_patch16_224", 24), ("efficientnet_b0", 9), ("resnet18_v1b", 8)]
 )
 def test_stochastic_depth_finds_each_residual_branch(name, count):
     model = zoo.get_model(name, input_shape=(3, 32, 32), num_classes=2, drop_path_rate=0.5)

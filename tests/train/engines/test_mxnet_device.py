@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from train.objective.classification import Classification
 
 import train
 import zoo
@@ -12,9 +11,11 @@ from tests.support import first, largest_difference
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.mxnet import optimizers, squares
+from train.objective import Objective
 from zoo import mx
 from zoo.data import Batch
 from zoo.execution import InPlace, PinnedUploads, buckets
+from zoo.tasks.task import LossOptions
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -68,7 +69,7 @@ def test_an_update_takes_a_few_calls_and_waits_for_nothing(monkeypatch, settings
     monkeypatch.setitem(squares._HAS_MULTI_SUM, "cpu", True)
     model = zoo.get_model("resnet18_v2", input_shape=(3, 32, 32), num_classes=4)
     settings = Settings(cpu_replicas=2, batch_size=4, no_bias_decay=True, **settings)
-    engine = create_engine(model, settings, False, Classification(4))
+    engine = create_engine(model, settings, False, Objective(LossOptions(4)))
     calls = Counter()
 
     def counted(owner, name):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from train.objective.classification import Classification
 
 import train
 import zoo
@@ -14,13 +13,17 @@ from tests.train.cluster.cluster_fits import convolutions
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
 from train.engines.torch.network import Network
+from train.objective import Objective
 from zoo.data import Batch
+from zoo.tasks.task import LossOptions
 
 
 def engine_and_batch(model, **settings):
     channels, height, width = model.input_shape
     batch = Batch(np.zeros((8, height, width, channels), np.uint8), np.zeros(8, np.int32))
-    objective = Classification(len(model.classes), smoothing=0.1, class_weights=(1.0,) * len(model.classes))
+    objective = Objective(
+        LossOptions(len(model.classes), smoothing=0.1), class_weights=(1.0,) * len(model.classes)
+    )
     settings = Settings(engine="torch", gpus=1, batch_size=8, **settings)
     return create_engine(model, settings, False, objective), batch
 

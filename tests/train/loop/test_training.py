@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-from train.objective.classification import Classification
 
 import train
 import zoo
@@ -15,10 +14,12 @@ from tests.support import (
     metrics,
     randomize,
 )
+from train.objective import Objective
 from zoo import mx
 from zoo.data import Augment, Loader
 from zoo.execution.tuning.slow_paths import without_slow_paths
 from zoo.graph import Graph
+from zoo.tasks.task import LossOptions
 
 
 def trained(name, data, val=None, options=None, **settings):
@@ -175,11 +176,11 @@ def test_scores_match_mxnets_metrics():
     logits, labels = generator.standard_normal((200, 12), np.float32), generator.integers(0, 12, 200)
     theirs = mx.metric.create([mx.metric.CrossEntropy(), "acc", mx.metric.TopKAccuracy(5)])
     theirs.update([mx.nd.array(labels)], [mx.nd.array(logits).softmax()])
-    objective = Classification(12)
+    objective = Objective(LossOptions(12))
     loss = objective.loss(mx.sym.var("x"), mx.sym.var("y")).eval(x=mx.nd.array(logits), y=mx.nd.array(labels))
-    sums = [loss[0].asnumpy().sum(), *objective.score(logits, labels).values()]
+    sums = [loss[0].asnumpy().sum(), *objective.task.count_hits(logits, labels).values()]
     assert np.divide(sums, 200) == pytest.approx(theirs.get()[1], rel=1e-5)
-    assert objective.score(np.full((4, 3), np.nan, np.float32), np.zeros(4, int))["top1"] == 0
+    assert objective.task.count_hits(np.full((4, 3), np.nan, np.float32), np.zeros(4, int))["top1"] == 0
 
 
 def test_labels_from_one_are_refused_before_anything_is_written(digits, tmp_path):

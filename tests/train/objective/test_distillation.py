@@ -5,18 +5,19 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn import functional
-from train.objective.classification import Classification
-from train.objective.distillation import Distillation
-from train.objective.multi_label import MultiLabel
 
 import train
 import zoo
 from tests.support import first, largest_difference, randomize, train_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
-from train.objective.teacher import TaughtLoader, Teacher
+from train.objective import Objective
+from train.objective.teacher import Distillation, DistillationLoader, Teacher
+from train.plan.objective import distillation_from
 from zoo.data import Augment, Batch, Loader
 from zoo.data.datasets import open_dataset
+from zoo.tasks import TASKS
+from zoo.tasks.task import LossOptions
 
 
 def student():
@@ -36,7 +37,8 @@ def test_the_loss_and_gradients_are_pytorchs(engine, is_multi_label, digits):
     model, (images, labels) = student(), first(digits, 16)
     taught = np.random.default_rng(0).normal(0, 5, (16, 10)).astype(np.float32)
     own = np.eye(10, dtype=np.float32)[labels] if is_multi_label else labels
-    objective = Distillation(MultiLabel(10) if is_multi_label else Classification(10), None, 0.7, 3)
+    task = TASKS["multi_label" if is_multi_label else "classification"]
+    objective = Objective(LossOptions(10), task, distillation=Distillation(None, tuple(range(10)), 0.7, 3))
     ours = create_engine(model, Settings(engine=engine, batch_size=16), False, objective)
     forward = ours.compute_gradients(Batch(images, np.column_stack([own, taught]).astype(np.float32)), 0, 16)
 
@@ -66,7 +68,8 @@ def test_the_teacher_sees_the_students_crop_in_its_own_way(digits):
     teacher.classes, model.classes = list("lkjihgfedcba"), list("abcdefghij")
     source, options = open_dataset(first(digits, 8)), {"augment": Augment(erase=1), "shuffle": True}
     (plain,) = Loader(source, **options)
-    (taught,) = TaughtLoader(source, teacher=Teacher(teacher, model.card, source, "cpu"), **options)
+    distillation = distillation_from(teacher, model.card, source, Settings(), trusts_order=False)
+    (taught,) = DistillationLoader(source, teacher=Teacher(distillation, "cpu"), **options)
     larger = [
         Image.fromarray(one[..., 0]).convert("RGB").resize((36, 40), Image.BILINEAR) for one in plain.images
     ]
@@ -86,7 +89,7 @@ def test_a_student_learns_from_the_teacher_alone_and_is_scored_on_the_labels(wis
     settings = {"teacher_weight": 1, "epochs": 4, "lr": 0.02, "batch_size": 50, "metrics": {"note": note}}
     summary = train.fit(student(), wrong, digits, teacher=wise, **settings)
     assert summary["val_top1"] > 0.8 > 0.1 > summary["train_top1"]
-    assert set(seen) == {((50,), np.dtype(np.int32))}
+    assert set(seen) == {((50,), np.dtype(np.int32)), ((1000,), np.dtype(np.int32))}
 
 
 @pytest.mark.parametrize("settings", [{"engine": "mxnet", "cpu_replicas": 2}, {"engine": "torch"}], ids=str)
@@ -118,12 +121,12 @@ def test_two_workers_learn_as_one_does(engine, wise):
 
 def test_a_teacher_that_does_not_fit_is_refused(wise, digits):
     named, flagged, model = zoo.get_model("mlp"), zoo.get_model("mlp"), student()
-    named.classes, model.classes, flagged.thresholds = list("abcdefghiz"), list("abcdefghij"), 0.5
+    named.classes, model.classes, flagged.thresholds = list("aklmnopqrs"), list("abcdefghij"), 0.5
     floats = wise.preprocess.normalize(digits[0]), digits[1]
     for data, settings, message in [
         (digits, {"teacher": zoo.get_model("mlp", num_classes=5)}, "has 5 classes, and the student 10"),
-        (digits, {"teacher": named}, "does not know j"),
-        (digits, {"teacher": flagged}, "is multi-label, and the data is not"),
+        (digits, {"teacher": named}, "does not know b, c"),
+        (digits, {"teacher": flagged}, "is multi_label, and that of the data is classification"),
         (digits, {"teacher": wise, "multi_label": True}, "give it thresholds"),
         (floats, {"teacher": zoo.get_model("mlp", input_shape=(1, 32, 32))}, "Pass uint8 pixels"),
         (digits, {"teacher": "nowhere/"}, "The teacher cannot be opened"),

@@ -9,15 +9,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
-from train.objective.multi_label import MultiLabel
 
 import train
 import zoo
 from tests.support import encoded, largest_difference, put, train_command, write_with_mxnet, zoo_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
+from train.objective import Objective
 from zoo.data import Augment, Batch
-from zoo.tasks import figures
+from zoo.tasks import TASKS
+from zoo.tasks.task import LossOptions
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
@@ -47,7 +48,7 @@ def write_table(pairs):
 def test_the_loss_and_gradients_are_pytorchs(engine, weights, pairs):
     model, batch = mlp(), Batch(pairs[0][:16], pairs[1][:16])
     settings = Settings(engine=engine, batch_size=16)
-    ours = create_engine(model, settings, False, MultiLabel(10, class_weights=weights))
+    ours = create_engine(model, settings, False, Objective(LossOptions(10), TASKS["multi_label"], weights))
     forward = ours.compute_gradients(batch, 0, 16)
     module = model.to_torch()
     logits = module(torch.from_numpy(model.preprocess.normalize(batch.images)))
@@ -68,8 +69,12 @@ def test_average_precision_and_thresholds_agree_with_scikit_learn(seed, count, d
     flags[0], flags[1] = True, False
     logits = (generator.normal(size=(count, 3)) + flags).round(decimals)  # With ties
     expected = average_precision_score(flags, logits, average=None)
-    assert figures.average_precisions(logits, flags) == pytest.approx(expected)
-    is_given = figures.sigmoid(logits) >= figures.best_thresholds(logits, flags)
+    card = zoo.card.Card(name="net", input_shape=(1, 1, 1), classes="abc", preprocess=zoo.Preprocess())
+    metrics = TASKS["multi_label"].new_metrics(card)
+    metrics.add(np.arange(count), logits, flags)
+    metrics.tune()
+    assert list(metrics.evaluation({}).per_class.values()) == pytest.approx(expected)
+    is_given = 1 / (1 + np.exp(-logits)) >= metrics.card.thresholds
     for column in range(3):
         precision, recall, _ = precision_recall_curve(flags[:, column], logits[:, column])
         best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9))

@@ -6,7 +6,10 @@ import pytest
 import train
 import zoo
 from tests.support import class_folders, first, randomize, train_command, zoo_command
-from train.command import models
+from train.command.models import build_model
+from train.config import Config
+from train.plan.classes import with_classes
+from train.plan.job import ModelNeeds
 from zoo import mx
 from zoo.data import pack
 
@@ -76,22 +79,26 @@ def test_a_head_for_the_same_classes_in_another_order_is_rearranged():
     assert (model.classes, model.params["fc_bias"].tolist()) == (["a", "b", "c"], [1, 2, 3])
 
 
-@pytest.mark.parametrize(
-    ("names", "stays"), [(["a", "b", "z"], True), (["b", "c", "z"], False), (None, True)]
-)
-def test_an_imported_head_stays_unless_a_class_has_moved(names, stays, caplog):
-    model = zoo.get_model("mlp", num_classes=3)
-    model.classes, model.params["fc_bias"][:] = ["a", "b", "c"], 1
-    result = models.for_classes(model, names, seed=0)
-    assert (result.classes, result.params["fc_bias"].all()) == (names or ["a", "b", "c"], stays)
-    assert ("a, b, c" in caplog.text) == stays
+@pytest.mark.parametrize(("names", "bias"), [("abz", [1, 2, 0]), ("bcz", [2, 3, 0]), ("cz", [3, 0])])
+def test_an_imported_head_keeps_the_rows_of_the_classes_that_stay(names, bias):
+    class_folders("images", **dict.fromkeys(names, 2))
+    model = zoo.get_model("mlp", num_classes=3, input_shape=(3, 24, 32))
+    model.classes = ["a", "b", "c"]
+    model.load_state_dict(model.state_dict() | {"fc_bias": np.array([1, 2, 3], np.float32)})
+    model.save("old")
+    train_command("model=import", "model.path=old", "data=folder", "data.root=images", "epochs=1", "lr=0")
+    train.fit(model, "images", epochs=1, lr=0)
+    for result in (model, zoo.import_model("run")):
+        assert (result.classes, result.params["fc_bias"].tolist()) == (list(names), bias)
 
 
 def test_the_head_stays_only_for_its_own_classes(downloaded):
     downloaded("resnet18_v1b")
     own = zoo.get_model("resnet18_v1b", pretrained=True)
     for names, stays in ((None, True), (own.classes, True), ([f"x{n}" for n in range(1000)], False)):
-        model = models.build_pretrained({"name": "resnet18_v1b"}, True, None, 1000, names, 0)
+        config = Config(model={"name": "resnet18_v1b"}, pretrained=True)
+        built = build_model(config, ModelNeeds((3, 224, 224), True, 1000, names))
+        model = with_classes(built, names and tuple(names), 1000, keeps_others=False, seed=0)
         assert np.array_equal(model.params["fc_weight"], own.params["fc_weight"]) == stays
 
 

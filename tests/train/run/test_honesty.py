@@ -214,7 +214,7 @@ def test_a_schedule_that_outlasts_the_run_is_questioned(fit, settings, doubt, ca
 
 def test_one_class_is_questioned(digits, capsys):
     train.fit(zoo.get_model("mlp"), (digits[0][:8], [3] * 8), epochs=1)
-    assert "of one class" in capsys.readouterr().out
+    assert "have the label '3'" in capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("ignore")

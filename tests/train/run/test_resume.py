@@ -163,7 +163,7 @@ def test_a_run_with_no_whole_checkpoint_or_a_newer_format_is_left_as_it_is(fit):
         flip_a_bit(CHECKPOINTS / name / "training.params")
     with pytest.raises(zoo.ZooError, match="Every checkpoint is damaged"):
         fit(run_dir="run", resume=True)
-    (CHECKPOINTS / "last/training.json").write_text(json.dumps({"format_version": 2}))
+    (CHECKPOINTS / "last/training.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(zoo.ZooError, match="Upgrade symbol-zoo"):
         fit(run_dir="run", resume=True)
     assert names() == ["best", "last"]

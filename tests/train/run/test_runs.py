@@ -12,15 +12,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-from train.objective.findings import ClassFindings
 
 import train
 import zoo
 from tests.support import board, first, largest_difference, metrics, train_command
-from train.objective.totals import Totals
 from train.reporting.pictures import confusion_picture
-from zoo.data import Augment, Batch
+from zoo.data import Augment
 from zoo.data.loader.batcher import Batcher
+from zoo.tasks import TASKS
 
 RECIPE = {"epochs": 3, "batch_size": 32, "schedule": "step", "lr_steps": [1.5], "log_interval": 1}
 
@@ -85,12 +84,12 @@ def test_tensorboard_gets_histograms_the_confusion_matrix_and_mistakes(digits):
 def test_the_worst_mistakes_are_the_most_confident_ones():
     generator = np.random.default_rng(0)
     logits, labels = generator.standard_normal((200, 3000), np.float32), generator.integers(0, 3000, 200)
-    result = ClassFindings()
+    result = TASKS["classification"].new_metrics(zoo.get_model("mlp", widths=[1], num_classes=3000).card)
     for rows in np.split(np.arange(200), 8):
-        result.add(Batch(rows, labels[rows]), logits[rows], Totals())
-    margins = logits.max(axis=1) - logits[np.arange(200), labels]
-    assert [one.image for one in result.worst] == np.argsort(-margins)[:18].tolist()
-    assert confusion_picture(result.pairs, ["class"] * 3000).size == (1000, 1000)
+        result.add(rows, logits[rows], labels[rows])
+    losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(200), labels]
+    assert [one.sample for one in result.most_confident_mistakes(18)] == np.argsort(-losses)[:18].tolist()
+    assert confusion_picture(result.pairs(), ["class"] * 3000).size == (1000, 1000)
 
 
 def test_a_profile_counts_each_operator_and_changes_no_weight(digits, capsys):

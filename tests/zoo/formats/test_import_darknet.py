@@ -11,6 +11,8 @@ import zoo
 from tests.darknet_files import libdarknet, write_weights
 from tests.support import but_the_largest, noise, relative_error, unavailable
 from train.command.models import build_model
+from train.config import Config
+from train.plan.job import ModelNeeds
 from zoo import mx
 from zoo.formats.darknet import layers as darknet_layers
 
@@ -270,7 +272,8 @@ def test_imagenet_class_order_by_darknets_own_synset_list():
     theirs, usual = imported(classes=synsets), imported(classes=synsets, class_order="imagenet")
     assert usual.classes == sorted(theirs.classes) != theirs.classes
     config = {"name": "import", "path": "net.cfg", "classes": str(synsets), "class_order": "imagenet"}
-    assert build_model(config, (3, 12, 12), 1000, seed=0).classes == usual.classes
+    needs = ModelNeeds((3, 12, 12), False, 1000, None)
+    assert build_model(Config(model=config), needs).classes == usual.classes
     places = [theirs.classes.index(name) for name in usual.classes]
     assert relative_error(usual(noise(usual)), theirs(noise(usual))[:, places]) < 1e-6
 
