@@ -117,8 +117,8 @@ class Card:
     input_shape: ImageShape
     classes: tuple[str, ...]
     preprocess: Preprocess
-    # CLASSIFICATION, MULTI_LABEL or FEATURES. If it is left out, the classes and thresholds decide.
-    task: str = ""
+    # CLASSIFICATION, MULTI_LABEL or FEATURES. It follows the classes and thresholds, so they cannot disagree.
+    task: str = field(init=False)
     # One, or in a distilled model several. It is empty if the graph has no head that can be told apart.
     heads: tuple[Head, ...] = field(default=(), repr=False)
     # It is None only in an older model card, until zoo.model.migration has seen the weights.
@@ -133,7 +133,7 @@ class Card:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
         object.__setattr__(self, "thresholds", _as_thresholds(self.thresholds, len(self.classes)))
-        self._settle_task()
+        object.__setattr__(self, "task", self._fitting_task())
         if not isinstance(self.preprocess, Preprocess):
             raise ZooError(f"preprocess takes a zoo.Preprocess(...), not a {type(self.preprocess).__name__}.")
         channels = self.input_shape[0]
@@ -148,11 +148,7 @@ class Card:
 
     def with_outputs(self, classes: Sequence[str], heads: tuple[Head, ...] = ()) -> "Card":
         """Describe the same model with a new head, or without classes, with none."""
-        return replace(self, classes=tuple(classes), heads=heads, task="", thresholds=None)
-
-    def with_thresholds(self, thresholds: Any) -> "Card":
-        """Make the model multi-label, or with None, a classifier of one class for each image."""
-        return replace(self, task="", thresholds=thresholds)
+        return replace(self, classes=tuple(classes), heads=heads, thresholds=None)
 
     def to_json(self) -> dict[str, Any]:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -172,20 +168,17 @@ class Card:
             content["preprocess"] = Preprocess(**content["preprocess"])
             content["heads"] = tuple(Head(**head) for head in content.get("heads", ()))
             content.setdefault("trained", None)
-            return cls(**content)
+            task, card = content.pop("task", None), cls(**content)
+            if task not in (None, card.task):
+                raise ZooError(f"its task is {task!r}, but its classes and thresholds make it {card.task!r}")
+            return card
         except (KeyError, TypeError, ValueError, ZooError) as error:
             raise ZooError(f"{path} is not a valid model card ({error}). Correct or restore it.") from error
 
-    def _settle_task(self) -> None:
+    def _fitting_task(self) -> str:
         if not self.classes:
-            fitting = FEATURES
-        elif self.thresholds:
-            fitting = MULTI_LABEL
-        else:
-            fitting = CLASSIFICATION
-        if self.task not in ("", fitting):
-            raise ZooError(f"the task is {self.task!r}, but its classes and thresholds make it {fitting!r}")
-        object.__setattr__(self, "task", fitting)
+            return FEATURES
+        return MULTI_LABEL if self.thresholds else CLASSIFICATION
 
 
 def numbered(count: int) -> tuple[str, ...]:

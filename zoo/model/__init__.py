@@ -121,7 +121,7 @@ class Model:
 
     @thresholds.setter
     def thresholds(self, thresholds: Any) -> None:
-        self.card = self.card.with_thresholds(thresholds)
+        self.card = replace(self.card, thresholds=thresholds)
 
     @property
     def num_parameters(self) -> int:

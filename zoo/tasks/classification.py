@@ -1,7 +1,7 @@
 """One class for each image: a softmax, cross-entropy, top-1 and top-5."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,7 +37,7 @@ class Classification(Task):
         return dataset
 
     def untuned(self, card: Card) -> Card:
-        return card.with_thresholds(None)
+        return replace(card, thresholds=None)
 
     def label_shape(self, options: LossOptions) -> Shape:
         return (options.classes,) if options.mixed else ()

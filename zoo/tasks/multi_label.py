@@ -1,6 +1,6 @@
 """Any number of classes for each image: a sigmoid and a threshold for each, binary cross-entropy and mAP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, ClassVar
@@ -32,7 +32,7 @@ class MultiLabel(Task):
         return dataset.as_multi_label(classes)
 
     def untuned(self, card: Card) -> Card:
-        return card.with_thresholds(USUAL_THRESHOLD)
+        return replace(card, thresholds=USUAL_THRESHOLD)
 
     def label_shape(self, options: LossOptions) -> Shape:
         return (options.classes,)
@@ -88,7 +88,7 @@ class MultiLabelMetrics(Metrics):
 
     def tune(self) -> None:
         """Choose the threshold that gives each class its highest F1."""
-        self.card = self.card.with_thresholds(list(map(_best_threshold, self._logits.T, self._has.T)))
+        self.card = replace(self.card, thresholds=list(map(_best_threshold, self._logits.T, self._has.T)))
 
     def evaluation(self, unreadable: dict[str, str]) -> "MultiLabelEvaluation":
         names, has, is_given = self.card.classes, self._has, self._is_given

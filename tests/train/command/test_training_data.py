@@ -147,10 +147,10 @@ def test_a_validation_pack_with_its_own_numbers_is_matched_by_name():
     class_folders("other", a=1, c=1)
     pack("one", "train", shards=2)
     pack("other", "val", shuffle=False)
-    source, val = open_training_sets("train.rec", "val.rec", Packing())
+    source, val = open_training_sets(*datasets.sets_named_by(DataConfig(root=".")), Packing())
     assert (len(source), val.labels.tolist()) == (6, [0, 2])
     with pytest.raises(zoo.ZooError, match=r"has classes that val\.rec lacks: b"):
-        datasets.open_data(DataConfig(train=["val.rec"], val="train-*"), None)
+        open_training_sets("val.rec", "train-*", Packing())
 
 
 def test_data_only_reads_the_runs_batches_and_needs_no_gpu():

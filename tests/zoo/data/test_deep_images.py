@@ -80,7 +80,7 @@ def test_the_card_keeps_the_window_from_training_to_prediction(caplog):
     files = scans()
     train_command("data=folder", "data.root=scans", "data.window=[0,4095]", "epochs=1")
     zoo.import_model("run").export("net.onnx")
-    assert json.loads(Path("run/checkpoints/last/model.json").read_text())["format_version"] == 2
+    assert json.loads(Path("run/checkpoints/last/model.json").read_text())["format_version"] == 4
     for model in map(zoo.import_model, ("run", "net.onnx")):
         expected = model(through(files, 0, 4095).astype(np.uint8))
         for form in ("scans", [*files.values()], [*map(Image.open, files)]):

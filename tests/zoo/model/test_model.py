@@ -63,7 +63,7 @@ def test_a_batch_of_the_wrong_shape_is_explained():
         ("model-0000.params", lambda content: content.replace(b"fc_bias", b"fc_bats"), "fc_bias is missing"),
         ("model-symbol.json", lambda content: content[:100], "not a valid symbol"),
         ("model.json", lambda content: b"", "model.json is damaged"),
-        ("model.json", lambda content: content.replace(b'version": 1', b'version": 99'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'version": 4', b'version": 99'), "Upgrade"),
         ("model.json", lambda content: content.replace(b'"3",', b""), "names 9 classes"),
     ],
 )
