@@ -15,6 +15,7 @@ from zoo.data.records import cifar, mnist
 from zoo.data.records.pack_files import find_records
 from zoo.data.samples import Dataset
 from zoo.data.samples.arrays import ArrayDataset
+from zoo.data.samples.labels import Labels
 from zoo.errors import suggest
 from zoo.system.storage import cache_home, user_path
 
@@ -169,4 +170,4 @@ def _synthetic(data: DataConfig, seed: int) -> Dataset:
             f"{count:,} synthetic images of {max(height, width)} px need over 8 GB. Lower data.samples."
         )
     images = generator.integers(0, 256, (count, height, width, data.channels or 3), np.uint8)
-    return ArrayDataset(images, generator.integers(0, data.num_classes or 1000, count))
+    return ArrayDataset(images, Labels(generator.integers(0, data.num_classes or 1000, count)))

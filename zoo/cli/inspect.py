@@ -8,11 +8,11 @@ from typing import Any
 import click
 import numpy as np
 
-from zoo.card import imagenet
+from zoo.card import MULTI_LABEL, imagenet
 from zoo.cli.options import json_option, numbers, sheet_option, workers_option
 from zoo.cli.output import echo_json, echo_table, readable_size
 from zoo.data.records.inspection import Inspection
-from zoo.data.records.recovery import Salvage
+from zoo.data.records.recovery import RecoveredRecords
 from zoo.data.records.unpack import Unpacker
 from zoo.scoring import sheet
 from zoo.system.text import check_encoding, counted
@@ -44,7 +44,7 @@ def inspect(
     Given a training and a validation set, it names the images that are in both.
     """
     check_encoding(encoding)
-    records = Salvage(paths, keys or (), encoding)
+    records = RecoveredRecords(paths, keys or (), encoding)
     inspection, unpacker = Inspection(records), unpack and Unpacker(unpack, records)
     drawn = set(np.linspace(0, len(records) - 1, sheet.MAX_TILES, dtype=int).tolist() if sheet_path else ())
     tiles = []
@@ -55,7 +55,7 @@ def inspect(
             width, height = checked.picture.size
             title = ", ".join(_title(records, label) for label in checked.labels) or "no class"
             tiles.append(sheet.tile(checked.picture, title, f"key {checked.record.key}, {width}x{height}"))
-    summary = inspection.summary()
+    summary = inspection.summary() | {MULTI_LABEL: records.task == MULTI_LABEL}
     (echo_json if as_json else _describe)(summary)
     if sheet_path and tiles:
         sheet.write_sheet(sheet_path, tiles)
@@ -65,7 +65,7 @@ def inspect(
     sys.exit(1 if summary["bad"] or summary["problems"] else 0)
 
 
-def _title(records: Salvage, label: int) -> str:
+def _title(records: RecoveredRecords, label: int) -> str:
     return f"{label}: {imagenet.readable(records.class_name(label))}" if records.classes else f"label {label}"
 
 
@@ -85,7 +85,7 @@ def _describe(summary: dict[str, Any]) -> None:
             *((side, _spread(**summary[side])) for side in ("width", "height")),
             (
                 "classes",
-                f"{len(counts):,}" + (", any number for each image" if summary["multi_label"] else ""),
+                f"{len(counts):,}" + (", any number for each image" if summary[MULTI_LABEL] else ""),
             ),
             ("per class", _spread(min(counts), statistics.median_low(counts), max(counts))),
         ]

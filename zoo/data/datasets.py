@@ -4,6 +4,7 @@ import base64
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,15 @@ from zoo.card import ImageShape
 from zoo.card.pixels import Window, as_window, is_array
 from zoo.data.records import Records
 from zoo.data.records.cache import Packing, packed_in_cache
-from zoo.data.records.options import Options
 from zoo.data.records.pack_files import find_records
 from zoo.data.records.recordio import starts_as_records
 from zoo.data.samples import Dataset
 from zoo.data.samples.arrays import dataset_of_pair
-from zoo.data.samples.frames import dataset_of_frame, is_frame
 from zoo.data.samples.indexed import IndexedSet, is_indexed
+from zoo.data.samples.labels import is_frame, read_frame, read_labels
 from zoo.data.samples.listed_images import ListedImages
+from zoo.data.sources.labels import LabelColumn
+from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.shards import find_sources
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
@@ -39,28 +41,30 @@ def open_dataset(
     multi_label: bool = False,
     validating: bool = False,
     encoding: str | None = None,
+    known: Sequence[str] = (),
 ) -> Dataset:
     """Open records, anything that can be packed, a data frame, a data set or a pair, where it lies.
 
     The window is for deep images, unless they were packed with one. ``multi_label`` says that a table or a
     record may give an image several classes. Of a source with two sets, ``validating`` takes the second.
-    ``encoding`` is that of a table or a list of classes that is not in UTF-8.
+    ``encoding`` is that of a table or a list of classes that is not in UTF-8. ``known`` are the model's
+    classes, by which a label such as "1" or "a, b" is recognised as a name.
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
+    options = SourceOptions(multi_label=multi_label, encoding=encoding)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
-        return ListedImages(
-            to_pack, Options(multi_label=multi_label, encoding=encoding), validating
-        ).with_window(window)
+        return ListedImages(to_pack, options, known, validating).with_window(window)
     if _are_paths(data):
         return Records(data, multi_label, encoding).with_window(window)
+    column = LabelColumn("the data", options, known=known)
     if is_frame(data):
-        return dataset_of_frame(data, window, multi_label)
+        return dataset_of_pair(*read_frame(data, options, column), window)
     if isinstance(data, tuple | list) and len(data) == 2:
-        return dataset_of_pair(data[0], data[1], window)
+        return dataset_of_pair(data[0], read_labels(data[1], column), window)
     if is_indexed(data) and not is_array(data) and not isinstance(data, bytes):
-        return IndexedSet(data, window)
+        return IndexedSet(data, window, column)
     if hasattr(data, "dataset"):
         raise ZooError(f"A {type(data).__name__} makes its own batches. Pass its .dataset.")
     raise ZooError(
@@ -153,13 +157,7 @@ def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
 
 def with_all_flags(source: Dataset, num_classes: int | None) -> Dataset:
     """Read records that have a 0 or 1 for each of the classes as multi-label, though no pack says so."""
-    if source.is_multi_label or not isinstance(source, Records):
-        return source
-    count = source.labels_in_a_record()
-    if num_classes not in (None, count) or not source.flags_in_a_record():
-        return source
-    log.info(f"Each record of {source.name} has {count} labels of 0 or 1, so it is read as multi-label.")
-    return source.with_all_labels()
+    return source.with_all_flags(num_classes) if isinstance(source, Records) else source
 
 
 def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
@@ -205,15 +203,6 @@ def reopen(description: dict[str, Any], multi_label: bool) -> Dataset:
             "so the model may have trained on some."
         )
     return dataset
-
-
-def reopened(address: dict[str, Any], multi_label: bool) -> Dataset:
-    """Open a set again from its ``address``."""
-    if "records" in address:
-        return Records(address["records"], multi_label)
-    stated = {"keeps_copies_together": False} | address["packing"]
-    packing = Packing(**stated | {"window": as_window(stated["window"])})
-    return packed_in_cache(list(map(Path, address["sources"])), packing)[address["part"]]
 
 
 def _found_by_content(encoded_hashes: str, likeliest: Records, sets: list[Records]) -> Records:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from zoo.errors import ZooError, suggest
-from zoo.graph.spatial import global_pool
 from zoo.runtime import Symbol, mx
 
 _ACTIVATIONS = (
@@ -68,4 +67,4 @@ def channel_shuffle(x: Symbol, name: str, groups: int) -> Symbol:
 
 
 def global_average(x: Symbol, name: str = "pool") -> Symbol:
-    return global_pool(x, "avg", name)
+    return mx.sym.Pooling(x, name=name, pool_type="avg", global_pool=True, kernel=(1, 1))

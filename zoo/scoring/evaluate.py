@@ -26,7 +26,12 @@ class ScoredSet(NamedTuple):
 
 def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: str | None = None) -> ScoredSet:
     dataset = open_dataset(
-        data, card.preprocess.window, multi_label=bool(card.thresholds), validating=True, encoding=encoding
+        data,
+        card.preprocess.window,
+        multi_label=bool(card.thresholds),
+        validating=True,
+        encoding=encoding,
+        known=card.classes,
     )
     dataset = with_all_flags(dataset, len(card.classes))
     if card.task == CLASSIFICATION != dataset.task:

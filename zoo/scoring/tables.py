@@ -1,5 +1,6 @@
 """Writes predictions and evaluations as CSV files, a row at a time."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -62,9 +63,13 @@ def write_predictions(
 
 
 def write_results(path: Path, scored: ScoredSet) -> None:
+    has_commas = any("," in name for name in scored.metrics.card.classes)
     with csv_file(path, [*_FIRST_COLUMNS, _TRUTH]) as write:
         for sample, truth, guesses in scored.metrics.results():
-            write([scored.dataset.file_name(sample), *_cells_of(guesses), ",".join(truth)])
+            # The file can be read as labels again, so the cell must show where each name ends.
+            is_unclear = len(truth) > 1 and (has_commas or truth[0].startswith("["))
+            cell = json.dumps(truth, ensure_ascii=False) if is_unclear else ",".join(truth)
+            write([scored.dataset.file_name(sample), *_cells_of(guesses), cell])
 
 
 def write_matrix(path: Path, result: Evaluation) -> None:

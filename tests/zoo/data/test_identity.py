@@ -1,11 +1,14 @@
 """Which images a set holds: its digest, its split, and finding a run's validation images again."""
 
+import gzip
 import json
+import os
 import random
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import zoo
@@ -141,3 +144,65 @@ def test_both_sets_of_a_run_have_one_task():
         )
     train, val = open_training_sets("flags.rec", "flags.rec", Packing(), multi_label=False)
     assert (train.task, val.task, train.labels.tolist()) == ("classification", "classification", [0, 1])
+
+
+def idx_file(path, values):
+    header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
+    put(path, gzip.compress(header + values.astype(np.uint8).tobytes(), compresslevel=0))
+
+
+def idx_images(version):
+    idx_file("set/train-images-idx3-ubyte.gz", np.full((2, 4, 4), version))
+    if not version:
+        idx_file("set/train-labels-idx1-ubyte.gz", np.arange(2))
+
+
+def idx_labels(version):
+    if not version:
+        idx_images(0)
+    idx_file("set/train-labels-idx1-ubyte.gz", np.arange(2) + version)
+
+
+def same_size_image(version):
+    put("set/a/0.bmp", noisy(version, format="BMP"))
+
+
+def named_by_parquet(version):
+    same_size_image(version)
+    if not version:
+        pd.DataFrame({"path": ["set/a/0.bmp"], "label": [0]}).to_parquet("paths.parquet")
+        pd.DataFrame({"image": [{"bytes": None, "path": "set/a/0.bmp"}], "label": [0]}).to_parquet("hub.pq")
+
+
+def metadata(version):
+    if not version:
+        same_size_image(0)
+    put("set/metadata.csv", b"file_name,label\na/0.bmp,%d" % version)
+
+
+@pytest.mark.parametrize(
+    ("write", "source"),
+    [
+        (idx_images, "set"),
+        (idx_labels, "set"),
+        (idx_labels, "set/train-images-idx3-ubyte.gz"),
+        (same_size_image, "set"),
+        (named_by_parquet, "paths.parquet"),
+        (named_by_parquet, "hub.pq"),
+        (metadata, "set"),
+    ],
+)
+def test_the_cache_packs_again_when_any_file_behind_a_source_changes(write, source):
+    def cached(version=None):
+        if version is not None:
+            before = {path: path.read_bytes() for path in Path("set").rglob("*") if path.is_file()}
+            write(version)
+            for path in Path("set").rglob("*"):
+                if path.is_file() and before.get(path) != path.read_bytes():
+                    os.utime(path, (0, 0))
+        return open_training_sets(source, None, Packing())[0]
+
+    first = cached(0)
+    assert cached().paths == first.paths
+    digest = first.digest()
+    assert cached(1).digest() != digest

@@ -407,7 +407,7 @@ def test_class_folders_and_a_flat_validation_folder_together():
     report = pack("set", "out", labels=put("val.csv", b"id,breed\n0,dog\n1,cat\n"))
     assert (Records("out_val").labels.tolist(), report.skipped) == (
         [1, 0],
-        [("val/2.jpg", "val.csv has no label for it")],
+        [("val/2.jpg", "in val.csv it has no label")],
     )
 
 

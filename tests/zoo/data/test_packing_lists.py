@@ -102,7 +102,7 @@ def test_label_arrays_are_kept_and_doubled_keys_are_not():
 
 def test_slips_in_the_first_row_or_in_spelling_are_pointed_out(caplog):
     packed(f"path,label\n{A},\n{B},Cat\n{C},cat\n", strict=False)
-    assert "line 2: it lacks a file name or a label" in caplog.text
+    assert "line 2: it has no label" in caplog.text
     assert "'Cat' and 'cat' are two classes" in caplog.text
 
 
@@ -127,7 +127,7 @@ def test_numbers_as_file_names_are_told_from_labels_and_row_numbers(text, caplog
 def test_each_bad_row_is_reported():
     text = f"path,label\n{A},1\n{B},\n{B},-1\n{B},0.5\n{B},1,2\ngone.jpg,1\n{C},0\n{C},0\n"
     report = pack(put("a.csv", text.encode()), "out", root="images")
-    assert [name for name, _ in report.skipped] == [*(f"a.csv, line {n}" for n in (3, 4, 5, 6)), "gone.jpg"]
+    assert sorted(dict(report.skipped)) == [*(f"a.csv, line {n}" for n in (3, 4, 5, 6)), "gone.jpg"]
     assert Records("out").labels.tolist() == [1, 0, 0]
 
 

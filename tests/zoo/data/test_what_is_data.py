@@ -81,15 +81,6 @@ def test_further_labels_do_not_go_unused_without_a_word(caplog, capsys):
     assert re.search("7 labels.*only the first", capsys.readouterr().out)
 
 
-def test_classes_that_are_lists_of_others_are_questioned(caplog):
-    rows = [
-        f'{path},"{label}"'
-        for path, label in zip(class_folders(".", images=3), ("a", "b", "a,b"), strict=True)
-    ]
-    pack(put("list.csv", "\n".join(rows).encode()), "out")
-    assert "'a,b' are classes of their own" in caplog.text
-
-
 def test_the_row_with_another_number_of_labels_is_named():
     rows = [f"{key}\t1\t{path}" for key, path in enumerate(class_folders(".", images=4))]
     rows[2] = rows[2].replace("\t1", "\t1\t0")

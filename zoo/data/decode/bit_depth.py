@@ -36,7 +36,7 @@ def how_to_brighten(peak: int | None) -> str:
 
 
 @dataclass
-class Darkness:
+class BrightnessStats:
     """Counts the dark ones among some images."""
 
     seen: int = 0

@@ -5,12 +5,12 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from zoo.card.pixels import Window, through_window
 from zoo.data.decode.bit_depth import peak_of
@@ -79,7 +79,18 @@ def open_header(content: bytes) -> ImageFile.ImageFile:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError as error:
         is_tiff = content.startswith((b"II*\0", b"MM\0*"))
-        raise UndecodableError(_UNKNOWN_TIFF if is_tiff else _UNKNOWN_FORMAT) from error
+        raise UndecodableError(_fault_of_tiff(content) if is_tiff else _UNKNOWN_FORMAT) from error
+
+
+def _fault_of_tiff(content: bytes) -> str:
+    with suppress(*_PILLOW_ERRORS):
+        file, tags = io.BytesIO(content), TiffImagePlugin.ImageFileDirectory_v2(content[:8])
+        file.seek(tags.next)
+        tags.load(file)
+        bands = tags[TiffImagePlugin.SAMPLESPERPIXEL]
+        if bands not in (1, 3):
+            return f"this TIFF has {bands} bands, and an image has 1 or 3; for more, pass float arrays"
+    return _UNKNOWN_TIFF
 
 
 def is_heic_or_avif(content: bytes) -> bool:

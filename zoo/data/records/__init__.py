@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import logging
 import os
 import resource
 import weakref
@@ -13,24 +14,20 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.card.class_names import listed
+from zoo.card import MULTI_LABEL
 from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
 from zoo.data.records import recordio
 from zoo.data.records.index import RecordIndex, cached_digest, index_records
-from zoo.data.records.pack_files import (
-    PackFiles,
-    are_multi_label,
-    check_against_manifests,
-    class_names_of,
-    find_records,
-    packs_of,
-    source_names,
-    window_of,
-)
-from zoo.data.samples import Dataset, are_class_numbers, flags_of
+from zoo.data.records.pack_files import Manifests, PackFiles, class_names_of, find_records, source_names
+from zoo.data.samples import Dataset
 from zoo.data.samples.digest import ImagesDigest
+from zoo.data.sources.label_arrays import DETECTION_LABELS, are_detection_labels
+from zoo.data.sources.labels import LabelColumn, flags_of
+from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, reading
+
+log = logging.getLogger(__name__)
 
 _FILES_WITHIN_USUAL_LIMIT = 256
 # Reading this much takes no noticeable time.
@@ -85,14 +82,20 @@ class Records(Dataset):
         self._keys, self._offsets, firsts = zip(*map(_index_of, self._files), strict=True)
         self._starts = list(accumulate(map(len, firsts), initial=0))
         self._source_names: dict[int, dict[int, str]] = {}
-        check_against_manifests(self.paths)
+        self._manifests = Manifests(self.paths)
+        self._manifests.check_sizes()
         others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        labels, is_declared = np.concatenate(firsts), are_multi_label(self.paths)
-        if is_declared or multi_label:
-            labels = self._flags(are_flags=is_declared or bool(self.flags_in_a_record()))
-        super().__init__(f"{self.paths[0]}{others}", labels, class_names_of(self.paths, encoding))
+        self.name = f"{self.paths[0]}{others}"
+        if are_detection_labels(self._label_arrays()):
+            raise ZooError(f"{self.name} {DETECTION_LABELS}")
+        labels = np.concatenate(firsts)
+        if self._manifests.task == MULTI_LABEL:
+            labels = self._stored_flags()
+        elif multi_label:
+            labels = self._all_labels()
+        super().__init__(self.name, labels, class_names_of(self.paths, encoding))
         self.encoded_size = sum(file.size for file in self._files)
-        self.window = window_of(self.paths)
+        self.window = self._manifests.window
         self.address = {"records": [str(path.absolute()) for path in self.paths], "encoding": encoding}
 
     def describe(self, index: int) -> str:
@@ -119,21 +122,21 @@ class Records(Dataset):
         """Count the labels of the first record."""
         return len(next(self._label_arrays()))
 
-    def flags_in_a_record(self) -> int:
-        """Count each record's labels if there are several, and every one is 0 or 1. Otherwise it gives 0."""
-        count = self.labels_in_a_record()
-        if count > 1 and all(len(one) == count and {0, 1}.issuperset(one) for one in self._label_arrays()):
-            return count
-        return 0
-
     def picture(self, index: int) -> Picture:
         return open_picture(self.encoded(index), self.window)
 
-    def with_all_labels(self) -> "Records":
-        """Give the same images with each record's whole array of 0 and 1 as its label."""
-        other = copy.copy(self)
-        other.labels = self._flags(are_flags=True)
-        return other
+    def with_all_flags(self, num_classes: int | None) -> "Records":
+        """Read records that have a 0 or 1 for each class as multi-label, though no manifest says so."""
+        count = self.labels_in_a_record()
+        if self.is_multi_label or count == 1 or num_classes not in (None, count):
+            return self
+        for no in (0, -1):
+            if all(len(labels) == count and {no, 1}.issuperset(labels) for labels in self._label_arrays()):
+                log.info(f"Each record of {self.name} has {count} labels of {no} or 1, one for each class.")
+                other = copy.copy(self)
+                other.labels = self._stored_flags()
+                return other
+        return self
 
     def selected(self, indices: Sequence[int]) -> "Records":
         """Give a set of only these records, in this order."""
@@ -145,19 +148,14 @@ class Records(Dataset):
 
     def low_bit_depth(self) -> int | None:
         """Ask the manifests too, since an image that was packed with 8 bits no longer shows its depth."""
-        for pack in packs_of(self.paths):
-            peak = pack.read_manifest().get("low_bit_depth")
-            if peak:
-                return int(peak)
-        return super().low_bit_depth()
+        return self._manifests.low_bit_depth or super().low_bit_depth()
 
     def _digest_images(self) -> ImagesDigest:
         if self._selection is not None:
             return super()._digest_images()
-        stated = {pack: pack.read_manifest().get("digests", {}) for pack in packs_of(self.paths)}
         digest = ImagesDigest()
         for number, path in enumerate(self.paths):
-            digest.extend(self._digest_file(number, stated[PackFiles.of(path)].get(path.name, "")))
+            digest.extend(self._digest_file(number, self._manifests.digest_of(path)))
         return digest
 
     def _digest_file(self, number: int, stated: str) -> ImagesDigest:
@@ -179,18 +177,22 @@ class Records(Dataset):
         for file, offsets in zip(self._files, self._offsets, strict=True):
             yield from (recordio.read_labels(file.descriptor, offset) for offset in map(int, offsets))
 
-    def _flags(self, are_flags: bool) -> NDArray[np.uint8]:
-        """Read every record's labels, which are flags or else class numbers."""
-        label_sets = []
-        for index, labels in enumerate(self._label_arrays()):
-            numbers = np.flatnonzero(labels) if are_flags else np.array([one for one in labels if one != -1])
-            if not are_class_numbers(numbers).all():
-                raise ZooError(
-                    f"The labels of {self.describe(index)} are {listed(labels)}. For a multi-label set, give "
-                    "each class a 0 or 1, or list an image's class numbers and fill up with -1."
-                )
-            label_sets.append(numbers.astype(int).tolist())
-        return flags_of(label_sets, self.labels_in_a_record() if are_flags else None)
+    def _stored_flags(self) -> NDArray[np.uint8]:
+        label_sets, width = [], 0
+        for labels in self._label_arrays():
+            label_sets.append(np.flatnonzero(np.equal(labels, 1)).tolist())
+            width = max(width, len(labels))
+        return flags_of(label_sets, width)
+
+    def _all_labels(self) -> NDArray[np.uint8]:
+        """Read every record's labels, whether they are flags or class numbers."""
+        column = LabelColumn(self.name, SourceOptions(multi_label=True))
+        for labels in self._label_arrays():
+            column.add(labels)
+        numbered = column.read()
+        for index, problem in column.problems.items():
+            raise ZooError(f"Cannot use {self.describe(index)}: {problem}. Pack the set again without it.")
+        return numbered.of_rows(slice(None))
 
     def _place(self, index: int) -> tuple[int, int]:
         if self._selection is not None:

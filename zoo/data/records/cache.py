@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +13,9 @@ from filelock import FileLock
 from zoo.card.pixels import Window
 from zoo.data.records import Records
 from zoo.data.records.index import file_state
-from zoo.data.records.options import Options, PackReport
+from zoo.data.records.options import PackOptions
 from zoo.data.records.pack import IMAGENET_SHORT_SIDE, pack_with
-from zoo.data.sources.detect import is_table, name_of, read_sources
-from zoo.data.sources.listing import Listing
-from zoo.data.sources.shards import shards_in
-from zoo.data.sources.walk import Walker
+from zoo.data.sources.detect import files_behind, name_of
 from zoo.system.progress import progress, quietly
 from zoo.system.storage import cache_home, read_versioned_json, write_json, writing_to
 
@@ -49,7 +46,7 @@ def short_side_for(input_side: int) -> int:
 
 def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | None = None) -> list[Records]:
     """Give the training set and, if there is one, the validation set."""
-    options = Options(
+    options = PackOptions(
         resize=packing.short_side,
         window=packing.window,
         multi_label=packing.multi_label,
@@ -89,7 +86,7 @@ def _key(sources: Sequence[Path], packing: Packing) -> str:
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
-def _pack(sources: Sequence[Path], folder: Path, options: Options, packing: Packing) -> None:
+def _pack(sources: Sequence[Path], folder: Path, options: PackOptions, packing: Packing) -> None:
     log.info(f"Packing {name_of(sources)} into {folder}. Later runs reuse that until the source changes.")
     report = pack_with(
         sources, folder / "images", options, packing.val_fraction, packing.keeps_copies_together
@@ -101,34 +98,14 @@ def _pack(sources: Sequence[Path], folder: Path, options: Options, packing: Pack
             shutil.rmtree(outdated, ignore_errors=True)
 
 
-def _fingerprint(sources: Sequence[Path], options: Options, scratch: Path) -> str:
+def _fingerprint(sources: Sequence[Path], options: PackOptions, scratch: Path) -> str:
     digest = hashlib.sha256()
-    with progress(f"Looking for changes in {sources[0].name}", None, "files") as advance:
-        for source in sources:
-            for name, file in _files_of(source, options, scratch):
-                digest.update(repr(name).encode())
-                with suppress(OSError, ValueError):  # A folder has no file, and packing reports a bad one.
-                    digest.update(repr(file_state(file)).encode())
-                advance(1)
+    files = (file for source in sources for file in files_behind(source.resolve(), options, scratch))
+    # Packing says all that there is to say.
+    with progress(f"Looking for changes in {sources[0].name}", None, "files") as advance, quietly():
+        for file in files:
+            digest.update(repr(file).encode())
+            with suppress(OSError, ValueError):  # Packing reports a file that is missing.
+                digest.update(repr(file_state(file)).encode())
+            advance(1)
     return digest.hexdigest()[:16]
-
-
-def _files_of(source: Path, options: Options, scratch: Path) -> Iterator[tuple[object, str]]:
-    """Give a name and the path of each file that a pack depends on."""
-    if source.is_dir():
-        walker = Walker(lambda *_: None, into_archives=False)
-        yield from ((entry[:2], entry.file) for entry in walker.walk(source))
-        yield from ((shard.name, str(shard)) for shard in shards_in([source], _is_compressed_shard))
-        return
-    yield source.name, str(source)
-    if source.exists() and is_table(source):
-        with closing(Listing(scratch)) as listing:
-            with quietly():  # Packing says all that there is to say.
-                read_sources([source], listing, options, PackReport())
-            files = (listing[place].file for place in range(len(listing)))
-            yield from ((file, file) for file in files)
-
-
-def _is_compressed_shard(path: Path) -> bool:
-    """Say whether it is a shard that a walk for images passes over."""
-    return path.name.lower().endswith(".tar.gz")

@@ -14,6 +14,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
+from zoo.data.records.index import file_state
 from zoo.data.records.mirrors import fetch_unless_present
 from zoo.data.records.pack_files import PackFiles
 from zoo.data.records.recordio import write_records
@@ -110,7 +111,7 @@ def _downloaded(published: Published, folder: Path, mirrors: Sequence[str]) -> P
 
 def _identity(source: Path) -> str:
     files = sorted(source.iterdir()) if source.is_dir() else [source]
-    facts = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    facts = [(str(file.resolve()), file_state(file)) for file in files]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 

@@ -25,7 +25,7 @@ _MAX_JPEG_SIDE = 65_500
 _BIT_DEPTH = 24  # Its place in a PNG
 
 
-class Converted(NamedTuple):
+class EncodedImage(NamedTuple):
     content: bytes
     # As a picture's
     peak: int | None
@@ -33,7 +33,7 @@ class Converted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conversion:
+class ImageEncoder:
     """Images are never enlarged. One that needs no change keeps its bytes, and so loses nothing."""
 
     short_side: int | None = None
@@ -41,10 +41,10 @@ class Conversion:
     original: bool = False
     window: Window | None = None
 
-    def __call__(self, content: bytes) -> Converted:
+    def __call__(self, content: bytes) -> EncodedImage:
         picture = open_picture(content, self.window)
         stored = self._encoded(picture, content)
-        return Converted(stored, picture.peak, is_reencoded=stored is not content)
+        return EncodedImage(stored, picture.peak, is_reencoded=stored is not content)
 
     def _encoded(self, picture: Picture, content: bytes) -> bytes:
         if self.short_side and min(picture.size) > self.short_side:

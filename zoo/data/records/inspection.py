@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.data.decode.bit_depth import Darkness
+from zoo.data.decode.bit_depth import BrightnessStats
 from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
 from zoo.data.decode.pillow_images import is_heic_or_avif
 from zoo.data.records.pack_files import PackFiles, source_names
-from zoo.data.records.recordio import read_labels
-from zoo.data.records.recovery import BadRecord, Record, Salvage
+from zoo.data.records.recovery import BadRecord, Record, RecoveredRecords
 from zoo.data.samples import LABEL_LIMIT
 from zoo.data.samples.digest import image_hash
 from zoo.data.samples.duplicates import Duplicates, warnings_about
@@ -41,7 +40,7 @@ class Checked(NamedTuple):
     picture: Picture | None = None
     fault: str = ""
     brightest: int = 255
-    # Its class, or in a multi-label pack any number of them
+    # Its classes
     labels: Sequence[int] = ()
 
     @property
@@ -54,10 +53,10 @@ class Checked(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, records: Salvage) -> None:
+    def __init__(self, records: RecoveredRecords) -> None:
         self._records = records
         self._labels, self._sizes, self._formats = Counter[int](), Counter[tuple[int, int]](), Counter[str]()
-        self._darkness, self._duplicates, self._good = Darkness(), Duplicates(), 0
+        self._brightness, self._duplicates, self._good = BrightnessStats(), Duplicates(), 0
         self._is_for_validation = {file: _is_for_validation(file.path) for file in records.files}
 
     def check_all(self, workers: int | None) -> Iterator[Checked]:
@@ -72,25 +71,24 @@ class Inspection:
                 yield checked
 
     def summary(self) -> dict[str, Any]:
-        records, findings = self._records, self._records.findings
+        records = self._records
         labels = range(len(records.classes)) if records.classes else sorted(self._labels)
-        dark, duplicates = self._darkness.warning(), self._duplicates.found(self._namer())
+        dark, duplicates = self._brightness.warning(), self._duplicates.found(self._namer())
         return {
             "files": [str(file.path) for file in records.files],
             "bytes": sum(file.size for file in records.files),
-            "records": self._good + len(findings.bad),
+            "records": self._good + len(records.bad),
             "good": self._good,
-            "multi_label": records.is_multi_label,
             "classes": [
                 {"label": n, "name": records.class_name(n), "records": self._labels[n]} for n in labels
             ],
             "formats": dict(self._formats.most_common()),
             **{side: self._spread(axis) for axis, side in enumerate(("width", "height"))},
-            "bad": [one._asdict() for one in findings.bad],
-            "problems": findings.problems,
+            "bad": [one._asdict() for one in records.bad],
+            "problems": records.problems,
             "duplicates": [one._asdict() for one in duplicates],
             "warnings": ([dark] if dark else []) + warnings_about(duplicates, "--json has the others."),
-            "notes": findings.notes,
+            "notes": records.notes,
         }
 
     def _namer(self) -> Callable[[int], str]:
@@ -107,7 +105,7 @@ class Inspection:
     def _count(self, checked: Checked, number: int) -> None:
         record, picture = checked.record, checked.picture
         if picture is None:
-            self._records.findings.bad.append(BadRecord(str(record.file.path), record.key, checked.fault))
+            self._records.bad.append(BadRecord(str(record.file.path), record.key, checked.fault))
             return
         self._good += 1
         self._labels.update(checked.labels)
@@ -115,7 +113,7 @@ class Inspection:
             image_hash(checked.content), self._is_for_validation[record.file], checked.labels, number
         )
         self._sizes[picture.size] += 1
-        self._darkness.add(picture.peak, checked.brightest)
+        self._brightness.add(picture.peak, checked.brightest)
         self._formats[f"{'grey' if picture.channels == 1 else 'colour'} {checked.ending}"] += 1
 
     def _spread(self, axis: int) -> dict[str, int] | None:
@@ -130,7 +128,7 @@ def _is_for_validation(records: Path) -> bool:
     return has_role(name, "val") or has_role(name, "test")
 
 
-def _check(record: Record, records: Salvage) -> Checked:
+def _check(record: Record, records: RecoveredRecords) -> Checked:
     content, classes = b"", len(records.classes or ()) or LABEL_LIMIT
     try:
         content = record.file.image_at(record.offset)
@@ -138,18 +136,12 @@ def _check(record: Record, records: Salvage) -> Checked:
         brightest = picture.verify()
     except UndecodableError as error:
         return Checked(record, content, fault=str(error))
-    if records.is_multi_label:
-        labels = np.flatnonzero(read_labels(record.file.descriptor, record.offset)).tolist()
-        if max(labels, default=0) >= classes:
-            return Checked(
-                record, content, fault=f"it has class {max(labels)}, and there are {classes} names"
-            )
-        return Checked(record, content, picture, brightest=brightest, labels=labels)
-    if not (record.label.is_integer() and 0 <= record.label < classes):
-        return Checked(
-            record, content, fault=f"its label, {record.label:g}, is no class from 0 to {classes - 1}"
-        )
-    return Checked(record, content, picture, brightest=brightest, labels=[int(record.label)])
+    labels = records.classes_of(record)
+    for label in labels:
+        if not (0 <= label < classes and label == int(label)):
+            fault = f"its label, {label:g}, is no class from 0 to {classes - 1}"
+            return Checked(record, content, fault=fault)
+    return Checked(record, content, picture, brightest=brightest, labels=[*map(int, labels)])
 
 
 def _bytes_in(checked: Checked) -> int:

@@ -1,6 +1,5 @@
 """How to pack, and what came of it."""
 
-import logging
 import os
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from zoo.card import CLASSIFICATION, MULTI_LABEL
 from zoo.card.pixels import Window, as_window
 from zoo.data.records.pack_files import MAX_SHARDS
 from zoo.data.samples.duplicates import Duplicate
+from zoo.data.sources.options import SourceOptions
 from zoo.errors import raise_together
 from zoo.system.storage import PathLike
 from zoo.system.text import check_encoding
-
-log = logging.getLogger(__name__)
 
 _RANGES = {
     "resize": (1, 1 << 16),
@@ -27,16 +26,10 @@ _RANGES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class PackOptions(SourceOptions):
     """The options of ``python -m zoo pack``, whose help explains them."""
 
-    root: PathLike | None = None
-    labels: PathLike | None = None
-    columns: str | None = None
-    multi_label: bool = False
-    label_separator: str | None = None
     classes: PathLike | None = None
-    encoding: str | None = None
     resize: int | None = None
     quality: int | None = None
     original: bool = False
@@ -85,10 +78,11 @@ class PackReport:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     # Files that were never meant as images, by ending
     passed_over: Counter[str] = field(default_factory=Counter)
-    is_multi_label: bool = False
+    # "classification" or "multi_label"
+    task: str = CLASSIFICATION
     # Two files with one image, and why that matters
     duplicates: list[Duplicate] = field(default_factory=list)
 
-    def skip(self, name: str, reason: str) -> None:
-        self.skipped.append((name, reason))
-        log.warning(f"Skipped {name}: {reason}.")
+    @property
+    def is_multi_label(self) -> bool:
+        return self.task == MULTI_LABEL

@@ -1,7 +1,6 @@
 """``zoo.data.pack``: recognises a source, lists it, and writes one pack or two."""
 
 import logging
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -14,9 +13,9 @@ import numpy as np
 
 from zoo.card import imagenet
 from zoo.card.class_names import are_just_numbers, listed
-from zoo.data.records.conversion import Conversion
-from zoo.data.records.options import Options, PackReport
-from zoo.data.records.pack_files import PackFiles
+from zoo.data.records.conversion import ImageEncoder
+from zoo.data.records.options import PackOptions, PackReport
+from zoo.data.records.pack_files import PackFiles, read_class_list
 from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
@@ -38,29 +37,30 @@ def pack(source: PathLike | Sequence[PathLike], prefix: PathLike, **options: Any
     ``source`` may also be a list or a wildcard of shards. ``options`` are those of ``python -m zoo pack``,
     such as ``resize=480`` and ``val_fraction=0.1``.
     """
-    known = [one.name for one in fields(Options)]
+    known = [one.name for one in fields(PackOptions)]
     if unknown := [key for key in options if key not in known]:
         raise ZooError(f"pack has no option {unknown[0]}. {suggest(unknown[0], known)}")
     sources = find_sources(source if isinstance(source, list | tuple) and source else [source])  # type: ignore[list-item]
-    return pack_with(sources, _checked_prefix(prefix), Options(**options))
+    return pack_with(sources, _checked_prefix(prefix), PackOptions(**options))
 
 
 def pack_with(
     sources: Sequence[Path],
     prefix: Path,
-    options: Options,
+    options: PackOptions,
     spare_fraction: float = 0,
     keeps_copies_together: bool = True,
 ) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
-    report = PackReport()
+    given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
     with staging_for(prefix) as staging, closing(Listing(staging)) as listing:
-        found = read_sources(sources, listing, options, report)
+        found = read_sources(sources, listing, options, given)
+        report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
         parts = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
-            refuse_to_overwrite(prefixes, found.classes, options.encoding)
-        writer = Writer(listing, found, _conversion(found, options), options, report)
+            refuse_to_overwrite(prefixes, found.labels.classes, options.encoding)
+        writer = Writer(listing, found, _encoder(found, options), options, report)
         counts = [
             writer.write(PackFiles(staging / one.name), part)
             for one, part in zip(prefixes, parts, strict=True)
@@ -71,14 +71,14 @@ def pack_with(
                 f"{listed([name for name, _ in report.skipped])}. Repair them, or leave out --strict."
             )
         publish(staging, prefixes)
-    dark = writer.darkness.warning()
+    dark = writer.brightness.warning()
     if dark:
         log.warning(dark)
     _warn_of_missing_classes(found, counts[0], prefixes[0])
-    _warn_of_confusing_names(found.classes or ())
+    _warn_of_confusing_names(found.labels.classes or ())
     for warning in warnings_about(report.duplicates, f"{PackFiles(prefixes[-1]).manifest} has the others."):
         log.warning(warning)
-    report.classes, report.is_multi_label = found.classes, found.label_sets is not None
+    report.task = found.labels.task
     report.packs = {one: count.total() for one, count in zip(prefixes, counts, strict=True)}
     return report
 
@@ -91,7 +91,7 @@ def _checked_prefix(given: PathLike) -> Path:
 
 
 def _arranged_parts(
-    listing: Listing, found: Found, options: Options, spare_fraction: float, keeps_copies_together: bool
+    listing: Listing, found: Found, options: PackOptions, spare_fraction: float, keeps_copies_together: bool
 ) -> list[Positions]:
     parts = found.parts
     if options.val_fraction and len(parts) > 1:
@@ -101,26 +101,26 @@ def _arranged_parts(
         if keeps_copies_together:
             parts = split_with_copies_together(listing, found, fraction, options.seed, options.workers)
         else:
-            parts = stratified_split(listing, strata(found), parts[0], fraction, options.seed)
+            parts = stratified_split(listing, strata(found.labels), parts[0], fraction, options.seed)
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
     if found.is_sorted if options.shuffle is None else options.shuffle:
         np.random.default_rng(options.seed).shuffle(parts[0])
     return parts
 
 
-def _conversion(found: Found, options: Options) -> Conversion:
-    is_imagenet = found.classes and set(found.classes) <= set(imagenet.names_by_synset())
+def _encoder(found: Found, options: PackOptions) -> ImageEncoder:
+    is_imagenet = found.labels.classes and set(found.labels.classes) <= set(imagenet.names_by_synset())
     if is_imagenet and not options.original and not options.resize:
         log.info(
             f"These are ImageNet's classes: larger images shrink to a short side of {IMAGENET_SHORT_SIDE}."
         )
-        return Conversion(IMAGENET_SHORT_SIDE, options.quality, window=options.window)
-    return Conversion(options.resize, options.quality, options.original, options.window)
+        return ImageEncoder(IMAGENET_SHORT_SIDE, options.quality, window=options.window)
+    return ImageEncoder(options.resize, options.quality, options.original, options.window)
 
 
 def _warn_of_missing_classes(found: Found, counts: Counter[int], prefix: Path) -> None:
-    occurring = {number for label in counts for number in found.classes_of(label)}
-    if empty := [name for number, name in enumerate(found.classes or ()) if number not in occurring]:
+    occurring = {number for label in counts for number in found.labels.classes_of(label)}
+    if empty := [name for number, name in enumerate(found.labels.classes or ()) if number not in occurring]:
         log.warning(f"{prefix} has no image of {len(empty):,} of its classes: {listed(empty)}.")
     elif len(counts) == 1:
         log.warning(f"All images of {prefix} have one label. A folder's subfolders are its classes.")
@@ -130,15 +130,6 @@ def _warn_of_confusing_names(classes: tuple[str, ...]) -> None:
     if all(map(str.isdecimal, classes)) and not are_just_numbers(classes):
         log.warning(
             f"The classes named {listed(classes, 3)} get the labels {listed(range(len(classes)), 3)}."
-        )
-    known = set(classes)
-    combined = [
-        name for name in classes if len(parts := re.split(r" ?[,;|] ?", name)) > 1 and known >= set(parts)
-    ]
-    if combined:
-        log.warning(
-            f"An image has one class, so {listed([*map(repr, combined)], 3)} are classes of their own. "
-            "If an image may have several, pass --multi-label."
         )
     spellings: dict[str, str] = {}
     for name in classes:

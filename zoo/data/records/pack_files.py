@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from zoo.card import CLASSIFICATION, MULTI_LABEL
 from zoo.card.class_names import listed, read_class_names
-from zoo.card.pixels import Window, as_window
+from zoo.card.pixels import as_window
+from zoo.data.sources.class_numbers import ClassList
 from zoo.errors import ZooError
-from zoo.system.storage import PathLike, read_versioned_json, user_path
+from zoo.system.storage import PathLike, read_versioned_json, user_path, write_json
 from zoo.system.text import read_text
 
 # Version 2 adds multi-label packs. Any other is written as version 1, which earlier releases read too.
@@ -74,6 +76,12 @@ class PackFiles:
             return {}
         return read_versioned_json(self.manifest, FORMAT_VERSION)
 
+    def write_manifest(self, content: dict[str, Any], task: str) -> None:
+        start: dict[str, Any] = {"format_version": 1}
+        if task == MULTI_LABEL:
+            start = {"format_version": FORMAT_VERSION, MULTI_LABEL: True}
+        write_json(self.manifest, start | content)
+
     def _named(self, ending: str) -> Path:
         return Path(f"{self.prefix}{ending}")
 
@@ -108,24 +116,51 @@ def class_names_of(paths: Sequence[Path], encoding: str | None) -> tuple[str, ..
     return names[0] if names and names[0] else None
 
 
-def window_of(paths: Sequence[Path]) -> Window | None:
-    """Read the window that the files were packed with, on which they must agree."""
-    manifests = [pack.manifest for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.manifest.is_file()]
-    windows = {as_window(read_versioned_json(one, FORMAT_VERSION).get("window")) for one in manifests} - {
-        None
-    }
-    if len(windows) > 1:
-        raise ZooError(f"{listed(manifests)} state different windows. Pack all sets with the same --window.")
-    return next(iter(windows), None)
+def read_class_list(path: Path, encoding: str | None) -> ClassList:
+    """Read the classes from a text file of names, or from a pack."""
+    if path.is_file() and path.suffix not in (".rec", ".idx"):
+        names: tuple[str, ...] | None = read_class_names(path, encoding)
+    else:
+        names = class_names_of(find_records(path), encoding)
+    if not names:
+        raise ZooError(
+            f"There are no class names in {path} or {PackFiles.of(path).classes}. "
+            "Give --classes a pack with names, or a text file with one name on each line."
+        )
+    return ClassList(names, str(path))
 
 
-def are_multi_label(paths: Sequence[Path]) -> bool:
-    """Say whether the files were packed with --multi-label, on which they must agree."""
-    manifests = [pack.manifest for pack in dict.fromkeys(map(PackFiles.of, paths)) if pack.manifest.is_file()]
-    answers = {bool(read_versioned_json(one, FORMAT_VERSION).get("multi_label")) for one in manifests}
-    if len(answers) > 1:
-        raise ZooError(f"Only some of {listed(manifests)} are multi-label. Pack all with --multi-label.")
-    return True in answers
+class Manifests:
+    """What the manifests of some ``.rec`` files state. They must agree on the task and the window."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._of_pack = {pack: pack.read_manifest() for pack in packs_of(paths)}
+        stated = {pack.manifest: content for pack, content in self._of_pack.items() if content}
+        windows = {as_window(content.get("window")) for content in stated.values()} - {None}
+        if len(windows) > 1:
+            raise ZooError(f"{listed([*stated])} state different windows. Pack all with the same --window.")
+        tasks = {MULTI_LABEL if content.get(MULTI_LABEL) else CLASSIFICATION for content in stated.values()}
+        if len(tasks) > 1:
+            raise ZooError(f"Only some of {listed([*stated])} are multi-label. Pack all with --multi-label.")
+        self.window, self.task = next(iter(windows), None), next(iter(tasks), CLASSIFICATION)
+        # The highest value of 16-bit images that were stored with 8 bits, and came out nearly black
+        self.low_bit_depth = max((one.get("low_bit_depth") or 0 for one in stated.values()), default=0)
+
+    def digest_of(self, path: Path) -> str:
+        return self._of_pack[PackFiles.of(path)].get("digests", {}).get(path.name, "")
+
+    def check_sizes(self) -> None:
+        """Refuse a file that was cut exactly between two records, or replaced and has the wrong names."""
+        for path in self._paths:
+            pack, size = PackFiles.of(path), path.stat().st_size
+            sizes = self._of_pack[pack].get("bytes")
+            if isinstance(sizes, dict) and sizes.get(path.name, size) != size:
+                raise ZooError(
+                    f"{path} has {size:,} bytes, but was packed with {sizes[path.name]}. Copy or pack it "
+                    f"again. If you replaced it on purpose, remove {pack.manifest.name}, and check the class "
+                    "names beside it."
+                )
 
 
 def source_names(records: Path) -> dict[int, str]:
@@ -135,23 +170,6 @@ def source_names(records: Path) -> dict[int, str]:
         return {}
     rows = (line.partition("\t") for line in read_text(path).split("\n"))
     return {int(key): name for key, _, name in rows if key.isdecimal()}
-
-
-def check_against_manifests(paths: Sequence[Path]) -> None:
-    """Refuse a file that was cut exactly between two records, or replaced and now has the wrong names."""
-    manifests = {path: PackFiles.of(path).manifest for path in paths}
-    stated = {
-        manifest: read_versioned_json(manifest, FORMAT_VERSION).get("bytes")
-        for manifest in set(manifests.values())
-        if manifest.is_file()
-    }
-    for path, manifest in manifests.items():
-        sizes, size = stated.get(manifest), path.stat().st_size
-        if isinstance(sizes, dict) and sizes.get(path.name, size) != size:
-            raise ZooError(
-                f"{path} has {size:,} bytes, but was packed with {sizes[path.name]}. Copy or pack it again. "
-                f"If you replaced it on purpose, remove {manifest.name}, and check the class names beside it."
-            )
 
 
 def _expand(path: Path) -> list[Path]:

@@ -17,8 +17,6 @@ PART_HEADER = struct.Struct("<II")
 # The number of labels in an array (0 for a single label), the single label, and two ids
 IMAGE_HEADER = struct.Struct("<IfQQ")
 LENGTH_BITS = 29
-# Leaves room for the header and labels
-MAX_IMAGE_BYTES = (1 << LENGTH_BITS) - (1 << 20)
 WHOLE, FIRST, MIDDLE, LAST = range(4)
 
 _MAGIC_BYTES = struct.pack("<I", MAGIC)

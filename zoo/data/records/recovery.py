@@ -1,22 +1,18 @@
 """Finds whatever records are left in ``.rec`` files, where ``Records`` would refuse them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from zoo.card import CLASSIFICATION
 from zoo.card.pixels import Window
 from zoo.data.records import RecordFile, open_files
 from zoo.data.records.index import KeyList, RecordIndex, images_among, read_key_list, walk
-from zoo.data.records.pack_files import (
-    are_multi_label,
-    check_against_manifests,
-    class_names_of,
-    find_records,
-    window_of,
-)
+from zoo.data.records.pack_files import Manifests, class_names_of, find_records
+from zoo.data.records.recordio import read_labels
 from zoo.data.records.scan import HEADER, Damage
+from zoo.data.sources.label_arrays import DETECTION_LABELS, are_detection_labels
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, reading
 
@@ -27,6 +23,9 @@ class Record(NamedTuple):
     offset: int
     label: float
 
+    def labels(self) -> tuple[float, ...]:
+        return read_labels(self.file.descriptor, self.offset)
+
 
 class BadRecord(NamedTuple):
     file: str
@@ -34,32 +33,31 @@ class BadRecord(NamedTuple):
     reason: str
 
 
-@dataclass
-class Findings:
-    bad: list[BadRecord] = field(default_factory=list)
-    # What keeps a file from being used, apart from single records
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-class Salvage:
-    """With ``keys``, only those records."""
+class RecoveredRecords:
+    """The records that can be found in some files. With ``keys``, only those."""
 
     def __init__(
         self, paths: Sequence[PathLike], keys: Sequence[int] = (), encoding: str | None = None
     ) -> None:
-        self.files, self.findings = open_files(find_records(paths)), Findings()
+        found = find_records(paths)
+        self.files = open_files(found)
+        self.bad: list[BadRecord] = []
+        # What keeps a file from being used, apart from single records
+        self.problems: list[str] = []
+        self.notes: list[str] = []
         self._indexes = [self._index(file) for file in self.files]
         self.classes: tuple[str, ...] | None = None
         self.window: Window | None = None
-        self.is_multi_label = False
+        self.task = CLASSIFICATION
+        if are_detection_labels(record.labels() for record in self):
+            self.problems.append(f"{found[0]} {DETECTION_LABELS}")
         try:
-            self.is_multi_label = are_multi_label([file.path for file in self.files])
-            self.window = window_of([file.path for file in self.files])
-            self.classes = class_names_of([file.path for file in self.files], encoding)
-            check_against_manifests([file.path for file in self.files])
+            manifests = Manifests(found)
+            self.task, self.window = manifests.task, manifests.window
+            self.classes = class_names_of(found, encoding)
+            manifests.check_sizes()
         except ZooError as error:
-            self.findings.problems.append(str(error))
+            self.problems.append(str(error))
         if keys:
             self._select(keys)
 
@@ -80,6 +78,12 @@ class Salvage:
             number -= len(index.keys)
         raise IndexError(number)
 
+    def classes_of(self, record: Record) -> list[float]:
+        """Give a record's class number, or those of all the classes that it says yes to."""
+        if self.task == CLASSIFICATION:
+            return [record.label]
+        return [number for number, flag in enumerate(record.labels()) if flag]
+
     def class_name(self, label: int) -> str:
         return self.classes[label] if self.classes else str(label)
 
@@ -87,8 +91,8 @@ class Salvage:
         self._indexes = [
             RecordIndex._make(one[np.isin(index.keys, keys)] for one in index) for index in self._indexes
         ]
-        self.findings.bad = [one for one in self.findings.bad if one.key in keys]
-        if missing := set(keys) - {one.key for one in self} - {one.key for one in self.findings.bad}:
+        self.bad = [one for one in self.bad if one.key in keys]
+        if missing := set(keys) - {one.key for one in self} - {one.key for one in self.bad}:
             raise ZooError(
                 f"No record has the key {min(missing)}. The keys are the first column of the .idx."
             )
@@ -98,11 +102,11 @@ class Salvage:
             runs = list(walk(file.path, file.descriptor))
         damage = [run for run in runs if isinstance(run, Damage)]
         headers = np.concatenate([np.empty(0, HEADER), *(run for run in runs if not isinstance(run, Damage))])
-        self.findings.problems += [
+        self.problems += [
             f"{file.path} is damaged from byte {one.start:,} to {one.end:,}: {one.reason}." for one in damage
         ]
         if not len(headers):
-            self.findings.problems.append(f"{file.path} holds no records. Pass a .rec file.")
+            self.problems.append(f"{file.path} holds no records. Pass a .rec file.")
             return images_among(headers, None, file.path)[0]
         try:
             listed = read_key_list(file.path)
@@ -110,14 +114,12 @@ class Salvage:
                 headers, listed and self._surviving(file, listed, damage), file.path
             )
         except ZooError as error:
-            self.findings.problems.append(str(error))
+            self.problems.append(str(error))
             return images_among(headers, None, file.path)[0]
         if listed is None:
-            self.findings.notes.append(f"{file.path} has no .idx. It can be read without.")
+            self.notes.append(f"{file.path} has no .idx. It can be read without.")
         if unlisted:
-            self.findings.notes.append(
-                f"{unlisted:,} records of {file.path} are not in its .idx, and not used."
-            )
+            self.notes.append(f"{unlisted:,} records of {file.path} are not in its .idx, and not used.")
         return index
 
     def _surviving(self, file: RecordFile, listed: KeyList, damage: list[Damage]) -> KeyList:
@@ -127,7 +129,7 @@ class Salvage:
         is_cut = damage[-1].end == file.size
         edges = [edge for one in damage for edge in (one.start, one.end)]
         is_lost = np.searchsorted(edges[:-1] if is_cut else edges, listed.offsets, side="right") % 2 == 1
-        self.findings.bad += [
+        self.bad += [
             BadRecord(str(file.path), key, "its bytes are damaged or missing")
             for key in listed.keys[is_lost].tolist()
         ]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from zoo.card import CLASSIFICATION
 from zoo.data.records.inspection import Checked
-from zoo.data.records.recovery import Salvage
+from zoo.data.records.recovery import RecoveredRecords
 from zoo.errors import ZooError
 from zoo.system.spreadsheets import CSV_START, csv_line
 from zoo.system.storage import writing_to
@@ -18,21 +19,21 @@ _MAX_NAME_BYTES = 200
 class Unpacker:
     """Writes ``CLASS/KEY.jpg``, and the bytes of a bad record as ``KEY.bad``.
 
-    The images of a multi-label pack go into the folder itself, and their classes into its ``labels.csv``.
+    Images that may have several classes go into the folder itself, and their classes into ``labels.csv``.
     """
 
-    def __init__(self, folder: Path, records: Salvage) -> None:
+    def __init__(self, folder: Path, records: RecoveredRecords) -> None:
         with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
                 raise ZooError(f"{folder} is not empty. Unpack into a new folder.")
         self._folder, self._names = folder, _folder_names(records.classes or ())
-        self._records = records
+        self._records, self._by_class = records, records.task == CLASSIFICATION
 
     def write(self, checked: Checked) -> None:
         key, label = checked.record.key, checked.record.label
         folder = self._folder
-        if not checked.fault and not self._records.is_multi_label:
+        if not checked.fault and self._by_class:
             folder /= self._names[int(label)] if self._names else str(int(label))
         with writing_to(folder):
             folder.mkdir(exist_ok=True)
@@ -41,7 +42,7 @@ class Unpacker:
             paths = (folder / f"{stem}.{checked.ending}" for stem in stems)
             path = next(path for path in paths if not path.exists())
             path.write_bytes(checked.content)
-            if self._records.is_multi_label and not checked.fault:
+            if not checked.fault and not self._by_class:
                 self._note_classes(path.name, checked.labels)
 
     def _note_classes(self, name: str, labels: Sequence[int]) -> None:

@@ -10,21 +10,20 @@ from typing import BinaryIO
 
 import numpy as np
 
-from zoo.data.decode.bit_depth import Darkness
+from zoo.data.decode.bit_depth import BrightnessStats
 from zoo.data.decode.pictures import UndecodableError
-from zoo.data.records.conversion import Conversion, Converted, mxnet_can_decode
-from zoo.data.records.options import Options, PackReport
-from zoo.data.records.pack_files import FORMAT_VERSION, PackFiles
+from zoo.data.records.conversion import EncodedImage, ImageEncoder, mxnet_can_decode
+from zoo.data.records.options import PackOptions, PackReport
+from zoo.data.records.pack_files import PackFiles
 from zoo.data.records.recordio import image_record
-from zoo.data.samples import flags_of
 from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.samples.duplicates import Duplicates
+from zoo.data.sources.labels import flags_of
 from zoo.data.sources.listing import Found, Item, Listing, Positions
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.system.atomic import synced_file
 from zoo.system.parallel import map_in_order
 from zoo.system.progress import progress
-from zoo.system.storage import write_json
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +34,16 @@ _ON_ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 class Writer:
     listing: Listing
     found: Found
-    conversion: Conversion
-    options: Options
+    encoder: ImageEncoder
+    options: PackOptions
     report: PackReport
-    darkness: Darkness = field(default_factory=Darkness)
+    brightness: BrightnessStats = field(default_factory=BrightnessStats)
     _duplicates: Duplicates = field(default_factory=Duplicates)
     # Of the images that were stored with 8 bits, whatever they had
-    _reencoded: Darkness = field(default_factory=Darkness)
+    _reencoded: BrightnessStats = field(default_factory=BrightnessStats)
     _digests: dict[Path, ImagesDigest] = field(default_factory=dict)
     _packs_written: int = 0
     _has_warned: bool = False
-
-    def __post_init__(self) -> None:
-        self._flag_count = 0 if self.found.label_sets is None else self.found.flag_count()
 
     def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
         """Write one pack, and count its records of each label."""
@@ -84,18 +80,18 @@ class Writer:
             for position, item, image in results:
                 advance(1)
                 if isinstance(image, str):
-                    self.report.skip(item.name, image)
+                    self.listing.skip(item.name, image)
                     continue
                 key = item.key if self.found.has_own_keys and item.key is not None else position
-                label = int(self.found.labels[position])
+                label = int(self.found.labels.numbers[position])
                 index.write(b"%d\t%d\n" % (key, offset))
                 offset += records.write(image_record(key, self._stored_labels(label, item), image.content))
                 content_hash = image_hash(image.content)
                 digest.add(content_hash)
                 self._duplicates.add(
-                    content_hash, self._packs_written > 0, self.found.classes_of(label), position
+                    content_hash, self._packs_written > 0, self.found.labels.classes_of(label), position
                 )
-                self.darkness.add(image.peak)
+                self.brightness.add(image.peak)
                 if image.is_reencoded:
                     self._reencoded.add(image.peak)
                 sources.write(
@@ -106,19 +102,20 @@ class Writer:
         return counts
 
     def _stored_labels(self, label: int, item: Item) -> Sequence[float]:
-        """Give a record's labels. A multi-label pack has a 0 or 1 for each class, as MXNet expects."""
-        if not self._flag_count:
+        """Give a record's labels: its class number and any others, or a 0 or 1 for each class."""
+        labels = self.found.labels
+        if labels.label_sets is None:
             return label, *item.more_labels
-        return flags_of([self.found.classes_of(label)], self._flag_count)[0].tolist()
+        return flags_of([labels.label_sets[label]], labels.width)[0].tolist()
 
-    def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, Converted | str]:
+    def _convert(self, entry: tuple[int, Item]) -> tuple[int, Item, EncodedImage | str]:
         """Add the converted image to an entry, or the reason why there is none."""
         try:
-            return *entry, self.conversion(self.found.read(entry[1]))
+            return *entry, self.encoder(self.listing.read(entry[1]))
         except UndecodableError as error:
             return *entry, str(error)
         except MemoryError as error:
-            remedy = "Allow" if self.conversion.short_side else "Pass --resize 480, or allow"
+            remedy = "Allow" if self.encoder.short_side else "Pass --resize 480, or allow"
             raise OutOfMemoryError(
                 f"{entry[1].name} is too large to convert. {remedy} more memory."
             ) from error
@@ -131,22 +128,20 @@ class Writer:
             )
 
     def _describe(self, files: PackFiles, shards: list[Path], records: int) -> None:
-        if self.found.classes:
+        if self.found.labels.classes:
             with synced_file(files.classes) as file:
-                file.write("".join(f"{name}\n" for name in self.found.classes).encode())
+                file.write("".join(f"{name}\n" for name in self.found.labels.classes).encode())
         manifest = {
-            "format_version": FORMAT_VERSION if self._flag_count else 1,
-            **({"multi_label": True} if self._flag_count else {}),
             "records": records,
             "bytes": {path.name: path.stat().st_size for path in shards},
             "digests": {path.name: str(self._digests[path]) for path in shards},
             "low_bit_depth": self._reencoded.low_bit_depth(),
-            **asdict(self.conversion),
+            **asdict(self.encoder),
             "skipped": self.report.skipped,
             "duplicates": self.report.duplicates,
         }
-        write_json(files.manifest, manifest)
+        files.write_manifest(manifest, self.found.labels.task)
 
 
-def _bytes_in(result: tuple[int, Item, Converted | str]) -> int:
+def _bytes_in(result: tuple[int, Item, EncodedImage | str]) -> int:
     return 0 if isinstance(result[2], str) else len(result[2].content)

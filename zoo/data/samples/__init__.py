@@ -4,7 +4,7 @@ import copy
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,43 +15,18 @@ from numpy.typing import NDArray
 from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.card.class_names import listed, positions
 from zoo.card.pixels import Window
-from zoo.data.decode.bit_depth import Darkness
+from zoo.data.decode.bit_depth import BrightnessStats
 from zoo.data.decode.pictures import Picture, UndecodableError
 from zoo.data.samples.digest import ImagesDigest, image_hash
+from zoo.data.sources.class_numbers import LABEL_LIMIT as LABEL_LIMIT
+from zoo.data.sources.label_arrays import ONLY_THE_FIRST_LABEL
+from zoo.data.sources.labels import flag_count
 from zoo.errors import ZooError
 from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 
-# float32, which carries labels in records and to the device, is exact up to here.
-LABEL_LIMIT = 1 << 24
 USUAL_FILE_BYTES = 100_000
-# Every record of a multi-label set holds four bytes for each class.
-MOST_FLAGS = 50_000
-ONLY_THE_FIRST_LABEL = "Training and evaluation use only the first, as the image's class number."
-
-
-def are_class_numbers(labels: NDArray[Any]) -> NDArray[np.bool_]:
-    with np.errstate(invalid="ignore"):
-        return (labels >= 0) & (labels < LABEL_LIMIT) & (labels == np.floor(labels))
-
-
-def flags_of(label_sets: Sequence[Sequence[int]], count: int | None = None) -> NDArray[np.uint8]:
-    """Turn each image's class numbers into a row with a 1 for each of them."""
-    columns = [label for labels in label_sets for label in labels]
-    flags = np.zeros((len(label_sets), count or flag_count(columns)), np.uint8)
-    flags[np.repeat(np.arange(len(label_sets)), list(map(len, label_sets))), columns] = 1
-    return flags
-
-
-def flag_count(labels: Iterable[int]) -> int:
-    """Count the classes of a multi-label set in which these class numbers occur."""
-    count = max(labels, default=-1) + 1
-    if not count:
-        raise ZooError("No image has any class. Check the labels.")
-    if count > MOST_FLAGS:
-        raise ZooError(f"A multi-label set has at most {MOST_FLAGS:,} classes, not {count:,}. Number from 0.")
-    return count
 
 
 class Dataset(ABC):
@@ -75,9 +50,8 @@ class Dataset(ABC):
         self._images_digest: ImagesDigest | None = None
         # What had to be left out of the set, with the reason
         self.left_out: dict[str, str] = {}
-        valid = are_class_numbers(labels) if labels.ndim == 1 else np.True_
-        if not valid.all():
-            index = int(np.argmin(valid))
+        if labels.ndim == 1 and not _are_class_numbers(labels).all():
+            index = int(np.argmin(_are_class_numbers(labels)))
             raise ZooError(
                 f"The label of {self.describe(index)} is {labels[index]:g}. "
                 "Label the images with class numbers, counting from 0."
@@ -177,27 +151,25 @@ class Dataset(ABC):
     def warn_of_doubts(self) -> None:
         """Warn of labels that go unused, and of images that are nearly black."""
         if self.labels_in_a_record() > 1 and not self.is_multi_label:
-            log.warning(
-                f"The records of {self.name} have {self.labels_in_a_record()} labels. {ONLY_THE_FIRST_LABEL} "
-                "To train on all of them as classes, pass data.multi_label=true, or multi_label=True to fit."
-            )
-        warning = self._darkness(8).warning()
+            count = self.labels_in_a_record()
+            log.warning(f"The records of {self.name} have {count} labels. {ONLY_THE_FIRST_LABEL}")
+        warning = self._brightness(8).warning()
         if warning:
             log.warning(f"In a sample of {self.name}, {warning}")
 
     def low_bit_depth(self) -> int | None:
         """Give the highest value of 16-bit images that come out nearly black for lack of a window."""
-        return self._darkness(32).low_bit_depth()
+        return self._brightness(32).low_bit_depth()
 
-    def _darkness(self, count: int) -> Darkness:
-        darkness = Darkness()
+    def _brightness(self, count: int) -> BrightnessStats:
+        brightness = BrightnessStats()
         if self.preprocessed:
-            return darkness
+            return brightness
         for picture in self.some_pictures(count):
             with suppress(UndecodableError):
                 brightest = picture.verify()
-                darkness.add(picture.peak, brightest)
-        return darkness
+                brightness.add(picture.peak, brightest)
+        return brightness
 
     def digest(self) -> str:
         """Identify the set by all its labels and the content of all its images."""
@@ -242,6 +214,10 @@ class Dataset(ABC):
         """Give all or some of the images of a preprocessed source."""
         return np.zeros(1)
 
+    def describe(self, index: int) -> str:
+        """Name a sample for a message."""
+        return f"sample {index} of {self.name}"
+
     def file_name(self, index: int) -> str:
         """Name the file that a sample came from, or else the sample."""
         return self.describe(index)
@@ -251,8 +227,9 @@ class Dataset(ABC):
         """Give an image as the source stores it."""
 
     @abstractmethod
-    def describe(self, index: int) -> str:
-        """Name a sample for a message."""
-
-    @abstractmethod
     def picture(self, index: int) -> Picture: ...
+
+
+def _are_class_numbers(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):
+        return (labels >= 0) & (labels < LABEL_LIMIT) & (labels == np.floor(labels))

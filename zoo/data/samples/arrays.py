@@ -13,7 +13,7 @@ from zoo.card import ImageShape, Preprocess, image_shape
 from zoo.card.pixels import Window, as_nhwc_pixels
 from zoo.data.decode.pictures import Picture, RawPicture, UndecodableError
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset, inputs
-from zoo.data.samples.labels import Labels, read_labels
+from zoo.data.samples.labels import Labels
 from zoo.errors import ZooError
 from zoo.system.storage import read_file, user_path
 
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 class ArrayDataset(Dataset):
     """Integer pixels from 0 to 255 in any usual layout, or floats that are already preprocessed."""
 
-    def __init__(self, images: NDArray[Any], labels: Any, window: Window | None = None) -> None:
-        super().__init__("the arrays", *_labels_for(labels, images.shape))
+    def __init__(self, images: NDArray[Any], labels: Labels, window: Window | None = None) -> None:
+        super().__init__("the arrays", *labels)
         self.preprocessed, self.window = images.dtype.kind == "f" and not window, window
         self.images = images if self.preprocessed else as_nhwc_pixels(images, window)
 
@@ -40,9 +40,6 @@ class ArrayDataset(Dataset):
 
     def encoded(self, index: int) -> bytes:
         return self.images[index].tobytes()
-
-    def describe(self, index: int) -> str:
-        return f"sample {index} of {self.name}"
 
     def stacked(self, shape: ImageShape) -> NDArray[Any] | None:
         channels, height, width = shape
@@ -65,15 +62,15 @@ class ArrayDataset(Dataset):
 class ImageList(Dataset):
     """Images that make no array together: files, bytes, PIL images, or arrays of different sizes."""
 
-    def __init__(self, images: Sequence[Any], labels: Any, window: Window | None) -> None:
+    def __init__(self, images: Sequence[Any], labels: Labels, window: Window | None) -> None:
         self.window = window
         self._images = [self._kept(inputs.taken_over(image)) for image in images]
-        super().__init__("the images", *_labels_for(labels, (len(images),)))
+        super().__init__("the images", *labels)
         self.encoded_size = len(self) * USUAL_FILE_BYTES
 
     def describe(self, index: int) -> str:
         image = self._images[index]
-        return os.fspath(image) if inputs.is_path(image) else f"sample {index} of {self.name}"
+        return os.fspath(image) if inputs.is_path(image) else super().describe(index)
 
     def encoded(self, index: int) -> bytes:
         image = self._images[index]
@@ -97,14 +94,16 @@ class ImageList(Dataset):
             raise ZooError(f"Cannot decode one of the images: {error}. Leave it out.") from error
 
 
-def dataset_of_pair(images: Any, labels: Any, window: Window | None) -> Dataset:
+def dataset_of_pair(images: Any, labels: Labels, window: Window | None) -> Dataset:
     images = images.to_list() if hasattr(images, "to_list") else images  # A data frame's column
     values = inputs.numbers_in(images)
     if values is not None:
+        _check_count(values.shape, labels)
         return ArrayDataset(values, labels, window)
     if inputs.is_encoded(images) or not isinstance(images, Iterable):
         raise ZooError(f"The images must be an array or a list, not a {type(images).__name__}.")
     images = list(images)
+    _check_count((len(images),), labels)
     kinds = {(one.mode, one.size) if isinstance(one, Image.Image) else ("", None) for one in images}
     if len(kinds) == 1 and kinds.pop()[0] in ("L", "RGB"):
         pictures = [inputs.picture_of(image, window) for image in images]
@@ -133,12 +132,9 @@ def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
         )
 
 
-def _labels_for(given: Any, images: tuple[int, ...]) -> Labels:
-    """Read the labels, and check them against the shape of the images."""
-    labels = given if isinstance(given, Labels) else read_labels(given)
+def _check_count(images: tuple[int, ...], labels: Labels) -> None:
     if images[:1] != labels.values.shape[:1] or not all(images):
         raise ZooError(
             f"Got images of shape {images} and labels of shape {labels.values.shape}. "
             "Pass at least one image, and one class number for each."
         )
-    return labels

@@ -19,11 +19,13 @@ from zoo.card.class_names import tidy
 from zoo.card.pixels import Window
 from zoo.data.decode.pictures import Picture, UndecodableError
 from zoo.data.decode.pillow_images import pillows_errors
-from zoo.data.samples import USUAL_FILE_BYTES, Dataset, flags_of, inputs
+from zoo.data.samples import USUAL_FILE_BYTES, Dataset, inputs
 from zoo.data.samples.arrays import ArrayDataset, require_finite_images
 from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.samples.labels import Labels, read_labels
-from zoo.data.sources.columns import image_and_label_columns, image_in
+from zoo.data.sources.columns import choose_columns, image_in
+from zoo.data.sources.labels import LabelColumn
+from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 from zoo.system.progress import progress
 from zoo.system.storage import read_file
@@ -44,7 +46,7 @@ class IndexedSet(Dataset):
 
     may_be_cached = False  # Its transform may be random.
 
-    def __init__(self, items: Any, window: Window | None) -> None:
+    def __init__(self, items: Any, window: Window | None, column: LabelColumn) -> None:
         if isinstance(items, Mapping):
             raise ZooError(f"Pass one of the sets {', '.join(map(repr, items))}, not the dict of them.")
         if not len(items):
@@ -52,13 +54,11 @@ class IndexedSet(Dataset):
         self._items, self.window = items, window
         self.name = f"the {type(items).__name__}"
         self._image_key, self._label_key = self._keys_of(items[0])
-        super().__init__(self.name, *self._labels())
+        column.titles = self._class_names()
+        super().__init__(self.name, *read_labels(self._given_labels(), column))
         values = inputs.numbers_in(self._image(0))
         self.preprocessed = values is not None and values.dtype.kind == "f" and not window
         self.encoded_size = len(self) * USUAL_FILE_BYTES
-
-    def describe(self, index: int) -> str:
-        return f"sample {index} of {self.name}"
 
     def file_name(self, index: int) -> str:
         return str(self._path(index) or self.describe(index))
@@ -80,7 +80,7 @@ class IndexedSet(Dataset):
 
     def encoded(self, index: int) -> bytes:
         if self.preprocessed:
-            return self.floats([index]).tobytes()
+            return self.as_arrays([index]).encoded(0)
         try:
             picture = self.picture(index)
             return picture.pixels(picture.channels).tobytes()
@@ -116,22 +116,22 @@ class IndexedSet(Dataset):
             return super().fingerprint()
 
     def common_shape(self) -> ImageShape | None:
-        return ArrayDataset(self.floats([0]), [0]).common_shape() if self.preprocessed else None
+        return self.as_arrays([0]).common_shape() if self.preprocessed else None
 
     def floats_to_check(self) -> NDArray[Any]:
-        return self.floats(range(min(len(self), _SAMPLES_TO_CHECK)))
+        return self.as_arrays(range(min(len(self), _SAMPLES_TO_CHECK))).images
 
     def stacked(self, shape: ImageShape) -> Any:
         return _FloatsOnDemand(self, shape) if self.preprocessed else None
 
-    def floats(self, indices: Sequence[int]) -> NDArray[Any]:
+    def as_arrays(self, indices: Sequence[int]) -> ArrayDataset:
         values = inputs.numbers_in([self._image(index) for index in indices])
         if values is None:
             raise ZooError(
                 f"The images of {self.name} are floats that differ in size. Leave its transform out."
             )
         require_finite_images(values)
-        return values
+        return ArrayDataset(values, Labels(np.zeros(len(values))))
 
     def _image(self, index: int) -> Any:
         with _ONE_AT_A_TIME:
@@ -139,20 +139,15 @@ class IndexedSet(Dataset):
 
     def _keys_of(self, item: Any) -> tuple[Any, Any]:
         if isinstance(item, Mapping):
-            return image_and_label_columns(list(item), self.name, 'Rename them to "image" and "label".')
+            titles = dict.fromkeys(item, "?")  # One item cannot show that a column holds only yes and no.
+            columns = choose_columns([titles], self.name, SourceOptions(), 'Call them "image" and "label".')
+            return columns.image, columns.labels[0]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise ZooError(
                 f"An item of {self.name} is a {type(item).__name__}. Pass the pair (images, labels), "
                 "or a data set whose items are (image, label)."
             )
         return 0, 1
-
-    def _labels(self) -> Labels:
-        given, names = self._given_labels(), self._class_names()
-        if hasattr(self._items, "features") and names and isinstance(given[0], list):  # Class numbers
-            return Labels(flags_of(given, len(names)), names)
-        labels = read_labels(given)
-        return Labels(labels.values, labels.classes or names)
 
     def _given_labels(self) -> list[Any]:
         """Read every label, without decoding the images if the set lists its labels."""
@@ -216,5 +211,4 @@ class _FloatsOnDemand:
         self.take(np.zeros(1, np.int64), axis=0)  # It refuses another shape.
 
     def take(self, indices: NDArray[np.int64], axis: int) -> Any:
-        floats = self._source.floats(indices.tolist())
-        return ArrayDataset(floats, np.zeros(len(floats))).stacked(self._shape)
+        return self._source.as_arrays(indices.tolist()).stacked(self._shape)

@@ -3,15 +3,16 @@
 import logging
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from zoo.data.decode.pictures import Picture, open_picture
-from zoo.data.records.options import Options, PackReport
-from zoo.data.samples import USUAL_FILE_BYTES, Dataset, flags_of
+from zoo.data.samples import USUAL_FILE_BYTES, Dataset
 from zoo.data.sources.detect import name_of, read_sources
 from zoo.data.sources.layout import has_role
 from zoo.data.sources.listing import Found, Item, Listing
+from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.walk import subfolders
 from zoo.errors import ZooError
 from zoo.system.storage import writing_to
@@ -22,22 +23,21 @@ log = logging.getLogger(__name__)
 class ListedImages(Dataset):
     """Of a source with two sets, it is the one for training, or with ``validating`` the other."""
 
-    def __init__(self, sources: Sequence[Path], options: Options, validating: bool) -> None:
-        self._sources, self._options, name = sources, options, name_of(sources)
+    def __init__(
+        self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str], validating: bool
+    ) -> None:
+        self._read_into = partial(read_sources, sources, options=options, known=known)
+        name = name_of(sources)
         if validating:
             _require_validation_set(sources[0])
-        report = PackReport()
-        found = self._list(report)
+        found = self._list()
         if len(found.parts) > 1:
             log.info(f"Using the {'validation' if validating else 'training'} set of {name}.")
         self._positions = found.parts[-1 if validating else 0]
         if not len(self._positions):
             raise ZooError(f"{name} has no labelled images. Pass a folder with one subfolder for each class.")
-        labels: Any = found.labels[self._positions]
-        if found.label_sets is not None:
-            labels = flags_of(found.label_sets, found.flag_count())[labels]
-        super().__init__(name, labels, found.classes)
-        self.encoded_size, self.left_out = len(self) * USUAL_FILE_BYTES, dict(report.skipped)
+        super().__init__(name, found.labels.of_rows(self._positions), found.labels.classes)
+        self.encoded_size, self.left_out = len(self) * USUAL_FILE_BYTES, dict(self._listing.skipped)
 
     def __copy__(self) -> "ListedImages":
         other = object.__new__(ListedImages)
@@ -46,11 +46,11 @@ class ListedImages(Dataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the temporary files. Another process lists the source again."""
-        return vars(self) | {"_listing": None, "_read": None}
+        return vars(self) | {"_listing": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._list(PackReport())
+        self._list()
 
     def describe(self, index: int) -> str:
         return f"{self._item(index).name} in {self.name}"
@@ -60,18 +60,16 @@ class ListedImages(Dataset):
         return item.file if item.size is None else item.name
 
     def encoded(self, index: int) -> bytes:
-        return self._read(self._item(index))
+        return self._listing.read(self._item(index))
 
     def picture(self, index: int) -> Picture:
         return open_picture(self.encoded(index), self.window)
 
-    def _list(self, report: PackReport) -> Found:
+    def _list(self) -> Found:
         scratch = Path(tempfile.gettempdir())
         with writing_to(scratch, "set TMPDIR to another folder"):
             self._listing = Listing(scratch)
-            found = read_sources(self._sources, self._listing, self._options, report)
-        self._read = found.read
-        return found
+            return self._read_into(self._listing)
 
     def _item(self, index: int) -> Item:
         return self._listing[int(self._positions[index])]

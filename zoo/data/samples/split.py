@@ -10,21 +10,23 @@ from numpy.typing import NDArray
 
 from zoo.data.decode.pictures import UndecodableError
 from zoo.data.samples.digest import image_hash
+from zoo.data.sources.labels import UNUSED, NumberedLabels
 from zoo.data.sources.listing import Found, Listing, Positions
 from zoo.errors import ZooError
 from zoo.system.parallel import map_in_order
 from zoo.system.progress import with_progress
 
 
-def strata(found: Found) -> NDArray[np.int32]:
+def strata(labels: NumberedLabels) -> NDArray[np.int32]:
     """Give the class by which each image is split: of several the rarest, and of none -1."""
-    if found.label_sets is None:
-        return found.labels
+    if labels.label_sets is None:
+        return labels.numbers
     sizes = Counter[int]()
-    for labels, count in zip(found.label_sets, np.bincount(found.labels.clip(0)).tolist(), strict=False):
-        sizes.update(dict.fromkeys(labels, count))
-    rarest = [min(labels, key=sizes.__getitem__, default=-1) for labels in found.label_sets]
-    return np.array(rarest, np.int32)[found.labels]
+    counts = np.bincount(labels.numbers[labels.numbers != UNUSED]).tolist()
+    for classes, count in zip(labels.label_sets, counts, strict=False):
+        sizes.update(dict.fromkeys(classes, count))
+    rarest = [min(classes, key=sizes.__getitem__, default=-1) for classes in labels.label_sets]
+    return np.array(rarest, np.int32)[labels.numbers]
 
 
 def stratified_split(
@@ -56,7 +58,9 @@ def split_with_copies_together(
     positions = found.parts[0]
     hashes = np.fromiter(_hashes(listing, found, workers), np.uint64, len(positions))
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    _, distinct_val = stratified_split(listing, strata(found), positions[np.sort(firsts)], fraction, seed)
+    _, distinct_val = stratified_split(
+        listing, strata(found.labels), positions[np.sort(firsts)], fraction, seed
+    )
     is_val = np.isin(positions[firsts], distinct_val)[groups]
     return [positions[~is_val], positions[is_val]]
 
@@ -64,7 +68,7 @@ def split_with_copies_together(
 def _hashes(listing: Listing, found: Found, workers: int | None) -> Iterator[int]:
     def hash_of(position: int) -> int:
         with suppress(UndecodableError):
-            content = found.read(listing[position])
+            content = listing.read(listing[position])
             if content:
                 return image_hash(content)
         return position  # Files that are missing or empty are no copies of each other.

@@ -1,19 +1,15 @@
 """From the labels that a source gives, as text, to class numbers."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
-from pathlib import Path
 from typing import NamedTuple
 
 from zoo.card import imagenet
-from zoo.card.class_names import listed, positions, read_class_names
-from zoo.data.records.pack_files import PackFiles, class_names_of, find_records
-from zoo.data.samples import LABEL_LIMIT
-from zoo.data.sources.grid import is_number
+from zoo.card.class_names import listed, positions
+from zoo.data.sources.cells import whole_number
 from zoo.errors import ZooError
 
-_UNSIGNED = re.compile(r"\+?[0-9]{1,18}(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+# float32, which carries labels in records and to the device, is exact up to here.
+LABEL_LIMIT = 1 << 24
 # Up to this share of words among numbers are slips, such as N/A, rather than class names.
 _STRAY_WORDS = 0.4
 
@@ -30,17 +26,6 @@ class ClassList(NamedTuple):
                 f"{listed(unknown)}. Its classes are {listed(self.names)}. Rename them, or add them there."
             )
         return [place for place in places if place is not None]
-
-
-def whole_number(text: str) -> int | None:
-    """Read a whole number from 3, 3.000000, or NumPy's 3.0e+00."""
-    value = Decimal(text) if _UNSIGNED.fullmatch(text) else None
-    return int(value) if value is not None and value == int(value) and value < 1 << 63 else None
-
-
-def can_be_label(text: str) -> bool:
-    """Say whether it is a name or a class number, which -1 and 0.5 are not."""
-    return not is_number(text) or whole_number(text) is not None
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
@@ -83,17 +68,3 @@ def check_highest(label: int, given: ClassList | None) -> None:
         )
     if label >= LABEL_LIMIT:
         raise ZooError(f"A record cannot hold the label {label}. Number the classes from 0.")
-
-
-def read_class_list(path: Path, encoding: str | None) -> ClassList:
-    """Read the classes from a text file of names, or from a pack."""
-    if path.is_file() and path.suffix not in (".rec", ".idx"):
-        names: tuple[str, ...] | None = read_class_names(path, encoding)
-    else:
-        names = class_names_of(find_records(path), encoding)
-    if not names:
-        raise ZooError(
-            f"There are no class names in {path} or {PackFiles.of(path).classes}. "
-            "Give --classes a pack with names, or a text file with one name on each line."
-        )
-    return ClassList(names, str(path))

@@ -1,31 +1,44 @@
-"""Finds the images and the labels among the columns of a data frame, a Parquet file or a data set."""
+"""Finds the images and the labels among the columns of a table, a data frame, Parquet or JSON."""
 
-import ast
+import logging
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from zoo.card.class_names import listed, tidy
+from zoo.data.sources.cells import flag_in
+from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 200
 # The first is that of `evaluate --csv`, whose "label" is the model's guess.
 LABEL_TITLES = (
-    "truelabel",
-    "label",
-    "labels",
-    "class",
-    "classname",
-    "category",
-    "target",
-    "classid",
-    "predictionstring",
+    *("truelabel", "label", "labels", "class", "classname", "category", "target", "classid"),
+    *("predictionstring", "choice"),
 )
 _MORE_LABEL_TITLES = ("finelabel", "cls", "classes", "tags", "y")
 _IMAGE_TITLES = (
     *("image", "img", "images", "pixelvalues", "jpg", "png", "webp", "jpeg"),
     *("path", "imagepath", "filepath", "file", "filename", "fname", "x"),
 )
+
+
+class Columns(NamedTuple):
+    """The keys of a row's image, and of its one label or its yes or no for each class."""
+
+    image: Any
+    labels: Sequence[Any]
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        return tuple(tidy(str(title)) for title in self.labels) if len(self.labels) > 1 else None
+
+    def label_in(self, row: Mapping[Any, Any]) -> Any:
+        if len(self.labels) == 1:
+            return row.get(self.labels[0])
+        return as_flags(row.get(title) for title in self.labels)
 
 
 def plain_title(title: object) -> str:
@@ -42,16 +55,56 @@ def image_column(titles: Sequence[Any]) -> Any:
     return _first_titled(titles, _IMAGE_TITLES)
 
 
-def image_and_label_columns(titles: Sequence[Any], owner: str, remedy: str) -> tuple[Any, Any]:
-    """Choose the two columns by their titles. Of only two, one title is enough."""
+def choose_columns(
+    sample: Sequence[Mapping[Any, Any]],
+    owner: str,
+    options: SourceOptions,
+    remedy: str = "Pass --columns IMAGE,LABEL.",
+) -> Columns:
+    """Choose the columns from the first rows. Of only two, one usual title is enough."""
+    titles = list(dict.fromkeys(title for row in sample for title in row))
+    if options.columns:
+        named = [name.strip() for name in options.columns.split(",")]
+        if len(named) < 2 or not set(named) <= set(titles):
+            raise ZooError(
+                f"--columns takes IMAGE,LABEL, not {options.columns!r}. {owner} has {listed(titles, 12)}."
+            )
+        return Columns(named[0], named[1:])
     image, label = image_column(titles), label_column(titles)
     others = [title for title in titles if title not in (image, label)]
-    if len(others) == 1 and (image is None) != (label is None):
-        return (others[0], label) if image is None else (image, others[0])
-    if image is None or label is None:
+    if image is None and label is not None and len(others) == 1:
+        image = others[0]
+    labels = [label]
+    if label is None and len(others) == 1:
+        labels = others
+    elif label is None:
+        labels = class_columns({title: [row.get(title) for row in sample] for title in others}, options)
+    if image is None or not labels:
         wanted = "images" if image is None else "labels"
         raise ZooError(f"Which column of {owner} holds the {wanted}? It has {listed(titles, 12)}. {remedy}")
-    return image, label
+    return Columns(image, labels)
+
+
+def class_columns(samples: Mapping[Any, Sequence[Any]], options: SourceOptions) -> list[Any]:
+    """Find the columns that each say yes or no to one class. Unless asked for, there may be no others."""
+    titles = [title for title, values in samples.items() if holds_flags(values)]
+    others = [title for title in samples if title not in titles]
+    if len(titles) < 2 or (others and not options.multi_label):
+        return []
+    if others:
+        log.warning(f"These columns hold more than 0 and 1, so they are no classes: {listed(others, 12)}.")
+    return titles
+
+
+def holds_flags(values: Iterable[Any]) -> bool:
+    """Say whether most of a column's cells that are not empty say yes or no."""
+    flags = [flag_in(value) for value in values if value is not None and str(value)]
+    return flags.count(None) * 2 < max(len(flags), 1)
+
+
+def as_flags(values: Iterable[Any]) -> list[Any]:
+    """Spell each yes or no as a number, and keep anything else."""
+    return [value if (flag := flag_in(value)) is None else flag for value in values]
 
 
 def image_in(cell: Any) -> Any:
@@ -59,14 +112,6 @@ def image_in(cell: Any) -> Any:
     if isinstance(cell, Mapping) and cell.keys() & {"bytes", "path"}:
         return cell.get("bytes") or cell.get("path")
     return cell
-
-
-def names_in(cell: str, separator: str = ",") -> list[str]:
-    """Split a cell, which may be a list as pandas saves one."""
-    if cell.startswith("[") and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError):
-            return [tidy(str(name)) for name in ast.literal_eval(cell)]
-    return list(filter(None, map(tidy, cell.split(separator))))
 
 
 def _first_titled(titles: Sequence[Any], wanted: Sequence[str]) -> Any:

@@ -3,14 +3,16 @@
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from zoo.card import imagenet
 from zoo.card.class_names import listed
-from zoo.data.sources.class_numbers import whole_number
-from zoo.data.sources.grid import Grid
-from zoo.data.sources.table import Table
+from zoo.data.sources.cells import whole_number
+from zoo.data.sources.labels import ASK_FOR_SEVERAL, LabelColumn
+from zoo.data.sources.options import SourceOptions
+from zoo.data.sources.table import Skip, open_table
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.text import read_text
@@ -22,26 +24,17 @@ _SYNSET_WITH_BOXES = re.compile(r"(n\d{8}) \d.*")
 
 
 def read_flat_labels(
-    path: Path,
-    names: Sequence[str],
-    columns: str | None,
-    encoding: str | None,
-    skip: Callable[[str, str], None],
-) -> list[str]:
-    """Read a label for each image, or "". ImageNet's become synsets, whatever the file has."""
+    path: Path, names: Sequence[str], options: SourceOptions, column: LabelColumn, skip: Skip
+) -> None:
+    """Add a label for each image to the column. ImageNet's become synsets, whatever the file has."""
     stems = [_stem(name) for name in names]
     numbers = [int(match[1]) for stem in stems if (match := _VALIDATION_IMAGE.fullmatch(stem))]
     if path.name.endswith((".tar.gz", ".tgz", ".tar")):
-        by_stem = _by_line(path, _devkit_ground_truth(path), numbers, is_devkit=True)
-    elif (
-        numbers
-        and len(lines := read_text(path, encoding).split())
-        == len(read_text(path, encoding).strip().split("\n"))
-        and "," not in lines[-1]
-    ):
+        by_stem: dict[str, Any] = _by_line(path, _devkit_ground_truth(path), numbers, is_devkit=True)
+    elif numbers and (lines := _single_words(path, options.encoding)):
         by_stem = _by_line(path, lines, numbers, is_devkit=path.name == _GROUND_TRUTH)
     else:
-        by_stem = _from_table(path, stems, columns, encoding)
+        by_stem = _from_table(path, stems, options, column)
         by_stem = _usual_numbers_as_synsets(path, by_stem) if numbers else by_stem
     if not set(stems) & set(by_stem):
         raise ZooError(f"{path} has no label for any image, such as {names[0]}. Pass the labels of this set.")
@@ -54,7 +47,8 @@ def read_flat_labels(
             )
     if unused := [stem for stem in by_stem if stem not in owners]:
         skip(f"{len(unused):,} labels in {path}", f"there is no image for {listed(unused, 3)}")
-    return [by_stem.get(stem, "") for stem in stems]
+    for stem in stems:
+        column.add(by_stem.get(stem))
 
 
 def _stem(name: str) -> str:
@@ -62,17 +56,27 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_ENDINGS) else name
 
 
+def _single_words(path: Path, encoding: str | None) -> list[str]:
+    """Read the lines of a file that has nothing but a label on each. Any other file gives none."""
+    text = read_text(path, encoding).strip()
+    words = text.split()
+    return words if len(words) == len(text.split("\n")) and "," not in words[-1] else []
+
+
 def _from_table(
-    path: Path, stems: Sequence[str], columns: str | None, encoding: str | None
-) -> dict[str, str]:
-    by_stem: dict[str, str] = {}
-    table = Table(Grid(path, columns, encoding, set(stems).__contains__), columns)
+    path: Path, stems: Sequence[str], options: SourceOptions, column: LabelColumn
+) -> dict[str, Any]:
+    by_stem: dict[str, Any] = {}
+    table = open_table(path, options, set(stems).__contains__)
+    column.name_columns(table.classes)
     for row in table.rows(lambda *_: None):  # Its image is reported.
-        label = _SYNSET_WITH_BOXES.sub(r"\1", row.labels[0])
+        label = row.label[0] if table.is_im2rec else row.label
+        if isinstance(label, str):
+            label = _SYNSET_WITH_BOXES.sub(r"\1", label)
         if by_stem.setdefault(_stem(row.path), label) != label:
             raise ZooError(
                 f"{path}, line {row.line} gives {_stem(row.path)} a second label. If the files are in "
-                "subfolders, pass the list as the source, and the folder as --root."
+                f"subfolders, pass the list as the source, and the folder as --root. {ASK_FOR_SEVERAL}"
             )
     return by_stem
 
@@ -98,7 +102,9 @@ def _by_line(path: Path, lines: list[str], numbers: list[int], is_devkit: bool) 
 def _usual_numbers_as_synsets(
     path: Path, by_stem: dict[str, str], needs_zero: bool = False
 ) -> dict[str, str]:
-    numbers = {stem: number for stem, text in by_stem.items() if (number := whole_number(text)) is not None}
+    numbers = {
+        stem: number for stem, text in by_stem.items() if (number := whole_number(str(text))) is not None
+    }
     if not numbers or len(numbers) < len(by_stem):
         return by_stem
     if max(numbers.values()) >= len(imagenet.classes()) or (needs_zero and min(numbers.values()) > 0):

@@ -1,18 +1,20 @@
 """Lists a folder or tar archive of classes, or a flat one whose labels are in a file."""
 
 import logging
-from collections import Counter
+from array import array
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card.class_names import tidy
-from zoo.data.records.options import Options, PackReport
-from zoo.data.sources.class_numbers import ClassList, can_be_label, number_labels, sorted_classes
+from zoo.data.sources.class_numbers import ClassList, sorted_classes
+from zoo.data.sources.collector import Collector
 from zoo.data.sources.flat_labels import read_flat_labels
-from zoo.data.sources.layout import UNUSED, Layout, Place, find_layout, has_role
-from zoo.data.sources.listing import Found, Item, Listing, all_of
+from zoo.data.sources.labels import ASK_FOR_SEVERAL, UNUSED, LabelColumn, NumberedLabels
+from zoo.data.sources.layout import ClassFolder, find_roots, has_role
+from zoo.data.sources.listing import Found, Item, Listing
+from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.walk import IMAGE_ENDINGS, Folder, Walker, subfolders
 from zoo.data.sources.webdataset import SHARD_NAME
 from zoo.errors import ZooError
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 # The files in which a WebDataset keeps each image's label
 _SIDECARS = (".cls", ".json", ".txt")
-_HOW_TO_UNSHARD = "Name the shards with a wildcard, as 'FOLDER/*.tar', and give each image a .cls file."
+_HOW_TO_UNSHARD = "For a WebDataset, pass its archives, as 'FOLDER/*.tar', with a .cls file for each image."
 _HOW_TO_LABEL = (
     "Put the images into one subfolder for each class, or give `python -m zoo pack` their labels with "
     "--labels FILE: a list of file names and labels, or for ImageNet ILSVRC2012_devkit_t12.tar.gz, "
@@ -31,31 +33,32 @@ _HOW_TO_LABEL = (
 )
 
 
-def list_folders(
-    source: Path, listing: Listing, given: ClassList | None, options: Options, report: PackReport
-) -> Found:
-    folders, counts = _walk(source, listing, report)
+def list_folders(source: Path, collector: Collector) -> Found:
+    listing, options = collector.listing, collector.options
+    folders, folder_of = _walk(source, listing)
+    counts = np.bincount(folder_of, minlength=len(folders)).tolist()
     if not options.labels:
-        _question_shards(source, listing, folders, report)
-    layout = find_layout(dict(zip(folders, counts, strict=True)))
-    places = [layout.place(folder) for folder in folders]
-    flat = _flat_roots(source, layout, places, counts, options)
-    classes = given or _sibling_classes(source) or _own_classes(source, places, flat)
+        _question_shards(source, listing, folders)
+    roots = find_roots(dict(zip(folders, counts, strict=True)))
+    places = [ClassFolder.of(folder, roots) for folder in folders]
+    flat = _flat_roots(source, roots, places, counts, options)
+    classes = collector.given or _sibling_classes(source) or _own_classes(source, places, flat)
 
-    labels = listing.finish()
-    root_of = np.array([place.root for place in places], np.int8)[labels]
-    labels[:] = _class_numbers(places, counts, classes, flat)[labels]
-    is_flat = np.isin(root_of, flat) if flat else np.False_
+    root_of = np.array([place.root for place in places], np.int8)[folder_of]
+    numbers = _class_numbers(places, counts, classes, flat)[folder_of]
+    names = classes.names if classes else None
+    is_flat = np.isin(root_of, flat)
     if flat:
-        classes = _label_flat(listing, np.flatnonzero(is_flat), labels, classes, options, report)
-    for position in np.flatnonzero((labels == UNUSED) & (root_of != UNUSED) & ~is_flat).tolist():
-        _report_loose(listing[position].name, report)
-    parts = [all_of(listing)[0][(labels != UNUSED) & (root_of == n)] for n in range(len(layout.roots))]
-    return Found(labels, classes and classes.names, parts, is_sorted=True)
+        numbers[is_flat], names = _label_flat(listing, np.flatnonzero(is_flat), classes, options)[:2]
+    for position in np.flatnonzero((numbers == UNUSED) & (root_of != UNUSED) & ~is_flat).tolist():
+        _report_loose(listing[position].name, listing)
+    root_of[numbers == UNUSED] = UNUSED
+    parts = [np.flatnonzero(root_of == root).astype(np.int32) for root in range(len(roots))]
+    return Found(NumberedLabels(numbers, names), parts, is_sorted=True)
 
 
 def _class_numbers(
-    places: list[Place], counts: list[int], classes: ClassList | None, flat: list[int]
+    places: list[ClassFolder], counts: list[int], classes: ClassList | None, flat: list[int]
 ) -> NDArray[np.int32]:
     """Give the class number of each folder."""
     names = [
@@ -67,31 +70,37 @@ def _class_numbers(
     return np.array([numbers.get(name, UNUSED) for name in names], np.int32)
 
 
-def _walk(source: Path, listing: Listing, report: PackReport) -> tuple[list[Folder], list[int]]:
-    """List all folders, and how many files each has. For now, an item's label is its folder's place."""
+def _walk(source: Path, listing: Listing) -> tuple[list[Folder], NDArray[np.int32]]:
+    """List all files. It gives the folders, and for each file the place of its own among them."""
     numbers: dict[Folder, int] = {}
-    counts: Counter[int] = Counter()
+    folder_of = array("i")
     with progress(f"Listing {source.name}", None, "files") as advance:
-        for entry in Walker(report.skip, report.passed_over).walk(source):
+        for entry in Walker(listing.skip, listing.passed_over).walk(source):
             number = numbers.setdefault(entry.folder, len(numbers))
             if entry.name:
-                listing.add(Item("/".join((*entry.folder, entry.name)), *entry[2:]), number)
-                counts[number] += 1
+                listing.add(Item("/".join((*entry.folder, entry.name)), *entry[2:]))
+                folder_of.append(number)
                 advance(1)
-    if not counts:
+    if not folder_of:
         raise ZooError(f"There are no images in {source}. Pass a folder with one subfolder for each class.")
-    return list(numbers), [counts[number] for number in numbers.values()]
+    listing.finish()
+    return list(numbers), np.frombuffer(folder_of, np.int32)
 
 
-def _question_shards(source: Path, listing: Listing, folders: list[Folder], report: PackReport) -> None:
-    """Question classes that look like the shards of a WebDataset."""
+def _question_shards(source: Path, listing: Listing, folders: list[Folder]) -> None:
+    """Refuse or question classes that look like the shards of a WebDataset."""
     innermost = [folder for folder in folders if folder]
+    if not innermost:
+        return
     are_shards = all(SHARD_NAME.fullmatch(folder[-1]) for folder in innermost)
-    sidecars = {ending for ending in _SIDECARS if report.passed_over[ending] >= len(listing) / 2}
-    archives = [
-        folder[-1] for folder in innermost if source.joinpath(*folder[:-1], f"{folder[-1]}.tar").exists()
-    ]
-    if innermost and (".cls" in sidecars or (archives and (are_shards or sidecars))):
+    sidecars = {ending for ending in _SIDECARS if listing.passed_over[ending] >= len(listing) / 2}
+    has_archives = any(source.joinpath(*one[:-1], f"{one[-1]}.tar").exists() for one in innermost)
+    if len(innermost) == 1 and sidecars - {".txt"}:
+        raise ZooError(
+            f"All images of {source} are in {innermost[0][-1]}, and the files beside them are not read as "
+            f"labels. {_HOW_TO_UNSHARD}"
+        )
+    if ".cls" in sidecars or (has_archives and (are_shards or sidecars)):
         log.warning(
             f"Each archive or folder in {source} is taken for a class, such as {innermost[0][-1]}. "
             f"If they are the shards of a WebDataset, that is wrong. {_HOW_TO_UNSHARD}"
@@ -99,18 +108,18 @@ def _question_shards(source: Path, listing: Listing, folders: list[Folder], repo
 
 
 def _flat_roots(
-    source: Path, layout: Layout, places: list[Place], counts: list[int], options: Options
+    source: Path, roots: list[Folder], places: list[ClassFolder], counts: list[int], options: SourceOptions
 ) -> list[int]:
     """Find the roots whose labels come from ``--labels``."""
     filled = (place for place, count in zip(places, counts, strict=True) if count)
     with_classes = {place.root for place in filled if place.name.lower() not in ("", "images")}
-    flat = [root for root in range(len(layout.roots)) if root not in with_classes]
+    flat = [root for root in range(len(roots)) if root not in with_classes]
     if flat and not options.labels:
-        raise ZooError(f"{source.joinpath(*layout.roots[flat[0]])} has no class folders. {_HOW_TO_LABEL}")
-    return (flat or [len(layout.roots) - 1]) if options.labels else []
+        raise ZooError(f"{source.joinpath(*roots[flat[0]])} has no class folders. {_HOW_TO_LABEL}")
+    return (flat or [len(roots) - 1]) if options.labels else []
 
 
-def _own_classes(source: Path, places: list[Place], flat: list[int]) -> ClassList | None:
+def _own_classes(source: Path, places: list[ClassFolder], flat: list[int]) -> ClassList | None:
     names = sorted_classes(place.name for place in places if place.name and place.root == 0 and 0 not in flat)
     return ClassList(names, f"the training set in {source}") if names else None
 
@@ -132,31 +141,22 @@ def _sibling_classes(source: Path) -> ClassList | None:
 
 
 def _label_flat(
-    listing: Listing,
-    positions: NDArray[np.int64],
-    labels: NDArray[np.int32],
-    classes: ClassList | None,
-    options: Options,
-    report: PackReport,
-) -> ClassList | None:
-    """Fill in ``labels``, and give the classes that they count in."""
+    listing: Listing, positions: NDArray[np.int64], classes: ClassList | None, options: SourceOptions
+) -> NumberedLabels:
+    """Read the labels of those images from the file that ``--labels`` names."""
     names = [listing[position].name for position in positions.tolist()]
-    texts = read_flat_labels(
-        user_path(options.labels or ""), names, options.columns, options.encoding, report.skip
-    )
-    distinct = Counter(text for text in texts if text and (classes or can_be_label(text)))
-    numbers, classes = number_labels(distinct, classes, str(options.labels))
-    number_of = dict(zip(distinct, numbers, strict=True))
-    for position, name, text in zip(positions, names, texts, strict=True):
-        if text in number_of:
-            labels[position] = number_of[text]
-        else:
-            report.skip(name, f"{options.labels} has no label for it" + (f" but {text}" if text else ""))
-    return classes
+    column = LabelColumn(str(options.labels), options, classes)
+    read_flat_labels(user_path(options.labels or ""), names, options, column, listing.skip)
+    labels = column.read()
+    if labels.label_sets is not None:
+        raise ZooError(f"{options.labels} gives some images several classes, or none. {ASK_FOR_SEVERAL}")
+    for row, problem in column.problems.items():
+        listing.skip(names[row], f"in {options.labels} {problem}")
+    return labels
 
 
-def _report_loose(name: str, report: PackReport) -> None:
+def _report_loose(name: str, listing: Listing) -> None:
     if name.lower().endswith(IMAGE_ENDINGS):
-        report.skip(name, "it is in no class folder")
+        listing.skip(name, "it is in no class folder")
     else:
-        report.passed_over["other"] += 1
+        listing.passed_over["other"] += 1

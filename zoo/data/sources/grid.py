@@ -9,7 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from zoo.card.class_names import listed
-from zoo.data.sources.columns import LABEL_TITLES, plain_title
+from zoo.data.sources.cells import is_number
+from zoo.data.sources.columns import LABEL_TITLES, SAMPLE_ROWS, plain_title
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.storage import reading
@@ -17,10 +18,10 @@ from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 200
 _HEADING_ROWS = 3
-_DELIMITERS = "\t;,| "
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?")
+# Where spaces divide the cells and a file name has no ending, it is the first word, or all but the last.
+_FIRST_SPACE, _LAST_SPACE = "first space", "last space"
+_DELIMITERS = ("\t", ";", ",", "|", _FIRST_SPACE, _LAST_SPACE)
 _PATH_FIRST = re.compile(rf"(.*(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))\s+(.+)", re.IGNORECASE)
 _NOT_TEXT = {
     b"PK\3\4": "a workbook or a zip archive",
@@ -51,7 +52,7 @@ class Grid:
         above, self.sample = top[:first], top[first:]
         widths = Counter(len(cells) for _, cells in self.sample if len(cells) > self.path_column)
         usual_width = max(widths, key=widths.__getitem__, default=0)
-        self.header = above[-1][1] if above and len(above[-1][1]) >= usual_width else []
+        self.header = self._titles_in(above[-1][1], usual_width) if above else []
         self.width = max(usual_width, len(self.header))
         for line, cells in above:
             log.info(f"{path}, line {line} is taken for a heading: {listed(cells)}")
@@ -76,16 +77,26 @@ class Grid:
         numbered = sum(all(map(is_number, cells[:-1])) for _, cells in self.sample)
         return self.path.suffix == ".lst" or (not self.header and numbered > len(self.sample) / 2)
 
-    def named_columns(self, wanted: str, several_labels: bool = False) -> list[int]:
+    def named_columns(self, wanted: str) -> list[int]:
         known = {str(n + 1): n for n in range(self.width)}
         known |= {title.lower(): n for n, title in enumerate(self.header)}
         names = [name.strip().lower() for name in wanted.split(",")]
-        if len(names) < 2 or (len(names) > 2 and not several_labels) or not set(names) <= set(known):
+        if len(names) < 2 or not set(names) <= set(known):
             raise ZooError(
                 f"--columns takes PATH,LABEL, not {wanted!r}. The columns of {self.path} are "
                 f"{listed(self.header or range(1, self.width + 1), 12)}."
             )
         return [known[name] for name in names]
+
+    def _titles_in(self, heading: list[str], width: int) -> list[str]:
+        """Give the titles in the last heading, or none if it has too few to be the header."""
+        if self.delimiter in (_FIRST_SPACE, _LAST_SPACE) and width > 2:
+            heading = " ".join(heading).split()
+        # CelebA and R give the file names no title.
+        has_numbers = width > 2 and all(map(is_number, self.sample[0][1][1:]))
+        if len(heading) == width - 1 and has_numbers:
+            return ["file", *heading]
+        return heading if len(heading) >= width else []
 
     def _cells(self) -> Iterator[Cells]:
         line = 0
@@ -120,10 +131,6 @@ class Grid:
             f"No row of {self.path} has an image's file name and a label. {start}. "
             "Write rows such as cats/1.jpg,cat; if the names have no ending, pass their folder as --root."
         )
-
-
-def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text))
 
 
 def _has_image_ending(cell: str) -> bool:
@@ -165,8 +172,8 @@ def _is_data(cells: list[str], column: int, is_path: Callable[[str], bool]) -> b
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Cells]:
     """Give the rows that are not blank, without empty cells at their end."""
-    if delimiter == " ":
-        rows: Iterable[Cells] = enumerate(map(_split_at_spaces, lines), 1)
+    if delimiter in (_FIRST_SPACE, _LAST_SPACE):
+        rows: Iterable[Cells] = enumerate((_split_at_spaces(line, delimiter) for line in lines), 1)
     else:
         # A space between a closing quote and the delimiter is harmless, but fails the strict parser.
         padded = re.compile(rf'" +(?={re.escape(delimiter)}|$)')
@@ -186,20 +193,24 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Cells
             yield line, cells
 
 
-def _split_at_spaces(line: str) -> list[str]:
+def _split_at_spaces(line: str, delimiter: str) -> list[str]:
     """Split a line into a path and a label, as Caffe has them, or numbers and then a path.
 
-    The path may hold spaces.
+    The path may hold spaces, and so may a label that is a name.
     """
     line = line.strip()
-    if match := _PATH_FIRST.fullmatch(line):
-        words = match[2].split()
-        are_columns = all(map(is_number, words[1:])) and (len(words) > 2 or is_number(words[0]))
-        return [match[1], *(words if are_columns else [match[2]])]
-    if not _has_image_ending(line):
+    match = _PATH_FIRST.fullmatch(line)
+    if match:
+        path, words = match[1], match[2].split()
+    elif _has_image_ending(line):
+        cells = line.split(maxsplit=2)
+        return cells if len(cells) == 3 and is_number(cells[1]) else line.split(maxsplit=1)
+    elif delimiter == _LAST_SPACE or not line:
         return line.rsplit(maxsplit=1)
-    cells = line.split(maxsplit=2)
-    return cells if len(cells) == 3 and is_number(cells[1]) else line.split(maxsplit=1)
+    else:
+        path, *words = line.split()
+    are_columns = all(map(is_number, words[1:])) and (len(words) > 2 or all(map(is_number, words)))
+    return [path, *words] if are_columns else [path, " ".join(words)]
 
 
 def _require_text(path: Path) -> None:

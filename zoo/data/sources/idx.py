@@ -3,17 +3,55 @@
 import gzip
 import io
 import math
+import re
 import struct
 import zlib
 from pathlib import Path
 
 import numpy as np
 
+from zoo.data.decode import plain_png
 from zoo.data.decode.pictures import Pixels
+from zoo.data.sources.collector import Collector
+from zoo.data.sources.listing import Found
 from zoo.errors import ZooError
+from zoo.system.storage import read_file, user_path
 
 MAX_BYTES = 1 << 30
 _UNSIGNED_BYTES = 8
+_IMAGES = re.compile(r"images([-.])idx3")
+_IMAGES_MAGIC = bytes([0, 0, _UNSIGNED_BYTES, 3])
+
+
+def find_idx_images(source: Path) -> list[Path]:
+    """Find one file of images, or those of a folder's training and test set. Any other source has none."""
+    if not source.is_dir():
+        return [source] if _start_of(source) == _IMAGES_MAGIC else []
+    # torchvision keeps each file both gzipped and not.
+    files = {path.name.removesuffix(".gz"): path for path in source.glob("*images?idx3*") if path.is_file()}
+    if len({"train" in name for name in files}) < len(files):
+        raise ZooError(f"{source} holds the IDX files of several sets. Pass one file of images.")
+    return sorted(files.values(), key=lambda path: "train" not in path.name)
+
+
+def list_idx(files: list[Path], collector: Collector) -> Found:
+    given_labels = collector.options.labels
+    for part, file in enumerate(files):
+        collector.part = part
+        paths = [file, user_path(given_labels) if given_labels and len(files) == 1 else labels_beside(file)]
+        images, labels = parse_pair([unzipped(read_file(path)) for path in paths], paths)
+        for row, label in enumerate(labels.tolist()):
+            item = collector.listing.keep(f"{file.name} image {row}", plain_png.encode(images[row]))
+            collector.add(item, label)
+    return collector.found()
+
+
+def labels_beside(images: Path) -> Path:
+    name = _IMAGES.sub(r"labels\1idx1", images.name).removesuffix(".gz")
+    for path in (images.with_name(name), images.with_name(f"{name}.gz")):
+        if _IMAGES.search(images.name) and path.is_file():
+            return path
+    raise ZooError(f"There is no IDX file of labels beside {images}. Pass it with --labels.")
 
 
 def unzipped(content: bytes) -> bytes:
@@ -48,3 +86,11 @@ def parse_idx(content: bytes, rank: int, path: Path) -> Pixels:
             return np.frombuffer(content, np.uint8, offset=header.size).reshape(shape)
     kind = "labels" if rank == 1 else "images"
     raise ZooError(f"{path} is not a whole IDX file of {kind}. Download or copy it again.")
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(4)
+    except (OSError, EOFError, zlib.error):
+        return b""

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from zoo.card.class_names import listed, tidy
+from zoo.data.sources.labels import UNUSED
 from zoo.data.sources.walk import Folder
 from zoo.errors import ZooError
 
 log = logging.getLogger(__name__)
 
-UNUSED = -1
 _ROLES = {
     role: re.compile(rf"(.*[ _-])?({names})([ _-].*|\d*|set|data|images)", re.IGNORECASE)
     for role, names in (
@@ -23,38 +23,41 @@ _ROLES = {
 }
 
 
-class Place(NamedTuple):
+class ClassFolder(NamedTuple):
     """The number of the root that a folder is in, and its class, if it has them."""
 
     root: int = UNUSED
     name: str = ""
 
-
-class Layout(NamedTuple):
-    """``roots`` hold the class folders: one root, or those of the training and the validation set."""
-
-    roots: list[Folder]
-
-    def place(self, folder: Folder) -> Place:
-        for number, root in enumerate(self.roots):
+    @classmethod
+    def of(cls, folder: Folder, roots: list[Folder]) -> "ClassFolder":
+        for number, root in enumerate(roots):
             if folder[: len(root)] == root:
-                return Place(number, tidy(folder[len(root)]) if len(folder) > len(root) else "")
-        return Place()
+                return cls(number, tidy(folder[len(root)]) if len(folder) > len(root) else "")
+        return cls()
 
 
-def find_layout(files: Mapping[Folder, int]) -> Layout:
-    """Find the folders that hold the classes. ``files`` counts what lies directly in each folder."""
+def find_roots(files: Mapping[Folder, int]) -> list[Folder]:
+    """Find the folder that holds the classes, or those of the training and the validation set.
+
+    ``files`` counts what lies directly in each folder.
+    """
     top: Folder = ()
     while not (sets := _sets_in(top, files)) and (inner := _only_child(top, files)):
         top = inner
     nested = [name for name in _children(top, files) if not sets and _holds_folders((*top, name), files)]
     if nested:
         log.warning(f"The subfolders of {listed(nested)} are no classes: all that is in each is one class.")
-    return Layout([_unwrapped(root, files) for root in sets] or [top])
+    return [_unwrapped(root, files) for root in sets] or [top]
 
 
 def has_role(name: str, role: str) -> bool:
     return bool(_ROLES[role].fullmatch(name))
+
+
+def role_of(name: str) -> str | None:
+    """Say whether a name is that of a set: "train", "val" or "test"."""
+    return next((role for role in _ROLES if has_role(name, role)), None)
 
 
 def _sets_in(top: Folder, files: Mapping[Folder, int]) -> list[Folder]:

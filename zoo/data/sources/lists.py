@@ -5,32 +5,30 @@ import os
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.card.class_names import are_just_numbers
-from zoo.data.records.options import Options, PackReport
-from zoo.data.samples import LABEL_LIMIT, ONLY_THE_FIRST_LABEL
-from zoo.data.sources.class_numbers import ClassList, check_highest, whole_number
+from zoo.data.sources.cells import is_number, whole_number
+from zoo.data.sources.class_numbers import LABEL_LIMIT, check_highest
 from zoo.data.sources.collector import Collector
-from zoo.data.sources.grid import SAMPLE_ROWS, Grid, is_number
-from zoo.data.sources.listing import Found, Item, Listing, all_of
-from zoo.data.sources.multi_label_table import MultiLabelTable
-from zoo.data.sources.table import Row, Table
-from zoo.data.sources.walk import IMAGE_ENDINGS
+from zoo.data.sources.columns import SAMPLE_ROWS
+from zoo.data.sources.label_arrays import DETECTION_LABELS, ONLY_THE_FIRST_LABEL, are_detection_labels
+from zoo.data.sources.labels import NumberedLabels
+from zoo.data.sources.layout import role_of
+from zoo.data.sources.listing import Found, Item
+from zoo.data.sources.table import Row, Table, open_table
+from zoo.data.sources.walk import IMAGE_ENDINGS, subfolders
 from zoo.errors import ZooError
 from zoo.system.progress import with_progress
-from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _ENDINGS_TO_TRY = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".PNG", ".tif")
-_AnyTable = Table | MultiLabelTable
 
 
 class _Locator(NamedTuple):
@@ -49,68 +47,75 @@ class _Locator(NamedTuple):
         return next((path + ending for ending in _ENDINGS_TO_TRY if _is_file(path + ending)), path)
 
 
-def list_table(
-    source: Path, listing: Listing, given: ClassList | None, options: Options, report: PackReport
-) -> Found:
-    roots = _possible_roots(source, options)
-    grid = Grid(
-        source,
-        options.columns,
-        options.encoding,
-        lambda cell: any(_is_file(_Locator(root)(cell)) for root in roots),
-    )
-    if options.multi_label:
-        table = MultiLabelTable(grid, options.columns, options.label_separator or ",")
-        return _list_multi_label(table, _best_locator(table, roots), listing, given, report)
-    single = Table(grid, options.columns)
-    locate = _best_locator(single, roots)
-    if single.is_im2rec:
-        return _list_im2rec(single, locate, listing, given, report)
-    return _collected(single, locate, Collector(listing, given, str(source), report), report)
-
-
-def _list_multi_label(
-    table: MultiLabelTable, locate: _Locator, listing: Listing, given: ClassList | None, report: PackReport
-) -> Found:
-    has_titles = table.classes and not are_just_numbers(table.classes)
-    if has_titles and given:
-        given.numbers(table.classes or ())  # It refuses a column that is no class.
-    own = ClassList(table.classes, str(table.path)) if table.classes else None
-    collector = Collector(listing, given or own, str(table.path), report)
-    collector.is_multi_label = True
-    found = _collected(table, locate, collector, report)
-    if not table.classes and all(len(labels) < 2 for labels in found.label_sets or ()):
-        log.warning(
-            f"No image of {table.path} has more than one class. If something other than a comma stands "
-            "between the classes in a cell, name it with --label-separator."
-        )
-    return found
-
-
-def _collected(table: _AnyTable, locate: _Locator, collector: Collector, report: PackReport) -> Found:
-    for row in _with_progress(table, report):
-        collector.add(Item(row.path, locate(row.path)), row.labels, f"{table.path}, line {row.line}")
+def list_table(source: Path, collector: Collector, root: Path | None = None) -> Found:
+    """List a table's images. Their paths start from ``root``, or else from where most are found."""
+    roots = [root] if root else [source.parent, Path(), source.with_suffix(""), source.parent / "images"]
+    table, locate = _opened(source, [*map(str, roots)], collector)
+    if table.is_im2rec and not collector.options.multi_label:
+        return _list_im2rec(table, locate, collector)
+    collector.labels.name_columns(table.classes)
+    for row in _rows(table, collector):
+        collector.add(Item(row.path, locate(row.path), line=f"{source}, line {row.line}"), row.label)
     return collector.found()
 
 
-def _list_im2rec(
-    table: Table, locate: _Locator, listing: Listing, given: ClassList | None, report: PackReport
-) -> Found:
-    keys = array("q")
+def list_metadata(folder: Path, sources: Sequence[Path], collector: Collector) -> Found:
+    """List a folder's images by the tables in it. The subfolder that each lies in decides on its set."""
+    log.info(f"The labels are read from {' and '.join(map(str, sources))}.")
+    tables = [_opened(source, [str(source.parent)], collector) for source in sources]
+    classes = tuple(dict.fromkeys(name for table, _ in tables for name in table.classes or ()))
+    collector.labels.name_columns(classes)
+    roles = set(map(role_of, subfolders(folder)))
+    has_sets = "train" in roles and bool(roles & {"val", "test"})
+    for table, locate in tables:
+        for row in _rows(table, collector):
+            path = locate(row.path)
+            name = os.path.relpath(path, folder)
+            role = role_of(name.partition("/")[0]) if has_sets else None
+            if role != "test":
+                collector.part = int(role == "val")
+                item = Item(name, path, line=f"{table.path}, line {row.line}")
+                collector.add(item, _for_all(classes, table, row.label))
+    return collector.found()._replace(is_sorted=True)
+
+
+def _for_all(classes: tuple[str, ...], table: Table, label: Any) -> Any:
+    """Widen a row of a table that has columns for only some of the classes."""
+    if not table.classes or table.classes == classes:
+        return label
+    flags = dict(zip(table.classes, label, strict=True))
+    return [flags.get(name, 0) for name in classes]
+
+
+def _opened(source: Path, roots: list[str], collector: Collector) -> tuple[Table, _Locator]:
+    def names_file(cell: str) -> bool:
+        return any(_is_file(_Locator(root)(cell)) for root in roots)
+
+    table = open_table(source, collector.options, names_file)
+    return table, _best_locator(table, roots)
+
+
+def _list_im2rec(table: Table, locate: _Locator, collector: Collector) -> Found:
+    """List the rows with their own keys, and with all their labels, of which the first is the class."""
+    listing, keys, numbers = collector.listing, array("q"), array("i")
     # For each number of labels, how many rows have it, and the line of the first
     rows_with, first_with = Counter[int](), dict[int, int]()
-    for row in _with_progress(table, report):
-        label, key = whole_number(row.labels[0]), whole_number(row.key)
-        if label is None or label >= LABEL_LIMIT or not all(map(_fits_float32, row.labels[1:])):
-            _skip_label(table, row, report)
+    for row in _rows(table, collector):
+        number, key = whole_number(row.label[0]), whole_number(row.key)
+        if number is None or number >= LABEL_LIMIT or not all(map(_fits_float32, row.label[1:])):
+            problem = f"the label {' '.join(row.label)!r} is no class number"
+            listing.skip(f"{table.path}, line {row.line}", problem)
             continue
-        listing.add(
-            Item(row.path, locate(row.path), key=key, more_labels=tuple(map(float, row.labels[1:]))), label
-        )
+        listing.add(Item(row.path, locate(row.path), key=key, more_labels=tuple(map(float, row.label[1:]))))
+        numbers.append(number)
         keys.append(-1 if key is None else key)
-        rows_with[len(row.labels)] += 1
-        first_with.setdefault(len(row.labels), row.line)
-    _require_rows(table.path, listing)
+        rows_with[len(row.label)] += 1
+        first_with.setdefault(len(row.label), row.line)
+    if not numbers:
+        raise ZooError(f"No row of {table.path} can be used. Give each a key, a class number and a path.")
+    listing.finish()
+    if are_detection_labels((number, *listing[row].more_labels) for row, number in enumerate(numbers)):
+        raise ZooError(f"{table.path} {DETECTION_LABELS}")
     usual, *others = (count for count, _ in rows_with.most_common())
     if others:
         raise ZooError(
@@ -119,31 +124,22 @@ def _list_im2rec(
             "Give each row the same number."
         )
     if usual > 1:
-        log.warning(
-            f"Each row of {table.path} has {usual} labels. {ONLY_THE_FIRST_LABEL} "
-            "If all are classes, pass --multi-label."
-        )
-    rising = np.frombuffer(keys, np.int64)
-    rising.sort()
-    if not (are_usable := bool(rising[0] >= 0 and (rising[1:] != rising[:-1]).all())):
-        log.warning(
-            f"The keys in {table.path} are not all different whole numbers, so the records get new ones."
-        )
-    check_highest(int(listing.finish().max()), given)
-    return Found(listing.finish(), given and given.names, all_of(listing), has_own_keys=are_usable)
+        log.warning(f"Each row of {table.path} has {usual} labels. {ONLY_THE_FIRST_LABEL}")
+    rising = np.sort(keys)
+    are_usable = bool(rising[0] >= 0 and (rising[1:] != rising[:-1]).all())
+    if not are_usable:
+        log.warning(f"The keys in {table.path} are not all different whole numbers, so they are replaced.")
+    given = collector.given
+    check_highest(max(numbers), given)
+    labels = NumberedLabels(np.frombuffer(numbers, np.int32), given.names if given else None)
+    return Found(labels, [np.arange(len(numbers), dtype=np.int32)], has_own_keys=are_usable)
 
 
-def _with_progress(table: _AnyTable, report: PackReport) -> Iterator[Row]:
-    return with_progress(table.rows(report.skip), f"Reading {table.path.name}", "rows")
+def _rows(table: Table, collector: Collector) -> Iterator[Row]:
+    return with_progress(table.rows(collector.listing.skip), f"Reading {table.path.name}", "rows")
 
 
-def _possible_roots(source: Path, options: Options) -> list[str]:
-    if options.root:
-        return [str(user_path(options.root))]
-    return [str(root) for root in (source.parent, Path(), source.with_suffix(""), source.parent / "images")]
-
-
-def _best_locator(table: _AnyTable, roots: list[str]) -> _Locator:
+def _best_locator(table: Table, roots: list[str]) -> _Locator:
     cells = [row.path for row in islice(table.rows(lambda *_: None), SAMPLE_ROWS)]
     depth = max(
         (path.count("/") for cell in cells if _ABSOLUTE.match(path := cell.replace("\\", "/"))), default=0
@@ -161,15 +157,6 @@ def _best_locator(table: _AnyTable, roots: list[str]) -> _Locator:
     if best != _Locator(roots[0]):
         log.info(f"{cells[0]} is read as {best(cells[0])}, and the other paths alike.")
     return best
-
-
-def _require_rows(source: Path, listing: Listing) -> None:
-    if not len(listing):
-        raise ZooError(f"No row of {source} can be used. Give each a file name, and a class name or number.")
-
-
-def _skip_label(table: Table, row: Row, report: PackReport) -> None:
-    report.skip(f"{table.path}, line {row.line}", f"the label {' '.join(row.labels)!r} is no class number")
 
 
 def _fits_float32(text: str) -> bool:

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zoo.card.class_names import listed, tidy
-from zoo.data.sources.class_numbers import ClassList, check_highest
+from zoo.card.class_names import tidy
 from zoo.data.sources.collector import Collector
-from zoo.data.sources.columns import image_and_label_columns, image_in
+from zoo.data.sources.columns import Columns, choose_columns, image_in
 from zoo.data.sources.listing import Found, Item
+from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 from zoo.system import extras
 from zoo.system.progress import progress
@@ -29,25 +29,29 @@ def holds_images(shard: Path) -> bool:
         return any("binary" in str(column.type) for column in file.schema_arrow)
 
 
-def list_parquet(sets: Sequence[Sequence[Path]], collector: Collector, columns: str | None) -> Found:
+def list_parquet(sets: Sequence[Sequence[Path]], collector: Collector) -> Found:
     with _opened(sets[0][0]) as file:
-        image, label = _columns_of(sets[0][0], file.schema_arrow.names, columns)
-        names = _class_names(file, label)
+        columns = _columns_of(file, sets[0][0], collector.options)
+        names = collector.labels.titles = _class_names(file, columns.labels[0])
+    collector.labels.name_columns(columns.classes)
     with progress("Reading Parquet", None, "rows") as advance:
-        for number, shards in enumerate(sets):
-            if number:
-                collector.start_validation_set()
+        for part, shards in enumerate(sets):
+            collector.part = part
             for shard in shards:
-                for row, cells in enumerate(_rows(shard, image, label, names)):
-                    value = _by_name(cells[label], names) if collector.given else cells[label]
-                    _add(collector, shard, row, cells[image], value)
+                for row, cells in enumerate(_rows(shard, columns, names)):
+                    _add(collector, shard, row, cells[columns.image], columns.label_in(cells))
                     advance(1)
-    found = collector.found()
-    if not names or collector.given:
-        return found
-    highest = max(number for label in set(found.labels.tolist()) for number in found.classes_of(label))
-    check_highest(highest, ClassList(names, str(sets[0][0])))
-    return found._replace(classes=names)
+    return collector.found()
+
+
+def files_named_in(shard: Path, options: SourceOptions) -> Iterator[str]:
+    """Give the paths in a file's column of images, without reading any images that it holds itself."""
+    with _opened(shard) as file:
+        title = _columns_of(file, shard, options).image
+        for leaf in file.schema:
+            if leaf.path in (title, f"{title}.path") and leaf.logical_type.type == "STRING":
+                paths = map(image_in, file.read([leaf.path], use_threads=False).column(0).to_pylist())
+                yield from (str(shard.parent / path) for path in paths if path)
 
 
 def _add(collector: Collector, shard: Path, row: int, cell: Any, label: Any) -> None:
@@ -55,19 +59,20 @@ def _add(collector: Collector, shard: Path, row: int, cell: Any, label: Any) -> 
     name = f"{shard.name} row {row}" + (f" ({path})" if path else "")
     image = image_in(cell)
     if isinstance(image, bytes):
-        collector.add_value(collector.listing.keep(name, image), label)
+        collector.add(collector.listing.keep(name, image), label)
     elif isinstance(image, str):
-        collector.add_value(Item(image, str(shard.parent / image)), label)
+        collector.add(Item(image, str(shard.parent / image)), label)
     else:
-        collector.skip(name, "it has neither an image file's bytes nor its path")
+        collector.listing.skip(name, "it has neither an image file's bytes nor its path")
 
 
-def _rows(shard: Path, image: str, label: str, names: tuple[str, ...] | None) -> Iterator[dict[str, Any]]:
+def _rows(shard: Path, columns: Columns, names: tuple[str, ...] | None) -> Iterator[dict[str, Any]]:
+    titles = [columns.image, *columns.labels]
     with _opened(shard) as file:
-        if not {image, label} <= set(file.schema_arrow.names) or _class_names(file, label) != names:
+        if not set(titles) <= set(file.schema_arrow.names) or _class_names(file, titles[1]) != names:
             raise ZooError(f"{shard} has other columns or classes than the first file. Pack it by itself.")
         for group in range(file.num_row_groups):  # Given all at once, pyarrow holds on to what it has read.
-            for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], [image, label], use_threads=False):
+            for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], titles, use_threads=False):
                 yield from batch.to_pylist()
 
 
@@ -86,13 +91,10 @@ def _opened(shard: Path) -> Iterator[Any]:
         ) from error
 
 
-def _columns_of(shard: Path, titles: list[str], wanted: str | None) -> tuple[str, str]:
-    if not wanted:
-        return image_and_label_columns(titles, str(shard), "Pass --columns IMAGE,LABEL.")
-    named = [name.strip() for name in wanted.split(",")]
-    if len(named) != 2 or not set(named) <= set(titles):
-        raise ZooError(f"--columns takes IMAGE,LABEL, not {wanted!r}. {shard} has {listed(titles, 12)}.")
-    return named[0], named[1]
+def _columns_of(file: Any, shard: Path, options: SourceOptions) -> Columns:
+    for batch in file.iter_batches(_ROWS_AT_A_TIME, use_threads=False):
+        return choose_columns(batch.to_pylist(), str(shard), options)
+    raise ZooError(f"{shard} has no rows. Leave it out.")
 
 
 def _class_names(file: Any, label: str) -> tuple[str, ...] | None:
@@ -102,9 +104,3 @@ def _class_names(file: Any, label: str) -> tuple[str, ...] | None:
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         return tuple(map(tidy, feature["names"]))
     return None
-
-
-def _by_name(label: Any, names: tuple[str, ...] | None) -> Any:
-    if isinstance(label, list):
-        return [_by_name(one, names) for one in label]
-    return names[label] if names and isinstance(label, int) and 0 <= label < len(names) else label

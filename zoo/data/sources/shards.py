@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from zoo.card.class_names import listed
-from zoo.data.sources.layout import has_role
+from zoo.data.sources.layout import role_of
 from zoo.data.sources.walk import IMAGE_ENDINGS, is_clutter, subfolders
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, user_path
@@ -54,7 +54,7 @@ def sets_among(shards: Sequence[Path]) -> list[list[Path]]:
 
 def _role_of(shard: Path) -> str | None:
     names = [shard.name.partition(".")[0], *reversed(shard.parent.parts)]
-    return next((role for name in names for role in ("train", "val", "test") if has_role(name, role)), None)
+    return next(filter(None, map(role_of, names)), None)
 
 
 def _expanded(path: Path) -> list[Path]:

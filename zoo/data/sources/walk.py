@@ -30,7 +30,7 @@ _BLOCK = tarfile.BLOCKSIZE
 Folder = tuple[str, ...]
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """A file, a range of bytes in an archive, or without a ``name`` an empty folder."""
 
     folder: Folder
@@ -65,14 +65,14 @@ class Walker:
     passed_over: Counter[str] = field(default_factory=Counter)
     into_archives: bool = True
 
-    def walk(self, source: Path) -> Iterator[Entry]:
+    def walk(self, source: Path) -> Iterator[FolderEntry]:
         if not source.is_dir():
             return self._archive(str(source), ())
         with reading(source):
             os.scandir(source).close()
         return self._folder(str(source), (), frozenset())
 
-    def _folder(self, path: str, folder: Folder, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+    def _folder(self, path: str, folder: Folder, above: frozenset[tuple[int, int]]) -> Iterator[FolderEntry]:
         try:
             status, names = Path(path).stat(), sorted(os.listdir(path))  # noqa: PTH208 - Paths are slow.
         except OSError as error:
@@ -82,7 +82,7 @@ class Walker:
             self.skip(path, "it links to a folder that contains it")
             return
         if all(is_clutter(name) and not name.endswith(".partial") for name in names):
-            yield Entry(folder)
+            yield FolderEntry(folder)
         for name in names:
             file = f"{path}/{name}"
             if self._is_clutter(name):
@@ -95,16 +95,16 @@ class Walker:
             elif name.lower().endswith(".tar"):
                 yield from self._archive(file, (*folder, name[:-4]))
             elif self._may_be_image(name):
-                yield Entry(folder, name, file)
+                yield FolderEntry(folder, name, file)
 
-    def _archive(self, path: str, folder: Folder) -> Iterator[Entry]:
+    def _archive(self, path: str, folder: Folder) -> Iterator[FolderEntry]:
         if not self.into_archives:
-            yield Entry(folder, Path(path).name, path)
+            yield FolderEntry(folder, Path(path).name, path)
             return
         with reading(Path(path)), Path(path).open("rb") as file:
             yield from self._members(file, folder, range(os.fstat(file.fileno()).st_size))
 
-    def _members(self, file: BinaryIO, folder: Folder, span: range) -> Iterator[Entry]:
+    def _members(self, file: BinaryIO, folder: Folder, span: range) -> Iterator[FolderEntry]:
         for member in checked_members(file, span, folder):
             parts = tuple(part for part in member.name.split("/") if part not in ("", "."))
             if not parts or member.isdir() or any(map(self._is_clutter, parts)):
@@ -118,7 +118,7 @@ class Walker:
                 inner = range(member.offset_data, member.offset_data + member.size)
                 yield from self._members(file, (*inside, name[:-4]), inner)
             elif self._may_be_image(name):
-                yield Entry(inside, name, file.name, member.offset_data, member.size)
+                yield FolderEntry(inside, name, file.name, member.offset_data, member.size)
 
     def _is_clutter(self, name: str) -> bool:
         if found := is_clutter(name):

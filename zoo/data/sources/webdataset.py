@@ -6,7 +6,7 @@ import os
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby, islice
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from zoo.data.sources.collector import Collector
 from zoo.data.sources.columns import label_column
-from zoo.data.sources.layout import has_role
+from zoo.data.sources.layout import role_of
 from zoo.data.sources.listing import Found, Item, read_item
 from zoo.data.sources.walk import IMAGE_ENDINGS, checked_members, is_clutter
 from zoo.errors import ZooError
@@ -47,25 +47,22 @@ def is_archive(path: Path) -> bool:
 def are_webdataset(archives: Sequence[Path], are_in_a_folder: bool) -> bool:
     """Say whether the archives are shards. In a folder, they may also be one for each class."""
     names = [_ENDING.sub("", archive.name) for archive in archives]
-    if not archives or (are_in_a_folder and not all(map(_is_named_as_a_shard, names))):
+    are_named_so = all(SHARD_NAME.fullmatch(name) or role_of(name) for name in names)
+    if not archives or (are_in_a_folder and len(archives) > 1 and not are_named_so):
         return False
     with closing(_members(archives[0])) as members:
-        first = list(islice(members, _MEMBERS_TO_INSPECT))
-    has_folders = any("/" in member.name.removeprefix("./") for member in first)
-    if has_folders and len(archives) == 1 and not SHARD_NAME.fullmatch(names[0]):
-        return False  # They are its classes.
-    return _label_in(first) is not None
-
-
-def _is_named_as_a_shard(name: str) -> bool:
-    return bool(SHARD_NAME.fullmatch(name)) or any(has_role(name, role) for role in ("train", "val", "test"))
+        if _label_in(list(islice(members, _MEMBERS_TO_INSPECT))) is None:
+            return False
+    if len(archives) > 1 or SHARD_NAME.fullmatch(names[0]):
+        return True
+    # Several folders in one archive are its classes.
+    return len({member.key[0] for member in _members(archives[0])}) == 1
 
 
 def list_webdataset(sets: Sequence[Sequence[Path]], collector: Collector) -> Found:
     with progress("Reading shards", None, "images") as advance:
-        for number, shards in enumerate(sets):
-            if number:
-                collector.start_validation_set()
+        for part, shards in enumerate(sets):
+            collector.part = part
             for shard in shards:
                 for sample in _samples(shard):
                     _add(collector, shard, sample)
@@ -75,13 +72,24 @@ def list_webdataset(sets: Sequence[Sequence[Path]], collector: Collector) -> Fou
 
 def _samples(shard: Path) -> Iterator[list[_Member]]:
     """Group the files of each sample. Only in an archive that is not compressed may they lie apart."""
+    members = _members(shard)
+    groups: Iterator[list[_Member]]
     if _is_compressed(shard):
-        yield from (list(sample) for _, sample in groupby(_members(shard), key=lambda member: member.key))
-        return
-    by_key: dict[tuple[str, str], list[_Member]] = {}
-    for member in _members(shard):
-        by_key.setdefault(member.key, []).append(member)
-    yield from by_key.values()
+        groups = (list(group) for _, group in groupby(members, key=lambda member: member.key))
+    else:
+        groups = _grouped(members, lambda member: member.key)
+    for group in groups:
+        # Files such as img.1.jpg and img.2.jpg are samples of their own, if each has its own label.
+        by_stem = list(_grouped(group, lambda member: member.name.rpartition(".")[0]))
+        has_dotted_names = sum(len(sample) > 1 for sample in by_stem) > 1
+        yield from by_stem if has_dotted_names else [group]
+
+
+def _grouped(members: Iterable[_Member], key: Callable[[_Member], object]) -> Iterator[list[_Member]]:
+    groups: dict[object, list[_Member]] = {}
+    for member in members:
+        groups.setdefault(key(member), []).append(member)
+    yield from groups.values()
 
 
 def _is_compressed(shard: Path) -> bool:
@@ -93,11 +101,14 @@ def _add(collector: Collector, shard: Path, sample: list[_Member]) -> None:
     name = f"{shard.name}/{(images or sample)[0].name}"
     if len(images) != 1:
         hint = "; unzip the shard if its files are not sorted" if _is_compressed(shard) and not images else ""
-        collector.skip(name, f"its sample has {len(images)} images, not one{hint}")
+        collector.listing.skip(name, f"its sample has {len(images)} images, not one{hint}")
         return
-    (image,) = images
+    (image,), label = images, _label_in(sample)
+    if label is None:
+        collector.listing.skip(name, "it has no label")
+        return
     item = Item(name, str(shard), *image.place) if image.place else collector.listing.keep(name, image.read())
-    collector.add_value(item, _label_in(sample))
+    collector.add(item, label)
 
 
 def _label_in(members: Sequence[_Member]) -> Any:

@@ -1,0 +1,17 @@
+"""How a source is read."""
+
+from dataclasses import dataclass
+
+from zoo.system.storage import PathLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    """Options of ``python -m zoo pack``, whose help explains them."""
+
+    root: PathLike | None = None
+    labels: PathLike | None = None
+    columns: str | None = None
+    multi_label: bool = False
+    label_separator: str | None = None
+    encoding: str | None = None
