@@ -23,7 +23,7 @@ from zoo.system.child import Child, exit_code_of
 
 
 @dataclass(frozen=True)
-class Place:
+class ProcessPlace:
     """A process's place in the job: it drives one device of one worker."""
 
     role: Role
@@ -38,7 +38,7 @@ class Place:
 
 
 class Group(LinkedTeam):
-    def __init__(self, place: Place, timeouts: Timeouts, children: list[Child]) -> None:
+    def __init__(self, place: ProcessPlace, timeouts: Timeouts, children: list[Child]) -> None:
         if distributed.is_initialized():
             raise ZooError(
                 "The trainer makes its own process group. Leave init_process_group out of the script."

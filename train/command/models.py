@@ -13,20 +13,19 @@ from zoo.card import PHOTO_CROP_FRACTION, imagenet
 from zoo.card.class_names import positions
 from zoo.errors import suggest
 from zoo.importing.fitting import input_shape_for
-from zoo.importing.names import is_model_name
-from zoo.importing.resolver import holds_weights
-from zoo.importing.sources import pretrained_source
+from zoo.importing.pretrained import choose_source
+from zoo.importing.spec import PREFIXED_LIBRARIES, has_weights, parse, parse_name
+from zoo.pretrained.libraries import PYTORCH_LIBRARIES
 from zoo.system.storage import user_path
 
 _IMAGENET_CLASSES = 1000
-_LIBRARIES = ("gluoncv", "timm", "torchvision")
 _FROM_THE_DATA = (
     "The data sets the model's classes and input. Use data.num_classes, data.size or data.channels."
 )
 
 
 def is_imported(config: dict[str, Any]) -> bool:
-    return config.get("name") == "import" or config.get("library") in _LIBRARIES
+    return config.get("name") == "import" or config.get("library") in PREFIXED_LIBRARIES
 
 
 def model_problems(config: dict[str, Any]) -> list[str]:
@@ -55,7 +54,7 @@ def pretrained_problems(config: dict[str, Any], pretrained: Any) -> list[str]:
         return ["model.path and model.weights name the weights already. Leave pretrained out."]
     try:
         name, options = _pretrained_arguments(config)
-        pretrained_source(name, pretrained, options)
+        choose_source(parse_name(name), pretrained, options)
     except ZooError as error:
         return [str(error)]
     return []
@@ -90,16 +89,18 @@ def _pretrained(config: Config, needs: ModelNeeds) -> Model:
 def _imported(config: Config, needs: ModelNeeds) -> Model:
     definition, options = _import_arguments(config.model)
     options["seed"] = config.seed
-    has_weights = bool(options.get("weights")) or holds_weights(definition)
-    if "input_shape" not in options and not (has_weights and needs.is_size_open):
-        options["input_shape"] = input_shape_for(needs.input_shape, definition, options)
+    spec = parse(str(definition))
+    is_trained = bool(options.get("weights")) or has_weights(spec)
+    if "input_shape" not in options and not (is_trained and needs.is_size_open):
+        options["input_shape"] = input_shape_for(needs.input_shape, spec, options)
     if _is_from_pytorch(config.model):  # Its other options are the library's own.
         weights = options.pop("weights", False)
         return zoo.get_model(definition, pretrained=weights, num_classes=needs.num_classes, **options)
-    has_own_head = has_weights and not options.get("backbone_only") and not options.get("classes")
+    has_own_head = is_trained and not options.get("backbone_only") and not options.get("classes")
     if not has_own_head:
         options["num_classes"] = needs.num_classes
-    return zoo.import_model(definition, **options)
+    options.setdefault("encoding", config.data.encoding)
+    return zoo.import_model(spec, **options)
 
 
 def _imagenet_names() -> list[str]:
@@ -116,25 +117,30 @@ def _import_arguments(config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     options = {key: value for key, value in config.items() if value is not None}
     name, path = options.pop("name"), options.pop("path", None)
     library = options.pop("library", None)
-    return f"{library}:{name}" if library else path, options
+    if library:
+        return f"{library}:{name}", options
+    return path, options
 
 
 def _is_from_pytorch(config: dict[str, Any]) -> bool:
-    return config.get("library") in ("timm", "torchvision")
+    return config.get("library") in PYTORCH_LIBRARIES
 
 
 def _import_problems(config: dict[str, Any]) -> list[str]:
     definition, options = _import_arguments(config)
-    known = list(options if _is_from_pytorch(config) else inspect.signature(zoo.import_model).parameters)
-    known = [key for key in known if key != "definition"]
-    problems = [
-        f"There is no setting model.{key}. {suggest(key, known)}" for key in options if key not in known
-    ]
+    problems = []
+    if not _is_from_pytorch(config):  # A library checks its own options.
+        known = [key for key in inspect.signature(zoo.import_model).parameters if key != "definition"]
+        unknown = [key for key in options if key not in known]
+        problems += [f"There is no setting model.{key}. {suggest(key, known)}" for key in unknown]
     if definition is None:
         problems.append("model=import needs model.path=, and model.weights= unless it is to start afresh.")
-    for key in ("path", "weights"):
-        given = config.get(key)
-        is_name = key == "path" and given is not None and is_model_name(str(given))
-        if given is not None and not is_name and not user_path(str(given)).exists():
-            problems.append(f"model.{key} is {given}, which does not exist. Check the path.")
+    else:
+        try:
+            parse(str(definition))
+        except ZooError as error:
+            problems.append(f"model.path: {error}")
+    weights = options.get("weights")
+    if weights is not None and not user_path(str(weights)).exists():
+        problems.append(f"model.weights is {weights}, which does not exist. Check the path.")
     return problems

@@ -54,7 +54,7 @@ class Engine(Protocol):
         Returns while the backward pass still runs.
         """
 
-    def update(self, forward: Forward, rate: float) -> Figures:
+    def update(self, forward: Forward, lr: float) -> Figures:
         """Queue the update, without waiting for the gradients.
 
         If the gradients are not finite, the next ``compute_gradients``, ``wait`` or ``state`` says so.

@@ -75,14 +75,14 @@ class EngineBase(ABC):
         # The latest step, until the host has taken note of how it went
         self._unsettled: _StepNorms | None = None
 
-    def update(self, forward: Forward, rate: float) -> Figures:
+    def update(self, forward: Forward, lr: float) -> Figures:
         step = forward.step
         known: dict[str, float] = {}
         if self._float16:
             known["loss_scale"] = self._scale.value
         number = step + 1 - self._scale.skipped_steps
         with self._explained(f"Step {step + 1}"):
-            fetch_norms = self._updater.queue(Update(rate, forward.rescale, number))
+            fetch_norms = self._updater.queue(Update(lr, forward.rescale, number))
         if fetch_norms is None:
             return lambda: known
         norms = self._unsettled = _StepNorms(step, forward.rescale, fetch_norms)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from train.cluster.group import Group, Place
+from train.cluster.group import Group, ProcessPlace
 from train.config.checks import split_problems
 from train.config.settings import Settings
 from train.plan import Plan
@@ -38,7 +38,7 @@ def on_each_device(plan: Plan, role: Role | None, early: EarlyLines, hand_over: 
             _check_gpus(plan.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         own = role or Role(WORKER, 0, 1, 0, LOOPBACK, stack.enter_context(reserved_port()))
         devices = 1 if own.by_torchrun else plan.settings.devices  # torchrun has started one for each.
-        place = Place(own, 0, devices, next(_jobs))
+        place = ProcessPlace(own, 0, devices, next(_jobs))
         helpers = _start_helpers(stack, plan, place) if devices > 1 else []
         # A script gets its KeyboardInterrupt, unless this process may have to wait for other machines.
         stack.enter_context(interruptible() if role else nullcontext())
@@ -54,7 +54,7 @@ def _check_gpus(settings: Settings, processes: int) -> None:
         )
 
 
-def _start_helpers(stack: ExitStack, plan: Plan, place: Place) -> list[Child]:
+def _start_helpers(stack: ExitStack, plan: Plan, place: ProcessPlace) -> list[Child]:
     without_callbacks = replace(plan, hooks=replace(plan.hooks, callbacks=()))
     try:
         path = stack.enter_context(handed_over((without_callbacks, place)))
@@ -77,7 +77,7 @@ def help_with(path: str, device: int) -> None:
 
 
 def _train(
-    plan: Plan, place: Place, helpers: list[Child], early: EarlyLines, hand_over: _HandOver
+    plan: Plan, place: ProcessPlace, helpers: list[Child], early: EarlyLines, hand_over: _HandOver
 ) -> dict[str, Any]:
     is_limited = plan.settings.dist.name != "none" or place.role.by_torchrun
     group = Group(place, plan.settings.dist.timeouts if is_limited else _NO_LIMITS, helpers)

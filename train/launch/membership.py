@@ -11,7 +11,7 @@ from train.config.settings import Settings
 from train.engines.choice import choose_engine
 from train.reporting.console import warnings_only
 from zoo import ZooError
-from zoo.cluster.roles import TORCHRUN, WORKER, Layout, Role, role_from
+from zoo.cluster.roles import TORCHRUN, WORKER, ClusterLayout, Role, role_from
 from zoo.cluster.team import ALONE, Team
 from zoo.cluster.worker import Worker, in_cluster
 from zoo.errors import raise_together
@@ -50,7 +50,7 @@ def joined(settings: _S, role: Role | None = None) -> Iterator[tuple[Team | Seat
     """Join the team, and give it with this worker's settings. By default the environment gives the role."""
     dist = settings.dist
     if not role and is_in_cluster(settings):
-        role = role_from(os.environ, Layout(dist.workers, dist.servers, dist.address))
+        role = role_from(os.environ, ClusterLayout(dist.workers, dist.servers, dist.address))
     # A server need not have the workers' GPUs.
     engine = choose_engine(settings).name if not role or role.kind == WORKER else settings.engine
     if engine == "torch" and (role or settings.devices > 1):

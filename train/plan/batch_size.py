@@ -99,7 +99,7 @@ def try_batch(model_file: str, values: dict[str, Any], preprocessed: bool) -> in
     with allocating_for(settings):
         engine = create_engine(model, settings, preprocessed, Objective(LossOptions(len(model.classes))))
         for step in range(2):
-            engine.update(engine.compute_gradients(batches[0], step, len(labels)), rate=0)
+            engine.update(engine.compute_gradients(batches[0], step, len(labels)), lr=0)
         weights, _state = engine.weights(), engine.state()
         engine.evaluator(weights)(batches[0])()
     return memory_used(settings.gpu_ids, _gauge(settings))

@@ -8,7 +8,8 @@ import click
 import zoo
 from zoo.cli.options import json_option
 from zoo.cli.output import echo_json, echo_table, readable_size
-from zoo.importing.names import repository_of
+from zoo.importing.pretrained import published_weights
+from zoo.importing.spec import ModelName, parse_download
 from zoo.pretrained import catalog, hub
 from zoo.pretrained.catalog import Weights
 
@@ -45,16 +46,14 @@ def download(models: tuple[str, ...], as_json: bool) -> None:
     """
     from zoo.pretrained.store import fetch  # Imported late: most commands need no HTTP stack.
 
-    names = [hub.HUB_PREFIXES[0] + name if "/" in name and ":" not in name else name for name in models]
-    names = [repository_of(*catalog.split_tag(name)) or name for name in names]
-    on_hub = {name for name in names if name.startswith(hub.HUB_PREFIXES)}
-    entries = {name: catalog.find(*catalog.split_tag(name)) for name in names if name not in on_hub}
+    specs = [parse_download(name) for name in models]
+    sources = [published_weights(spec) if isinstance(spec, ModelName) else spec for spec in specs]
     paths = {}
-    for name in names:
-        if name in on_hub:
-            paths[name] = hub.from_hub(name)
+    for source in sources:
+        if isinstance(source, Weights):
+            paths[source.name] = fetch(source)
         else:
-            paths[entries[name].name] = fetch(entries[name])
+            paths[str(source)] = hub.download_repository(source.repo_id, source.revision)
     if as_json:
         echo_json([{"name": name, "path": str(path)} for name, path in paths.items()])
     else:

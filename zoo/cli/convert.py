@@ -15,8 +15,7 @@ from zoo.diagnostics import conversion
 from zoo.diagnostics.runtimes import READ_BACK
 from zoo.formats.imported import Request
 from zoo.formats.plain.written import Written
-from zoo.importing.resolver import is_onnx
-from zoo.importing.trained import has_random_weights
+from zoo.importing.spec import Format, ModelFile, has_weights, parse
 from zoo.model import require_usable
 from zoo.model.exporting import SUFFIXES, Options, advice_on_name, check_target, files_of
 from zoo.model.folder import FILES, holds_model
@@ -45,14 +44,17 @@ def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
     It runs both sides, and writes nothing if they differ.
     """
     options = Options(**{field.name: source.pop(field.name) for field in fields(Options)})
-    target, path = user_path(target), user_path(source["definition"])
+    target = user_path(target)
     _check_free(target, force)
     if options != Options():
         check_target(target, options)
-    model = zoo.import_model(**source)
+    spec = parse(source.pop("definition"))
+    model = zoo.import_model(spec, **source)
     require_usable(model)
-    request = Request(input_shape=image_shape(model.input_shape), output=source["output"])
-    source_error = conversion.check_onnx_source(path, request) if is_onnx(path) else None
+    source_error = None
+    if isinstance(spec, ModelFile) and spec.format is Format.ONNX:
+        request = Request(input_shape=image_shape(model.input_shape), output=source["output"])
+        source_error = conversion.check_onnx_source(spec.path, request)
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with claimed(target):
@@ -64,7 +66,7 @@ def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
         return
     if source_error is not None:
         click.echo(f"The import agrees with onnxruntime within {source_error:.1e}.")
-    is_random = has_random_weights(source["definition"], source["weights"])
+    is_random = not source["weights"] and not has_weights(spec)
     note = " No weights were given, so they are random." if is_random else ""
     click.echo(f"Wrote {model} to {', '.join(map(str, result.files))}{_verdict(result)}.{note}")
     if result.unchecked:

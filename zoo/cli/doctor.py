@@ -9,7 +9,7 @@ import click
 
 from zoo.cli.options import json_option
 from zoo.cli.output import echo_json, echo_table, readable_size
-from zoo.cluster.roles import Layout, role_from
+from zoo.cluster.roles import ClusterLayout, role_from
 from zoo.cluster.watchdog import Timeouts
 from zoo.cluster.worker import in_cluster
 from zoo.diagnostics.doctor import Report, examine
@@ -31,14 +31,14 @@ def doctor(timeout: int, cluster: bool, as_json: bool, **layout: Any) -> None:
     It changes nothing, and exits with 1 if something needs fixing.
     """
     if cluster:
-        _check_cluster(Layout(**layout, prefix="--"), timeout, as_json)
+        _check_cluster(ClusterLayout(**layout, prefix="--"), timeout, as_json)
     elif any(layout.values()):
         raise click.UsageError("--workers, --servers and --address need --cluster.")
     else:
         _check_machine(timeout, as_json)
 
 
-def _check_cluster(layout: Layout, timeout: int, as_json: bool) -> None:
+def _check_cluster(layout: ClusterLayout, timeout: int, as_json: bool) -> None:
     """Join the cluster, which sums a known vector over it. Only the chief reports."""
     timeouts = Timeouts(timeout, timeout, options=("--timeout", "--timeout"))
     with in_cluster(role_from(os.environ, layout), timeouts) as team:

@@ -60,7 +60,7 @@ def evaluate(
     if confusion and model.thresholds:
         raise ZooError(_NO_MATRIX)
     images = data or validation_set_of(user_path(source["definition"]), model.card)
-    result = model.evaluate(images, batch_size, csv=csv_path, report=report)
+    result = model.evaluate(images, batch_size, csv=csv_path, report=report, encoding=source["encoding"])
     if as_json:
         _echo_as_json(result)
     else:

@@ -47,8 +47,11 @@ def info(as_json: bool, **source: Any) -> None:
     click.echo(f"classes     {classes}\npreprocess  {model.preprocess}")
     if model.thresholds:
         click.echo(f"thresholds  {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
-    if "pretrained" in (origin := model.card.origin):
-        click.echo(f"pretrained  {origin['pretrained']} ({model.card.licence}), from {origin['url']}")
+    if model.card.licence:
+        click.echo(f"licence     {model.card.licence}")
+    origin = model.card.origin
+    if "pretrained" in origin:
+        click.echo(f"pretrained  {origin['pretrained']}, from {origin['url']}")
     elif published_for(source["definition"]):
         click.echo()
         echo_weights([source["definition"]])

@@ -67,6 +67,9 @@ _MODEL_OPTIONS = [
     click.option("--output-layer", "output", metavar="NAME", help="End at this layer; in a cfg, its index."),
     click.option("--num-classes", type=int, help="Give it a new head for this many classes."),
     click.option("--classes", metavar="FILE", help="Class names, one on each line."),
+    click.option(
+        "--encoding", metavar="NAME", help="Of class names and tables, such as gbk.  [default: utf-8]"
+    ),
     click.option("--mean", callback=numbers(float, or_file=True), help="Numbers, a .binaryproto or a .npy."),
     click.option("--scale", callback=numbers(float), help="Multiplies pixels after the mean is taken off."),
     click.option("--std", callback=numbers(float), help="Divides them instead. Both count in pixels to 255."),

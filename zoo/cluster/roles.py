@@ -52,7 +52,7 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ClusterLayout:
     """What the user states, for launchers that do not."""
 
     workers: int | None = None
@@ -62,7 +62,7 @@ class Layout:
     prefix: str = "dist."
 
 
-def role_from(environment: Environment, layout: Layout) -> Role:
+def role_from(environment: Environment, layout: ClusterLayout) -> Role:
     """Read this process's role. Open MPI comes before Slurm, whose variables count machines under mpirun."""
     for variable, read in (
         (TORCHRUN, _from_torchrun),
@@ -82,13 +82,13 @@ def role_from(environment: Environment, layout: Layout) -> Role:
     )
 
 
-def _from_torchrun(environment: Environment, _layout: Layout) -> Role:
+def _from_torchrun(environment: Environment, _layout: ClusterLayout) -> Role:
     workers = _number(environment, "WORLD_SIZE", least=1)
     address = _address_in({"MASTER_ADDR": "", "MASTER_PORT": "", **environment}, "MASTER_ADDR", "MASTER_PORT")
     return Role(WORKER, _rank(environment, "RANK", workers), workers, 0, *address, by_torchrun=True)
 
 
-def _from_dmlc(environment: Environment, _layout: Layout) -> Role:
+def _from_dmlc(environment: Environment, _layout: ClusterLayout) -> Role:
     kind, kinds = environment["DMLC_ROLE"].strip(), (WORKER, SERVER, SCHEDULER)
     if kind not in kinds:
         raise ZooError(f"DMLC_ROLE cannot be {kind!r}. {suggest(kind, kinds)}")
@@ -103,7 +103,7 @@ def _from_dmlc(environment: Environment, _layout: Layout) -> Role:
     return Role(kind, index, workers, servers, *_address_in(environment, *needed[2:]))
 
 
-def _from_tf_config(environment: Environment, _layout: Layout) -> Role:
+def _from_tf_config(environment: Environment, _layout: ClusterLayout) -> Role:
     """Read this process's role from TF_CONFIG.
 
     The first server, or without any the first worker, brings the scheduler that TensorFlow lacks.
@@ -147,7 +147,7 @@ def _parse_tf_config(text: str) -> tuple[dict[str, list[tuple[str, int]]], str, 
     return lists, task, int(index)
 
 
-def _from_open_mpi(environment: Environment, layout: Layout) -> Role:
+def _from_open_mpi(environment: Environment, layout: ClusterLayout) -> Role:
     workers = _number(environment, "OMPI_COMM_WORLD_SIZE", least=1)
     usual = _slurm_address(environment)
     if environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(workers):  # All run on one machine.
@@ -156,7 +156,7 @@ def _from_open_mpi(environment: Environment, layout: Layout) -> Role:
     return _ranked(_rank(environment, "OMPI_COMM_WORLD_RANK", workers), workers, environment, layout, usual)
 
 
-def _from_slurm(environment: Environment, layout: Layout) -> Role:
+def _from_slurm(environment: Environment, layout: ClusterLayout) -> Role:
     in_step = "SLURM_STEP_NUM_TASKS" in environment
     workers = _number(environment, "SLURM_STEP_NUM_TASKS" if in_step else "SLURM_NTASKS", least=1)
     if workers > 1 and not in_step and environment.get("ENVIRONMENT") == "BATCH":
@@ -179,7 +179,7 @@ def _slurm_address(environment: Environment) -> tuple[str, int] | None:
     return host, _JOB_PORTS[(job + 1009 * step) % len(_JOB_PORTS)]
 
 
-def _from_kubernetes(environment: Environment, layout: Layout) -> Role:
+def _from_kubernetes(environment: Environment, layout: ClusterLayout) -> Role:
     if not layout.workers:
         raise ZooError(f"A pod is not told its Job's size. Set {layout.prefix}workers to the completions.")
     rank = _rank(environment, "JOB_COMPLETION_INDEX", layout.workers)
@@ -187,7 +187,7 @@ def _from_kubernetes(environment: Environment, layout: Layout) -> Role:
 
 
 def _ranked(
-    rank: int, workers: int, environment: Environment, layout: Layout, usual: tuple[str, int] | None
+    rank: int, workers: int, environment: Environment, layout: ClusterLayout, usual: tuple[str, int] | None
 ) -> Role:
     """Give a role to a task that has only a rank.
 
@@ -207,7 +207,9 @@ def _services(scheduler: bool, server: bool) -> tuple[str, ...]:
     return tuple(kind for kind, is_wanted in ((SCHEDULER, scheduler), (SERVER, server)) if is_wanted)
 
 
-def _stated_address(environment: Environment, layout: Layout, usual_port: int) -> tuple[str, int] | None:
+def _stated_address(
+    environment: Environment, layout: ClusterLayout, usual_port: int
+) -> tuple[str, int] | None:
     if layout.address:
         return _address(layout.address, f"{layout.prefix}address", usual_port)
     for host, port in (("DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT"), ("MASTER_ADDR", "MASTER_PORT")):
@@ -245,7 +247,7 @@ def _rank(environment: Environment, name: str, workers: int) -> int:
     return rank
 
 
-def _refuse_contradictions(role: Role, layout: Layout, variable: str) -> None:
+def _refuse_contradictions(role: Role, layout: ClusterLayout, variable: str) -> None:
     address = (layout.address or "").strip()
     for key, stated, found in (
         ("workers", layout.workers, role.workers),

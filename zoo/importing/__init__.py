@@ -1,10 +1,8 @@
 """The two ways to a Model: by name, or from any supported source, exactly or not at all."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,21 +15,32 @@ from zoo.formats import limits
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
-from zoo.formats.mxnet import gluoncv
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
 from zoo.graph.heads import ends_in_embedding, find_heads
 from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
 from zoo.importing.preprocessing import NOTHING_STATED, Stated, preprocess_for
-from zoo.importing.resolver import SAVED, is_quantized, open_quantized, resolve
-from zoo.importing.sources import pretrained_source
+from zoo.importing.pretrained import choose_source
+from zoo.importing.resolver import SAVED, open_quantized, resolve
+from zoo.importing.spec import (
+    GLUONCV,
+    PREFIXED_LIBRARIES,
+    Format,
+    HubRepository,
+    InMemory,
+    ModelFile,
+    ModelName,
+    Spec,
+    parse,
+    parse_name,
+)
 from zoo.model import Model
+from zoo.model.classes import class_names_from
 from zoo.model.migration import upgraded
-from zoo.pretrained import catalog
-from zoo.pretrained.hub import HUB_PREFIXES
 from zoo.runtime import Symbol, mx
-from zoo.system.storage import PathLike, user_path
+from zoo.system.storage import PathLike
+from zoo.system.text import check_encoding
 
 log = logging.getLogger(__name__)
 
@@ -52,20 +61,18 @@ def get_model(
     "NAME.TAG" also selects weights. With them, another ``num_classes`` gives the model a new head.
     ``options`` go to the model's builder. A ``seed`` seeds MXNet's generator first.
     """
-    source = pretrained_source(str(name), pretrained, options)
-    if source:
-        request = _request(source.weights, input_shape, num_classes, seed, options=source.options)
-        model = _imported(source.definition, request)
-        text = str(source.definition)
-        is_repository = text.startswith(HUB_PREFIXES) or Path(text).is_absolute()
-        if source.definition != name and is_repository:
-            require_same_model(catalog.split_tag(name)[0], str(source.definition), model.name)
-        return model
-    if not str(name).startswith(gluoncv.PREFIX):
-        return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
-    if options:
-        raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
-    return import_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed)
+    named = parse_name(str(name))
+    spec, weights, options = choose_source(named, pretrained, options)
+    if isinstance(spec, ModelName) and not spec.tag and not weights:
+        if spec.library not in PREFIXED_LIBRARIES:
+            return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
+        if spec.library == GLUONCV and options:
+            raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
+    request = _request(weights, input_shape, num_classes, seed, options=options)
+    model = _imported(spec, request)
+    if isinstance(named, ModelName) and isinstance(spec, HubRepository | ModelFile):
+        require_same_model(str(named), str(spec), model.name)
+    return _with_class_count(model, request)
 
 
 @out_of_memory("Check the input shape, or free some.")
@@ -77,6 +84,7 @@ def import_model(
     output: str | int | None = None,
     num_classes: int | None = None,
     classes: Sequence[str] | PathLike | None = None,
+    encoding: str | None = None,
     mean: Any = None,
     scale: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -92,12 +100,14 @@ def import_model(
     The model ends in logits, or in the layer that ``output`` names. Without ``weights`` it starts afresh.
     ``mean``, ``scale`` or ``std``, and ``channel_order`` replace the files' preprocessing: a pixel from 0 to
     255 becomes ``(pixel - mean) * scale``, or ``(pixel - mean) / std``. ``window`` is for deeper images.
-    A ``num_classes`` other than the model's gives it a new head. docs/importing.md has the rest.
+    A ``num_classes`` other than the model's gives it a new head. ``encoding`` is that of a ``classes`` file
+    that is not UTF-8. docs/importing.md has the rest.
     """
     if batchnorm not in BATCHNORM_FORMULAS:
         raise ZooError(f"batchnorm cannot be {batchnorm!r}. {suggest(str(batchnorm), BATCHNORM_FORMULAS)}")
     if class_order not in (None, "imagenet"):
         raise ZooError(f"class_order can only be 'imagenet', not {class_order!r}.")
+    check_encoding(encoding)
     request = _request(
         weights,
         input_shape,
@@ -108,65 +118,65 @@ def import_model(
         batchnorm=batchnorm,
         has_mean=mean is not None,
     )
-    return _imported(
-        definition, request, Stated(mean, scale, std, channel_order, window), classes, class_order
-    )
-
-
-def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None, **others: Any) -> Request:
-    return Request(
-        weights=None if weights is None else model_file(weights, limits.WEIGHTS_BYTES),
-        input_shape=None if input_shape is None else image_shape(input_shape),
-        num_classes=None if num_classes is None else class_count(num_classes),
-        seed=checked_seed(seed),
-        **others,
-    )
-
-
-def _imported(
-    definition: Any,
-    request: Request,
-    stated: Stated = NOTHING_STATED,
-    classes: Any = None,
-    class_order: str | None = None,
-) -> Model:
-    if is_quantized(definition):
-        return _restated(open_quantized(definition, request), stated, classes)
-    with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
-        imported = resolve(definition, request)
-    if imported.format != "darknet" and (class_order or request.batchnorm != "standard"):
+    spec = parse(definition)
+    is_darknet = isinstance(spec, ModelFile) and spec.format is Format.DARKNET
+    if not is_darknet and (class_order or batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
-    model = _assemble(
-        imported, request, _name_of(definition), preprocess_for(imported, stated), classes is not None
-    )
-    if imported.reference:
-        check_import(imported.reference, model.name)
-    count = request.num_classes
-    keeps_head = count in (None, len(model.classes))
-    if not keeps_head and count:
-        model = with_new_head(model, count, request.seed)
+    source = _imported(spec, request, Stated(mean, scale, std, channel_order, window), classes is not None)
+    model = _with_class_count(source, request)
     if classes is not None:
-        model.classes = classes
-    if class_order and keeps_head:
+        model.classes = class_names_from(classes, len(model.classes), encoding)
+    if class_order and model is source:  # A new head has no order.
         reorder_classes(model, imagenet_order())
     return model
 
 
-def _restated(model: Model, stated: Stated, classes: Any) -> Model:
-    """Apply the user's corrections to a card."""
-    as_imported = Imported(mx.sym.var(INPUT), {}, model.input_shape, "onnx", model.preprocess)
-    model.card = replace(model.card, preprocess=preprocess_for(as_imported, stated))
-    if classes is not None:
-        model.classes = classes
+def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None, **others: Any) -> Request:
+    if weights is not None:
+        weights = model_file(weights, limits.WEIGHTS_BYTES)
+    if input_shape is not None:
+        input_shape = image_shape(input_shape)
+    if num_classes is not None:
+        num_classes = class_count(num_classes)
+    return Request(weights, input_shape, num_classes=num_classes, seed=checked_seed(seed), **others)
+
+
+def _imported(
+    spec: Spec, request: Request, stated: Stated = NOTHING_STATED, has_class_names: bool = False
+) -> Model:
+    if isinstance(spec, ModelFile) and spec.format is Format.INT8_ONNX:
+        return _restated(open_quantized(spec.path, request), stated)
+    with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
+        imported = resolve(spec, request)
+    model = _assemble(imported, request, _name_of(spec), preprocess_for(imported, stated), has_class_names)
+    if imported.reference:
+        check_import(imported.reference, model.name)
+    if model.card.licence and imported.format != SAVED:
+        log.info(f"The weights of {model.name} are under the licence {model.card.licence}.")
     return model
 
 
-def _name_of(definition: Any) -> str:
-    if isinstance(definition, catalog.Weights):
-        return definition.model
-    if not isinstance(definition, str | os.PathLike):
-        return type(definition).__name__
-    return Path(definition).stem if user_path(definition).is_file() else os.fspath(definition)
+def _with_class_count(model: Model, request: Request) -> Model:
+    """Give the model a new head if another number of classes is asked for."""
+    if request.num_classes is None or request.num_classes == len(model.classes):
+        return model
+    return with_new_head(model, request.num_classes, request.seed)
+
+
+def _restated(model: Model, stated: Stated) -> Model:
+    """Apply the user's corrections to the preprocessing in a model card."""
+    as_imported = Imported(mx.sym.var(INPUT), {}, model.input_shape, "onnx", model.preprocess)
+    model.card = replace(model.card, preprocess=preprocess_for(as_imported, stated))
+    return model
+
+
+def _name_of(spec: Spec) -> str:
+    """Name a model whose source has no model card."""
+    if isinstance(spec, ModelFile):
+        return spec.path.stem
+    if isinstance(spec, InMemory):
+        return type(spec.network).__name__
+    return str(spec)
 
 
 def _assemble(
@@ -182,7 +192,7 @@ def _assemble(
         is_classifier = has_class_names or imported.gave_probabilities or imported.format == "darknet"
         gives_features = not is_classifier and ends_in_embedding(imported.symbol)
     symbol, count = _with_logits(imported, gives_features)
-    weights = _all_arrays(symbol, imported, request)
+    weights = _all_weights(symbol, imported, request)
     if card:
         card = upgraded(replace(card, input_shape=shape, preprocess=preprocess), symbol, weights)
         card = replace(card, trained=card.trained and imported.arrays is not None)
@@ -219,10 +229,12 @@ def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:
         )
     if is_cut or not sizes or any(size != 1 for size in sizes[1:]):
         return symbol, 0
-    return mx.sym.flatten(symbol, name="logits") if len(sizes) > 1 else symbol, sizes[0]
+    if len(sizes) > 1:
+        symbol = mx.sym.flatten(symbol, name="logits")
+    return symbol, sizes[0]
 
 
-def _all_arrays(symbol: Symbol, imported: Imported, request: Request) -> Arrays:
+def _all_weights(symbol: Symbol, imported: Imported, request: Request) -> Arrays:
     loaded = imported.arrays or {}
     for name, array in loaded.items():
         if not np.isfinite(array).all():

@@ -6,22 +6,26 @@ from typing import Any
 from zoo.card import ImageShape
 from zoo.errors import ZooError
 from zoo.importing import import_model
+from zoo.importing.spec import ModelName, Spec
 from zoo.model import Model
 from zoo.pretrained import libraries
 from zoo.system.progress import quietly
 
 
-def input_shape_for(shape: ImageShape, definition: Any, options: dict[str, Any]) -> ImageShape | None:
+def input_shape_for(shape: ImageShape, spec: Spec, options: dict[str, Any]) -> ImageShape | None:
     """Choose the data's shape if the source allows it, or else the data's size. None leaves it its own.
 
     An importer builds the graph for one size, so only importing shows whether another size works.
     """
-    if str(definition).startswith(libraries.PREFIXES):  # These build a model for any size.
-        return shape if str(definition).startswith("timm:") else (3, shape[1], shape[2])
+    match spec:  # These two build a model for any size.
+        case ModelName(library=libraries.TIMM):
+            return shape
+        case ModelName(library=libraries.TORCHVISION):
+            return 3, shape[1], shape[2]
 
     def attempt(input_shape: ImageShape | None) -> Model | None:
         with suppress(ZooError), quietly():
-            return import_model(definition, **{**options, "input_shape": input_shape, "classes": None})
+            return import_model(spec, **{**options, "input_shape": input_shape, "classes": None})
         return None
 
     own = attempt(None)

@@ -35,12 +35,14 @@ NOTHING_STATED = Stated(None, None, None, None, None)
 
 def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
     shape, has_weights = imported.input_shape, imported.arrays is not None
-    base = imported.preprocess or (imported.unstated if has_weights else Preprocess.usual(shape))
+    base = imported.preprocess or Preprocess.usual(shape)
+    if has_weights and not imported.preprocess:
+        base = imported.unstated
     is_rescaled = any(one is not None for one in (stated.mean, stated.scale, stated.std))
     if has_weights and not imported.preprocess and not is_rescaled:
-        assumed = (
-            "pixels from 0 to 255" if base.std == (1,) else "pixels as PyTorch's examples normalise them"
-        )
+        assumed = "pixels as PyTorch's examples normalise them"
+        if base.std == (1,):
+            assumed = "pixels from 0 to 255"
         log.warning(
             "The files do not say how images were prepared, so predict and training feed "
             f"{base.channel_order.upper()} {assumed}. If that is wrong, pass mean= and scale=."

@@ -43,6 +43,11 @@ class Weights:
         return f"{self.model}.{self.tag}"
 
     @property
+    def is_gluoncv(self) -> bool:
+        """Whether GluonCV builds its network, and not the zoo."""
+        return self.model.startswith(GLUONCV)
+
+    @property
     def classes(self) -> tuple[str, ...]:
         names = _publishers()["classes"].get(self.dataset)
         return tuple(names or imagenet.names_by_synset().values())
@@ -63,25 +68,14 @@ def find(model: str, tag: str | None = None) -> Weights:
     """Find a model's weights: those of ``tag``, or else its default."""
     choices = {weights.tag: weights for weights in published_for(model)}
     if not choices:
-        others = list(
-            dict.fromkeys(
-                one.model
-                for one in catalog().values()
-                if one.model.startswith(GLUONCV) == model.startswith(GLUONCV)
-            )
-        )
+        in_gluoncv = model.startswith(GLUONCV)
+        others = list(dict.fromkeys(one.model for one in catalog().values() if one.is_gluoncv == in_gluoncv))
         raise ZooError(
             f"No weights are published for {model}. These models have them: {listed(others, 100)}."
         )
     if tag is not None and tag not in choices:
         raise ZooError(f"{model} has no weights tagged {tag!r}. {suggest(tag, choices)}")
     return choices[tag or next(iter(choices))]
-
-
-def split_tag(name: str) -> tuple[str, str | None]:
-    """Split NAME.TAG. A tag starts with a letter, unlike the end of mobilenet0.25."""
-    model, _, tag = name.rpartition(".")
-    return (model, tag) if model and tag[:1].isalpha() else (name, None)
 
 
 @cache

@@ -10,8 +10,9 @@ from zoo.card import ImageShape
 from zoo.errors import ZooError, suggest
 from zoo.formats.aten.checkpoints import load_weights
 from zoo.formats.imported import Imported, Request
-from zoo.pretrained.hub import HUB_PREFIXES, from_hub
-from zoo.pretrained.libraries import DEFAULT, LibraryModel
+from zoo.pretrained.hub import download_repository
+from zoo.pretrained.libraries import DEFAULT_TAG
+from zoo.pretrained.loading import with_licence
 from zoo.pretrained.modules import building, import_with_card
 from zoo.pretrained.timm_config import class_names_of, input_of
 from zoo.system.download import is_switched_on
@@ -21,19 +22,21 @@ def names(pretrained: bool) -> list[str]:
     return [name for name in timm.list_models() if not pretrained or timm.is_model_pretrained(name)]
 
 
-def import_named(model: LibraryModel, request: Request) -> Imported:
-    if not timm.is_model(model.name):
-        raise ZooError(
-            f"timm has no model named {model.name!r}. {suggest(model.name, names(False), few=True)}"
-        )
-    name = model.name if model.tag in (None, DEFAULT) else f"{model.name}.{model.tag}"
-    options: dict[str, Any] = {"pretrained": bool(model.tag) and not request.weights}
-    if options["pretrained"]:
-        options["pretrained_cfg_overlay"] = _local_weights(name)
-    module = _create(name, str(model), request, options)
+def import_named(name: str, tag: str | None, request: Request) -> Imported:
+    if not timm.is_model(name):
+        raise ZooError(f"timm has no model named {name!r}. {suggest(name, names(False), few=True)}")
+    tagged = name if tag in (None, DEFAULT_TAG) else f"{name}.{tag}"
+    downloads = bool(tag) and not request.weights
+    options: dict[str, Any] = {"pretrained": downloads}
+    if downloads:
+        options["pretrained_cfg_overlay"] = _local_weights(tagged)
+    module = _create(tagged, f"timm:{name}", request, options)
     if request.weights:
         load_weights(module, request.weights, request.backbone_only)
-    return import_timm_module(module, request, str(model), has_weights=bool(model.tag or request.weights))
+    imported = import_timm_module(module, request, f"timm:{name}", has_weights=bool(tag or request.weights))
+    if downloads:
+        return with_licence(imported, module.pretrained_cfg.get("license"))
+    return imported
 
 
 def import_repository(weights: Path, config: dict[str, Any], request: Request) -> Imported:
@@ -60,15 +63,18 @@ def import_timm_module(
     channels = request.input_shape[0] if request.input_shape else _channels_of(module)
     own_shape, preprocess = input_of(stated, channels)
     count = getattr(module, "num_classes", None)
-    classes = () if count == 0 else None
-    if has_weights and count and count == (config or stated).get("num_classes"):
-        classes = class_names_of(config or stated, count)  # type: ignore[assignment]
+    config = config or stated
+    classes: tuple[str, ...] | None = None
+    if count == 0:
+        classes = ()
+    elif has_weights and count and count == config.get("num_classes"):
+        classes = class_names_of(config, count)
     return import_with_card(
         module, request, name, request.input_shape or own_shape, preprocess, classes, has_weights
     )
 
 
-def _create(architecture: str, name: str, request: Request, options: dict[str, Any]) -> nn.Module:
+def _create(architecture: str, name: str, request: Request, options: dict[str, Any]) -> Any:
     options = options | request.options
     if request.num_classes is not None:
         options["num_classes"] = request.num_classes
@@ -93,7 +99,9 @@ def _for_input(shape: ImageShape | None, config: dict[str, Any]) -> dict[str, An
     own = tuple(config.get("input_size", (3, 224, 224)))
     if shape is None or shape == own:
         return {}
-    options: dict[str, Any] = {"in_chans": shape[0]} if shape[0] != own[0] else {}
+    options: dict[str, Any] = {}
+    if shape[0] != own[0]:
+        options["in_chans"] = shape[0]
     if config.get("fixed_input_size") and shape[1:] != own[1:]:
         options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
     return options
@@ -103,8 +111,8 @@ def _local_weights(name: str) -> dict[str, Any]:
     """Keep timm from the network under ZOO_OFFLINE, by giving it the file in the hub's cache."""
     if not is_switched_on("ZOO_OFFLINE"):
         return {}
-    repository = f"{HUB_PREFIXES[0]}{_config_of(name).get('hf_hub_id')}"
-    return {"file": str(from_hub(repository)), "custom_load": False}
+    weights = download_repository(str(_config_of(name).get("hf_hub_id")))
+    return {"file": str(weights), "custom_load": False}
 
 
 def _config_of(name: str) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from zoo.card import ImageShape, Preprocess
 from zoo.errors import ZooError, suggest
 from zoo.formats.aten.checkpoints import load_weights
 from zoo.formats.imported import Imported, Request
-from zoo.pretrained.libraries import DEFAULT, LibraryModel
+from zoo.pretrained.libraries import DEFAULT_TAG
+from zoo.pretrained.loading import with_licence
 from zoo.pretrained.modules import building, import_with_card
 from zoo.pretrained.timm_config import by_channel
 from zoo.system.download import is_switched_on
@@ -20,48 +21,52 @@ def names(_pretrained: bool) -> list[str]:
     return models.list_models(models)
 
 
-def import_named(model: LibraryModel, request: Request) -> Imported:
-    if model.name not in names(False):
-        raise ZooError(
-            f"torchvision has no classifier named {model.name!r}. {suggest(model.name, names(False))}"
-        )
-    choices = models.get_model_weights(model.name).__members__
-    weights = choices.get((model.tag or DEFAULT).upper())
+def import_named(name: str, tag: str | None, request: Request) -> Imported:
+    if name not in names(False):
+        raise ZooError(f"torchvision has no classifier named {name!r}. {suggest(name, names(False))}")
+    title, choices = f"torchvision:{name}", models.get_model_weights(name).__members__
+    weights = choices.get((tag or DEFAULT_TAG).upper())
     if weights is None:
-        raise ZooError(f"{model} has no weights tagged {model.tag!r}. {suggest(str(model.tag), choices)}")
+        raise ZooError(f"{title} has no weights tagged {tag!r}. {suggest(str(tag), choices)}")
     own_shape, preprocess = _input_of(weights.transforms())
     shape = request.input_shape or own_shape
     if shape[0] != 3:
         raise ZooError(
-            f"{model} takes 3 channels. Pass input_shape={(3, *shape[1:])}; images are converted to fit."
+            f"{title} takes 3 channels. Pass input_shape={(3, *shape[1:])}; images are converted to fit."
         )
-    downloads = bool(model.tag) and not request.weights
-    with building(str(model), request.seed):
-        module = _with_weights(model, weights, shape, request) if downloads else _fresh(model, shape, request)
+    licence = None
+    with building(title, request.seed):
+        if tag and not request.weights:
+            module, licence = _with_weights(name, weights, shape, request), weights.meta.get("license")
+        else:
+            module = _fresh(name, shape, request)
     if request.weights:
         load_weights(module, request.weights, request.backbone_only)
-    has_weights = bool(model.tag or request.weights)
+    has_weights = bool(tag or request.weights)
     classes = weights.meta["categories"] if has_weights else None
-    return import_with_card(module, request, str(model), shape, preprocess, classes, has_weights)
+    imported = import_with_card(module, request, title, shape, preprocess, classes, has_weights)
+    return with_licence(imported, licence)
 
 
-def _fresh(model: LibraryModel, shape: ImageShape, request: Request) -> Any:
-    options = {"image_size": shape[1]} if model.name.startswith("vit_") else {}
-    if model.name == "maxvit_t":
-        options["input_size"] = shape[1:]  # type: ignore[assignment]
+def _fresh(name: str, shape: ImageShape, request: Request) -> Any:
+    options: dict[str, Any] = {}
+    if name.startswith("vit_"):
+        options["image_size"] = shape[1]
+    if name == "maxvit_t":
+        options["input_size"] = shape[1:]
     if request.num_classes:
         options["num_classes"] = request.num_classes
-    return models.get_model(model.name, **options | request.options)
+    return models.get_model(name, **options | request.options)
 
 
-def _with_weights(model: LibraryModel, weights: Any, shape: ImageShape, request: Request) -> Any:
+def _with_weights(name: str, weights: Any, shape: ImageShape, request: Request) -> Any:
     if is_switched_on("ZOO_OFFLINE") and not _is_cached(weights.url):
         raise ZooError(f"ZOO_OFFLINE is set, so {weights.url} is not downloaded.")
-    module = models.get_model(model.name, weights=weights, **request.options)
-    if not model.name.startswith("vit_") or shape[1] == module.image_size:
+    module = models.get_model(name, weights=weights, **request.options)
+    if not name.startswith("vit_") or shape[1] == module.image_size:
         return module
     state = models.vision_transformer.interpolate_embeddings(shape[1], module.patch_size, module.state_dict())
-    resized = models.get_model(model.name, image_size=shape[1], **request.options)
+    resized = models.get_model(name, image_size=shape[1], **request.options)
     resized.load_state_dict(state)
     return resized
 

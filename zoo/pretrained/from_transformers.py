@@ -48,21 +48,28 @@ def import_repository(folder: Path, config: dict[str, Any], request: Request) ->
 def import_transformers_module(module: Any, request: Request, name: str, processor: Any = None) -> Imported:
     config = module.config
     channels, side = getattr(config, "num_channels", 3), getattr(config, "image_size", 224)
-    own_shape: ImageShape = (channels, side, side) if isinstance(side, int) else (channels, side[0], side[1])
-    shape, preprocess = (
-        _input_of(processor, channels) if processor else (own_shape, Preprocess.usual(own_shape))
-    )
-    if not processor and not request.has_mean:
+    height, width = (side, side) if isinstance(side, int) else side[:2]
+    own_shape = channels, height, width
+    shape, preprocess = own_shape, Preprocess.usual(own_shape)
+    if processor:
+        shape, preprocess = _input_of(processor, channels)
+    elif not request.has_mean:
         log.warning(f"{name} comes without its image processor. Assuming ImageNet's mean and std.")
     shape = request.input_shape or shape
-    has_head = "ForImageClassification" in type(module).__name__
-    labels = [config.id2label[number] for number in range(config.num_labels)] if has_head else []
-    is_unnamed = has_head and all(label.startswith("LABEL_") for label in labels)
-    classes = None if is_unnamed else [imagenet.readable(label) for label in labels]
     if shape != own_shape and _can_interpolate(module):
         module = copy.copy(module)
         module.forward = partial(type(module).forward, module, interpolate_pos_encoding=True)
-    return import_with_card(module, request, name, shape, preprocess, classes, has_weights=True)
+    return import_with_card(module, request, name, shape, preprocess, _classes_of(module), has_weights=True)
+
+
+def _classes_of(module: Any) -> list[str] | None:
+    """Give the class names: none for a backbone, and None if they are only transformers' placeholders."""
+    if "ForImageClassification" not in type(module).__name__:
+        return []
+    labels = [module.config.id2label[number] for number in range(module.config.num_labels)]
+    if all(label.startswith("LABEL_") for label in labels):
+        return None
+    return [imagenet.readable(label) for label in labels]
 
 
 def _can_interpolate(module: Any) -> bool:
@@ -86,9 +93,12 @@ def _input_of(processor: dict[str, Any], channels: int) -> tuple[ImageShape, Pre
     elif processor.get("do_center_crop") and crop:
         fraction, height, width = min(1, crop["height"] / height), crop["height"], crop["width"]
     # Pixels times the rescale factor are what the mean and the std apply to.
-    unit = 1 / (255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1))
-    normalizes = processor.get("do_normalize") and processor.get("image_mean") is not None
-    mean, std = (processor["image_mean"], processor["image_std"]) if normalizes else (0, 1)
+    rescale_factor, mean, std = 1, 0, 1
+    if processor.get("do_rescale", True):
+        rescale_factor = processor.get("rescale_factor", 1 / 255)
+    if processor.get("do_normalize") and processor.get("image_mean") is not None:
+        mean, std = processor["image_mean"], processor["image_std"]
+    unit = 1 / (255 * rescale_factor)
     return (channels, height, width), Preprocess(
         mean=tuple(unit * value for value in by_channel(mean, channels)),
         std=tuple(unit * value for value in by_channel(std, channels)),

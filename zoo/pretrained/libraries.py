@@ -1,44 +1,25 @@
-"""The names of models that PyTorch's libraries build. This module loads none of those."""
+"""Reaches the adapters for PyTorch's libraries, and loads a library only when it is asked for."""
 
 import importlib
-from dataclasses import dataclass
 from typing import Any
 
 from zoo.formats.imported import Imported, Request
 from zoo.system import extras
 
-PREFIXES = ("timm:", "torchvision:")
-# The tag of a library's default weights
-DEFAULT = "DEFAULT"
+TIMM, TORCHVISION = "timm", "torchvision"
+PYTORCH_LIBRARIES = (TIMM, TORCHVISION)
+# Stands for a library's default weights
+DEFAULT_TAG = "DEFAULT"
 
 
-@dataclass(frozen=True)
-class LibraryModel:
-    library: str
-    name: str
-    # None means fresh weights.
-    tag: str | None
-
-    @classmethod
-    def of(cls, text: str) -> "LibraryModel":
-        """Read LIBRARY:NAME or LIBRARY:NAME.TAG."""
-        library, _, rest = text.partition(":")
-        name, _, tag = rest.partition(".")
-        return cls(library, name, tag or None)
-
-    def __str__(self) -> str:
-        return f"{self.library}:{self.name}"
-
-
-def import_from_library(text: str, request: Request) -> Imported:
-    model = LibraryModel.of(text)
-    return _adapter(model.library, text).import_named(model, request)
+def import_from_library(library: str, name: str, tag: str | None, request: Request) -> Imported:
+    """Import a library's model. Without a tag or a file of weights, it starts afresh."""
+    return _adapter(library, f"{library}:{name}").import_named(name, tag, request)
 
 
 def names_in_library(library: str, pretrained: bool) -> list[str]:
-    return [
-        f"{library}:{name}" for name in _adapter(library, f"A list of {library}'s models").names(pretrained)
-    ]
+    adapter = _adapter(library, f"A list of {library}'s models")
+    return [f"{library}:{name}" for name in adapter.names(pretrained)]
 
 
 def _adapter(library: str, purpose: str) -> Any:

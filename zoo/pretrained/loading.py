@@ -1,4 +1,4 @@
-"""From a catalog entry to a graph with its published arrays."""
+"""From a catalog entry to a graph with its published weights."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -28,9 +28,8 @@ def import_published(weights: Weights, request: Request) -> Imported:
 
     shape = checked_shape(weights.name, weights.input_shape, request)
     request = replace(request, weights=fetch(weights), input_shape=shape)
-    imported = (_import_gluoncv if weights.model.startswith(gluoncv.PREFIX) else _import_zoo)(
-        weights, request
-    )
+    importer = _import_gluoncv if weights.is_gluoncv else _import_zoo
+    imported = importer(weights, request)
     card = Card(
         name=weights.model,
         input_shape=shape,
@@ -43,10 +42,16 @@ def import_published(weights: Weights, request: Request) -> Imported:
     return replace(imported, preprocess=weights.preprocess, card=card)
 
 
+def with_licence(imported: Imported, licence: str | None) -> Imported:
+    """Note in the model card the licence that the source states for its weights."""
+    return replace(imported, card=imported.card and replace(imported.card, licence=licence))
+
+
 def checked_shape(name: str, own: ImageShape, request: Request) -> ImageShape:
     if request.weights:
         raise ZooError(f"{name} brings its own weights. Leave the other weights out.")
-    if (shape := request.input_shape or own)[0] != own[0]:
+    shape = request.input_shape or own
+    if shape[0] != own[0]:
         raise ZooError(
             f"The weights of {name} take {own[0]} channels, not {shape[0]}. "
             f"Pass input_shape={(own[0], *shape[1:])}; images are converted to fit."
@@ -55,7 +60,7 @@ def checked_shape(name: str, own: ImageShape, request: Request) -> ImageShape:
 
 
 def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) -> Imported:
-    """Import a publisher's arrays into one of the zoo's builders.
+    """Import a publisher's weights into one of the zoo's builders.
 
     A publisher's dense layer may be a 1x1 convolution here.
     """
@@ -70,9 +75,10 @@ def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) 
         if shapes.get(name) == (*array.shape, 1, 1) or array.shape == (*shapes.get(name, ()), 1, 1):
             arrays[name] = array.reshape(shapes[name])
     imported = import_symbol(symbol, arrays, request, model)
+    if all(name == ours for name, ours in names.items()):
+        return imported
     places = {name: (names[name], array.shape) for name, array in saved.items()}
-    is_renamed = any(name != ours for name, ours in names.items())
-    return replace(imported, origin={STATE_KEY: state_record(places, {}, [])}) if is_renamed else imported
+    return replace(imported, origin={STATE_KEY: state_record(places, {}, [])})
 
 
 def _import_zoo(weights: Weights, request: Request) -> Imported:
@@ -91,12 +97,10 @@ def _import_zoo(weights: Weights, request: Request) -> Imported:
 
 def _import_gluoncv(weights: Weights, request: Request) -> Imported:
     block = gluoncv.new_block(weights.model.removeprefix(gluoncv.PREFIX), None)
-    saved, known = (
-        by_variable_name(block, read_named_arrays(Path(request.weights or ""))),
-        block.collect_params(),
-    )
-    # GluonCV itself passes over extra arrays in some of its files.
-    used = {name: array for name, array in saved.items() if name in set(known)}
+    saved = by_variable_name(block, read_named_arrays(Path(request.weights or "")))
+    known = set(block.collect_params())
+    # GluonCV itself passes over extra weights in some of its files.
+    used = {name: array for name, array in saved.items() if name in known}
     imported = import_block(block, used, replace(request, input_shape=weights.input_shape), main_first=True)
     if request.input_shape in (None, weights.input_shape):
         return imported
@@ -105,9 +109,9 @@ def _import_gluoncv(weights: Weights, request: Request) -> Imported:
 
 
 def _darknet19_arrays(path: Path, symbol: Symbol) -> Arrays:
-    """Name darknet19's arrays.
+    """Name darknet19's weights.
 
-    The file has no names, so the two graphs are paired by the order in which they read their arrays.
+    The file has no names, so the two graphs are paired by the order in which they read their weights.
     """
     stages = (
         "".join(

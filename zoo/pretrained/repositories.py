@@ -7,14 +7,15 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.pretrained import hub, timm
+from zoo.pretrained.loading import with_licence
 from zoo.system import extras
 
 log = logging.getLogger(__name__)
 
 
-def import_from_hub(name: str, request: Request) -> Imported:
-    _require_library(hub.config_of(name))  # Before the large download
-    return import_repository(hub.from_hub(name), request)
+def import_from_hub(repo_id: str, revision: str | None, request: Request) -> Imported:
+    _required_library(hub.download_config(repo_id, revision))  # Before the large download
+    return import_repository(hub.download_repository(repo_id, revision), request)
 
 
 def import_repository(weights: Path, request: Request, name: str = "") -> Imported:
@@ -22,31 +23,21 @@ def import_repository(weights: Path, request: Request, name: str = "") -> Import
     beside = weights.with_name(hub.CONFIG_FILE)
     if not beside.is_file():
         return timm.import_timm(weights, None, request, name)
-    config, library = hub.read_config(beside), _require_library(beside)
-    if library is None and weights.name != hub.PICKLED_WEIGHTS_FILE:
-        return timm.import_timm(weights, config, request)
     if request.weights:
         raise ZooError(f"{weights.parent} brings its own weights. Leave the other weights out.")
-    if library == "transformers":
+    config, library = hub.read_config(beside), _required_library(beside)
+    if library is None and weights.name != hub.PICKLED_WEIGHTS_FILE:
+        imported = timm.import_timm(weights, config, request)
+    elif library == "transformers":
         from zoo.pretrained import from_transformers
 
-        return from_transformers.import_repository(weights.parent, config, request)
-    extras.require("timm", str(weights))
-    from zoo.pretrained import from_timm
+        imported = from_transformers.import_repository(weights.parent, config, request)
+    else:
+        extras.require("timm", str(weights))
+        from zoo.pretrained import from_timm
 
-    return from_timm.import_repository(weights, config, request)
-
-
-def needs_library(config_file: Path) -> str | None:
-    config = hub.read_config(config_file)
-    if not hub.is_timms(config):
-        return "transformers"
-    return None if timm.builder_for(config) else "timm"
-
-
-def is_module(source: Any) -> bool:
-    """Say whether it is a ``torch.nn.Module``, without loading PyTorch for that."""
-    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(source).__mro__)
+        imported = from_timm.import_repository(weights, config, request)
+    return with_licence(imported, hub.licence_in(weights.parent, config))
 
 
 def import_any_module(module: Any, request: Request) -> Imported:
@@ -60,7 +51,10 @@ def import_any_module(module: Any, request: Request) -> Imported:
         from zoo.pretrained import from_timm
 
         name = f"timm:{module.pretrained_cfg.get('architecture', name)}"
-        return from_timm.import_timm_module(module, request, name, has_weights=True)
+        imported = from_timm.import_timm_module(module, request, name, has_weights=True)
+        if request.weights:
+            return imported
+        return with_licence(imported, module.pretrained_cfg.get("license"))
     if type(module).__module__.startswith("transformers."):
         from zoo.pretrained import from_transformers
 
@@ -72,12 +66,12 @@ def import_any_module(module: Any, request: Request) -> Imported:
     return importer.import_module(module, request.input_shape or (3, 224, 224), request, name)
 
 
-def _require_library(config_file: Path) -> str | None:
-    library = needs_library(config_file)
-    if library:
-        config = hub.read_config(config_file)
-        described = config.get("architecture") or config["model_type"]
-        extras.require(
-            library, f"{config_file} describes {described}, which the zoo does not build as such. It"
-        )
+def _required_library(config_file: Path) -> str | None:
+    """Name the library that must build a config's network, and check that it is installed."""
+    config = hub.read_config(config_file)
+    if hub.is_timms(config) and timm.builder_for(config):
+        return None
+    library = "timm" if hub.is_timms(config) else "transformers"
+    described = config.get("architecture") or config["model_type"]
+    extras.require(library, f"{config_file} describes {described}, which the zoo does not build as such. It")
     return library

@@ -42,13 +42,13 @@ _FIRST_LAYERS = ("conv1", "conv_stem", "stem.0", "patch_embed.proj", "stem.conv1
 _HEADS = ("fc", "classifier", "head.fc", "head")
 
 
-class Builder(NamedTuple):
+class ZooBuilder(NamedTuple):
     name: str
     options: dict[str, Any]
 
 
-def builder_for(config: dict[str, Any]) -> Builder | None:
-    """Find the builder of exactly the network that a config describes. A ResNet's arrays tell its name."""
+def builder_for(config: dict[str, Any]) -> ZooBuilder | None:
+    """Find the builder of exactly the network that a config describes. A ResNet's weights tell its name."""
     architecture = str(config.get("architecture"))
     usual_pool = "token" if architecture.startswith("vit_") else "avg"
     has_changes = set(config.get("model_args", ())) - _HARMLESS_ARGUMENTS
@@ -56,13 +56,16 @@ def builder_for(config: dict[str, Any]) -> Builder | None:
         return None
     if _PLAIN_RESNET.fullmatch(architecture):
         depth = int(re.findall(r"\d+", architecture)[0])
-        return Builder("", {}) if depth in DEPTHS else None
+        if depth in DEPTHS:
+            return ZooBuilder("", {})
     if architecture in DEFAULT_TAGS:
-        return Builder(architecture, {})
+        return ZooBuilder(architecture, {})
     if architecture == "darknet53":
-        return Builder(architecture, {"variant": "timm"})
+        return ZooBuilder(architecture, {"variant": "timm"})
     preactivated = re.fullmatch(r"resnetv2_(18|34|50|101|152)", architecture)
-    return Builder(f"resnet{preactivated[1]}_v2", {"variant": "timm"}) if preactivated else None
+    if preactivated:
+        return ZooBuilder(f"resnet{preactivated[1]}_v2", {"variant": "timm"})
+    return None
 
 
 def options_for(name: str) -> dict[str, Any]:
@@ -79,7 +82,9 @@ def import_timm(path: Path, config: dict[str, Any] | None, request: Request, nam
     """Import a file whose config has a builder. Without a config, it is of ``name``, or a ResNet."""
     saved = {key.removeprefix("module."): array for key, array in read_safetensors(path).items()}
     builder = builder_for(config or _config_for(name))
-    model, options = builder if builder and builder.name else (_resnet_in(path, saved), {})
+    if not builder or not builder.name:
+        builder = ZooBuilder(_resnet_in(path, saved), {})
+    model, options = builder
     first, head = (_weight_of(layers, saved, path, model) for layers in (_FIRST_LAYERS, _HEADS))
     try:
         own_shape, preprocess = input_of(config or {}, first.shape[1])
@@ -90,7 +95,8 @@ def import_timm(path: Path, config: dict[str, Any] | None, request: Request, nam
     if config is None:
         usual_shape, usual = usual_input(model)
         own_shape = own_shape[0], usual_shape[1], usual_shape[2]
-        preprocess = usual if model.startswith("vit_") and own_shape[0] == 3 else preprocess
+        if model.startswith("vit_") and own_shape[0] == 3:
+            preprocess = usual
         log.warning(
             f"There is no {hub.CONFIG_FILE} beside {path}. Assuming {model} and its usual preprocessing."
         )

@@ -17,7 +17,7 @@ from train.launch import local as launcher
 from train.launch import membership
 from zoo import ZooError
 from zoo.cluster import network
-from zoo.cluster.roles import Layout, Role, role_from
+from zoo.cluster.roles import ClusterLayout, Role, role_from
 from zoo.cluster.team import LinkedTeam, TeammateError
 
 DMLC = {"DMLC_NUM_WORKER": "4", "DMLC_NUM_SERVER": "2", "DMLC_PS_ROOT_URI": "a", "DMLC_PS_ROOT_PORT": "9000"}
@@ -60,7 +60,7 @@ def tf(kind="worker", index=0, **cluster):
     ],
 )
 def test_each_launchers_variables(environment, layout, expected):
-    assert role_from(environment, Layout(**layout)) == expected
+    assert role_from(environment, ClusterLayout(**layout)) == expected
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_each_launchers_variables(environment, layout, expected):
 )
 def test_a_wrong_environment_is_explained(environment, layout, message):
     with pytest.raises(ZooError, match=message):
-        role_from(environment, Layout(**layout))
+        role_from(environment, ClusterLayout(**layout))
 
 
 @given(st.integers(0, 1), st.integers(0, 1), st.integers(0, 3), st.integers(1, 4))
@@ -100,7 +100,9 @@ def test_any_json_cluster_has_one_scheduler_and_the_counts_it_states(scheduler, 
     counts = {"worker": worker, "ps": ps, "chief": chief, "scheduler": scheduler}
     cluster = {kind: [f"{kind}{index}:1" for index in range(count)] for kind, count in counts.items()}
     roles = [
-        role_from(tf(kind, index, **cluster), Layout()) for kind in counts for index in range(counts[kind])
+        role_from(tf(kind, index, **cluster), ClusterLayout())
+        for kind in counts
+        for index in range(counts[kind])
     ]
     kinds = [kind for role in roles for kind in (role.kind, *role.beside)]
     assert kinds.count("scheduler") == 1

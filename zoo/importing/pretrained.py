@@ -1,0 +1,85 @@
+"""Chooses the weights that a model's name and ``pretrained=`` ask for. It downloads nothing."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zoo.builders.registry import changed_options
+from zoo.errors import ZooError
+from zoo.importing.spec import GLUONCV, HubRepository, ModelName, Spec, parse_path, parse_pretrained
+from zoo.pretrained import catalog
+from zoo.pretrained.libraries import DEFAULT_TAG, PYTORCH_LIBRARIES
+from zoo.pretrained.timm import DEFAULT_TAGS
+
+# The options that change no weight, and so go with any
+_TRAINING_OPTIONS = ("drop_rate", "drop_path_rate")
+
+
+class Source(NamedTuple):
+    """What to import, with any file of weights for it and the options for its builder."""
+
+    spec: Spec
+    weights: Path | None
+    options: dict[str, Any]
+
+
+def choose_source(model: ModelName | HubRepository, pretrained: Any, options: dict[str, Any]) -> Source:
+    """Say what ``get_model`` must import for these arguments."""
+    if not isinstance(pretrained, bool | str | os.PathLike | None):
+        raise ZooError(f"pretrained takes true, false, a tag, a repository or a file, not {pretrained!r}.")
+    stated = None
+    if pretrained and pretrained is not True:
+        stated = os.fspath(pretrained)
+    if isinstance(model, HubRepository):
+        if stated:
+            raise ZooError(f"{model} names its weights already. Leave pretrained out.")
+        return Source(model, None, options)
+    if model.tag and stated not in (None, model.tag):
+        raise ZooError(f"{model}.{model.tag} names its weights already. Leave pretrained out.")
+    if not pretrained and not model.tag:
+        return Source(model, None, options)
+    wanted = parse_pretrained(model, stated) if stated else model.tag
+    if model.library not in PYTORCH_LIBRARIES:
+        return _for_builder(model, wanted, options)
+    if isinstance(wanted, Path):
+        return Source(model, wanted, options)
+    return Source(replace(model, tag=stated or model.tag or DEFAULT_TAG), None, options)
+
+
+def published_weights(model: ModelName) -> catalog.Weights | HubRepository:
+    """Find the weights of a model's tag, or else its default ones."""
+    if str(model) in DEFAULT_TAGS:  # A builder that has timm's name takes any of timm's tags.
+        name = f"{model}.{model.tag or DEFAULT_TAGS[model.name]}"
+        if name not in catalog.catalog():
+            return HubRepository(f"timm/{name}")
+    return catalog.find(str(model), model.tag)
+
+
+def _for_builder(
+    model: ModelName, wanted: str | Path | HubRepository | None, options: dict[str, Any]
+) -> Source:
+    if model.library != GLUONCV:
+        options = changed_options(model.name, options)
+    spec: Spec
+    weights, variant = None, {"variant": "timm"}
+    if isinstance(wanted, HubRepository):
+        spec = wanted
+    elif not isinstance(wanted, Path):
+        spec = published_weights(replace(model, tag=wanted))
+    elif wanted.is_file() and not _is_told_by_its_weights(model):
+        spec, weights = model, wanted
+    else:
+        spec = parse_path(wanted)
+    if isinstance(spec, catalog.Weights):
+        variant = spec.variant
+    kept = {key: value for key, value in options.items() if key in _TRAINING_OPTIONS}
+    others = [key for key, value in options.items() if key not in kept and variant.get(key) != value]
+    if others:
+        raise ZooError(f"These weights were trained without your {' and '.join(others)}. Leave that out.")
+    return Source(spec, weights, kept)
+
+
+def _is_told_by_its_weights(model: ModelName) -> bool:
+    """Say whether a file of weights shows by itself that it is of this model, as a plain ResNet's does."""
+    return str(model) not in (*DEFAULT_TAGS, "darknet53") and not model.name.endswith("_v2")
