@@ -244,7 +244,7 @@ def test_a_terminal_gets_a_bar_instead_of_batch_lines():
         ("data.num_classes=9", "has label 9"),
         ("lr_steps=[[1]]", "lr_steps"),
         ("model=import data=mnist_sample", "needs model.path="),
-        ("model=import model.path=a.cfg", "a.cfg, which does not exist"),
+        ("model=import model.path=a.cfg", "model.path: There is no file, folder or model named a.cfg"),
         ("lr=(", "Cannot parse"),
         ("lr=${rate}", "rate"),
     ],

@@ -15,6 +15,7 @@ from zoo.importing.spec import Format, HubRepository, ModelFile, ModelName, has_
 from zoo.pretrained.catalog import catalog
 
 SAFETENSORS = (2).to_bytes(8, "little") + b"{}"
+PICKLED = "a/pytorch_model.bin"
 CARD = b'{"format_version": 1}'
 
 
@@ -55,7 +56,7 @@ def test_what_a_name_means(text, expected, is_trained):
         ({"a.pt2": b"PK\3\4"}, "a.pt2", "a.pt2", Format.PYTORCH, True),
         ({"a.npz": b"PK\3\4"}, "a.npz", "a.npz", Format.EXPORTED_WEIGHTS, True),
         ({"a/model.safetensors": SAFETENSORS}, "a", "a/model.safetensors", Format.REPOSITORY, True),
-        ({"a/pytorch_model.bin": b"x", "a/config.json": b"{}"}, "a", "a/pytorch_model.bin", Format.REPOSITORY, True),
+        ({PICKLED: b"x", "a/config.json": b"{}"}, "a", PICKLED, Format.REPOSITORY, True),
         ({"a/model.json": CARD, "a/model.safetensors": SAFETENSORS}, "a", "a", Format.SAVED, True),
         ({"a/model.json": CARD}, "a/model.json", "a", Format.SAVED, True),
         # A file, a saved model or a run comes before a model of the same name.
@@ -63,7 +64,7 @@ def test_what_a_name_means(text, expected, is_trained):
         ({"mlp/model.json": CARD}, "mlp", "mlp", Format.SAVED, True),
         ({"mlp/run.json": CARD}, "mlp", "mlp", Format.SAVED, True),
     ],
-)  # fmt: skip
+)
 def test_what_a_path_means(files, given, path, format, is_trained):
     for name, content in files.items():
         put(name, content)
