@@ -19,7 +19,7 @@ _SIGNS_OF_FOLDING = ("onnx::Conv", "_fused_bn", ".weight_bias")
 
 
 def run_sanity_checks(plan: Plan) -> None:
-    plan.sets.train.warn_of_doubts()
+    plan.sets.train.run_sanity_checks()
     _check_labels_differ(plan)
     _check_fixed_weights(plan.model)
     settings = plan.settings

@@ -73,20 +73,15 @@ def _describe(summary: dict[str, Any]) -> None:
     files, counts = summary["files"], [one["records"] for one in summary["classes"]]
     others = f" and {len(files) - 1} more" if len(files) > 1 else ""
     rows = [
-        (
-            "files",
-            f"{files[0]}{others}, {readable_size(summary['bytes'])}",
-        ),
+        ("files", f"{files[0]}{others}, {readable_size(summary['bytes'])}"),
         ("records", f"{summary['records']:,}, of which {len(summary['bad']):,} bad"),
     ]
     if summary["good"]:
+        several = ", any number for each image" if summary[MULTI_LABEL] else ""
         rows += [
             ("images", ", ".join(f"{count:,} {kind}" for kind, count in summary["formats"].items())),
             *((side, _spread(**summary[side])) for side in ("width", "height")),
-            (
-                "classes",
-                f"{len(counts):,}" + (", any number for each image" if summary[MULTI_LABEL] else ""),
-            ),
+            ("classes", f"{len(counts):,}{several}"),
             ("per class", _spread(min(counts), statistics.median_low(counts), max(counts))),
         ]
     echo_table(rows, "<<")

@@ -5,14 +5,14 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from zoo.card import ImageShape
-from zoo.card.pixels import Window, as_window, is_array
+from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
+from zoo.card.pixels import Window, is_array
+from zoo.data import migration
 from zoo.data.records import Records
 from zoo.data.records.cache import Packing, packed_in_cache
 from zoo.data.records.pack_files import find_records
@@ -38,26 +38,26 @@ def open_dataset(
     data: Any,
     window: Window | None = None,
     *,
-    multi_label: bool = False,
+    task: str = CLASSIFICATION,
     validating: bool = False,
     encoding: str | None = None,
     known: Sequence[str] = (),
 ) -> Dataset:
     """Open records, anything that can be packed, a data frame, a data set or a pair, where it lies.
 
-    The window is for deep images, unless they were packed with one. ``multi_label`` says that a table or a
+    The window is for deep images, unless they were packed with one. ``task`` says whether a table or a
     record may give an image several classes. Of a source with two sets, ``validating`` takes the second.
     ``encoding`` is that of a table or a list of classes that is not in UTF-8. ``known`` are the model's
     classes, by which a label such as "1" or "a, b" is recognised as a name.
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
-    options = SourceOptions(multi_label=multi_label, encoding=encoding)
+    options = SourceOptions(multi_label=task == MULTI_LABEL, encoding=encoding)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
         return ListedImages(to_pack, options, known, validating).with_window(window)
     if _are_paths(data):
-        return Records(data, multi_label, encoding).with_window(window)
+        return Records(data, options.multi_label, encoding).with_window(window)
     column = LabelColumn("the data", options, known=known)
     if is_frame(data):
         return dataset_of_pair(*read_frame(data, options, column), window)
@@ -100,9 +100,9 @@ def open_training_sets(
     sets = _sets_in(train_data, packing, workers, are_folders)
     train = sets[0]
     if multi_label is None:
-        train = with_all_flags(train, num_classes)
+        train = train.with_all_flags(num_classes)
     elif multi_label and not train.is_multi_label:
-        train = train.as_multi_label(train.num_classes)
+        train = train.as_flags(train.num_classes)
     if val_data is not None:
         like_train = packing._replace(window=train.window, multi_label=train.is_multi_label)
         val = _numbered_like(_sets_in(val_data, like_train, workers, are_folders)[-1], train)
@@ -113,14 +113,15 @@ def open_training_sets(
     if train.task == val.task:
         return train, val
     width = max(train.num_classes, val.num_classes)
-    return train.as_multi_label(width), val.as_multi_label(width)
+    return train.as_flags(width), val.as_flags(width)
 
 
 def _sets_in(data: Any, packing: Packing, workers: int | None, is_folder: bool) -> list[Dataset]:
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
         return list(packed_in_cache(sources, packing, workers))
-    return [open_dataset(data, packing.window, multi_label=packing.multi_label, encoding=packing.encoding)]
+    task = MULTI_LABEL if packing.multi_label else CLASSIFICATION
+    return [open_dataset(data, packing.window, task=task, encoding=packing.encoding)]
 
 
 def _numbered_like(val: Dataset, train: Dataset) -> Dataset:
@@ -155,11 +156,6 @@ def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
     return [] if first.suffix in (".rec", ".idx") or starts_as_records(first) else paths
 
 
-def with_all_flags(source: Dataset, num_classes: int | None) -> Dataset:
-    """Read records that have a 0 or 1 for each of the classes as multi-label, though no pack says so."""
-    return source.with_all_flags(num_classes) if isinstance(source, Records) else source
-
-
 def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
     """Give the JSON from which ``reopen`` finds the same images again. A set in memory gives None."""
     if not dataset.address:
@@ -175,18 +171,13 @@ def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
     return description
 
 
-def reopen(description: dict[str, Any], multi_label: bool) -> Dataset:
-    """Open exactly the images that ``describe_for_reopening`` has described, with today's labels.
-
-    An earlier release has stored only "address" and "samples". The caller may add the "fingerprint" from
-    its checkpoint, and the model's "classes", in whose order the run may have numbered the labels.
-    """
+def reopen(description: dict[str, Any], task: str) -> Dataset:
+    """Open exactly the images that ``describe_for_reopening`` has described, with today's labels."""
     address = description["address"]
     if "records" in address:
-        dataset = Records(address["records"], multi_label, address.get("encoding"))
+        dataset = Records(address["records"], task == MULTI_LABEL, address.get("encoding"))
     else:
-        stated = {"keeps_copies_together": False} | address["packing"]
-        packing = Packing(**stated | {"window": as_window(stated["window"])})
+        packing = migration.stored_packing(address["packing"])
         sets = packed_in_cache([Path(source) for source in address["sources"]], packing)
         dataset = sets[min(address["part"], len(sets) - 1)]
         if "images" in description and str(dataset.images_digest()) != description["digest"]:
@@ -197,11 +188,8 @@ def reopen(description: dict[str, Any], multi_label: bool) -> Dataset:
         )
     if "digest" in description and str(dataset.images_digest()) != description["digest"]:
         raise ZooError(f"The images of {dataset.title} have changed since the run.")
-    if description.get("fingerprint") and not _has_fingerprint(dataset, description, multi_label):
-        raise ZooError(
-            f"The images, file names or labels of {dataset.title} have changed since the run, "
-            "so the model may have trained on some."
-        )
+    if description.get("fingerprint"):
+        migration.check_fingerprint(dataset, description, task)
     return dataset
 
 
@@ -221,20 +209,6 @@ def _found_by_content(encoded_hashes: str, likeliest: Records, sets: list[Record
             "are gone or have changed since the run."
         )
     return whole.selected(indices)
-
-
-def _has_fingerprint(dataset: Dataset, description: dict[str, Any], multi_label: bool) -> bool:
-    """Compare with a fingerprint that was taken after the run had fitted the labels to its model."""
-    classes = description.get("classes") or dataset.classes or ()
-    candidates = [dataset]
-    with suppress(ZooError):
-        if dataset.classes:
-            candidates.append(dataset.relabelled(classes, "the model", ""))
-    for candidate in list(candidates):
-        with suppress(ZooError):
-            if multi_label:
-                candidates.append(candidate.as_multi_label(len(classes) or candidate.num_classes))
-    return any(candidate.fingerprint() == description["fingerprint"] for candidate in candidates)
 
 
 def small_shape(source: Dataset) -> ImageShape | None:

@@ -78,7 +78,7 @@ def validation_set_of(model: Path, card: Card) -> Dataset:
         progress = _mapping(folder / CHECKPOINTS / "last" / outputs.PROGRESS_FILE, json.loads)
         stated |= {"fingerprint": progress.get("val_data"), "classes": card.classes}
     try:
-        return reopen(stated, bool(card.thresholds))
+        return reopen(stated, card.task)
     except (ZooError, LookupError) as error:
         raise ZooError(f"The validation set of {folder} cannot be opened: {error}\n{remedy}") from error
 

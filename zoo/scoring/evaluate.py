@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from zoo.card import CLASSIFICATION, Card
 from zoo.card.class_names import are_just_numbers, listed
-from zoo.data.datasets import open_dataset, with_all_flags
+from zoo.data.datasets import open_dataset
 from zoo.data.loader import Loader, numbered_batches
 from zoo.data.samples import LABEL_LIMIT, Dataset
 from zoo.errors import ZooError
@@ -28,12 +28,12 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
     dataset = open_dataset(
         data,
         card.preprocess.window,
-        multi_label=bool(card.thresholds),
+        task=card.task,
         validating=True,
         encoding=encoding,
         known=card.classes,
     )
-    dataset = with_all_flags(dataset, len(card.classes))
+    dataset = dataset.with_all_flags(len(card.classes))
     if card.task == CLASSIFICATION != dataset.task:
         card = TASKS[dataset.task].untuned(card)
         log.warning(
@@ -41,7 +41,7 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
             "Each output is taken for a question of yes or no, at 0.5. For a softmax, that means little."
         )
     task = task_of(card)
-    dataset.warn_of_doubts()
+    dataset.run_sanity_checks()
     dataset = task.labelled(numbered_for(card, dataset), len(card.classes))
     loader = Loader(
         dataset,

@@ -66,7 +66,7 @@ def _unlabelled(data: Any, card: Card, count: int) -> Iterator[Floats]:
 
 
 def _labelled(data: Any, card: Card) -> Iterator[Floats]:
-    source = open_dataset(data, card.preprocess.window, multi_label=bool(card.thresholds))
+    source = open_dataset(data, card.preprocess.window, task=card.task)
     loader = Loader(
         source,
         _BATCH_SIZE,

@@ -29,7 +29,7 @@ class MultiLabel(Task):
     fewest_classes = 1
 
     def labelled(self, dataset: Dataset, classes: int) -> Dataset:
-        return dataset.as_multi_label(classes)
+        return dataset.as_flags(classes)
 
     def untuned(self, card: Card) -> Card:
         return replace(card, thresholds=USUAL_THRESHOLD)

@@ -274,7 +274,7 @@ def test_a_multi_label_frame_is_read_as_its_csv_file():
     paths = list(class_folders("photos", any=4))
     put("tags.csv", 'file,labels\n{},top\n{},"top,warm"\n{},\n{},shoe\n'.format(*paths).encode())
     from_file, from_frame = (
-        open_dataset(one, multi_label=True) for one in ("tags.csv", pd.read_csv("tags.csv"))
+        open_dataset(one, task="multi_label") for one in ("tags.csv", pd.read_csv("tags.csv"))
     )
     assert from_frame.classes == from_file.classes == ("shoe", "top", "warm")
     assert (

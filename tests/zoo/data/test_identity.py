@@ -96,39 +96,39 @@ def test_the_validation_images_are_found_by_content_or_refused():
         val.digest(),
         val.encoded(0),
     )
-    assert reopen(description, False).digest() == digest
+    assert reopen(description, "classification").digest() == digest
     for path in files:
         path.rename(path.with_stem(f"renamed {path.stem}"))
     put("images/a/new.jpg", noisy())
     assert validation_set().digest() != digest
-    again = reopen(description, False)
+    again = reopen(description, "classification")
     assert again.digest() == digest
     assert Path(again.file_name(0)).read_bytes() == content
     put(again.file_name(0), noisy(1))
     with pytest.raises(zoo.ZooError, match=r"1 of the 6 images .* are gone or have changed"):
-        reopen(description, False)
+        reopen(description, "classification")
 
 
 def test_replaced_records_are_not_reopened():
     write_with_mxnet("a.rec", [(0, noisy(0)), (1, noisy(1))])
     description = describe_for_reopening(Records("a.rec"))
-    assert len(reopen(description, False)) == 2
+    assert len(reopen(description, "classification")) == 2
     write_with_mxnet("a.rec", [(0, noisy(0)), (1, noisy(2))])
     with pytest.raises(zoo.ZooError, match="have changed since the run"):
-        reopen(description, False)
+        reopen(description, "classification")
 
 
 def test_the_split_of_a_released_run_is_held_to_its_fingerprint():
     shutil.copytree(RELEASED / "images", "images")
     description = json.loads((RELEASED / "stopped/folder/run.json").read_text())["validation"]
     state = (RELEASED / "stopped/folder/checkpoints/last/training.json").read_text()
-    description["fingerprint"] = reopen(description, False).fingerprint()
+    description["fingerprint"] = reopen(description, "classification").fingerprint()
     assert description["fingerprint"] in state
-    assert len(reopen(description, False)) == 9
+    assert len(reopen(description, "classification")) == 9
     for path in list(Path("images").glob("*/*")):
         path.rename(path.with_stem(f"renamed {path.stem}"))
     with pytest.raises(zoo.ZooError, match="may have trained on some"):
-        reopen(description, False)
+        reopen(description, "classification")
 
 
 def test_both_sets_of_a_run_have_one_task():

@@ -20,6 +20,7 @@ from zoo.data.datasets import open_dataset
 NAMES = ("blue", "green", "red")
 FLAGS = [[0, 1, 1], [1, 0, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1], [1, 1, 0]]
 ONE_EACH = [0, 1, 2, 0, 1, 2]
+TASKS = {False: "classification", True: "multi_label"}
 FILES = [f"p{number}.jpg" for number in range(6)]
 
 
@@ -124,7 +125,7 @@ def test_a_column_for_each_class_is_alike_in_every_container(multi_label):
         table.to_parquet("set.parquet")
         table.to_json("set.jsonl", orient="records", lines=True)
         expected = NAMES, flags if multi_label or flags is FLAGS else ONE_EACH
-        assert read(open_dataset(table, multi_label=multi_label)) == expected
+        assert read(open_dataset(table, task=TASKS[multi_label])) == expected
         for source in ("set.csv", "set.parquet", "set.jsonl"):
             assert packed(source, multi_label=multi_label) == expected
 
@@ -146,7 +147,7 @@ def test_a_row_for_each_label_is_merged(multi_label):
     table.to_csv("set.csv", index=False)
     table.to_parquet("set.parquet")
     for source in ("set.csv", "set.parquet", table):
-        dataset = open_dataset(source, multi_label=multi_label)
+        dataset = open_dataset(source, task=TASKS[multi_label])
         names = [Path(dataset.file_name(index)).name for index in range(len(dataset))]
         assert sorted(zip(names, dataset.labels.tolist(), strict=True)) == list(
             zip(FILES, FLAGS, strict=True)
@@ -166,7 +167,7 @@ def test_names_between_commas_need_the_flag(container):
     data = container([",".join(names_in(flags)) for flags in FLAGS])
     with pytest.raises(zoo.ZooError, match=r"look like lists of classes.*multi_label"):
         Loader(data)
-    assert read(open_dataset(data, multi_label=True)) == (NAMES, FLAGS)
+    assert read(open_dataset(data, task="multi_label")) == (NAMES, FLAGS)
 
 
 @pytest.mark.parametrize(

@@ -53,10 +53,8 @@ def test_label_arrays_are_written_as_mxnet_writes_them(labels, image, key):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_records_of_any_size_across_the_scanners_blocks(seed, monkeypatch):
-    monkeypatch.setattr(scan, "_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(scan, "_SMALL_RECORD_BYTES", 512)
-    monkeypatch.setattr(scan, "_SINGLY_AT_A_TIME", 5)
+def test_records_of_any_size_across_the_scanners_runs(seed, monkeypatch):
+    monkeypatch.setattr(scan, "_RECORDS_AT_A_TIME", 5)
     generator = np.random.default_rng(seed)
     sizes = generator.choice([0, 3, 40, 300, 5000], 600, p=[0.2, 0.3, 0.3, 0.18, 0.02])
     images = [

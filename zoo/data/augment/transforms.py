@@ -15,9 +15,9 @@ from zoo.data.decode.resample import Box, resized
 
 _CROP_ATTEMPTS = 10
 _MAX_ASPECT = 4 / 3
-# A sample's random numbers: the mirror, the crop's place, an area and an aspect for each attempt, and
-# the seed of all other augmentation
-MIRROR_DRAW = 0
+# A sample's random numbers: the horizontal flip, the crop's place, an area and an aspect for each attempt,
+# and the seed of all other augmentation
+FLIP_DRAW = 0
 SEED_DRAW = 3 + 2 * _CROP_ATTEMPTS
 DRAWS = SEED_DRAW + 1
 
@@ -58,11 +58,11 @@ def rows_needed(box: Box, shape: ImageShape) -> int:
     return math.ceil(box[3] + (box[3] - box[1]) / shape[1]) + 6 * reduction_for(box, shape)
 
 
-def resized_crop(picture: Picture, box: Box, shape: ImageShape, mirror: bool = False) -> Pixels:
+def resized_crop(picture: Picture, box: Box, shape: ImageShape, flip: bool = False) -> Pixels:
     pixels, reduction = picture.padded_pixels(shape[0], reduction_for(box, shape))
     left, top, right, bottom = (edge / reduction for edge in box)
     image = resized(pixels, (shape[2], shape[1]), (left, top, right, bottom))
-    return to_pixels(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else image)
+    return to_pixels(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image)
 
 
 def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) -> Pixels:

@@ -113,9 +113,9 @@ class _Jpeg(Picture):
 
     def top(self, rows: int) -> Picture:
         rows = max(rows, _FEWEST_ROWS)
-        return (
-            _Jpeg(jpeg_header.with_height(self._content, rows), strict=False) if rows < self.size[1] else self
-        )
+        if rows >= self.size[1]:
+            return self
+        return _Jpeg(jpeg_header.with_height(self._content, rows), strict=False)
 
     def verify(self) -> int:
         pixels = self._decoded(1, 8)  # The smallest size still reads every byte.

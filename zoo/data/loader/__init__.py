@@ -16,11 +16,11 @@ from zoo.data.augment.mixing import mixed_labels
 from zoo.data.augment.transforms import DRAWS
 from zoo.data.datasets import PHOTO_SIZE, open_dataset, small_shape
 from zoo.data.loader.bad_records import BadRecords
-from zoo.data.loader.batcher import MISSING, Batcher, Request, Rows
+from zoo.data.loader.batcher import MISSING, Batcher, BatchRequest, Rows
 from zoo.data.loader.order import LAST_BATCH, Order, rows_of_part
-from zoo.data.loader.workers import BATCHES_AHEAD, Crew
+from zoo.data.loader.workers import BATCHES_AHEAD, Workers
 from zoo.data.loader.workers.processes import Processes
-from zoo.data.loader.workers.shared_memory import Layout
+from zoo.data.loader.workers.shared_memory import SlotLayout
 from zoo.data.loader.workers.threads import Threads
 from zoo.data.samples.arrays import check_floats
 from zoo.errors import ZooError, suggest
@@ -32,8 +32,8 @@ MAX_BAD_SHARE = 0.01
 class Batch(NamedTuple):
     """``images`` are uint8, NHWC and RGB; from float arrays they are float32 and NCHW.
 
-    ``labels`` are int32 class numbers. In a multi-label set they are float32 flags of shape (N, classes),
-    and with mixup or CutMix, shares of that shape.
+    ``labels`` are int32 class numbers. Where an image may have several, they are float32 flags of shape
+    (N, classes), and with mixup or CutMix, shares of that shape.
     """
 
     images: NDArray[Any]
@@ -89,9 +89,8 @@ class Loader:
                 f"{source.name} was packed with the window {source.window}, and the model has "
                 f"{preprocess.window}. Pack it again with that window."
             )
-        self._order = Order(
-            len(source), batch_size, last_batch, shuffle, seed, source.labels if balanced else None, repeats
-        )
+        balance = source.labels if balanced else None
+        self._order = Order(len(source), batch_size, last_batch, shuffle, seed, balance, repeats)
         self.workers = default_workers() if workers is None else workers
         self._augment = augment or UNCHANGED
         self._num_classes = num_classes or source.num_classes
@@ -99,15 +98,14 @@ class Loader:
         self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
         self._next_epoch, self._part = 0, part
         self._check()
-        if source.is_multi_label and source.labels.shape[1] != self._num_classes:
-            self._source = source.as_multi_label(self._num_classes)
+        self._source = source.for_outputs(self._num_classes)
         self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
         self._batcher = self._new_batcher()
-        self._resting: Processes | None = None
+        self._idle_workers: Processes | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the caches and the processes."""
-        return vars(self) | {"_batcher": None, "_resting": None}
+        return vars(self) | {"_batcher": None, "_idle_workers": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -151,52 +149,54 @@ class Loader:
 
     def close(self) -> None:
         """End the processes that wait for the next epoch. The loader stays usable."""
-        if self._resting:
-            self._resting.close()
+        if self._idle_workers:
+            self._idle_workers.close()
 
     def _rows(self, epoch: int, skip: int) -> Generator[Rows, None, None]:
         requests = map(self._request, self._order.batches(epoch)[skip:])
-        with self._crew() as crew:
-            queue = deque(map(crew.start, islice(requests, BATCHES_AHEAD)))
+        with self._workers() as workers:
+            queue = deque(map(workers.start, islice(requests, BATCHES_AHEAD)))
             while queue:
                 rows, failures = queue.popleft()()
                 self._bad.note(failures)
-                queue.extend(map(crew.start, islice(requests, 1)))
+                queue.extend(map(workers.start, islice(requests, 1)))
                 if failures:
                     rows = self._without_missing(rows)
                 if len(rows.indices) or not failures:
                     yield rows
 
     @contextmanager
-    def _crew(self) -> Iterator[Crew]:
-        """Give an epoch a crew of its own."""
+    def _workers(self) -> Iterator[Workers]:
+        """Give an epoch workers of its own."""
         count = self._batcher.count_processes(self.workers)
         if not count:
             with closing(Threads(self._batcher, self.workers)) as threads:
                 yield threads
             return
-        crew, self._resting = self._resting, None
-        if not crew or not crew.can_be_reused:
-            crew = Processes(self._batcher, count, self._layout())
+        workers, self._idle_workers = self._idle_workers, None
+        if not workers or not workers.can_be_reused:
+            workers = Processes(self._batcher, count, self._layout())
         try:
-            yield crew
+            yield workers
         finally:
-            if crew.can_be_reused:
-                self._resting = crew
+            if workers.can_be_reused:
+                self._idle_workers = workers
             else:
-                crew.close()
+                workers.close()
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> SlotLayout:
         batch = min(self._order.batch_size, self._order.samples)
         rows = min(batch, batch // self._part[1] + 2)  # A part may have one more pair than its share.
         channels, height, width = self.shape
-        return Layout(rows, (height, width, channels), DRAWS if self._augment.is_random else 0)
+        return SlotLayout(rows, (height, width, channels), DRAWS if self._augment.is_random else 0)
 
-    def _request(self, start: int) -> Request:
+    def _request(self, start: int) -> BatchRequest:
         indices = self._order.indices(start)
         rows = rows_of_part(len(indices), self._part, self._augment.mixes)
-        draws = self._order.draws(start, DRAWS)[rows] if self._augment.is_random else np.empty((len(rows), 0))
-        return Request(indices[rows], draws, start + rows)
+        draws = np.empty((len(rows), 0))
+        if self._augment.is_random:
+            draws = self._order.draws(start, DRAWS)[rows]
+        return BatchRequest(indices[rows], draws, start + rows)
 
     def _without_missing(self, rows: Rows) -> Rows:
         kept = rows.indices != MISSING
@@ -223,13 +223,12 @@ class Loader:
         ):
             if not isinstance(value, int | np.integer) or value < least:
                 raise ZooError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-        self._source.check_labels(self._num_classes)
         match self._part:
             case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count:
                 pass
             case _:
                 raise ZooError(f"part must be (index, count), with an index from 0, not {self._part!r}.")
-        if order.balance is not None and self._source.is_multi_label:
+        if order.balance is not None and self._source.labels.ndim > 1:
             raise ZooError("balanced needs one class for each image. Use class_weights=balanced instead.")
         if order.repeats > 1 and not order.shuffle:
             raise ZooError("repeats would leave the same images out of every epoch. Pass shuffle=True.")

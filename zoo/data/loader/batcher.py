@@ -12,7 +12,7 @@ from zoo.card import ImageShape, Preprocess
 from zoo.data.augment import Augment, transforms
 from zoo.data.augment.effects import apply_effects
 from zoo.data.augment.mixing import mix
-from zoo.data.augment.transforms import MIRROR_DRAW, SEED_DRAW
+from zoo.data.augment.transforms import FLIP_DRAW, SEED_DRAW
 from zoo.data.decode.pictures import KeptPicture, Picture, Pixels, UndecodableError
 from zoo.data.loader.bad_records import Failure
 from zoo.data.loader.order import rows_of_part
@@ -33,7 +33,7 @@ _MOST_PROCESSES_THAT_CACHE = 4
 _NOTHING_TAKEN = np.zeros(0)
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     """The samples of one batch."""
 
     indices: NDArray[np.int64]
@@ -89,8 +89,8 @@ class Batcher:
             raise ZooError(f"Images have 1 or 3 channels, not {shape[0]}. For others, pass float arrays.")
         self._source, self._shape, self._augment, self._preprocess = source, shape, augment, preprocess
         self._has_effects = augment.has_effects
-        # Five times as fast there, but the mirror must come after any effects.
-        self._mirrors_in_crop = augment.mirror and augment.random_crop and not augment.has_effects
+        # Five times as fast there, but the flip must come after any effects.
+        self._flips_in_crop = augment.mirror and augment.random_crop and not augment.has_effects
         # A JPEG that has once been read to its end is afterwards read only as far as its crop reaches.
         self._is_flawless = np.zeros(len(source), bool)
         self._attempts = 1 + _SUBSTITUTES_TO_TRY if bad_records == "replace" else 1
@@ -116,7 +116,7 @@ class Batcher:
         """Say into how many parts a batch is worth dividing."""
         return 1 if self._needs_whole_batch else math.ceil(size / self._images_per_task)
 
-    def from_memory(self, request: Request) -> Rows | None:
+    def from_memory(self, request: BatchRequest) -> Rows | None:
         """Make the batch at once, if that takes no more than copying."""
         if self._crops is None or self._has_effects or self._augment.mixes:
             return None
@@ -126,10 +126,10 @@ class Batcher:
         images = self._crops.take(request.indices, axis=0).astype(kind, copy=False)
         rows = Rows(images, *request, _NOTHING_TAKEN)
         if self._augment.mirror:
-            self._mirror(rows, np.arange(len(images)))
+            self._flip(rows, np.arange(len(images)))
         return rows
 
-    def empty_rows(self, request: Request) -> Rows:
+    def empty_rows(self, request: BatchRequest) -> Rows:
         size = len(request.indices)
         return Rows(np.empty((size, *self._nhwc), np.uint8), *request, np.empty(size))
 
@@ -137,8 +137,8 @@ class Batcher:
         """Fill one of so many parts of the batch, and return what could not be decoded."""
         own = rows_of_part(len(rows.indices), part, in_pairs=self._augment.mixes)
         failures = self._decode(rows, own)
-        if self._augment.mirror and not self._mirrors_in_crop:
-            self._mirror(rows, own)
+        if self._augment.mirror and not self._flips_in_crop:
+            self._flip(rows, own)
         if self._augment.mixes:
             self._mix(rows, own[rows.indices[own] != MISSING])
         return failures
@@ -202,15 +202,15 @@ class Batcher:
         box = transforms.random_box(picture.size, self._augment.min_area, draws, aspect)
         if self._is_flawless[index]:
             picture = picture.top(transforms.rows_needed(box, shape))
-        mirror = self._mirrors_in_crop and draws[MIRROR_DRAW] < 0.5
-        pixels = transforms.resized_crop(picture, box, shape, mirror)
+        flip = self._flips_in_crop and draws[FLIP_DRAW] < 0.5
+        pixels = transforms.resized_crop(picture, box, shape, flip)
         if picture.is_flawless:
             self._is_flawless[index] = True
         return pixels if shape == self._shape else transforms.between_bars(pixels, self._shape)
 
-    def _mirror(self, rows: Rows, own: NDArray[np.int64]) -> None:
+    def _flip(self, rows: Rows, own: NDArray[np.int64]) -> None:
         backwards = np.arange(rows.images.shape[2])[::-1]
-        for row in own[rows.draws[own, MIRROR_DRAW] < 0.5]:
+        for row in own[rows.draws[own, FLIP_DRAW] < 0.5]:
             rows.images[row] = rows.images[row].take(backwards, axis=1)  # Faster than a reversed slice.
 
     def _mix(self, rows: Rows, own: NDArray[np.int64]) -> None:

@@ -44,12 +44,12 @@ class Order:
 
     def indices(self, start: int) -> NDArray[np.int64]:
         """Give the samples of the batch at ``start``."""
-        is_shuffled = self.shuffle or self.balance is not None
-        parts = [
-            self._shuffled(epoch)[begin:end] if is_shuffled else np.arange(begin, end)
-            for epoch, begin, end in self._spans(start)
-        ]
-        return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
+        spans = self._spans(start)
+        if self.shuffle or self.balance is not None:
+            parts = [self._shuffled(epoch)[begin:end] for epoch, begin, end in spans]
+        else:
+            parts = [np.arange(begin, end) for _, begin, end in spans]
+        return np.concatenate(parts)
 
     def draws(self, start: int, count: int) -> NDArray[np.float64]:
         """Draw ``count`` uniform numbers for each sample of the batch at ``start``."""

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import MULTI_LABEL
-from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
+from zoo.data.decode.pictures import UndecodableError
 from zoo.data.records import recordio
 from zoo.data.records.index import RecordIndex, cached_digest, index_records
 from zoo.data.records.pack_files import Manifests, PackFiles, class_names_of, find_records, source_names
 from zoo.data.samples import Dataset
 from zoo.data.samples.digest import ImagesDigest
-from zoo.data.sources.label_arrays import DETECTION_LABELS, are_detection_labels
+from zoo.data.sources.label_arrays import DETECTION_LABELS, ONLY_THE_FIRST_LABEL, are_detection_labels
 from zoo.data.sources.labels import LabelColumn, flags_of
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
@@ -81,7 +81,7 @@ class Records(Dataset):
         self._files = open_files(self.paths)
         self._keys, self._offsets, firsts = zip(*map(_index_of, self._files), strict=True)
         self._starts = list(accumulate(map(len, firsts), initial=0))
-        self._source_names: dict[int, dict[int, str]] = {}
+        self._source_names: dict[PackFiles, dict[int, str]] = {}
         self._manifests = Manifests(self.paths)
         self._manifests.check_sizes()
         others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
@@ -109,25 +109,24 @@ class Records(Dataset):
 
     def file_name(self, index: int) -> str:
         file, position = self._place(index)
-        if file not in self._source_names:
-            same_pack = [PackFiles.of(path) == PackFiles.of(self.paths[file]) for path in self.paths]
-            names = source_names(self.paths[file])
-            self._source_names |= {other: names for other, is_same in enumerate(same_pack) if is_same}
-        name = self._source_names[file].get(int(self._keys[file][position]))
+        pack = PackFiles.of(self.paths[file])
+        if pack not in self._source_names:
+            self._source_names[pack] = source_names(self.paths[file])
+        name = self._source_names[pack].get(int(self._keys[file][position]))
         if name is None:
             return self.describe(index)
         return str(self.root / name) if self.root else name
 
-    def labels_in_a_record(self) -> int:
-        """Count the labels of the first record."""
-        return len(next(self._label_arrays()))
-
-    def picture(self, index: int) -> Picture:
-        return open_picture(self.encoded(index), self.window)
+    def run_sanity_checks(self) -> None:
+        """Warn also of labels that go unused."""
+        count = len(next(self._label_arrays()))
+        if count > 1 and not self.is_multi_label:
+            log.warning(f"The records of {self.name} have {count} labels. {ONLY_THE_FIRST_LABEL}")
+        super().run_sanity_checks()
 
     def with_all_flags(self, num_classes: int | None) -> "Records":
         """Read records that have a 0 or 1 for each class as multi-label, though no manifest says so."""
-        count = self.labels_in_a_record()
+        count = len(next(self._label_arrays()))
         if self.is_multi_label or count == 1 or num_classes not in (None, count):
             return self
         for no in (0, -1):

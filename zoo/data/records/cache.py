@@ -8,16 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from zoo.card.pixels import Window
 from zoo.data.records import Records
 from zoo.data.records.index import file_state
 from zoo.data.records.options import PackOptions
 from zoo.data.records.pack import IMAGENET_SHORT_SIDE, pack_with
+from zoo.data.records.published import cache_folder
 from zoo.data.sources.detect import files_behind, name_of
 from zoo.system.progress import progress, quietly
-from zoo.system.storage import cache_home, read_versioned_json, write_json, writing_to
+from zoo.system.storage import read_versioned_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -54,15 +53,12 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
         workers=workers,
         force=True,
     )
-    home = cache_home() / "datasets" / "folders" / _key(sources, packing)
-    with writing_to(home, "set ZOO_HOME to another folder"):
-        home.mkdir(parents=True, exist_ok=True)
-        with FileLock(home / ".lock"):
-            folder = home / _fingerprint(sources, options, home)
-            if not (folder / _DONE).exists():
-                _pack(sources, folder, options, packing)
-            done = read_versioned_json(folder / _DONE, _FORMAT_VERSION)
-            sets = [Records(folder / f"{name}.rec") for name in done["packs"]]
+    with cache_folder(f"folders/{_key(sources, packing)}") as home:
+        folder = home / _fingerprint(sources, options, home)
+        if not (folder / _DONE).exists():
+            _pack(sources, folder, options, packing)
+        done = read_versioned_json(folder / _DONE, _FORMAT_VERSION)
+        sets = [Records(folder / f"{name}.rec") for name in done["packs"]]
     if done["skipped"]:
         manifest = f"{folder / done['packs'][-1]}.pack.json"
         log.warning(f"Skipping {done['skipped']:,} in {name_of(sources)}; see {manifest}.")

@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100: found or downloaded as their authors publish them, and packed once."""
 
-import hashlib
 import io
 import pickle
 import tarfile
@@ -10,26 +9,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
 from zoo.data.records.index import file_state
-from zoo.data.records.mirrors import fetch_unless_present
 from zoo.data.records.pack_files import PackFiles
+from zoo.data.records.published import MAX_DOWNLOAD_BYTES, cache_folder, download_missing, record_paths
 from zoo.data.records.recordio import write_records
 from zoo.errors import ZooError
 from zoo.system.atomic import atomic_file
 from zoo.system.progress import progress
-from zoo.system.storage import cache_home, writing_to
 
 MIRRORS = ("https://www.cs.toronto.edu/~kriz",)
-_PACK_VERSION = 1
-_MAX_BYTES = 256 << 20
 _IMAGE_BYTES = 3 * 32 * 32
 
 
-class Published(NamedTuple):
+class CifarSet(NamedTuple):
     """The binary version has .bin after each batch's name, and the one for Python has not."""
 
     title: str
@@ -45,7 +40,7 @@ class Published(NamedTuple):
 
 
 SETS = {
-    "cifar10": Published(
+    "cifar10": CifarSet(
         "CIFAR-10",
         "cifar-10-binary.tar.gz",
         "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
@@ -55,7 +50,7 @@ SETS = {
         "batches.meta",
         b"",
     ),
-    "cifar100": Published(
+    "cifar100": CifarSet(
         "CIFAR-100",
         "cifar-100-binary.tar.gz",
         "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
@@ -70,15 +65,15 @@ SETS = {
 
 def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = None) -> tuple[Path, Path]:
     """Give the training and test ``.rec`` files. Without ``root``, the set is downloaded if need be."""
-    published, folder = SETS[name], cache_home() / "datasets" / name
-    with writing_to(folder, "set ZOO_HOME to another folder"):
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            source = find_files(name, root) if root else _downloaded(published, folder, mirrors or MIRRORS)
-            identity = _identity(source)
-            train, test = (folder / f"{split}-v{_PACK_VERSION}-{identity}.rec" for split in ("train", "test"))
-            if not (train.exists() and test.exists()):
-                _pack(published, source, (train, test))
+    published = SETS[name]
+    with cache_folder(name) as folder:
+        source = find_files(name, root) if root else folder / published.archive
+        if not root:
+            download_missing(published.title, {source: published.sha256}, mirrors or MIRRORS)
+        files = sorted(source.iterdir()) if source.is_dir() else [source]
+        train, test = record_paths(folder, repr([(file.resolve(), file_state(file)) for file in files]))
+        if not (train.exists() and test.exists()):
+            _pack(published, source, (train, test))
     return train, test
 
 
@@ -97,25 +92,7 @@ def find_files(name: str, root: Path) -> Path:
     )
 
 
-def _downloaded(published: Published, folder: Path, mirrors: Sequence[str]) -> Path:
-    path = folder / published.archive
-    try:
-        fetch_unless_present(path, published.sha256, mirrors, _MAX_BYTES)
-    except ZooError as error:
-        raise ZooError(
-            f"{error}\nGet {published.title} another way and pass data.root=FOLDER, "
-            "or name another mirror with data.urls=[URL]."
-        ) from error
-    return path
-
-
-def _identity(source: Path) -> str:
-    files = sorted(source.iterdir()) if source.is_dir() else [source]
-    facts = [(str(file.resolve()), file_state(file)) for file in files]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
-
-
-def _pack(published: Published, source: Path, targets: Sequence[Path]) -> None:
+def _pack(published: CifarSet, source: Path, targets: Sequence[Path]) -> None:
     try:
         files = _contents(source)
         is_binary = published.names_file in files
@@ -148,18 +125,18 @@ def _contents(source: Path) -> dict[str, bytes]:
         return {path.name: path.read_bytes() for path in source.iterdir() if path.is_file()}
     with tarfile.open(source) as archive:
         files = ((member, archive.extractfile(member)) for member in archive if member.isreg())
-        return {Path(member.name).name: file.read(_MAX_BYTES) for member, file in files if file}
+        return {Path(member.name).name: file.read(MAX_DOWNLOAD_BYTES) for member, file in files if file}
 
 
 _Batch = tuple[NDArray[np.uint8], list[int]]
 
 
-def _binary_batch(published: Published, files: dict[str, bytes], name: str) -> _Batch:
+def _binary_batch(published: CifarSet, files: dict[str, bytes], name: str) -> _Batch:
     rows = np.frombuffer(files[f"{name}.bin"], np.uint8).reshape(-1, published.label_bytes + _IMAGE_BYTES)
     return rows[:, published.label_bytes :], rows[:, published.label_bytes - 1].tolist()
 
 
-def _pickled_batch(published: Published, files: dict[str, bytes], name: str) -> _Batch:
+def _pickled_batch(published: CifarSet, files: dict[str, bytes], name: str) -> _Batch:
     batch = _unpickled(files[name])
     labels = list(batch[published.key_prefix + b"labels"])
     return batch[b"data"].reshape(len(labels), _IMAGE_BYTES), labels

@@ -54,12 +54,8 @@ class ImageEncoder:
             picture.verify()
             return content
         with room_for(picture.size):
-            if (
-                self.quality
-                or content.startswith(_JPEG)
-                or _is_lossy_webp(content)
-                or is_heic_or_avif(content)
-            ):
+            is_lossy = content.startswith(_JPEG) or _is_lossy_webp(content) or is_heic_or_avif(content)
+            if self.quality or is_lossy:
                 return self._jpeg(picture.padded_pixels(picture.channels)[0])
             buffer = io.BytesIO()
             picture.decode(picture.channels).save(buffer, "PNG", compress_level=1, exif=b"")
@@ -79,11 +75,9 @@ def mxnet_can_decode(content: bytes) -> bool:
 
 def _is_read_alike_everywhere(content: bytes) -> bool:
     """Say whether MXNet would see the same image as we do. It ignores EXIF rotation."""
-    return (
-        not is_rotated(content)
-        if content.startswith(_JPEG)
-        else content.startswith(_PNG) and b"eXIf" not in content
-    )
+    if content.startswith(_JPEG):
+        return not is_rotated(content)
+    return content.startswith(_PNG) and b"eXIf" not in content
 
 
 def _is_lossy_webp(content: bytes) -> bool:

@@ -1,20 +1,17 @@
 """MNIST and Fashion-MNIST: found or downloaded as IDX files, and packed into RecordIO once."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from zoo.data.decode import plain_png
-from zoo.data.records.mirrors import fetch_unless_present
+from zoo.data.records.published import cache_folder, download_missing, record_paths, sha256
 from zoo.data.records.recordio import write_records
 from zoo.data.sources.idx import parse_pair, unzipped
 from zoo.errors import ZooError
-from zoo.system.storage import cache_home, read_file, writing_to
+from zoo.system.storage import read_file
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +22,10 @@ FILES = (
     "t10k-labels-idx1-ubyte",
 )
 SAMPLE_FOLDER = Path(__file__).with_name("mnist_sample")
-_PACK_VERSION = 1
-_MAX_DOWNLOAD_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Published:
+class IdxSet:
     title: str
     classes: tuple[str, ...]
     mirrors: tuple[str, ...] = ()
@@ -40,8 +35,8 @@ class Published:
 
 _DIGITS = tuple("0123456789")
 SETS = {
-    "mnist_sample": Published("the MNIST sample", _DIGITS),
-    "mnist": Published(
+    "mnist_sample": IdxSet("the MNIST sample", _DIGITS),
+    "mnist": IdxSet(
         "MNIST",
         _DIGITS,
         (
@@ -55,7 +50,7 @@ SETS = {
             "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
         ),
     ),
-    "fashion_mnist": Published(
+    "fashion_mnist": IdxSet(
         "Fashion-MNIST",
         (
             "T-shirt/top",
@@ -85,20 +80,20 @@ SETS = {
 
 def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = None) -> tuple[Path, Path]:
     """Give the training and test ``.rec`` files. Without ``root``, the set is downloaded if need be."""
-    published, folder = SETS[name], cache_home() / "datasets" / name
-    with writing_to(folder, "set ZOO_HOME to another folder"):
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            if root or name == "mnist_sample":
-                paths = find_files(root or SAMPLE_FOLDER)
-            else:
-                paths = _downloaded(published, folder, mirrors or published.mirrors)
-            contents = [unzipped(read_file(path)) for path in paths]
-            digests = tuple(map(_sha256, contents))
-            identity = _sha256("".join(digests).encode())[:12]
-            train, test = (folder / f"{split}-v{_PACK_VERSION}-{identity}.rec" for split in ("train", "test"))
-            _pack(train, paths[:2], contents[:2])
-            _pack(test, paths[2:], contents[2:])
+    published = SETS[name]
+    with cache_folder(name) as folder:
+        if root or name == "mnist_sample":
+            paths = find_files(root or SAMPLE_FOLDER)
+        else:
+            paths = [folder / f"{file}.gz" for file in FILES]
+            checksums = dict(zip(paths, published.sha256, strict=True))
+            title = f"{published.title}'s four IDX files"
+            download_missing(title, checksums, mirrors or published.mirrors, unzipped)
+        contents = [unzipped(read_file(path)) for path in paths]
+        digests = tuple(map(sha256, contents))
+        train, test = record_paths(folder, "".join(digests))
+        _pack(train, paths[:2], contents[:2])
+        _pack(test, paths[2:], contents[2:])
     if published.sha256 and digests != published.sha256:
         log.warning(f"The files in {paths[0].parent} differ from the published {published.title}.")
     return train, test
@@ -116,24 +111,13 @@ def find_files(root: Path) -> list[Path]:
         if all(name in by_name for name in FILES):
             return [by_name[name] for name in FILES]
     present = {path.name.removesuffix(".gz") for path in root.glob("*")}
-    state = f"lacks {', '.join(n for n in FILES if n not in present)}" if root.is_dir() else "is not a folder"
+    state = "is not a folder"
+    if root.is_dir():
+        state = f"lacks {', '.join(name for name in FILES if name not in present)}"
     raise ZooError(
         f"{root} {state}. Point data.root at the four IDX files, gzipped or not, "
         "or leave data.root out to download them."
     )
-
-
-def _downloaded(published: Published, folder: Path, mirrors: Sequence[str]) -> list[Path]:
-    paths = [folder / f"{name}.gz" for name in FILES]
-    try:
-        for path, digest in zip(paths, published.sha256, strict=True):
-            fetch_unless_present(path, digest, mirrors, _MAX_DOWNLOAD_BYTES, unzipped)
-    except ZooError as error:
-        raise ZooError(
-            f"{error}\nGet {published.title}'s four IDX files another way and pass data.root=FOLDER, "
-            "or name another mirror with data.urls=[URL]."
-        ) from error
-    return paths
 
 
 def _pack(target: Path, paths: list[Path], contents: list[bytes]) -> None:
@@ -141,7 +125,3 @@ def _pack(target: Path, paths: list[Path], contents: list[bytes]) -> None:
         return
     images, labels = parse_pair(contents, paths)
     write_records(target, zip(labels.tolist(), map(plain_png.encode, images), strict=True))
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -19,7 +19,7 @@ from zoo.data.records.pack_files import PackFiles, read_class_list
 from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
-from zoo.data.samples.split import split_with_copies_together, strata, stratified_split
+from zoo.data.samples.split import split
 from zoo.data.sources.detect import read_sources
 from zoo.data.sources.listing import Found, Listing, Positions
 from zoo.data.sources.shards import find_sources
@@ -98,12 +98,9 @@ def _arranged_parts(
         raise ZooError("The source has a validation set of its own. Leave out --val-fraction.")
     fraction = options.val_fraction or spare_fraction
     if len(parts) == 1 and fraction:
-        if keeps_copies_together:
-            parts = split_with_copies_together(listing, found, fraction, options.seed, options.workers)
-        else:
-            parts = stratified_split(listing, strata(found.labels), parts[0], fraction, options.seed)
+        parts = split(listing, found, fraction, options.seed, options.workers, keeps_copies_together)
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
-    if found.is_sorted if options.shuffle is None else options.shuffle:
+    if options.shuffle or (options.shuffle is None and found.is_sorted):
         np.random.default_rng(options.seed).shuffle(parts[0])
     return parts
 

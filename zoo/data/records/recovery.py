@@ -72,9 +72,7 @@ class RecoveredRecords:
     def __getitem__(self, number: int) -> Record:
         for file, index in zip(self.files, self._indexes, strict=True):
             if number < len(index.keys):
-                return Record(
-                    file, int(index.keys[number]), int(index.offsets[number]), float(index.labels[number])
-                )
+                return Record(file, *(column[number].item() for column in index))
             number -= len(index.keys)
         raise IndexError(number)
 

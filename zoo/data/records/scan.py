@@ -17,9 +17,7 @@ _BARE_LENGTH = IMAGE_HEADER.size + 8
 # A part header, an image header, and the first label of an array if there is one
 _START = struct.Struct("<IIIfQ8xf")
 _BLOCK_BYTES = 1 << 20
-# Below this size, reading all bytes in blocks is faster than a system call for each record.
-_SMALL_RECORD_BYTES = 8 << 10
-_SINGLY_AT_A_TIME = 256
+_RECORDS_AT_A_TIME = 1024
 
 
 class Damage(NamedTuple):
@@ -32,46 +30,26 @@ class Damage(NamedTuple):
 
 def scan(descriptor: int, advance: Callable[[int], None]) -> Iterator[NDArray[Any] | Damage]:
     """Give runs of headers in file order. After damage, it goes on at the next record."""
-    offset, size, in_blocks = 0, os.fstat(descriptor).st_size, True
+    offset, size = 0, os.fstat(descriptor).st_size
     held: NDArray[Any] = np.empty(0, HEADER)  # Until what follows confirms the last one's length
     while offset < size:
         try:
-            headers, end = (_read_block if in_blocks else _read_singly)(descriptor, offset, size)
+            headers, end = _read_headers(descriptor, offset, size)
         except DamagedRecordError as error:
             damage = _damage_at(descriptor, offset, size, held, str(error))
             yield from (held[held["offset"] < damage.start], damage)
             held, end = held[:0], damage.end
         else:
-            if len(headers):
-                yield held
-                held = headers
-            are_small = end - offset < len(headers) * _SMALL_RECORD_BYTES
-            in_blocks = are_small and (not in_blocks or end - offset > _BLOCK_BYTES // 2)
+            yield held
+            held = headers
         advance(end - offset)
         offset = end
     yield held
 
 
-def _read_block(descriptor: int, offset: int, _size: int) -> tuple[NDArray[Any], int]:
-    """Read the records of one block, up to the first that is not plain, whole and right behind the last."""
-    words = _words(descriptor, offset)
-    starts = np.flatnonzero(words[: -_START.size // 4] == MAGIC)
-    lengths, counts = (words[starts + field].astype(np.int64) for field in (1, 2))
-    ends = starts + 2 + (lengths + 3) // 4
-    plain = (starts == np.append(0, ends)[:-1]) & (ends <= len(words))
-    plain &= lengths >= IMAGE_HEADER.size + 4 * counts
-    run = int(np.argmin(np.append(plain, False)))
-    starts, counts, headers = starts[:run], counts[:run], np.empty(run, HEADER)
-    headers["offset"] = offset + 4 * starts
-    headers["id"] = words[starts + 4] | words[starts + 5].astype(np.uint64) << np.uint64(32)
-    headers["label"] = words[starts + np.where(counts, 8, 3)].view("<f4")
-    headers["bare"] = (counts == 2) & (lengths[:run] == _BARE_LENGTH)
-    return headers, offset + 4 * int(ends[run - 1]) if run else offset
-
-
-def _read_singly(descriptor: int, offset: int, size: int) -> tuple[NDArray[Any], int]:
+def _read_headers(descriptor: int, offset: int, size: int) -> tuple[NDArray[Any], int]:
     headers: list[tuple[int, int, float, bool]] = []
-    while offset < size and len(headers) < _SINGLY_AT_A_TIME:
+    while offset < size and len(headers) < _RECORDS_AT_A_TIME:
         start = os.pread(descriptor, _START.size, offset).ljust(_START.size, b"\0")
         magic, length, count, label, identity, first_label = _START.unpack(start)
         end = offset + recordio.part_size(length)
@@ -108,13 +86,9 @@ def _next_record(descriptor: int, offset: int, size: int) -> int:
     Writers keep an aligned magic out of the data, so the next one starts a part.
     """
     for start in range(offset + 4, size, _BLOCK_BYTES // 2):
-        words = _words(descriptor, start)
+        block = os.pread(descriptor, _BLOCK_BYTES, start)
+        words = np.frombuffer(block, "<u4", len(block) // 4)
         found = np.flatnonzero((words[:-1] == MAGIC) & (words[1:] >> LENGTH_BITS <= recordio.FIRST))
         if found.size:
             return start + 4 * int(found[0])
     return size
-
-
-def _words(descriptor: int, offset: int) -> NDArray[np.uint32]:
-    block = os.pread(descriptor, _BLOCK_BYTES, offset)
-    return np.frombuffer(block, "<u4", len(block) // 4)

@@ -48,11 +48,9 @@ class Unpacker:
     def _note_classes(self, name: str, labels: Sequence[int]) -> None:
         """Add a row with a 0 or 1 for each class, or without names, with the class numbers."""
         classes = self._records.classes
-        cells = (
-            [int(label in labels) for label in range(len(classes))]
-            if classes
-            else [",".join(map(str, labels))]
-        )
+        cells: list[object] = [",".join(map(str, labels))]
+        if classes:
+            cells = [int(label in labels) for label in range(len(classes))]
         with (self._folder / "labels.csv").open("ab") as file:
             if not file.tell():
                 file.write(CSV_START + csv_line(["file", *(classes or ["labels"])]))

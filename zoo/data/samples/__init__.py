@@ -16,10 +16,9 @@ from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.card.class_names import listed, positions
 from zoo.card.pixels import Window
 from zoo.data.decode.bit_depth import BrightnessStats
-from zoo.data.decode.pictures import Picture, UndecodableError
+from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
 from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.sources.class_numbers import LABEL_LIMIT as LABEL_LIMIT
-from zoo.data.sources.label_arrays import ONLY_THE_FIRST_LABEL
 from zoo.data.sources.labels import flag_count
 from zoo.errors import ZooError
 from zoo.system.progress import progress
@@ -120,7 +119,7 @@ class Dataset(ABC):
             other.labels = table[self.labels]
         return other
 
-    def as_multi_label(self, num_classes: int) -> "Dataset":
+    def as_flags(self, num_classes: int) -> "Dataset":
         """Give the same images with a row of that many 0 and 1 for each."""
         self.check_labels(num_classes)
         other = copy.copy(self)
@@ -130,6 +129,13 @@ class Dataset(ABC):
         else:
             other.labels[np.arange(len(self)), self.labels] = 1
         return other
+
+    def for_outputs(self, num_classes: int) -> "Dataset":
+        """Give the same images with the labels for a model of that many classes."""
+        self.check_labels(num_classes)
+        if self.is_multi_label and self.labels.shape[1] != num_classes:
+            return self.as_flags(num_classes)
+        return self
 
     def with_window(self, window: Window | None) -> "Dataset":
         """Give the same images with that window, unless they have one of their own."""
@@ -145,14 +151,12 @@ class Dataset(ABC):
             with suppress(UndecodableError):
                 yield self.picture(index)
 
-    def labels_in_a_record(self) -> int:
-        return 1
+    def with_all_flags(self, num_classes: int | None) -> "Dataset":
+        """Give the set with a 0 or 1 for each class, if it turns out to store those."""
+        return self
 
-    def warn_of_doubts(self) -> None:
-        """Warn of labels that go unused, and of images that are nearly black."""
-        if self.labels_in_a_record() > 1 and not self.is_multi_label:
-            count = self.labels_in_a_record()
-            log.warning(f"The records of {self.name} have {count} labels. {ONLY_THE_FIRST_LABEL}")
+    def run_sanity_checks(self) -> None:
+        """Warn of images that are nearly black."""
         warning = self._brightness(8).warning()
         if warning:
             log.warning(f"In a sample of {self.name}, {warning}")
@@ -226,8 +230,8 @@ class Dataset(ABC):
     def encoded(self, index: int) -> bytes:
         """Give an image as the source stores it."""
 
-    @abstractmethod
-    def picture(self, index: int) -> Picture: ...
+    def picture(self, index: int) -> Picture:
+        return open_picture(self.encoded(index), self.window)
 
 
 def _are_class_numbers(labels: NDArray[Any]) -> NDArray[np.bool_]:

@@ -90,9 +90,8 @@ def picture_of(image: Any, window: Window | None) -> Picture:
         return from_pillow(image, window)
     values = numbers_in(image)
     if values is None or not values.ndim:
-        raise ZooError(
-            f"{'None' if image is None else f'A {type(image).__name__}'} is no image. {_WHAT_TO_PASS}"
-        )
+        kind = "None" if image is None else f"A {type(image).__name__}"
+        raise ZooError(f"{kind} is no image. {_WHAT_TO_PASS}")
     pixels = _channels_last(as_bytes(values, window))
     return RawPicture(pixels) if pixels.shape[2] in (1, 3) else from_pillow(Image.fromarray(pixels))
 

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zoo.data.decode.pictures import Picture, open_picture
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset
 from zoo.data.sources.detect import name_of, read_sources
 from zoo.data.sources.layout import has_role
@@ -61,9 +60,6 @@ class ListedImages(Dataset):
 
     def encoded(self, index: int) -> bytes:
         return self._listing.read(self._item(index))
-
-    def picture(self, index: int) -> Picture:
-        return open_picture(self.encoded(index), self.window)
 
     def _list(self) -> Found:
         scratch = Path(tempfile.gettempdir())

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,21 @@ from zoo.system.parallel import map_in_order
 from zoo.system.progress import with_progress
 
 
-def strata(labels: NumberedLabels) -> NDArray[np.int32]:
+def split(
+    listing: Listing, found: Found, fraction: float, seed: int, workers: int | None, copies_together: bool
+) -> list[Positions]:
+    """Give the training and the validation set. Every further copy of an image goes with its first."""
+    positions = found.parts[0]
+    identities: NDArray[Any] = positions
+    if copies_together:
+        identities = np.fromiter(_hashes(listing, positions, workers), np.uint64, len(positions))
+    _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True)
+    chosen = _share_of_each_class(listing, _strata(found.labels), np.sort(positions[firsts]), fraction, seed)
+    is_val = np.isin(positions[firsts], chosen)[groups]
+    return [positions[~is_val], positions[is_val]]
+
+
+def _strata(labels: NumberedLabels) -> NDArray[np.int32]:
     """Give the class by which each image is split: of several the rarest, and of none -1."""
     if labels.label_sets is None:
         return labels.numbers
@@ -29,10 +44,10 @@ def strata(labels: NumberedLabels) -> NDArray[np.int32]:
     return np.array(rarest, np.int32)[labels.numbers]
 
 
-def stratified_split(
+def _share_of_each_class(
     listing: Listing, labels: NDArray[np.int32], positions: Positions, fraction: float, seed: int
-) -> list[Positions]:
-    """Split off a share of each class. One with at least two images has one on each side.
+) -> Positions:
+    """Choose a share of each class. One with at least two images has one on each side.
 
     The choice goes by a hash of the names, so adding images moves few others across.
     """
@@ -48,24 +63,10 @@ def stratified_split(
         raise ZooError(
             "No class has two images that differ, so none can validate. Add images, or do not split."
         )
-    return [positions[~is_val], positions[is_val]]
+    return positions[is_val]
 
 
-def split_with_copies_together(
-    listing: Listing, found: Found, fraction: float, seed: int, workers: int | None
-) -> list[Positions]:
-    """Split the distinct images, and put every further copy of one on the side of its first."""
-    positions = found.parts[0]
-    hashes = np.fromiter(_hashes(listing, found, workers), np.uint64, len(positions))
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    _, distinct_val = stratified_split(
-        listing, strata(found.labels), positions[np.sort(firsts)], fraction, seed
-    )
-    is_val = np.isin(positions[firsts], distinct_val)[groups]
-    return [positions[~is_val], positions[is_val]]
-
-
-def _hashes(listing: Listing, found: Found, workers: int | None) -> Iterator[int]:
+def _hashes(listing: Listing, positions: Positions, workers: int | None) -> Iterator[int]:
     def hash_of(position: int) -> int:
         with suppress(UndecodableError):
             content = listing.read(listing[position])
@@ -73,7 +74,7 @@ def _hashes(listing: Listing, found: Found, workers: int | None) -> Iterator[int
                 return image_hash(content)
         return position  # Files that are missing or empty are no copies of each other.
 
-    return with_progress(map_in_order(hash_of, map(int, found.parts[0]), workers), "Finding copies", "images")
+    return with_progress(map_in_order(hash_of, map(int, positions), workers), "Finding copies", "images")
 
 
 def _rank(name: str, seed: int) -> int:

@@ -34,7 +34,9 @@ def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
     Folders 0 to 10 get the labels 0 to 10. Other names go by code point, as in im2rec and torchvision.
     """
     unique = sorted(set(names))
-    return tuple(sorted(unique, key=int) if all(name.isdecimal() for name in unique) else unique)
+    if all(name.isdecimal() for name in unique):
+        unique.sort(key=int)
+    return tuple(unique)
 
 
 def number_labels(

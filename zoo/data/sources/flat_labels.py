@@ -70,7 +70,7 @@ def _from_table(
     table = open_table(path, options, set(stems).__contains__)
     column.name_columns(table.classes)
     for row in table.rows(lambda *_: None):  # Its image is reported.
-        label = row.label[0] if table.is_im2rec else row.label
+        label = row.label[0] if table.keeps_label_arrays else row.label
         if isinstance(label, str):
             label = _SYNSET_WITH_BOXES.sub(r"\1", label)
         if by_stem.setdefault(_stem(row.path), label) != label:

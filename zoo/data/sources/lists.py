@@ -51,7 +51,7 @@ def list_table(source: Path, collector: Collector, root: Path | None = None) -> 
     """List a table's images. Their paths start from ``root``, or else from where most are found."""
     roots = [root] if root else [source.parent, Path(), source.with_suffix(""), source.parent / "images"]
     table, locate = _opened(source, [*map(str, roots)], collector)
-    if table.is_im2rec and not collector.options.multi_label:
+    if table.keeps_label_arrays:
         return _list_im2rec(table, locate, collector)
     collector.labels.name_columns(table.classes)
     for row in _rows(table, collector):

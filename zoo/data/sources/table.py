@@ -35,7 +35,9 @@ class TextTable:
 
     def __init__(self, grid: Grid, options: SourceOptions) -> None:
         self.path, self._grid, self._options = grid.path, grid, options
-        self.is_im2rec = not options.columns and grid.is_laid_out_for_im2rec()
+        self._is_im2rec = not options.columns and grid.is_laid_out_for_im2rec()
+        # Whether a row's first label is its class, and the others are only stored
+        self.keeps_label_arrays = self._is_im2rec and not options.multi_label
         self._path_column, *self._label_columns = self._choose_columns()
         self._has_flags = len(self._label_columns) > 1 and self._are_flags(self._label_columns)
         self.classes = None
@@ -50,9 +52,9 @@ class TextTable:
         may_be_longer = self._options.multi_label and not self.classes and width - 1 in self._label_columns
         for line, cells in self._grid.data_rows():
             path = as_typed(_cell_at(cells, self._path_column))
-            if self.is_im2rec and len(cells) >= 3:
+            if self._is_im2rec and len(cells) >= 3:
                 yield Row(line, cells[-1], [*map(self._text, cells[1:-1])], cells[0])
-            elif self.is_im2rec or (len(cells) > width and not may_be_longer):
+            elif self._is_im2rec or (len(cells) > width and not may_be_longer):
                 skip(f"{self.path}, line {line}", f"it has {len(cells)} columns, not {width}")
             elif not path:
                 skip(f"{self.path}, line {line}", f"it lacks a file name: {listed(cells)}")
@@ -76,7 +78,7 @@ class TextTable:
         if options.columns:
             return grid.named_columns(options.columns)
         others, titled = grid.other_columns(), grid.titled_column()
-        if self.is_im2rec or len(others) < 2:
+        if self._is_im2rec or len(others) < 2:
             return [grid.path_column, *(others[-1:] or [grid.path_column + 1])]
         if titled is not None:
             may_be_labels = len(others) > 2 and all(all(map(is_number, self._sample(n))) for n in others)
@@ -110,7 +112,7 @@ class TextTable:
 class JsonTable:
     """Each line is an object, as in Hugging Face's ``metadata.jsonl``."""
 
-    is_im2rec = False
+    keeps_label_arrays = False
 
     def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path, self._encoding = path, options.encoding

@@ -107,8 +107,10 @@ def _add(collector: Collector, shard: Path, sample: list[_Member]) -> None:
     if label is None:
         collector.listing.skip(name, "it has no label")
         return
-    item = Item(name, str(shard), *image.place) if image.place else collector.listing.keep(name, image.read())
-    collector.add(item, label)
+    if image.place:
+        collector.add(Item(name, str(shard), *image.place), label)
+    else:
+        collector.add(collector.listing.keep(name, image.read()), label)
 
 
 def _label_in(members: Sequence[_Member]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from zoo.data.loader.bad_records import Failure
-from zoo.data.loader.batcher import Request, Rows
+from zoo.data.loader.batcher import BatchRequest, Rows
 
 BATCHES_AHEAD = 3
 
@@ -12,7 +12,7 @@ BATCHES_AHEAD = 3
 Pending = Callable[[], tuple[Rows, list[Failure]]]
 
 
-class Crew(Protocol):
-    def start(self, request: Request) -> Pending: ...
+class Workers(Protocol):
+    def start(self, request: BatchRequest) -> Pending: ...
 
     def close(self) -> None: ...

@@ -17,10 +17,10 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
 from zoo.data.loader.bad_records import Failure
-from zoo.data.loader.batcher import Batcher, Request, Rows
+from zoo.data.loader.batcher import Batcher, BatchRequest, Rows
 from zoo.data.loader.workers import BATCHES_AHEAD, Pending
 from zoo.data.loader.workers.process_main import TASK
-from zoo.data.loader.workers.shared_memory import Layout, Slots, new_memory, share
+from zoo.data.loader.workers.shared_memory import SlotLayout, Slots, new_memory, share
 from zoo.errors import ZooError
 
 # With the parent's path, a worker imports the same code, whatever is in the working folder.
@@ -44,7 +44,7 @@ class _Worker(NamedTuple):
 
 
 class Processes:
-    def __init__(self, batcher: Batcher, count: int, layout: Layout) -> None:
+    def __init__(self, batcher: Batcher, count: int, layout: SlotLayout) -> None:
         self._batcher, self._owner = batcher, os.getpid()
         self._free_slots = list(range(BATCHES_AHEAD + _BATCHES_TO_LEND))
         self._lent_slots: set[int] = set()
@@ -52,9 +52,9 @@ class Processes:
         self._answers: dict[int, dict[int, list[Failure]]] = {}
         self._workers: list[_Worker] = []
         self._resources = ExitStack()
-        self._finalizer = weakref.finalize(self, _dismiss, self._workers, self._resources, self._owner)
+        self._finalizer = weakref.finalize(self, _shut_down, self._workers, self._resources, self._owner)
         try:
-            self._hire(count, layout)
+            self._spawn(count, layout)
         except OSError as error:
             self.close()
             raise ZooError(
@@ -66,7 +66,7 @@ class Processes:
         """Whether they are alive, idle, and this process's own, which after a fork they are not."""
         return self._finalizer.alive and not self._answers and self._owner == os.getpid()
 
-    def start(self, request: Request) -> Pending:
+    def start(self, request: BatchRequest) -> Pending:
         slot, size = self._free_slots.pop(), len(request.indices)
         rows = self._slots.rows(slot, size)
         rows.indices[:], rows.draws[:], rows.places[:] = request
@@ -78,7 +78,7 @@ class Processes:
     def close(self) -> None:
         self._finalizer()
 
-    def _hire(self, count: int, layout: Layout) -> None:
+    def _spawn(self, count: int, layout: SlotLayout) -> None:
         memory = self._closed_later(new_memory(len(self._free_slots) * layout.offsets()[-1]))
         self._slots = Slots(memory, layout)
         shared = share(self._batcher)
@@ -154,7 +154,7 @@ def _take_back(slot: int, lent: set[int], free: list[int]) -> None:
     lent.remove(slot)
 
 
-def _dismiss(workers: list[_Worker], resources: ExitStack, owner: int) -> None:
+def _shut_down(workers: list[_Worker], resources: ExitStack, owner: int) -> None:
     if owner == os.getpid():
         for worker in workers:
             worker.process.kill()

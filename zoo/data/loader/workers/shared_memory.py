@@ -35,7 +35,7 @@ def new_memory(size: int) -> int:
     return descriptor
 
 
-class Layout(NamedTuple):
+class SlotLayout(NamedTuple):
     """The shapes in one slot, which has room for a batch."""
 
     rows: int
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
 class Slots:
     """Room for a number of batches."""
 
-    def __init__(self, descriptor: int, layout: Layout) -> None:
+    def __init__(self, descriptor: int, layout: SlotLayout) -> None:
         self._memory = mmap.mmap(descriptor, 0)
         *offsets, self._bytes = layout.offsets()
         self._fields = list(zip(layout.fields(), offsets, strict=True))

@@ -4,7 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from zoo.data.loader.bad_records import Failure
-from zoo.data.loader.batcher import Batcher, Request, Rows
+from zoo.data.loader.batcher import Batcher, BatchRequest, Rows
 from zoo.data.loader.workers import Pending
 from zoo.system.parallel import keep_freed_image_buffers
 
@@ -15,7 +15,7 @@ class Threads:
         self._batcher = batcher
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="loader")
 
-    def start(self, request: Request) -> Pending:
+    def start(self, request: BatchRequest) -> Pending:
         ready = self._batcher.from_memory(request)
         if ready is not None:
             return partial(_collect, ready, [])
