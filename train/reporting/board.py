@@ -37,19 +37,17 @@ class Board:
         folder.mkdir(exist_ok=True)
         self._writer = EventsWriter(str(folder.resolve() / "events"), f".{time.time_ns()}.{os.getpid()}")
         # Makes TensorBoard drop what an earlier process logged after its last checkpoint.
-        self._write(resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._write(Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def scalars(self, group: str, values: dict[str, float], step: int) -> None:
-        for name, value in values.items():
-            self._write(step, summary=summary.scalar(f"{group}/{name}", value))
+        self._summarize(step, *(summary.scalar(f"{group}/{name}", value) for name, value in values.items()))
 
     def hyperparameters(self, values: dict[str, Any], score: str) -> None:
         flat = {key: value if isinstance(value, int | float) else str(value) for key, value in _flat(values)}
         experiment, start, _ = summary.hparams(
             flat, dict.fromkeys((f"val/{score}", "val/loss", "train/loss"))
         )
-        self._write(0, summary=experiment)
-        self._write(0, summary=start)
+        self._summarize(0, experiment, start)
 
     def graph(self, model: Model) -> None:
         graph, definition = Graph(model.symbol, (1, *model.input_shape)), GraphDef()
@@ -63,7 +61,7 @@ class Board:
             entry.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in node.shape])
             for key, value in ({} if node.is_variable else node.attrs).items():
                 entry.attr[key].s = value.encode()
-        self._write(0, graph_def=definition.SerializeToString())
+        self._write(Event(graph_def=definition.SerializeToString()))
 
     def batch(self, images: NDArray[Any], step: int) -> None:
         """Draw the first images of a batch as the network gets them, in a grid."""
@@ -71,23 +69,30 @@ class Board:
         columns = math.ceil(math.sqrt(len(shown)))
         padded = np.pad(shown, ((0, -len(shown) % columns), (1, 1), (1, 1), (0, 0)), constant_values=128)
         grid = np.vstack([np.hstack(list(row)) for row in np.split(padded, len(padded) // columns)])
-        self._write(step, summary=summary.image("train/batch", grid, dataformats="HWC"))
+        self._summarize(step, summary.image("train/batch", grid, dataformats="HWC"))
 
     def picture(self, tag: str, picture: Image.Image, step: int) -> None:
-        self._write(step, summary=summary.image(tag, np.asarray(picture), dataformats="HWC"))
+        self._summarize(step, summary.image(tag, np.asarray(picture), dataformats="HWC"))
 
     def histograms(self, group: str, arrays: Arrays, step: int) -> None:
+        histograms = []
         for name, array in arrays.items():
             if (values := array[np.isfinite(array)]).size:
                 tag = re.sub(r"[^-/\w.]", "_", f"{group}/{name}")
-                self._write(step, summary=summary.histogram(tag, values, _BINS))
+                histograms.append(summary.histogram(tag, values, _BINS))
+        self._summarize(step, *histograms)
 
     def close(self) -> None:
         self._writer.close()
 
-    def _write(self, step: int, **content: Any) -> None:
-        self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
-        self._writer.flush()
+    def _summarize(self, step: int, *summaries: Any) -> None:
+        self._write(*(Event(step=step, summary=one) for one in summaries))
+
+    def _write(self, *events: Event) -> None:
+        for event in events:
+            event.wall_time = time.time()
+            self._writer.write_event(event)
+        self._writer.flush()  # It waits for the disk, so it comes once for all of them.
 
 
 def _scoped_names(nodes: list[Node]) -> dict[Node, str]:

@@ -53,16 +53,17 @@ class Structure:
 
     @cached_property
     def stages(self) -> list[str]:
-        """The name of the last feature map at each stride, among those that all later layers depend on."""
-        operators = self.graph.operators
-        feature_maps = {node.shape for node in operators if node.op in ("Convolution", "Pooling")}
-        last_of_size: dict[tuple[int, ...], str] = {}
-        node = self.graph.heads[0][0]
-        while not node.is_variable:
-            if node.shape in feature_maps and math.prod(node.shape[2:]) > 1:
-                last_of_size.setdefault(node.shape[2:], node.name)
-            node = self._dominator[node]
-        return list(reversed(last_of_size.values()))
+        """The name of the last block's feature map at each stride."""
+        feature_maps = {node.shape for node in self.graph.operators if node.op in ("Convolution", "Pooling")}
+        trunk = [self.graph.heads[0][0]]  # The nodes that all ways from the images to the output pass
+        while not trunk[0].is_variable:
+            trunk.insert(0, self._dominator[trunk[0]])
+        last_of_size = {
+            node.shape[2:]: place
+            for place, node in enumerate(trunk[1:], 1)
+            if node.shape in feature_maps and math.prod(node.shape[2:]) > 1
+        }
+        return [_end_of_block(trunk, place).name for place in last_of_size.values()]
 
     def takes(self, input_shape: ImageShape) -> bool:
         """Say whether the same weights compute the same thing for images of another size."""
@@ -118,6 +119,22 @@ class Structure:
             in_branch = self._fewest_layers[end] - self._fewest_layers[fork]
             is_branch = in_shortcut <= 1 < in_branch
         return Branch(total, slot, has_projection=shortcut is not fork) if is_branch else None
+
+
+def _end_of_block(trunk: list[Node], place: int) -> Node:
+    """Step back from the last feature map of its size, over what belongs to the block that shrinks it."""
+    start = place
+    while start and not (trunk[start].kind.width or trunk[start].kind.is_sum):
+        start -= 1
+    first = trunk[start]
+    if first.kind.is_sum and any(node.op.endswith("Norm") for node in trunk[start : place + 1]):
+        return first  # The norm is the next block's, as in ConvNeXt and ResNet v2.
+    shrinking = next((node for node in trunk[place + 1 :] if node.op != "Pad"), first)
+    is_expansion = first.op == "Convolution" and math.prod(first["kernel"]) == 1
+    is_expansion = is_expansion and first.shape[1] > first.input_shapes[0][1]
+    if is_expansion and shrinking.op == "Convolution" and shrinking["num_group"] > 1:
+        return trunk[start - 1]  # The next block is an inverted residual, as in MobileNet v2.
+    return trunk[place]
 
 
 def _terms_summed(node: Node) -> int | None:

@@ -32,7 +32,7 @@ class MultiLabel(Task):
         return dataset.as_flags(classes)
 
     def untuned(self, card: Card) -> Card:
-        return replace(card, thresholds=USUAL_THRESHOLD)
+        return replace(card, thresholds=(USUAL_THRESHOLD,) * len(card.classes))
 
     def label_shape(self, options: LossOptions) -> Shape:
         return (options.classes,)
@@ -88,7 +88,7 @@ class MultiLabelMetrics(Metrics):
 
     def tune(self) -> None:
         """Choose the threshold that gives each class its highest F1."""
-        self.card = replace(self.card, thresholds=list(map(_best_threshold, self._logits.T, self._has.T)))
+        self.card = replace(self.card, thresholds=tuple(map(_best_threshold, self._logits.T, self._has.T)))
 
     def evaluation(self, unreadable: dict[str, str]) -> "MultiLabelEvaluation":
         names, has, is_given = self.card.classes, self._has, self._is_given
