@@ -178,6 +178,7 @@ def test_a_list_of_labels_makes_shards_multi_label():
         ("file;labels\r\n0.jpg;a|b|a\r\n1.jpg;\r\n2.jpg;c\r\n", ["--label-separator", "|"]),
         ("file,labels\n0.jpg,\"['a', 'b']\"\n1.jpg,[]\n2.jpg,['c']", []),
         ("file,a,b,c\n0.jpg,1,1,0\n1.jpg,0,0,0\n2.jpg,0,0,1", []),
+        ("file,a,b,c\n,(y/n),(0/1),(x)\n0.jpg,yes,1,\n1.jpg,no,0,\n2.jpg,no,0,x", []),
         (",file,a,b,c\n0,0.jpg,True,True,False\n1,1.jpg,False,False,False\n2,2.jpg,False,False,True", []),
         ("file\ta\tb\tc\n0.jpg\t1.0\t1\t-1\n1.jpg\t-1\t-1\t-1\n2.jpg\t-1\t-1\t1", []),
     ],

@@ -196,6 +196,9 @@ def test_a_folders_metadata_has_its_labels(place, name):
     put(f"{place}/{name}", text.replace("label", "caption").encode())
     assert packed("set")[0] == ("part0", "part1")
     assert packed("set", columns="file_name,caption") == (NAMES, ONE_EACH)
+    put(f"{place}/{name}", text.replace("part", "elsewhere").encode())
+    with pytest.raises(zoo.ZooError, match="rename it if the subfolders are the classes"):
+        packed("set")
 
 
 def test_roboflows_one_hot_tables_give_two_packs_of_one_label_each():

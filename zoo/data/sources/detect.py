@@ -118,7 +118,7 @@ def _read_one(source: Path, collector: Collector) -> Found:
             raise ZooError(f"--labels belongs to a folder, and {source} is a list. Leave it out.")
         return list_table(source, collector, user_path(options.root) if options.root else None)
     tables = [] if options.labels else metadata_files(source, options)
-    if tables:
+    if tables and not options.root:
         return list_metadata(source, tables, collector)
     if options.root or (options.columns and not options.labels):
         raise ZooError(f"--root and --columns belong to a list, which {source} is not. Leave them out.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from zoo.card.class_names import listed
 from zoo.data.sources.cells import is_number
-from zoo.data.sources.columns import LABEL_TITLES, SAMPLE_ROWS, plain_title
+from zoo.data.sources.columns import LABEL_TITLES, SAMPLE_ROWS, image_column, plain_title
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.storage import reading
@@ -52,7 +52,10 @@ class Grid:
         above, self.sample = top[:first], top[first:]
         widths = Counter(len(cells) for _, cells in self.sample if len(cells) > self.path_column)
         usual_width = max(widths, key=widths.__getitem__, default=0)
-        self.header = self._titles_in(above[-1][1], usual_width) if above else []
+        headings = [self._titles_in(cells, usual_width) for _, cells in above]
+        # A row of units may follow the header, which is then known by the title of its file names.
+        titled = [titles for titles in headings if image_column(titles[self.path_column :][:1])]
+        self.header = (titled or headings or [[]])[-1]
         self.width = max(usual_width, len(self.header))
         for line, cells in above:
             log.info(f"{path}, line {line} is taken for a heading: {listed(cells)}")

@@ -167,13 +167,13 @@ class LabelColumn:
         readings: list[list[str] | str] = []
         for cell in counts:
             if isinstance(cell, bytes) and len(cell) == width and {no, 1}.issuperset(cell):
-                readings.append([str(number) for number, flag in enumerate(cell) if flag == 1])
+                readings.append([*map(str, np.flatnonzero(np.frombuffer(cell, np.int8) == 1).tolist())])
                 continue
             problem = f"its labels, {_shown(cell)}, are not a 0 or 1 for each of {width} classes"
             if self._has_class_columns and not self._is_asked and isinstance(cell, tuple):
                 raise ZooError(
-                    f"Which column of {self.origin} holds the labels? In one row {problem}. "
-                    "Correct that row, or title the one column 'label'."
+                    f"{self.origin} seems to have a column for each class, but one row has {_shown(cell)}. "
+                    "Correct or remove that row. If just one column holds the labels, title it 'label'."
                 )
             readings.append(problem if cell else "it has no label")
         return readings

@@ -50,7 +50,8 @@ class _Locator(NamedTuple):
 def list_table(source: Path, collector: Collector, root: Path | None = None) -> Found:
     """List a table's images. Their paths start from ``root``, or else from where most are found."""
     roots = [root] if root else [source.parent, Path(), source.with_suffix(""), source.parent / "images"]
-    table, locate = _opened(source, [*map(str, roots)], collector)
+    remedy = "Pass --root FOLDER, the folder that its paths start from."
+    table, locate = _opened(source, [*map(str, roots)], collector, remedy)
     if table.keeps_label_arrays:
         return _list_im2rec(table, locate, collector)
     collector.labels.name_columns(table.classes)
@@ -62,7 +63,8 @@ def list_table(source: Path, collector: Collector, root: Path | None = None) -> 
 def list_metadata(folder: Path, sources: Sequence[Path], collector: Collector) -> Found:
     """List a folder's images by the tables in it. The subfolder that each lies in decides on its set."""
     log.info(f"The labels are read from {' and '.join(map(str, sources))}.")
-    tables = [_opened(source, [str(source.parent)], collector) for source in sources]
+    remedy = "Pass it with --labels, or rename it if the subfolders are the classes."
+    tables = [_opened(source, [str(source.parent)], collector, remedy) for source in sources]
     classes = tuple(dict.fromkeys(name for table, _ in tables for name in table.classes or ()))
     collector.labels.name_columns(classes)
     roles = set(map(role_of, subfolders(folder)))
@@ -87,12 +89,12 @@ def _for_all(classes: tuple[str, ...], table: Table, label: Any) -> Any:
     return [flags.get(name, 0) for name in classes]
 
 
-def _opened(source: Path, roots: list[str], collector: Collector) -> tuple[Table, _Locator]:
+def _opened(source: Path, roots: list[str], collector: Collector, remedy: str) -> tuple[Table, _Locator]:
     def names_file(cell: str) -> bool:
         return any(_is_file(_Locator(root)(cell)) for root in roots)
 
     table = open_table(source, collector.options, names_file)
-    return table, _best_locator(table, roots)
+    return table, _best_locator(table, roots, remedy)
 
 
 def _list_im2rec(table: Table, locate: _Locator, collector: Collector) -> Found:
@@ -139,7 +141,7 @@ def _rows(table: Table, collector: Collector) -> Iterator[Row]:
     return with_progress(table.rows(collector.listing.skip), f"Reading {table.path.name}", "rows")
 
 
-def _best_locator(table: Table, roots: list[str]) -> _Locator:
+def _best_locator(table: Table, roots: list[str], remedy: str) -> _Locator:
     cells = [row.path for row in islice(table.rows(lambda *_: None), SAMPLE_ROWS)]
     depth = max(
         (path.count("/") for cell in cells if _ABSOLUTE.match(path := cell.replace("\\", "/"))), default=0
@@ -151,8 +153,7 @@ def _best_locator(table: Table, roots: list[str]) -> _Locator:
     best = max(found, key=found.__getitem__)
     if cells and not found[best]:
         raise ZooError(
-            f"None of the first {len(cells)} files in {table.path} exists, such as {best(cells[0])}. "
-            "Pass --root FOLDER, the folder that its paths start from."
+            f"None of the first {len(cells)} files in {table.path} exists, such as {best(cells[0])}. {remedy}"
         )
     if best != _Locator(roots[0]):
         log.info(f"{cells[0]} is read as {best(cells[0])}, and the other paths alike.")

@@ -117,6 +117,8 @@ class JsonTable:
     def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path, self._encoding = path, options.encoding
         sample = [row for _, row in islice(json_rows(path, options.encoding), SAMPLE_ROWS)]
+        if not sample:
+            raise ZooError(f"{path} is empty. Write a line for each image, with its file_name and label.")
         self._columns = choose_columns(sample, str(path), options)
         self.classes = self._columns.classes
 
