@@ -1,4 +1,4 @@
-"""A model's arrays alone, in a ``.safetensors`` or ``.npz`` file that also carries its card."""
+"""A model's weights alone, in a ``.safetensors`` or ``.npz`` file that also carries its model card."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ _COMMENT_MARK, _LONGEST_COMMENT = CARD_KEY.encode() + b" ", 0xFFFF
 
 
 def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str) -> None:
-    """Write the arrays under the names of ``state_dict()``."""
+    """Write the weights under the names of ``state_dict()``."""
     state = state_dict(arrays, card.origin.get(STATE_KEY))
     origin = {key: value for key, value in card.origin.items() if key != STATE_KEY}
     stated = json.dumps(replace(card, origin=origin).to_json())
@@ -66,7 +66,7 @@ def read_npz(path: Path) -> Arrays:
 
 
 def card_in(path: Path) -> Card | None:
-    """Give the card of a file that ``write_arrays`` has written."""
+    """Return the model card of a file that ``write_arrays`` has written."""
     stated: str | bytes | None = None
     with _damage_explained(path):
         if is_safetensors(first_bytes(path)):
@@ -76,7 +76,7 @@ def card_in(path: Path) -> Card | None:
             with zipfile.ZipFile(path) as archive:
                 if archive.comment.startswith(_COMMENT_MARK):
                     stated = zlib.decompress(archive.comment.removeprefix(_COMMENT_MARK))
-    return Card.parse(stated, f"The card in {path}") if stated else None
+    return Card.parse(stated, f"The model card in {path}") if stated else None
 
 
 @contextmanager

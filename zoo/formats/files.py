@@ -22,7 +22,7 @@ _IMPOSTORS = {
 
 
 def model_file(given: PathLike, limit: int) -> Path:
-    """Give the path, if it could be a model's file."""
+    """Return the path, if it could be a model's file."""
     path = user_path(given)
     start = first_bytes(path)
     for pattern, complaint in _IMPOSTORS.items():

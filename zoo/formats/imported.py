@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,8 +70,9 @@ class Imported:
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:
     """Import a file that does not state its input, at the first usual shape that its weights fit."""
+    shapes = [(count, size, size) for size in _USUAL_SIZES for count in channels]
     failures = []
-    for shape in _usual_shapes(channels):
+    for shape in shapes:
         try:
             result = attempt(shape)
         except ZooError as error:
@@ -81,7 +82,7 @@ def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tu
             return result
     raise ZooError(
         f"{source} does not state its input, and no usual shape fits. Pass input_shape=(channels, height, "
-        f"width). For {next(_usual_shapes(channels))}: {failures[0]}"
+        f"width). For {shapes[0]}: {failures[0]}"
     )
 
 
@@ -98,7 +99,3 @@ def with_card(imported: Imported, card: Card) -> Imported:
 
 def warn_of_sigmoid(source: str) -> None:
     log.warning(f"{source} ends in a sigmoid. Its logits are exact, but predict and training use softmax.")
-
-
-def _usual_shapes(channels: tuple[int, ...]) -> Iterator[ImageShape]:
-    return ((count, size, size) for size in _USUAL_SIZES for count in channels)

@@ -26,7 +26,7 @@ _DTYPES = ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8")
 
 
 def write_params(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Write the arrays as float32."""
+    """Write the weights as float32."""
     file.write(struct.pack("<QQQ", _FILE_MAGIC, 0, len(arrays)))
     for array in arrays.values():
         file.write(struct.pack(f"<Iii{array.ndim}q", _ARRAY_MAGIC, _DENSE, array.ndim, *array.shape))

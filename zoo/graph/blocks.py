@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zoo.errors import ZooError, suggest
+from zoo.graph.spatial import global_pool
 from zoo.runtime import Symbol, mx
 
 _ACTIVATIONS = (
@@ -67,4 +68,4 @@ def channel_shuffle(x: Symbol, name: str, groups: int) -> Symbol:
 
 
 def global_average(x: Symbol, name: str = "pool") -> Symbol:
-    return mx.sym.Pooling(x, name=name, pool_type="avg", global_pool=True, kernel=(1, 1))
+    return global_pool(x, "avg", name)

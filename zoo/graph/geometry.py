@@ -1,46 +1,50 @@
-"""What MXNet's settings mean for windows, axes and shapes. Both exporters read them through this."""
+"""What MXNet's settings mean for kernels, axes and shapes. Both exporters read them through this."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from zoo.graph.node import Node, UnsupportedError
+from zoo.graph.node import Node, Shape, UnsupportedError
+from zoo.graph.spatial import KernelGrid
 
 
 @dataclass(frozen=True)
-class Window:
-    """The window of a convolution or a pool. ``pad`` is on both sides."""
+class Kernel:
+    """The size and steps of a convolution's or a pool's kernel. ``pad`` is on both sides."""
 
-    kernel: tuple[int, ...]
+    size: tuple[int, ...]
     stride: tuple[int, ...]
     pad: tuple[int, ...]
     dilation: tuple[int, ...]
     rounds_up: bool = False
 
+    def on(self, sizes: Shape) -> KernelGrid:
+        return KernelGrid(sizes, self.size, self.stride, self.pad, self.pad)
+
     def overhang(self, sizes: Sequence[int]) -> list[int]:
-        """Say how far the last window reaches beyond the padding."""
-        axes = zip(sizes, self.kernel, self.stride, self.pad, strict=True)
+        """Say how far the last output's kernel reaches beyond the padding."""
+        axes = zip(sizes, self.size, self.stride, self.pad, strict=True)
         return [(k - size - 2 * p) % s if self.rounds_up else 0 for size, k, s, p in axes]
 
     def ends_in_padding(self, sizes: Sequence[int]) -> list[bool]:
-        """Say whether the last window holds no pixel. MXNet keeps such a window, and the others drop it."""
-        return [p + over >= k for k, p, over in zip(self.kernel, self.pad, self.overhang(sizes), strict=True)]
+        """Say whether the last output's kernel covers no pixel. Only MXNet keeps such an output."""
+        return [p + over >= k for k, p, over in zip(self.size, self.pad, self.overhang(sizes), strict=True)]
 
 
-def window_of(node: Node) -> Window:
+def kernel_of(node: Node) -> Kernel:
     node.require("layout", "NCHW", "NCW", "NCDHW")
     ones = (1,) * (node.rank - 2)
-    kernel, stride, pad = node["kernel"] or ones, node["stride"] or ones, node["pad"] or (0,) * len(ones)
+    size, stride, pad = node["kernel"] or ones, node["stride"] or ones, node["pad"] or (0,) * len(ones)
     if node.op != "Pooling":
-        return Window(kernel, stride, pad, node["dilate"] or ones)
+        return Kernel(size, stride, pad, node["dilate"] or ones)
     node.require("pooling_convention", "valid", "full")
-    if any(p >= k for p, k in zip(pad, kernel, strict=True)):
+    if any(p >= k for p, k in zip(pad, size, strict=True)):
         raise UnsupportedError("with a pad as large as its kernel")
-    return Window(kernel, stride, pad, ones, rounds_up=node["pooling_convention"] == "full")
+    return Kernel(size, stride, pad, ones, rounds_up=node["pooling_convention"] == "full")
 
 
 def output_padding(node: Node) -> tuple[int, ...]:
-    """Give what a deconvolution adds at the end of each axis."""
+    """Return what a deconvolution adds at the end of each axis."""
     if any(node["target_shape"]):
         raise UnsupportedError("with target_shape")
     return node["adj"] or (0,) * (node.rank - 2)
@@ -63,12 +67,12 @@ def softmax_axis_and_temperature(node: Node) -> tuple[int, float]:
         node.require("use_length", False)
         return node.axis(), node["temperature"]
     if node.rank > 2 and node["mode"] != "channel":  # MXNet's code and its manual disagree.
-        raise UnsupportedError("of a map, with mode=instance")
+        raise UnsupportedError("of a feature map, with mode=instance")
     return 1, 1
 
 
 def permutation(node: Node) -> list[int]:
-    """Give the order of the axes after transpose or SwapAxis."""
+    """Return the order of the axes after transpose or SwapAxis."""
     axes = list(range(node.rank))
     if node.op == "transpose":
         return [axis % len(axes) for axis in node["axes"]] or axes[::-1]
@@ -78,7 +82,7 @@ def permutation(node: Node) -> list[int]:
 
 
 def slices(node: Node) -> tuple[slice, ...]:
-    """Give a slice or a slice_axis as Python writes it."""
+    """Return a slice or a slice_axis as Python writes it."""
     if node.op == "slice_axis":
         return (*[slice(None)] * node.axis(), slice(node["begin"], node["end"]))
     steps = node["step"] or [None] * len(node["begin"])

@@ -1,4 +1,4 @@
-"""What the exporters share: a name for each value, and one error for all that a format lacks."""
+"""What the converters share: a name for each value, and one error for all that is unsupported."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -10,6 +10,19 @@ from zoo.graph import Graph
 from zoo.graph.node import Node, UnsupportedError
 
 _T = TypeVar("_T")
+# The values of each operator's settings that ONNX and PyTorch can express
+_ALLOWED: dict[str, dict[str, tuple[object, ...]]] = {
+    "Activation": {"act_type": ("relu", "sigmoid", "tanh", "softrelu", "softsign")},
+    "BatchNorm": {"output_mean_var": (False,)},
+    "Cast": {"dtype": ("float32",)},
+    "Dropout": {"mode": ("training",)},
+    "LayerNorm": {"output_mean_var": (False,)},
+    "LeakyReLU": {"act_type": ("leaky", "elu", "selu", "gelu", "prelu")},
+    "Pooling": {"pool_type": ("max", "avg", "sum"), "layout": ("NCHW", "NCW", "NCDHW")},
+    "UpSampling": {"sample_type": ("nearest",)},
+    "_contrib_BilinearResize2D": {"mode": ("size", "like")},
+    "take": {"mode": ("clip", "wrap")},
+}
 
 
 def value_names(graph: Graph) -> dict[Node, list[str]]:
@@ -24,35 +37,53 @@ def value_names(graph: Graph) -> dict[Node, list[str]]:
     return names
 
 
-class Lacking:
-    """Collects all that a format cannot express, for one error."""
+class Unsupported:
+    """Collects all that cannot be converted, so that one error can list it."""
 
     def __init__(self) -> None:
-        self._layers: dict[str, list[str]] = defaultdict(list)
+        # The layers of each kind, in order and without repeats
+        self._layers: dict[str, dict[str, None]] = defaultdict(dict)
 
     def __bool__(self) -> bool:
         return bool(self._layers)
 
-    def note(self, what: str, layer: str) -> None:
-        self._layers[what].append(layer)
+    def add(self, op: str, reason: object, layer: str) -> None:
+        self._layers[f"{op} {reason}".strip()][layer] = None
 
-    def refuse(self, target: str, remedy: str, shown: int = 5) -> None:
-        if self._layers:
-            lines = "".join(f"\n  {what}: {listed(layers, shown)}" for what, layers in self._layers.items())
-            raise ZooError(f"These operators have no translation to {target}:{lines}\n{remedy}")
+    def lines(self, shown: int = 5) -> str:
+        """Describe each kind on a new line, with the first of its layers."""
+        return "".join(f"\n  {what}: {listed(list(layers), shown)}" for what, layers in self._layers.items())
+
+    def refuse_import(self, source: str, remedy: str) -> None:
+        if self:
+            raise ZooError(f"{source} has operators that cannot be imported exactly:{self.lines()}\n{remedy}")
+
+    def refuse_export(self, target: str, remedy: str, shown: int = 5) -> None:
+        if self:
+            raise ZooError(f"These operators have no translation to {target}:{self.lines(shown)}\n{remedy}")
 
 
 def translate_each(
     graph: Graph, table: Mapping[str, _T], use: Callable[[Node, _T], None], target: str
 ) -> None:
-    """Call ``use`` with each operator and its entry in the table. All that is lacking goes in one error."""
-    lacking = Lacking()
+    """Call ``use`` with each operator and its entry in the table. One error lists all that is unsupported."""
+    unsupported = Unsupported()
     for node in graph.operators:
-        if node.op not in table:
-            lacking.note(node.op, node.name)
-            continue
         try:
+            if node.op not in table:
+                raise UnsupportedError
+            _check_settings(node)
             use(node, table[node.op])
         except UnsupportedError as error:
-            lacking.note(f"{node.op} {error}", node.name)
-    lacking.refuse(target, "Rewrite them with other operators, or end the model before them with output=.")
+            unsupported.add(node.op, error, node.name)
+    remedy = "Rewrite them with other operators, or end the model before them with output=."
+    unsupported.refuse_export(target, remedy)
+
+
+def _check_settings(node: Node) -> None:
+    for setting, allowed in _ALLOWED.get(node.op, {}).items():
+        node.require(setting, *allowed)
+    if node.op == "UpSampling" and len(node.inputs) > 1:
+        raise UnsupportedError("with several inputs")
+    if node.op == "squeeze" and not node["axis"]:  # It would drop the batch axis too, if that is 1.
+        raise UnsupportedError("without an axis")

@@ -208,3 +208,15 @@ def test_thresholds_and_a_mean_image_come_back(model, files):
     again = zoo.import_model(*files)
     assert (again.thresholds, again.classes) == (model.thresholds, model.classes)
     assert error_read_back(model, pixels_for(model), files[0]) < 1e-5
+
+
+def test_an_average_pool_that_drops_its_last_row_goes_back_to_caffe():
+    """This pool rounds its width up, but not its height, so its import is a pool and a slice."""
+    Path("pool.prototxt").write_text(
+        'input: "data" input_shape { dim: 1 dim: 3 dim: 5 dim: 4 }'
+        'layer { name: "pool" type: "Pooling" bottom: "data" top: "pool"'
+        "  pooling_param { pool: AVE kernel_h: 2 kernel_w: 3 stride: 2 pad: 1 } }"
+    )
+    model = zoo.import_model("pool.prototxt")
+    model.export("net.prototxt")
+    assert error_in_opencv(model, pixels_for(model)) < 1e-5

@@ -291,7 +291,7 @@ def test_a_scripted_submodule_without_weights_imports_and_is_not_blamed_for_a_wr
 def test_an_import_that_differs_from_the_module_is_refused(monkeypatch):
     from zoo.formats.aten.read_layers import CONVERTERS
 
-    monkeypatch.setitem(CONVERTERS, "tanh", CONVERTERS["sigmoid"])
+    monkeypatch.setitem(CONVERTERS, "tanh", lambda _, x: zoo.mx.sym.sigmoid(x.symbol))
     with pytest.raises(zoo.ZooError, match="differs from PyTorch's result"):
         zoo.import_model(Around(lambda x, _: x.tanh()), input_shape=SHAPE)
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from zoo.execution.tuning.strips import is_strided, is_wide_depthwise, strips_of
 from zoo.formats.torch.layers import LAYERS, Function
 from zoo.formats.torch.module import TRANSLATORS, Kernels
-from zoo.graph.geometry import Window, window_of
+from zoo.graph.geometry import Kernel, kernel_of
 from zoo.graph.node import Node
 
 _ONLY_INPUT, _ONLY_WEIGHT = [True, False, False], [False, True, False]
@@ -37,44 +37,44 @@ def _convolution(node: Node, precision: str) -> Function:
     # In bfloat16 the usual way is so slow that the strips pay even for a stride's copies.
     if not is_wide_depthwise(node) or (is_strided(node) and precision != "bfloat16"):
         return LAYERS[node.op](node)
-    window, convolve = window_of(node), cast(Function, _WideDepthwise.apply)
-    return lambda x, weight, bias=None: convolve(x, weight, bias, window)
+    kernel, convolve = kernel_of(node), cast(Function, _WideDepthwise.apply)
+    return lambda x, weight, bias=None: convolve(x, weight, bias, kernel)
 
 
 class _WideDepthwise(torch.autograd.Function):
     """A depthwise convolution whose weight gets its gradient in strips of three columns."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window) -> Tensor:
-        result = functional.conv2d(x, weight, bias, window.stride, window.pad, groups=len(weight))
-        context.window = window
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, kernel: Kernel) -> Tensor:
+        result = functional.conv2d(x, weight, bias, kernel.stride, kernel.pad, groups=len(weight))
+        context.kernel = kernel
         context.save_for_backward(x.to(result.dtype), weight.to(result.dtype))  # As autocast has cast them
         return result
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         gradient = gradients[0].contiguous(memory_format=torch.channels_last)
-        (x, weight), window = context.saved_tensors, context.window
+        (x, weight), kernel = context.saved_tensors, context.kernel
         of_input = of_weight = of_bias = None
         if context.needs_input_grad[0]:
-            of_input = _backward(gradient, x, weight, window.stride, window.pad, _ONLY_INPUT)[0]
+            of_input = _backward(gradient, x, weight, kernel.stride, kernel.pad, _ONLY_INPUT)[0]
         if context.needs_input_grad[1]:
-            of_weight = _gradient_by_strips(gradient, x, window)
+            of_weight = _gradient_by_strips(gradient, x, kernel)
         if context.needs_input_grad[2]:
             of_bias = gradient.sum((0, 2, 3))
         return of_input, of_weight, of_bias, None
 
 
-def _gradient_by_strips(gradient: Tensor, x: Tensor, window: Window) -> Tensor:
+def _gradient_by_strips(gradient: Tensor, x: Tensor, kernel: Kernel) -> Tensor:
     """Give the weight's gradient. Each strip of its columns is a narrow convolution of a shifted input."""
-    (height, width), (above, beside) = window.kernel, window.pad
+    (height, width), (above, beside) = kernel.size, kernel.pad
     padded = functional.pad(x, (beside, beside))
-    span = (gradient.shape[3] - 1) * window.stride[1]
+    span = (gradient.shape[3] - 1) * kernel.stride[1]
     strips = []
     for first, end in strips_of(width):
         shifted = padded[..., first : end + span].contiguous(memory_format=torch.channels_last)
-        kernel = x.new_empty(x.shape[1], 1, height, end - first)  # Only its shape is read.
-        strips.append(_backward(gradient, shifted, kernel, window.stride, (above, 0), _ONLY_WEIGHT)[1])
+        strip = x.new_empty(x.shape[1], 1, height, end - first)  # Only its shape is read.
+        strips.append(_backward(gradient, shifted, strip, kernel.stride, (above, 0), _ONLY_WEIGHT)[1])
     return torch.cat(strips, 3)
 
 

@@ -33,5 +33,5 @@ class AtenCall:
 
 
 Result = Symbol | Tensor
-# It takes a AtenCall, and then all of the operator's arguments in the order of its schema.
+# It takes an AtenCall, and then all of the operator's arguments in the order of its schema.
 Converter = Callable[..., Result | list[Result]]

@@ -3,11 +3,11 @@
 import os
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -118,7 +118,9 @@ def _load(path: Path) -> tuple[ExportedProgram, Card | None]:
             names = archive.namelist()
         if any(map(_HOLDS_CODE.fullmatch, names)):
             raise ZooError(f"{path} holds compiled code or objects. Save the program with torch.export.save.")
-        with _weights_only(), tracing.quietly(), path.open("rb") as file:
+        # Otherwise torch.export.load makes a second attempt, which unpickles anything.
+        weights_only = patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
+        with weights_only, tracing.quietly(), path.open("rb") as file:
             program = torch.export.load(file, extra_files=extra)
     except ZooError:
         raise
@@ -130,15 +132,3 @@ def _load(path: Path) -> tuple[ExportedProgram, Card | None]:
     if not extra.get(CARD_FILE):
         return program, None
     return program, Card.parse(extra[CARD_FILE], f"The model card in {path}")
-
-
-@contextmanager
-def _weights_only() -> Iterator[None]:
-    """Keep ``torch.export.load`` from its second attempt, which would unpickle anything."""
-    variable = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
-    before = os.environ.get(variable, "0")
-    os.environ[variable] = "1"
-    try:
-        yield
-    finally:
-        os.environ[variable] = before

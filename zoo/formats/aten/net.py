@@ -13,7 +13,7 @@ import torch
 from zoo.card.state import CONSTANT
 from zoo.formats import limits
 from zoo.formats.layer import Tensor
-from zoo.formats.names import free_name
+from zoo.formats.names import UniqueNames
 from zoo.graph import INPUT, Arrays, Shape
 from zoo.graph.batch_axis import checked_axis, free_shape, require_same_for_each_image, with_size
 from zoo.graph.node import UnsupportedError
@@ -172,9 +172,7 @@ class Names(mx.name.NameManager):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.module = ""
-        self._taken = {INPUT}
+        self._taken = UniqueNames([INPUT])
 
     def get(self, name: str | None, hint: str) -> Any:
-        free = free_name(name or f"{self.module}/{hint.strip('_')}".lstrip("/"), self._taken)
-        self._taken.add(free)
-        return free
+        return self._taken.take(name or f"{self.module}/{hint.strip('_')}".lstrip("/"))

@@ -15,7 +15,7 @@ from zoo.graph.spatial import global_pool
 from zoo.runtime import Symbol, mx
 
 _UNARY = ("abs", "erf", "exp", "floor", "log", "log1p", "reciprocal", "rsqrt", "sqrt", "square")
-_ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "mish")
+_ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "mish", "hardsigmoid", "hardswish")
 # MXNet's name for each
 _BINARY = {name: name for name in ("add", "sub", "mul", "div", "maximum", "minimum")} | {"pow": "power"}
 
@@ -82,13 +82,14 @@ def _clamp(call: AtenCall, x: Tensor, low: Any, high: Any) -> Result:
     return x
 
 
-def _activation(call: AtenCall, x: Tensor, act_type: str) -> Symbol:
+def _activation(call: AtenCall, x: Tensor) -> Symbol:
+    act_type = call.op.replace("hard", "hard_")
     return blocks.activation(x.symbol, f"{call.module}/{act_type}".lstrip("/"), act_type)
 
 
 def _gelu(call: AtenCall, x: Tensor, approximation: str) -> Result:
     if approximation == "none":
-        return _activation(call, x, "gelu")
+        return _activation(call, x)
     inner = (x.symbol + 0.044715 * x.symbol * mx.sym.square(x.symbol)) * math.sqrt(2 / math.pi)
     return x.symbol * 0.5 * (mx.sym.tanh(inner) + 1)
 
@@ -167,13 +168,9 @@ def _norm(call: AtenCall, x: Tensor, order: Any = 2, axes: Any = None, *_setting
     return call.net.reshape(Tensor(length, total.shape), call.shape)
 
 
-def _named(act_type: str) -> Converter:
-    return lambda call, x: _activation(call, x, act_type)
-
-
 ARITHMETIC: dict[str, Converter] = {
     **dict.fromkeys(_UNARY, lambda call, x: getattr(mx.sym, call.op)(x.symbol)),
-    **{op: _named(op) for op in _ACTIVATIONS},
+    **dict.fromkeys(_ACTIVATIONS, _activation),
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(("softmax", "_softmax", "log_softmax", "_log_softmax"), _softmax),
     **dict.fromkeys(("mean", "sum", "amax", "amin"), _reduce),
@@ -186,8 +183,6 @@ ARITHMETIC: dict[str, Converter] = {
     "clamp_min": lambda call, x, low: _clamp(call, x, low, None),
     "elu": _elu,
     "gelu": _gelu,
-    "hardsigmoid": _named("hard_sigmoid"),
-    "hardswish": _named("hard_swish"),
     "leaky_relu": _leaky,
     "masked_fill": lambda call, x, mask, number: _where(call, mask, number, x),
     "neg": lambda _, x: mx.sym.negative(x.symbol),

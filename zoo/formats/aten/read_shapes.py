@@ -72,8 +72,7 @@ def _concat(call: AtenCall, parts: Sequence[Value], axis: int) -> Result:
 
 
 def _stack(call: AtenCall, parts: Sequence[Value], axis: int) -> Result:
-    shape = list(call.shape)
-    shape[axis] = 1
+    shape = with_size(call.shape, axis % len(call.shape), 1)
     return call.net.concat([call.net.reshape(call.net.tensor(part), shape) for part in parts], axis)
 
 
@@ -158,8 +157,8 @@ def _index_select(call: AtenCall, x: Value, axis: int, index: Value) -> Result:
 
 def _unfold(call: AtenCall, x: Tensor, axis: int, size: int, step: int) -> Result:
     axis = call.net.along(x, axis)
-    windows = call.net.take(x, axis, torch.arange(x.shape[axis]).unfold(0, size, step))
-    return call.net.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+    patches = call.net.take(x, axis, torch.arange(x.shape[axis]).unfold(0, size, step))
+    return call.net.permute(patches, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
 
 
 def _patch_indices(sizes: Sequence[int], *geometry: Sequence[int]) -> torch.Tensor:
@@ -222,8 +221,7 @@ def _slice_scatter(
 
 
 def _select_scatter(call: AtenCall, x: Value, part: Value, axis: int, index: int) -> Result:
-    shape, start = list(call.shape), index % call.shape[axis]
-    shape[axis] = 1
+    shape, start = with_size(call.shape, axis % len(call.shape), 1), index % call.shape[axis]
     return _slice_scatter(call, x, call.net.reshape(call.net.tensor(part), shape), axis, start, start + 1, 1)
 
 

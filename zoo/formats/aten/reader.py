@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +11,6 @@ import torch
 from torch.fx import Graph, Node, map_arg
 from torch.utils import _pytree as pytree
 
-from zoo.card.class_names import listed
 from zoo.errors import ZooError
 from zoo.formats.aten.call import AtenCall
 from zoo.formats.aten.fixed_batch import for_other_batch
@@ -21,6 +19,7 @@ from zoo.formats.aten.read_layers import CONVERTERS
 from zoo.formats.aten.tracing import first_line
 from zoo.formats.layer import Tensor, as_list
 from zoo.graph.node import UnsupportedError
+from zoo.graph.translation import Unsupported
 
 # The operators that read only the shape or type of the argument in that place
 _READS_NO_NUMBERS = {
@@ -41,8 +40,7 @@ class ProgramReader:
 
     def __init__(self, net: Net, traced_batch: int | None) -> None:
         self._net, self._traced_batch, self._names = net, traced_batch, Names()
-        # The modules, without repeats, in which each operator was refused
-        self._unsupported: dict[str, dict[str, None]] = defaultdict(dict)
+        self._unsupported = Unsupported()
 
     def read(self, graph: Graph, inputs: Mapping[str, Any], output: Node, source: str) -> Tensor:
         """Return the output. ``inputs`` has the value of each placeholder, by its name."""
@@ -55,12 +53,8 @@ class ProgramReader:
                 elif node.op == "call_function" and all(one in values for one in node.all_input_nodes):
                     with self._explaining_errors(node, source):
                         self._read_node(node, values, is_needed=node in needed)
-        if self._unsupported:
-            lines = "".join(f"\n  {what}: {listed(list(names))}" for what, names in self._unsupported.items())
-            raise ZooError(
-                f"{source} has operators that cannot be imported exactly:{lines}\n"
-                "Rewrite those modules with other operators. docs/importing.md lists what is supported."
-            )
+        remedy = "Rewrite those modules with other operators. docs/importing.md lists what is supported."
+        self._unsupported.refuse_import(source, remedy)
         if not isinstance(values.get(output), Tensor):
             raise ZooError(f"The output of {source} does not depend on its input. Check its forward method.")
         return values[output]
@@ -123,7 +117,7 @@ class ProgramReader:
 
     def _refuse(self, node: Node, reason: str) -> None:
         module, kind = module_of(node)
-        self._unsupported[f"{op_name(node)} {reason}".strip()][module or kind or node.name] = None
+        self._unsupported.add(op_name(node), reason, module or kind or node.name)
 
     @contextmanager
     def _explaining_errors(self, node: Node, source: str) -> Iterator[None]:

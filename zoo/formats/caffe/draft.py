@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from zoo.formats.caffe.schema import new_message
-from zoo.formats.names import free_name
+from zoo.formats.names import UniqueNames
 from zoo.formats.plain.layers import Array, Input, PlainLayer, readers_of
 
 
@@ -22,7 +22,7 @@ class CaffeDraft:
         self.arrays: dict[str, Sequence[Array]] = {}
         self.blobs: dict[PlainLayer, Blob] = {}
         self.readers = readers_of(layers)
-        self._names: set[str] = set()
+        self.names = UniqueNames()
         self._reshaped: dict[Blob, Blob] = {}
 
     def add(
@@ -35,7 +35,7 @@ class CaffeDraft:
         **settings: Any,
     ) -> str:
         """Append a layer, whose one top has its name unless ``tops`` are given. Returns that name."""
-        name = self.free_name(name)
+        name = self.names.take(name or "layer")
         if tops is None:
             tops = [name]
         stated = {key: value for key, value in settings.items() if value}
@@ -53,11 +53,6 @@ class CaffeDraft:
             return Blob(self.add(layer.name, kind, [bottom], arrays, **settings), bottom.is_flat)
         self.add(layer.name, kind, [bottom], arrays, [bottom.name], **settings)
         return bottom
-
-    def free_name(self, wanted: str) -> str:
-        name = free_name(wanted or "layer", self._names)
-        self._names.add(name)
-        return name
 
     def as_feature_map(self, layer: PlainLayer) -> Blob:
         blob = self.blobs[layer]

@@ -15,11 +15,11 @@ from zoo.formats.caffe.rewrites import in_caffes_terms
 from zoo.formats.caffe.write_layers import SHUFFLE, WRITERS
 from zoo.formats.plain.layers import Convolution, PlainLayer, ResponseNorm, Softmax
 from zoo.formats.plain.lowering import lowered
-from zoo.formats.plain.written import ALL, NO_TRANSLATION, Written, ends_in_softmax, opening_comment
+from zoo.formats.plain.written import Written, ends_in_softmax, opening_comment, refuse
 from zoo.formats.protobuf_schema import message_classes
 from zoo.graph import Arrays
 from zoo.graph.node import UnsupportedError
-from zoo.graph.translation import Lacking
+from zoo.graph.translation import Unsupported
 from zoo.runtime import Symbol
 
 STOCK, WITH_SHUFFLE = "stock BVLC Caffe", f"a Caffe with the {SHUFFLE} layer"
@@ -35,8 +35,8 @@ _MESSAGES = {
 def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> Written:
     """Write a deploy net. It takes what ``model(batch)`` takes."""
     limits.check_protobuf_size(arrays, card.name, "a caffemodel")
-    lacking = Lacking()
-    layers = in_caffes_terms(lowered(symbol, arrays, card.input_shape, {}, lacking))
+    unsupported = Unsupported()
+    layers = in_caffes_terms(lowered(symbol, arrays, card.input_shape, {}, unsupported))
     if ends_in_softmax(card):
         layers.append(Softmax("prob", [layers[-1]], layers[-1].shape))
     draft = CaffeDraft(layers, stock_layers)
@@ -45,9 +45,9 @@ def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> 
         try:
             draft.blobs[layer] = draft.blobs.get(layer) or WRITERS[type(layer)](draft, layer)
         except UnsupportedError as error:
-            lacking.note(f"{type(layer).__name__} {error}", layer.name)
+            unsupported.add(type(layer).__name__, error, layer.name)
             draft.blobs[layer] = Blob(layer.name, is_flat=False)
-    lacking.refuse("Caffe", NO_TRANSLATION, ALL)
+    refuse(unsupported, "Caffe")
     needs = WITH_SHUFFLE if any(layer.type == SHUFFLE for layer in draft.net.layer) else STOCK
     text = opening_comment(card, card.preprocess, needs)
     text += text_format.MessageToString(draft.net, as_utf8=True)
@@ -59,7 +59,7 @@ def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:
     for layer in layers:
         if isinstance(layer, ResponseNorm) and layer.k != 1:
             return "it ignores LRN's k"
-        if isinstance(layer, Convolution) and layer.weight.shape[1] == 1 and max(layer.window.dilation) > 1:
+        if isinstance(layer, Convolution) and layer.weight.shape[1] == 1 and max(layer.kernel.dilation) > 1:
             return "it pads a dilated depthwise convolution wrongly"
     return None
 

@@ -32,10 +32,10 @@ def _as_response_norm(layer: PlainLayer, _is_sole_reader: bool) -> PlainLayer:
         case Combine(
             kind="mul", inputs=[x, Power(shift=1, inputs=[Pool(inputs=[Power() as square]) as pool]) as power]
         ):
-            size = pool.window.kernel[0]
+            size = pool.kernel.size[0]
             is_square = (square.source, square.exponent, square.scale, square.shift) == (x, 2, 1, 0)
             is_mean = pool.divisors is not None and (np.concatenate(pool.divisors) == size).all()
-            is_centred = (pool.window.stride, pool.window.pad) == ((1, 1), ((size - 1) / 2,) * 2)
+            is_centred = (pool.kernel.stride, pool.kernel.pad) == ((1, 1), ((size - 1) / 2,) * 2)
             if is_square and is_mean and is_centred:
                 return plain.ResponseNorm(
                     layer.name, [x], x.shape, size, power.scale, -power.exponent, 1, True
@@ -67,18 +67,16 @@ def _clip(clip: plain.Clip) -> PlainLayer:
 
 def _pool(pool: Pool) -> PlainLayer:
     """Pad enough for all wanted outputs, crop off the others, and correct what an average divides by."""
-    window, (channels, height, width) = pool.window, pool.shape
-    if (
-        window.kernel == (1, 1)
-        and replace(pool.grid, before=(0, 0), after=(0, 0)).outputs() == pool.shape[1:]
-    ):
+    kernel, (channels, height, width) = pool.kernel, pool.shape
+    unpadded = replace(kernel, pad=(0, 0)).on(pool.source.shape[1:])
+    if kernel.size == (1, 1) and unpadded.outputs() == (height, width):
         ones = np.ones((channels, 1, 1, 1), np.float32)
         return plain.Convolution(
-            pool.name, pool.inputs, pool.shape, ones, None, window, channels, is_fixed=True
+            pool.name, pool.inputs, pool.shape, ones, None, kernel, channels, is_fixed=True
         )
     top, left = np.less(caffe_outputs(pool.grid), (height, width)).astype(int).tolist()
-    pad = window.pad[0] + top * window.stride[0], window.pad[1] + left * window.stride[1]
-    wider = replace(pool, window=replace(window, pad=pad))
+    pad = kernel.pad[0] + top * kernel.stride[0], kernel.pad[1] + left * kernel.stride[1]
+    wider = replace(pool, kernel=replace(kernel, pad=pad))
     rows, columns = caffe_outputs(wider.grid)
     if rows < top + height or columns < left + width:
         return pool  # The writer refuses it.

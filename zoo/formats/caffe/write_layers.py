@@ -12,7 +12,7 @@ from zoo.formats.caffe.pooling import caffe_outputs
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer
-from zoo.graph.geometry import Window
+from zoo.graph.geometry import Kernel
 from zoo.graph.node import UnsupportedError
 
 SHUFFLE = "ShuffleChannel"
@@ -30,14 +30,15 @@ def _unless(default: object, **settings: Any) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value != default}
 
 
-def _geometry(window: Window, as_lists: bool) -> dict[str, Any]:
+def _geometry(kernel: Kernel, as_lists: bool) -> dict[str, Any]:
     """Spell each setting once where both axes agree. A convolution's are lists."""
     settings: dict[str, Any] = {}
-    for key, default in (("pad", 0), ("kernel", 0), ("stride", 1)):
-        rows, columns = getattr(window, key)
+    pairs = {"pad": kernel.pad, "kernel": kernel.size, "stride": kernel.stride}
+    defaults = {"pad": 0, "stride": 1}
+    for key, (rows, columns) in pairs.items():
         if rows != columns:
             settings |= {f"{key}_h": rows, f"{key}_w": columns}
-        elif rows != default:
+        elif rows != defaults.get(key):
             settings[key.replace("kernel", "kernel_size")] = [rows] if as_lists else rows
     return settings
 
@@ -61,13 +62,13 @@ def _input(draft: CaffeDraft, layer: plain.Input) -> Blob:
 
 
 def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
-    dilation = layer.window.dilation
+    dilation = layer.kernel.dilation
     settings = {
         "num_output": layer.shape[0],
         **_unless(True, bias_term=layer.bias is not None),
         **_unless(1, group=layer.groups),
         **_unless([1], dilation=list(dilation[:1] if dilation[0] == dilation[1] else dilation)),
-        **_geometry(layer.window, as_lists=True),
+        **_geometry(layer.kernel, as_lists=True),
     }
     kind = "Deconvolution" if layer.is_transposed else "Convolution"
     frozen = _FROZEN if layer.is_fixed else []
@@ -131,7 +132,7 @@ def _pool(draft: CaffeDraft, layer: plain.Pool) -> Blob:
     has_empty_output = grid.without_empty(outputs) != outputs
     if grid.has_pad_as_large_as_kernel() or has_empty_output or caffe_outputs(grid) != outputs:
         raise UnsupportedError("with kernels that Caffe cannot place")
-    settings = {"pool": "MAX" if layer.divisors is None else "AVE", **_geometry(layer.window, as_lists=False)}
+    settings = {"pool": "MAX" if layer.divisors is None else "AVE", **_geometry(layer.kernel, as_lists=False)}
     return _spatial(draft, layer, "Pooling", pooling_param=settings)
 
 
@@ -181,7 +182,7 @@ def _slice(draft: CaffeDraft, layer: plain.Move) -> Blob:
     cuts = sorted({0, layer.source.shape[0], *(end for run in parts for end in (run.start, run.stop))})
     name = commonprefix([part.name for part in parts.values()]).rstrip("_")  # noqa: RUF071
     bottom, runs = draft.blobs[layer.source], [range(*ends) for ends in pairwise(cuts)]
-    tops = [Blob(draft.free_name(f"{name}_{number}"), bottom.is_flat) for number in range(1, len(runs) + 1)]
+    tops = [Blob(draft.names.take(f"{name}_{number}"), bottom.is_flat) for number in range(1, len(runs) + 1)]
     settings = {"slice_point": cuts[1:-1]}
     draft.add(name, "Slice", [bottom], tops=[top.name for top in tops], slice_param=settings)
     unused = [top for run, top in zip(runs, tops, strict=True) if run not in parts]

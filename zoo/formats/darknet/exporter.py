@@ -15,18 +15,10 @@ from zoo.formats.darknet.rewrites import in_darknets_terms
 from zoo.formats.darknet.write_layers import WRITERS
 from zoo.formats.plain.layers import Softmax
 from zoo.formats.plain.lowering import lowered
-from zoo.formats.plain.written import (
-    ALL,
-    NO_TRANSLATION,
-    Written,
-    comment,
-    ends_in_softmax,
-    on_one_line,
-    opening_comment,
-)
+from zoo.formats.plain.written import Written, comment, ends_in_softmax, on_one_line, opening_comment, refuse
 from zoo.graph import Arrays
 from zoo.graph.node import UnsupportedError
-from zoo.graph.translation import Lacking
+from zoo.graph.translation import Unsupported
 from zoo.runtime import Symbol
 
 ORIGINAL, FORK = "pjreddie's Darknet", "AlexeyAB's Darknet"
@@ -62,9 +54,9 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
 def _drafted(
     symbol: Symbol, arrays: Arrays, card: Card, is_foldable: bool, avoids_fork: bool
 ) -> DarknetDraft:
-    lacking = Lacking()
+    unsupported = Unsupported()
     functions = {name: one for name, one in ACTIVATIONS.items() if not (avoids_fork and name == "relu6")}
-    layers = lowered(symbol, arrays, card.input_shape, functions, lacking)
+    layers = lowered(symbol, arrays, card.input_shape, functions, unsupported)
     layers = in_darknets_terms(layers, card.preprocess if is_foldable else None)
     if ends_in_softmax(card):
         layers.append(Softmax("", [layers[-1]], layers[-1].shape))
@@ -75,9 +67,9 @@ def _drafted(
                 raise UnsupportedError
             WRITERS[type(layer)](draft, layer)
         except UnsupportedError as error:
-            lacking.note(f"{type(layer).__name__} {error}".strip(), layer.name)
+            unsupported.add(type(layer).__name__, error, layer.name)
         draft.places[layer] = len(draft.sections) - 1
-    lacking.refuse("Darknet", NO_TRANSLATION, ALL)
+    refuse(unsupported, "Darknet")
     return draft
 
 

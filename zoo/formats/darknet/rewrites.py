@@ -109,7 +109,7 @@ def _folded_forwards(layer: PlainLayer, is_sole_reader: bool) -> PlainLayer:
         return replace(layer, inputs=before.inputs, weight=layer.weight * scale, bias=bias)
     if not isinstance(layer, Convolution) or layer.is_transposed or not before.is_by_channel:
         return layer
-    if before.shift.any() and any(layer.window.pad):
+    if before.shift.any() and any(layer.kernel.pad):
         return layer
     filters = layer.shape[0] // layer.groups  # In each group
     scale, shift = (one.reshape(layer.groups, -1, 1, 1).repeat(filters, 0) for one in before.by_channel())

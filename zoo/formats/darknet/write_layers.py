@@ -48,14 +48,14 @@ def _function(draft: DarknetDraft, layer: plain.Function) -> None:
 
 
 def _pool(draft: DarknetDraft, layer: plain.Pool) -> None:
-    window, channels, outputs = layer.window, layer.shape[0], layer.shape[1:]
+    kernel, channels, outputs = layer.kernel, layer.shape[0], layer.shape[1:]
     if layer.divisors is None:
         _section(draft, layer, "maxpool", **_pool_options(layer))
         return
     divisors = np.outer(*layer.divisors)
     if not np.ptp(divisors) and layer.grid.outputs() == outputs:
-        weight = np.full((channels, 1, *window.kernel), 1 / divisors[0, 0])
-        mean = plain.Convolution(layer.name, layer.inputs, layer.shape, weight, None, window, channels)
+        weight = np.full((channels, 1, *kernel.size), 1 / divisors[0, 0])
+        mean = plain.Convolution(layer.name, layer.inputs, layer.shape, weight, None, kernel, channels)
         convolution(draft, mean, layer)
         return
     if not all(map(np.array_equal, layer.grid.covered(outputs), layer.divisors)):
@@ -65,12 +65,12 @@ def _pool(draft: DarknetDraft, layer: plain.Pool) -> None:
 
 def _pool_options(layer: plain.Pool) -> dict[str, object]:
     """Find the padding, which is the total of both sides with any odd pixel after."""
-    window, size, before = layer.window, layer.window.kernel[0], layer.window.pad[0]
+    kernel, size, before = layer.kernel, layer.kernel.size[0], layer.kernel.pad[0]
     for padding in (size - 1, 2 * before, 2 * before + 1):
-        grid = darknet_grid(layer.source.shape[1:], size, window.stride, padding)
-        if (grid.kernel, grid.before, grid.outputs()) == (window.kernel, window.pad, layer.shape[1:]):
+        grid = darknet_grid(layer.source.shape[1:], size, kernel.stride, padding)
+        if (grid.kernel, grid.before, grid.outputs()) == (kernel.size, kernel.pad, layer.shape[1:]):
             stated = None if padding == size - 1 else padding
-            return {"size": size, **strides(window.stride), "padding": stated}
+            return {"size": size, **strides(kernel.stride), "padding": stated}
     raise UnsupportedError("with kernels that Darknet cannot place")
 
 

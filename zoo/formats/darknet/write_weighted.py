@@ -9,10 +9,10 @@ from zoo.formats.darknet.draft import LATE_ACTIVATIONS, DarknetDraft
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON
 from zoo.formats.darknet.rewrites import bias_of
 from zoo.formats.plain.layers import Array, BatchNorm, Convolution, Dense, Function, PlainLayer, Weighted
-from zoo.graph.geometry import Window
+from zoo.graph.geometry import Kernel
 from zoo.graph.node import UnsupportedError
 
-_POINT = Window((1, 1), (1, 1), (0, 0), (1, 1))
+_POINT = Kernel((1, 1), (1, 1), (0, 0), (1, 1))
 # From this variance on, every program's epsilon is lost in float32's rounding.
 _LEAST_VARIANCE = 256
 
@@ -23,11 +23,11 @@ def convolution(draft: DarknetDraft, layer: Convolution, last: PlainLayer | None
         raise UnsupportedError("that is transposed")
     last, layer = last or layer, _with_square_kernel(layer, may_dilate=not draft.avoids_fork)
     draft.continue_from(layer.source)
-    (size, _), stride, (pad, _) = layer.window.kernel, layer.window.stride, layer.window.pad
+    (size, _), stride, (pad, _) = layer.kernel.size, layer.kernel.stride, layer.kernel.pad
     if size == 1 and stride != (1, 1):  # pjreddie's ignores the stride of a 1 x 1 convolution.
         draft.add(f"{layer.name}: its stride", "maxpool", (), size=1, **strides(stride), padding=0)
         stride = (1, 1)
-    dilation = layer.window.dilation[0]
+    dilation = layer.kernel.dilation[0]
     options = {
         "filters": layer.shape[0],
         "groups": _unless_one(layer.groups),
@@ -99,21 +99,21 @@ def _for_any_epsilon(layer: Weighted, norm: BatchNorm) -> tuple[Array, list[Arra
 
 def _with_square_kernel(layer: Convolution, may_dilate: bool) -> Convolution:
     """Fill the kernel up with zeros until it is square, and has one pad on both axes."""
-    window, weight = layer.window, layer.weight
-    is_square = window.kernel[0] == window.kernel[1] and window.pad[0] == window.pad[1]
-    keeps_size = 2 * window.pad[0] == (window.kernel[0] - 1) * window.dilation[0] and window.kernel[0] % 2
-    has_fit_dilation = window.dilation == ((window.dilation[0],) * 2 if may_dilate else (1, 1))
-    if is_square and keeps_size and has_fit_dilation and window.kernel[0] > 1:
+    kernel, weight = layer.kernel, layer.weight
+    is_square = kernel.size[0] == kernel.size[1] and kernel.pad[0] == kernel.pad[1]
+    keeps_size = 2 * kernel.pad[0] == (kernel.size[0] - 1) * kernel.dilation[0] and kernel.size[0] % 2
+    has_fit_dilation = kernel.dilation == ((kernel.dilation[0],) * 2 if may_dilate else (1, 1))
+    if is_square and keeps_size and has_fit_dilation and kernel.size[0] > 1:
         return layer
-    spans = [(size - 1) * step + 1 for size, step in zip(window.kernel, window.dilation, strict=True)]
-    least_pad = max(window.pad) + int(spans == [1, 1] and any(window.pad))  # Nor does pjreddie's pad 1 x 1.
-    top, left = (least_pad - pad for pad in window.pad)
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel.size, kernel.dilation, strict=True)]
+    least_pad = max(kernel.pad) + int(spans == [1, 1] and any(kernel.pad))  # Nor does pjreddie's pad 1 x 1.
+    top, left = (least_pad - pad for pad in kernel.pad)
     size = max(top + spans[0], left + spans[1])
-    sides = list(zip(layer.source.shape[1:], window.stride, layer.shape[1:], strict=True))
+    sides = list(zip(layer.source.shape[1:], kernel.stride, layer.shape[1:], strict=True))
     size = max(size, *(side + 2 * least_pad - count * stride + 1 for side, stride, count in sides))
     if any((side + 2 * least_pad - size) // stride + 1 != count for side, stride, count in sides):
         raise UnsupportedError("whose kernel and padding fit no square one")
     square = np.zeros((*weight.shape[:2], size, size), weight.dtype)
-    down, across = window.dilation
+    down, across = kernel.dilation
     square[..., top : top + spans[0] : down, left : left + spans[1] : across] = weight
-    return replace(layer, weight=square, window=Window((size, size), window.stride, (least_pad,) * 2, (1, 1)))
+    return replace(layer, weight=square, kernel=Kernel((size, size), kernel.stride, (least_pad,) * 2, (1, 1)))

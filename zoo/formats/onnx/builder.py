@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from zoo.formats.layer import as_list
-from zoo.formats.names import free_name
+from zoo.formats.names import UniqueNames
 from zoo.graph import Graph, Shape
 from zoo.graph.batch_axis import differing_axes, free_shape
 from zoo.graph.node import Node
@@ -18,7 +18,7 @@ class OnnxBuilder:
     def __init__(self, graph: Graph, for_other_batch: Graph) -> None:
         self.nodes: list[Any] = []
         self.names = value_names(graph)
-        self.taken = set(chain.from_iterable(self.names.values()))
+        self.taken = UniqueNames(chain.from_iterable(self.names.values()))
         self._for_other_batch = dict(zip(graph.nodes, for_other_batch.nodes, strict=True))
         # The layer that is being written, which new values are named after
         self._layer = ""
@@ -38,7 +38,8 @@ class OnnxBuilder:
     def add(self, op: str, *inputs: Any, **attributes: Any) -> Any:
         """Add a node. An input is a value's name, "" for none, or numbers: int64 if whole, else float32."""
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
-        results = [self._new_name(op) for _ in range(attributes.get("num_outputs", 1))]
+        count = attributes.get("num_outputs", 1)
+        results = [self.taken.take(f"{self._layer}/{op}", first_number=1) for _ in range(count)]
         self.nodes.append(helper.make_node(op, names, results, name=results[0], **attributes))
         return results[0] if len(results) == 1 else results
 
@@ -51,8 +52,3 @@ class OnnxBuilder:
         """Return the shape of a node's output, with -1 for the axis that grows with the batch."""
         shape, at_other_batch = node.shapes[slot], self._for_other_batch[node].shapes[slot]
         return free_shape(shape, differing_axes(shape, at_other_batch))
-
-    def _new_name(self, op: str) -> str:
-        name = free_name(f"{self._layer}/{op}", self.taken, first_number=1)
-        self.taken.add(name)
-        return name

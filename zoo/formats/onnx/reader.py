@@ -1,6 +1,5 @@
 """Walks an ONNX graph, folding or converting each node."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from zoo.formats.onnx.constants import can_fold, fold, is_standard, reads_number
 from zoo.formats.onnx.read_layers import READERS
 from zoo.formats.onnx.values import Known, OnnxTensor, Value
 from zoo.graph.node import UnsupportedError
+from zoo.graph.translation import Unsupported
 from zoo.runtime import explained
 
 
@@ -24,7 +24,7 @@ class OnnxReader:
         self._variables, self._fixed_batch = variables, fixed_batch
         self._stored = {one.name: one for one in model.graph.initializer}
         self.values: dict[str, Value] = {}
-        self._unsupported: dict[str, list[str]] = defaultdict(list)
+        self._unsupported = Unsupported()
         # The outputs of refused and skipped nodes, and whether each depends on the images
         self._missing: dict[str, bool] = {}
 
@@ -38,15 +38,13 @@ class OnnxReader:
                     self._read_node(node, read)
             except UnsupportedError as error:
                 kind = f"{node.domain}.{node.op_type}".lstrip(".")
-                self._unsupported[f"{kind} {error}".strip()].append(node.name or node.output[0])
+                self._unsupported.add(kind, error, node.name or node.output[0])
                 self._missing.update(dict.fromkeys(node.output, True))
-        if self._unsupported:
-            lines = "".join(f"\n  {what}: {listed(names)}" for what, names in self._unsupported.items())
-            other_way = "with a dynamic batch" if self._fixed_batch and "batch" in lines else "without them"
-            raise ZooError(
-                f"{self._source} has operators that cannot be imported exactly:{lines}\n"
-                f"Export it {other_way}, or end it before them with output=. See docs/importing.md."
-            )
+        other_way = "without them"
+        if self._fixed_batch and "batch" in self._unsupported.lines():
+            other_way = "with a dynamic batch"
+        remedy = f"Export it {other_way}, or end it before them with output=. See docs/importing.md."
+        self._unsupported.refuse_import(self._source, remedy)
         found = [one for one in map(self.values.get, outputs) if isinstance(one, OnnxTensor)]
         if len(found) < len(outputs):
             raise ZooError(

@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.onnx.builder import OnnxBuilder
-from zoo.graph.geometry import (
-    normalized_axes,
-    output_padding,
-    softmax_axis_and_temperature,
-    window_of,
-)
-from zoo.graph.node import Node, UnsupportedError
+from zoo.graph.geometry import kernel_of, normalized_axes, output_padding, softmax_axis_and_temperature
+from zoo.graph.node import Node
 
 Writer = Callable[..., Any]
 _WITH_SLOPE = {"leaky": "LeakyRelu", "elu": "Elu"}
@@ -28,12 +23,12 @@ ACTIVATIONS = {
 
 
 def _convolution(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
-    window, groups = window_of(node), node["num_group"]
-    options = {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
+    kernel, groups = kernel_of(node), node["num_group"]
+    options = {"kernel_shape": kernel.size, "strides": kernel.stride, "dilations": kernel.dilation}
     if node.op == "Convolution":
-        return graph.add("Conv", *inputs, pads=window.pad * 2, group=groups, **options)
+        return graph.add("Conv", *inputs, pads=kernel.pad * 2, group=groups, **options)
     options["output_padding"] = output_padding(node)
-    return graph.add("ConvTranspose", *inputs, pads=window.pad * 2, group=groups, **options)
+    return graph.add("ConvTranspose", *inputs, pads=kernel.pad * 2, group=groups, **options)
 
 
 def _dense(graph: OnnxBuilder, node: Node, x: str, weight: str, *bias: str) -> str:
@@ -47,7 +42,6 @@ def _dense(graph: OnnxBuilder, node: Node, x: str, weight: str, *bias: str) -> s
 
 def _normalization(graph: OnnxBuilder, node: Node, x: str, *parameters: str) -> str:
     """Write a BatchNorm or a LayerNorm, between transposes unless its axis is the one that ONNX's takes."""
-    node.require("output_mean_var", False)
     op, usual_axis, numbers = "LayerNormalization", node.rank - 1, {"epsilon": node["eps"]}
     if node.op == "BatchNorm":
         op, usual_axis, numbers["momentum"] = "BatchNormalization", 1, node["momentum"]
@@ -61,29 +55,27 @@ def _normalization(graph: OnnxBuilder, node: Node, x: str, *parameters: str) -> 
 
 def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a pool with its overhang as padding, since ceil_mode has changed meaning between runtimes."""
-    node.require("pool_type", "max", "avg", "sum")
     kind, sizes = node["pool_type"], node.input_shapes[0][2:]
     if node["global_pool"]:
-        node.require("layout", "NCHW", "NCW", "NCDHW")
         if kind == "sum":
             return graph.add("ReduceSum", x, list(range(2, node.rank)))
         return graph.add("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
-    window = window_of(node)
-    before, over = list(window.pad), window.overhang(sizes)
+    kernel = kernel_of(node)
+    before, over = list(kernel.pad), kernel.overhang(sizes)
     counts_padding = kind == "avg" and node["count_include_pad"]
     if counts_padding and any(over):  # The padding counts, and the overhang does not.
         x, before = _padded(graph, x, before, before, 0.0), [0] * len(before)
     after = [p + more for p, more in zip(before, over, strict=True)]
     counts_padding = kind == "sum" or (counts_padding and not any(over))
     # Runtimes refuse a last kernel that covers no pixel, so its output is padded on instead.
-    empty = [int(p >= k) for p, k in zip(after, window.kernel, strict=True)]
-    after = [max(0, p - s * drops) for p, s, drops in zip(after, window.stride, empty, strict=True)]
-    options = {"kernel_shape": window.kernel, "strides": window.stride, "pads": before + after}
+    empty = [int(p >= k) for p, k in zip(after, kernel.size, strict=True)]
+    after = [max(0, p - s * drops) for p, s, drops in zip(after, kernel.stride, empty, strict=True)]
+    options = {"kernel_shape": kernel.size, "strides": kernel.stride, "pads": before + after}
     if kind == "max":
         return _padded(graph, graph.add("MaxPool", x, **options), [0] * len(empty), empty, _LOWEST)
     x = graph.add("AveragePool", x, count_include_pad=int(counts_padding), **options)
     if kind == "sum":
-        x = graph.add("Mul", x, float(math.prod(window.kernel)))
+        x = graph.add("Mul", x, float(math.prod(kernel.size)))
     return _padded(graph, x, [0] * len(empty), empty, 0.0)
 
 
@@ -93,13 +85,7 @@ def _padded(graph: OnnxBuilder, x: str, before: list[int], after: list[int], val
     return graph.add("Pad", x, [0, 0, *before, 0, 0, *after], value)
 
 
-def _activation(graph: OnnxBuilder, node: Node, x: str) -> str:
-    node.require("act_type", *ACTIVATIONS)
-    return graph.add(ACTIVATIONS[node["act_type"]], x)
-
-
 def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
-    node.require("act_type", "leaky", "elu", "selu", "gelu", "prelu")
     kind = node["act_type"]
     if kind in _WITH_SLOPE:
         return graph.add(_WITH_SLOPE[kind], x, alpha=node["slope"])
@@ -112,7 +98,6 @@ def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
 
 def _dropout(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a dropout, which does nothing at inference, but keeps its rate for whoever trains the file."""
-    node.require("mode", "training")
     if node["axes"]:
         return x
     return graph.add("Dropout", x, node["p"])
@@ -139,17 +124,13 @@ def _l2_normalization(graph: OnnxBuilder, node: Node, x: str) -> str:
     return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, node["eps"])))
 
 
-def _upsampling(graph: OnnxBuilder, node: Node, x: str, *others: str) -> str:
-    node.require("sample_type", "nearest")
-    if others:
-        raise UnsupportedError("with several inputs")
+def _upsampling(graph: OnnxBuilder, node: Node, x: str) -> str:
     scales = [1.0, 1.0, *[float(node["scale"])] * 2]
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return graph.add("Resize", x, "", scales, **modes)
 
 
 def _bilinear_resize(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
-    node.require("mode", "size", "like")
     corners = "align_corners" if node["align_corners"] else "half_pixel"
     modes = {"coordinate_transformation_mode": corners, "mode": "linear"}
     return graph.add("Resize", x, "", "", node.shape[2:], axes=[2, 3], **modes)
@@ -179,7 +160,7 @@ def _sample(graph: OnnxBuilder, _node: Node, x: str, grid: str) -> str:
 
 
 LAYERS: dict[str, Writer] = {
-    "Activation": _activation,
+    "Activation": lambda graph, node, x: graph.add(ACTIVATIONS[node["act_type"]], x),
     "BatchNorm": _normalization,
     "BilinearSampler": _sample,
     **dict.fromkeys(("Convolution", "Deconvolution"), _convolution),

@@ -8,7 +8,7 @@ from onnx import TensorProto, numpy_helper
 from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.formats.onnx.write_layers import Writer
 from zoo.graph.geometry import matched_axes, permutation, reduced_axes, slices
-from zoo.graph.node import Node, UnsupportedError
+from zoo.graph.node import Node
 
 _TO_THE_END = (1 << 63) - 1
 _UNARY = ("abs", "ceil", "erf", "exp", "floor", "log", "reciprocal", "sqrt")
@@ -45,11 +45,6 @@ def _reduction(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 def _hard_sigmoid(graph: OnnxBuilder, node: Node, x: str) -> str:
     return graph.add("HardSigmoid", x, alpha=node["alpha"], beta=node["beta"])
-
-
-def _cast(graph: OnnxBuilder, node: Node, x: str) -> str:
-    node.require("dtype", "float32")
-    return graph.add("Cast", x, to=TensorProto.FLOAT)
 
 
 def _filled(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -111,14 +106,7 @@ def _batch_dot(graph: OnnxBuilder, node: Node, first: str, second: str) -> str:
     return graph.add("MatMul", first, second)
 
 
-def _squeeze(graph: OnnxBuilder, node: Node, x: str) -> str:
-    if not node["axis"]:
-        raise UnsupportedError("without an axis")
-    return _reshape(graph, node, x)
-
-
 def _take(graph: OnnxBuilder, node: Node, x: str, indices: str) -> str:
-    node.require("mode", "clip", "wrap")
     size, places = node.input_shapes[0][node.axis()], graph.add("Cast", indices, to=TensorProto.INT64)
     if node["mode"] == "wrap":
         places = graph.add("Mod", places, size)
@@ -132,10 +120,10 @@ TENSORS: dict[str, Writer] = {
     **{f"_{kind}_scalar": _with_scalar for kind in (*_WITH_SCALAR, "rminus", "rdiv", "rpower")},
     **dict.fromkeys(("mean", "sum", "max", "min"), _reduction),
     **dict.fromkeys(("ones_like", "zeros_like"), _filled),
-    **dict.fromkeys(("Reshape", "reshape_like", "expand_dims"), _reshape),
+    **dict.fromkeys(("Reshape", "reshape_like", "expand_dims", "squeeze"), _reshape),
     **dict.fromkeys(("slice", "slice_axis"), _slice),
     **dict.fromkeys(("transpose", "SwapAxis"), _transpose),
-    "Cast": _cast,
+    "Cast": lambda graph, _, x: graph.add("Cast", x, to=TensorProto.FLOAT),
     "Concat": lambda graph, node, *parts: graph.add("Concat", *parts, axis=node.axis("dim")),
     "Pad": _pad,
     "SliceChannel": _split,
@@ -148,6 +136,5 @@ TENSORS: dict[str, Writer] = {
     "rsqrt": lambda graph, _, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
     "slice_like": _slice_like,
     "square": lambda graph, _, x: graph.add("Mul", x, x),
-    "squeeze": _squeeze,
     "take": _take,
 }

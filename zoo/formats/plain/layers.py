@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.graph.geometry import Window
+from zoo.graph.geometry import Kernel
 from zoo.graph.spatial import KernelGrid
 
 # (channels, height, width). A vector is a feature map of 1 x 1.
@@ -46,7 +46,7 @@ class Dense(Weighted):
 
 @dataclass(eq=False, repr=False)
 class Convolution(Weighted):
-    window: Window
+    kernel: Kernel
     groups: int = 1
     is_transposed: bool = False
     # Its weights only stand in for another operation.
@@ -121,16 +121,22 @@ class Power(PlainLayer):
 
 @dataclass(eq=False, repr=False)
 class Pool(PlainLayer):
-    """A pool whose first kernel starts ``window.pad`` before the input. Its shape says where it ends."""
+    """A pool whose first kernel starts ``kernel.pad`` before the input. Its shape says where it ends."""
 
-    window: Window
+    kernel: Kernel
     # What an average divides by, for each row and each column of outputs. A maximum has None.
     divisors: list[Array] | None
 
     @property
     def grid(self) -> KernelGrid:
-        window = self.window
-        return KernelGrid(self.source.shape[1:], window.kernel, window.stride, window.pad, window.pad)
+        return self.kernel.on(self.source.shape[1:])
+
+    def cropped(self, shape: MapShape) -> "Pool":
+        """Drop the last rows and columns of its output."""
+        if self.divisors is None:
+            return replace(self, shape=shape)
+        rows, columns = self.divisors
+        return replace(self, shape=shape, divisors=[rows[: shape[1]], columns[: shape[2]]])
 
 
 @dataclass(eq=False, repr=False)
@@ -180,7 +186,6 @@ class Softmax(PlainLayer):
 
 def affine(name: str, source: PlainLayer, scale: Any = 1, shift: Any = 0) -> Affine:
     """Make an ``Affine`` of numbers, vectors or feature maps."""
-
     factors = [np.asarray(values, np.float64) for values in (scale, shift)]
     scale, shift = (one if one.ndim == 3 else one.reshape(-1, 1, 1) for one in factors)
     return Affine(name, [source], source.shape, scale, shift)

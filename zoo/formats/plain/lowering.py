@@ -11,9 +11,9 @@ from zoo.formats.plain.functions import Match, find_functions
 from zoo.formats.plain.layers import Array, PlainLayer, affine, merge_affines, needed
 from zoo.formats.plain.values import BATCH, Values, View, map_shape
 from zoo.graph import Arrays, Graph, Shape
-from zoo.graph.geometry import output_padding, softmax_axis_and_temperature, window_of
+from zoo.graph.geometry import kernel_of, output_padding, softmax_axis_and_temperature
 from zoo.graph.node import Node, Port, UnsupportedError
-from zoo.graph.translation import Lacking
+from zoo.graph.translation import Unsupported
 from zoo.runtime import Symbol
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "maximum")
@@ -28,7 +28,7 @@ def lowered(
     arrays: Arrays,
     input_shape: Shape,
     functions: Mapping[str, Callable[[Symbol], Symbol]],
-    lacking: Lacking,
+    unsupported: Unsupported,
 ) -> list[PlainLayer]:
     """List the layers, from the input to the output.
 
@@ -42,13 +42,13 @@ def lowered(
         try:
             _lower(values, node, matches.get(node))
         except UnsupportedError as error:
-            lacking.note(f"{node.op} {error}".strip(), node.name)
+            unsupported.add(node.op, error, node.name)
             values.refuse(node)
     head = graph.heads[0]
     try:
         output = values.layer(head)
     except UnsupportedError as error:
-        lacking.note(f"An output {error}", head[0].name)
+        unsupported.add("An output", error, head[0].name)
         output = values.layers[-1]
     return merge_affines(needed(values.layers, output))
 
@@ -116,10 +116,10 @@ def _convolution(values: Values, node: Node) -> PlainLayer:
     is_transposed = node.op == "Deconvolution"
     if is_transposed and any(output_padding(node)):
         raise UnsupportedError("with output padding")
-    source, shape, window = values.layer(node.inputs[0]), map_shape(node.shape), window_of(node)
+    source, shape, kernel = values.layer(node.inputs[0]), map_shape(node.shape), kernel_of(node)
     weight, bias = values.array(node, 1), _bias(values, node)
     return plain.Convolution(
-        node.name, [source], shape, weight, bias, window, node["num_group"], is_transposed
+        node.name, [source], shape, weight, bias, kernel, node["num_group"], is_transposed
     )
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from zoo.formats.plain.layers import Array, Convolution, MapShape, Move
-from zoo.graph.geometry import Window
+from zoo.graph.geometry import Kernel
 from zoo.graph.node import UnsupportedError
 
 
@@ -61,15 +61,15 @@ def as_convolution(move: Move) -> Convolution:
     padded = np.pad(in_order(move.source.shape), (0, 1))  # So that place -1 is a zero
     if not np.array_equal(padded[np.ix_(channels, rows, columns)], move.index):
         raise UnsupportedError("that mixes channels, rows and columns")
-    kernel, stride, pad, hot = zip(_sampling(rows, height), _sampling(columns, width), strict=True)
+    size, stride, pad, hot = zip(_sampling(rows, height), _sampling(columns, width), strict=True)
     outputs = np.flatnonzero(channels >= 0)
     groups, inputs = 1, channels[outputs]
     if np.array_equal(channels, np.arange(count)):  # Depthwise
         groups, inputs = count, np.zeros_like(outputs)
-    weight = np.zeros((len(channels), count // groups, *kernel), np.float32)
+    weight = np.zeros((len(channels), count // groups, *size), np.float32)
     weight[outputs, inputs, hot[0], hot[1]] = 1
-    window = Window(kernel, stride, pad, (1, 1))
-    return Convolution(move.name, move.inputs, move.shape, weight, None, window, groups, is_fixed=True)
+    kernel = Kernel(size, stride, pad, (1, 1))
+    return Convolution(move.name, move.inputs, move.shape, weight, None, kernel, groups, is_fixed=True)
 
 
 def _sampling(places: Array, size: int) -> tuple[int, int, int, int]:

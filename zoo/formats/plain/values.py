@@ -1,6 +1,6 @@
 """What each value of a graph is while it is being lowered: a constant, or a view of a plain layer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -105,10 +105,9 @@ class Values:
         if move.shape == source.shape and moves.only_reshapes(move):
             return source
         layer: PlainLayer = move
-        if isinstance(source, Pool) and np.array_equal(
-            move.index, moves.cropped(source.shape, 0, 0, move.shape)
-        ):
-            layer = replace(source, shape=move.shape)  # A pool that drops its last outputs
+        top_left = moves.cropped(source.shape, 0, 0, move.shape)
+        if isinstance(source, Pool) and np.array_equal(move.index, top_left):
+            layer = source.cropped(move.shape)
         self.add(port[0], layer, port[1])
         return layer
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from zoo.card import Card, MeanImage, Preprocess
-
-NO_TRANSLATION = "Export ONNX instead, or end the model before them with output=."
-# Every layer that is lacking is named.
-ALL = 1 << 20
+from zoo.formats import limits
+from zoo.graph.translation import Unsupported
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,12 @@ class Written:
 
     def description(self) -> str:
         return f"The files are for {self.needs}."
+
+
+def refuse(unsupported: Unsupported, target: str) -> None:
+    """Raise an error that names every layer which the format lacks, if there are any."""
+    remedy = "Export ONNX instead, or end the model before them with output=."
+    unsupported.refuse_export(target, remedy, shown=limits.LAYERS)
 
 
 def ends_in_softmax(card: Card) -> bool:

@@ -13,24 +13,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from zoo.graph.geometry import (
-    Window,
+    Kernel,
+    kernel_of,
     normalized_axes,
     output_padding,
     softmax_axis_and_temperature,
-    window_of,
 )
-from zoo.graph.node import Node, UnsupportedError
+from zoo.graph.node import Node
 
 Function = Callable[..., Any]
 _LOWEST = torch.finfo(torch.float32).min
 
 
 def _convolution(node: Node) -> Function:
-    window, groups = window_of(node), node["num_group"]
-    options = {"stride": window.stride, "padding": window.pad, "dilation": window.dilation, "groups": groups}
+    kernel, groups = kernel_of(node), node["num_group"]
+    options = {"stride": kernel.stride, "padding": kernel.pad, "dilation": kernel.dilation, "groups": groups}
     if node.op == "Convolution":
-        return partial(getattr(functional, f"conv{len(window.kernel)}d"), **options)
-    function = getattr(functional, f"conv_transpose{len(window.kernel)}d")
+        return partial(getattr(functional, f"conv{len(kernel.size)}d"), **options)
+    function = getattr(functional, f"conv_transpose{len(kernel.size)}d")
     return partial(function, output_padding=output_padding(node), **options)
 
 
@@ -41,7 +41,6 @@ def _dense(node: Node) -> Function:
 
 
 def _batch_norm(node: Node) -> Function:
-    node.require("output_mean_var", False)
     axis, epsilon, momentum = node.axis(), node["eps"], 1 - node["momentum"]
     is_fixed, is_frozen = node["fix_gamma"], node["use_global_stats"]
 
@@ -79,71 +78,53 @@ def _normalize_batch(
 
 
 def _pooling(node: Node) -> Function:
-    node.require("pool_type", "max", "avg", "sum")
     kind, axes = node["pool_type"], list(range(2, node.rank))
     if node["global_pool"]:
-        node.require("layout", "NCHW", "NCW", "NCDHW")
         if kind == "avg":  # Its gradient keeps the channels last, which that of a mean does not.
             return partial(getattr(functional, f"adaptive_avg_pool{len(axes)}d"), output_size=1)
         return partial(torch.amax if kind == "max" else torch.sum, dim=axes, keepdim=True)
-    window, counts_padding = window_of(node), node["count_include_pad"]
-    pool, options = getattr(functional, f"max_pool{len(axes)}d"), {"ceil_mode": window.rounds_up}
+    kernel, counts_padding = kernel_of(node), node["count_include_pad"]
+    pool, options = getattr(functional, f"max_pool{len(axes)}d"), {"ceil_mode": kernel.rounds_up}
     if kind != "max":
         pool, options["count_include_pad"] = getattr(functional, f"avg_pool{len(axes)}d"), counts_padding
-    is_usual = kind != "sum" and all(2 * p <= k for p, k in zip(window.pad, window.kernel, strict=True))
+    is_usual = kind != "sum" and all(2 * p <= k for p, k in zip(kernel.pad, kernel.size, strict=True))
 
     def run(x: Tensor) -> Tensor:
-        if is_usual and not any(window.ends_in_padding(x.shape[2:])):
-            return pool(x, window.kernel, window.stride, window.pad, **options)
-        return _pool_padded(x, pool, kind, window, counts_padding)
+        if is_usual and not any(kernel.ends_in_padding(x.shape[2:])):
+            return pool(x, kernel.size, kernel.stride, kernel.pad, **options)
+        return _pool_padded(x, pool, kind, kernel, counts_padding)
 
     return run
 
 
-def _pool_padded(x: Tensor, pool: Function, kind: str, window: Window, counts_padding: bool) -> Tensor:
-    sides = [(p, p + over) for p, over in zip(window.pad, window.overhang(x.shape[2:]), strict=True)]
+def _pool_padded(x: Tensor, pool: Function, kind: str, kernel: Kernel, counts_padding: bool) -> Tensor:
+    sides = [(p, p + over) for p, over in zip(kernel.pad, kernel.overhang(x.shape[2:]), strict=True)]
     widths = [int(width) for pair in reversed(sides) for width in pair]
     if kind == "max":
-        pooled = pool(functional.pad(x, widths, value=-math.inf), window.kernel, window.stride)
+        pooled = pool(functional.pad(x, widths, value=-math.inf), kernel.size, kernel.stride)
         return pooled.float().clamp(min=_LOWEST).to(x.dtype)
-    pooled = pool(functional.pad(x, widths, value=0), window.kernel, window.stride)
+    pooled = pool(functional.pad(x, widths, value=0), kernel.size, kernel.stride)
     if kind == "sum":
-        return pooled * math.prod(window.kernel)
-    own = [p for p in reversed(window.pad) for _ in range(2)]
+        return pooled * math.prod(kernel.size)
+    own = [p for p in reversed(kernel.pad) for _ in range(2)]
     counted = functional.pad(torch.ones_like(x[:1, :1]), own, value=float(counts_padding))
     counted = functional.pad(counted, [width - p for width, p in zip(widths, own, strict=True)])
-    return pooled / pool(counted, window.kernel, window.stride).clamp(min=0.5 / math.prod(window.kernel))
+    return pooled / pool(counted, kernel.size, kernel.stride).clamp(min=0.5 / math.prod(kernel.size))
 
 
 def _activation(node: Node) -> Function:
-    functions: dict[str, Function] = {
-        "relu": torch.relu,
-        "sigmoid": torch.sigmoid,
-        "tanh": torch.tanh,
-        "softrelu": functional.softplus,
-        "softsign": functional.softsign,
-    }
-    node.require("act_type", *functions)
-    return functions[node["act_type"]]
-
-
-def _leaky(node: Node) -> Function:
-    slope = node["slope"]
-    functions: dict[str, Function] = {
-        "leaky": partial(functional.leaky_relu, negative_slope=slope),
-        "elu": partial(functional.elu, alpha=slope),
-        "selu": functional.selu,
-        "gelu": functional.gelu,
-        "prelu": functional.prelu,
-    }
-    if len(node.input_shapes[-1]) != 1:
-        functions["prelu"] = lambda x, slopes: torch.where(x > 0, x, x * slopes)
-    node.require("act_type", *functions)
-    return functions[node["act_type"]]
+    if node.activation == "leaky":
+        return partial(functional.leaky_relu, negative_slope=node["slope"])
+    if node.activation == "elu":
+        return partial(functional.elu, alpha=node["slope"])
+    if node.activation == "prelu" and len(node.input_shapes[1]) != 1:
+        return lambda x, slopes: torch.where(x > 0, x, x * slopes)
+    if node.activation in ("relu", "sigmoid", "tanh"):
+        return getattr(torch, node["act_type"])
+    return getattr(functional, node["act_type"].replace("softrelu", "softplus"))
 
 
 def _dropout(node: Node) -> Function:
-    node.require("mode", "training")
     probability, axes = node["p"], node["axes"]
 
     def drop(x: Tensor, training: bool) -> Tensor:
@@ -171,7 +152,6 @@ def _lrn(node: Node) -> Function:
 
 
 def _layer_norm(node: Node) -> Function:
-    node.require("output_mean_var", False)
     axis, epsilon = node.axis(), node["eps"]
     normalize = partial(functional.layer_norm, normalized_shape=[node.input_shapes[0][axis]], eps=epsilon)
     return lambda x, gamma, beta: normalize(x.movedim(axis, -1), weight=gamma, bias=beta).movedim(-1, axis)
@@ -188,14 +168,10 @@ def _l2_normalization(node: Node) -> Function:
 
 
 def _upsampling(node: Node) -> Function:
-    node.require("sample_type", "nearest")
-    if len(node.inputs) > 1:
-        raise UnsupportedError("with several inputs")
     return partial(functional.interpolate, scale_factor=float(node["scale"]))
 
 
 def _bilinear_resize(node: Node) -> Function:
-    node.require("mode", "size", "like")
     resize = partial(functional.interpolate, mode="bilinear", align_corners=node["align_corners"])
     if node["mode"] == "like":
         return lambda x, other: resize(x, other.shape[2:])
@@ -238,7 +214,7 @@ LAYERS: dict[str, Callable[[Node], Function]] = {
     "InstanceNorm": _instance_norm,
     "L2Normalization": _l2_normalization,
     "LayerNorm": _layer_norm,
-    "LeakyReLU": _leaky,
+    "LeakyReLU": _activation,
     "LRN": _lrn,
     "Pooling": _pooling,
     "SoftmaxActivation": _softmax,

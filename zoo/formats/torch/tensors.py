@@ -25,6 +25,7 @@ _PLAIN: dict[str, Function] = {
     **dict.fromkeys(("_minimum", "broadcast_minimum"), torch.minimum),
     **dict.fromkeys(("_power", "broadcast_power"), torch.pow),
     "BlockGrad": torch.detach,
+    "Cast": lambda x: x.float(),
     "Flatten": lambda x: x.reshape(x.shape[0], -1),
     "_copy": lambda x: x,
     "add_n": lambda *terms: reduce(torch.add, terms),
@@ -75,11 +76,6 @@ def _hard_sigmoid(node: Node) -> Function:
     return lambda x: (x * slope + offset).clamp(0, 1)
 
 
-def _cast(node: Node) -> Function:
-    node.require("dtype", "float32")
-    return lambda x: x.float()
-
-
 def _reshape(node: Node) -> Function:
     codes = node["shape"]
     if not codes:
@@ -109,8 +105,6 @@ def _reshape_like(node: Node) -> Function:
 
 def _squeeze(node: Node) -> Function:
     axes = node["axis"]
-    if not axes:
-        raise UnsupportedError("without an axis")  # It would drop the batch's too, if that is 1.
     return lambda x: torch.atleast_1d(x.squeeze(axes))
 
 
@@ -172,7 +166,6 @@ def _pick(node: Node) -> Function:
 
 
 def _take(node: Node) -> Function:
-    node.require("mode", "clip", "wrap")
     axis, wraps = node.axis(), node["mode"] == "wrap"
 
     def take(x: Tensor, indices: Tensor) -> Tensor:
@@ -195,7 +188,6 @@ TENSORS: dict[str, Callable[[Node], Function]] = {
     **dict.fromkeys(("transpose", "SwapAxis"), lambda node: partial(torch.permute, dims=permutation(node))),
     **dict.fromkeys(("slice", "slice_axis"), _slice),
     **dict.fromkeys(("broadcast_like", "slice_like"), _like),
-    "Cast": _cast,
     "Concat": _concat,
     "Pad": _pad,
     "Reshape": _reshape,
