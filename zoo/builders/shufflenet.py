@@ -9,8 +9,9 @@ from zoo.errors import ZooError
 from zoo.formats.caffe.convert import convert, refuse_unsupported
 from zoo.formats.caffe.inputs import declared_shape
 from zoo.formats.caffe.layer import CaffeLayer
-from zoo.formats.caffe.prototxt import Definition, parse_prototxt, read_prototxt
+from zoo.formats.caffe.prototxt import Definition, parse_prototxt
 from zoo.formats.caffe.wiring import wire
+from zoo.formats.files import read_definition
 from zoo.formats.layer import Tensor
 from zoo.graph import Shape, shape_of
 from zoo.runtime import Symbol, mx
@@ -47,7 +48,8 @@ def _definition(version: str, prototxt: PathLike | None = None, **options: Any) 
     if options:
         return parse_prototxt(GENERATORS[version](**options), f"ShuffleNet {version} with {options}")
     shipped = shipped_folder(Path(__file__).parents[1], "prototxt") / f"shufflenet_{version}.prototxt"
-    return read_prototxt(user_path(str(prototxt)) if prototxt else shipped)
+    path = user_path(str(prototxt)) if prototxt else shipped
+    return parse_prototxt(read_definition(path), str(path))
 
 
 def _classifier(definition: Definition, data: Symbol, num_classes: int) -> Symbol:

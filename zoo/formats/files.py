@@ -6,6 +6,7 @@ from pathlib import Path
 from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.system.storage import PathLike, reading, user_path
+from zoo.system.text import read_text
 
 # An ONNX file names its producer in its first bytes.
 INT8_PRODUCER = "symbol-zoo int8"
@@ -30,6 +31,21 @@ def model_file(given: PathLike, limit: int) -> Path:
             raise ZooError(f"{path} {complaint}.")
     limits.check_file_size(path, limit)
     return path
+
+
+def read_definition(path: Path) -> str:
+    """Read a prototxt, a cfg or a symbol's JSON, which must be UTF-8."""
+    model_file(path, limits.DEFINITION_BYTES)
+    try:
+        text = read_text(path)
+    except ZooError as error:  # Its remedy, encoding=, is only for tables and class names.
+        raise ZooError(
+            f"{path} is not text in the encoding UTF-8. If it is a Caffe prototxt, a Darknet cfg or a symbol "
+            "JSON, save it as UTF-8. If it holds weights, pass the definition first."
+        ) from error
+    if "\0" in text:
+        raise ZooError(f"{path} is damaged: it has NUL bytes in its text. Download or copy it again.")
+    return text
 
 
 def is_pytorch_file(path: Path) -> bool:

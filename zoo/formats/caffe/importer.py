@@ -44,6 +44,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         limits.check_total(array.shape for layer in converted.layers for array in layer.stored)
         arrays = weights.arrays_for(converted, partial=request.backbone_only) if weights else None
         imported = Imported(converted.symbol, arrays, shape, "caffe", None, inputs.UNSTATED)
+        imported = replace(imported, gave_probabilities=wiring.drops_probabilities)
         if transform:
             preprocess = inputs.stated_preprocess(transform, wiring, shape, folders, request.has_mean)
             return replace(imported, preprocess=preprocess)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
@@ -14,7 +13,6 @@ from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.formats.caffe.schema import V1_TYPES, new_message
 from zoo.formats.protobuf_schema import enum_name
-from zoo.system.text import read_text
 
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[{<]|[}>]\s*[,;]?|\blayers?\b""")
 _ADVICE = "Correct it; docs/importing.md lists what is supported."
@@ -39,10 +37,6 @@ class Definition:
 
     def locate(self, entry: LayerEntry) -> str:
         return f"{self.source}, line {entry.line}: layer {entry.message.name!r} ({entry.message.type})"
-
-
-def read_prototxt(path: Path) -> Definition:
-    return parse_prototxt(read_text(path), str(path))
 
 
 def parse_prototxt(text: str, source: str) -> Definition:

@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 # A layer and one of its tops; or None and the place of a top-level `input`.
 Blob = tuple[LayerEntry | None, int]
 _SOFTMAXES = ("Softmax", "SoftmaxWithLoss")
+_TO_PROBABILITIES = (*_SOFTMAXES, "SigmoidCrossEntropyLoss")
 _RESHAPES = ("Flatten", "Reshape", "Split")
 
 
@@ -22,11 +23,16 @@ class Wiring:
     reads: dict[LayerEntry, list[Blob]]
     input: Blob
     output: Blob
+    # Whether a softmax or a sigmoid after ``output`` is left out
+    drops_probabilities: bool
 
 
 def wire(definition: Definition, output: str | None) -> Wiring:
     reads, latest = _connect(definition)
-    last = _named(definition, output, latest) if output else _classifier_output(definition, reads)
+    if output:
+        last, dropped = _named(definition, output, latest), set[str]()
+    else:
+        last, dropped = _classifier_output(definition, reads)
     needed = {last[0]}
     for entry in reversed(definition.entries):
         if entry in needed:
@@ -39,7 +45,7 @@ def wire(definition: Definition, output: str | None) -> Wiring:
             f"{definition.source} must compute its output from one image input, but uses {names}. "
             "Check the bottoms, or name an earlier layer with output=."
         )
-    return Wiring(layers, reads, inputs.pop(), last)
+    return Wiring(layers, reads, inputs.pop(), last, not dropped.isdisjoint(_TO_PROBABILITIES))
 
 
 def _connect(definition: Definition) -> tuple[dict[LayerEntry, list[Blob]], dict[str, Blob]]:
@@ -66,8 +72,8 @@ def _named(definition: Definition, name: str, latest: dict[str, Blob]) -> Blob:
     return known[name]
 
 
-def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob]]) -> Blob:
-    """Find what feeds the softmax with the highest loss weight, which passes over auxiliary heads."""
+def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob]]) -> tuple[Blob, set[str]]:
+    """Find the main head's logits, by the highest loss weight, and the types of the layers after them."""
     read = {blob for blobs in reads.values() for blob in blobs}
     scorers: dict[Blob, set[LayerEntry]] = {}
     for entry in definition.entries:
@@ -86,7 +92,7 @@ def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob
             f"{definition.source} has several outputs. Taking {_blob_name(definition, best[0])}, "
             f"and not {', '.join(others)}; output= chooses another."
         )
-    return best[0]
+    return best[0], {entry.message.type for entry in scorers[best[0]]}
 
 
 def _before_scoring(blob: Blob, reads: dict[LayerEntry, list[Blob]]) -> tuple[Blob, list[LayerEntry]]:

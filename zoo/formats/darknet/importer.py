@@ -13,7 +13,7 @@ from zoo.formats.darknet.weights import match_pjreddie_cpu, read_weights
 from zoo.formats.imported import Imported, Request, with_card
 from zoo.formats.layer import PLACE_NOTE, Tensor, attach
 from zoo.graph import INPUT
-from zoo.runtime import mx
+from zoo.runtime import Symbol, mx
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ def import_darknet(path: Path, text: str, request: Request) -> Imported:
     raise_together([problem for problem in refusals if problem])
     shape = request.input_shape or _input_shape(net, path)
     limits.check_tensor(f"The input of {path}", shape)
-    output, layers = _convert(path, sections, shape, to_logits=request.output is None)
+    drops_softmax = request.output is None and sections[-1].kind == "softmax"
+    symbol, layers = _convert(path, sections, shape, drops_softmax)
     _warn_of_unread_keys(path, sections)
     limits.check_total(array.shape for layer in layers for array in layer.stored)
     arrays = None
@@ -47,9 +48,9 @@ def import_darknet(path: Path, text: str, request: Request) -> Imported:
         arrays = read_weights(request.weights, layers, may_end_early=request.backbone_only, may_go_on=is_cut)
         if request.batchnorm == "pjreddie_cpu":
             match_pjreddie_cpu(arrays)
-        used = set(output.symbol.list_inputs())  # A route may pass a layer by.
+        used = set(symbol.list_inputs())  # A route may pass a layer by.
         arrays = {name: array for name, array in arrays.items() if name in used}
-    imported = Imported(output.symbol, arrays, shape, "darknet", _PREPROCESS)
+    imported = Imported(symbol, arrays, shape, "darknet", _PREPROCESS, gave_probabilities=drops_softmax)
     stated = text.partition(CARD_COMMENT)[2].partition("\n")[0]
     if stated and arrays:
         return with_card(imported, Card.parse(stated, f"The model card in {path}"))
@@ -113,13 +114,13 @@ def _input_shape(net: Section, path: Path) -> ImageShape:
 
 
 def _convert(
-    path: Path, sections: list[Section], shape: ImageShape, to_logits: bool
-) -> tuple[Tensor, list[DarknetLayer]]:
+    path: Path, sections: list[Section], shape: ImageShape, drops_softmax: bool
+) -> tuple[Symbol, list[DarknetLayer]]:
     previous = Tensor(mx.sym.var(INPUT), (1, *shape))
     outputs: list[Tensor] = []
     layers = []
     for index, section in enumerate(sections):
-        is_final_softmax = to_logits and index == len(sections) - 1 and section.kind == "softmax"
+        is_final_softmax = drops_softmax and index == len(sections) - 1
         try:
             if is_final_softmax and section.integer("groups", 1) != 1:
                 raise ZooError(f"a softmax in groups is no classifier. Pass output={index} to keep it.")
@@ -133,7 +134,7 @@ def _convert(
         except ZooError as error:
             raise ZooError(f"{_locate(path, index, section)}: {error}") from error
         outputs.append(previous)
-    return previous, layers
+    return previous.symbol, layers
 
 
 def _inputs(section: Section, previous: Tensor, outputs: list[Tensor]) -> list[Tensor]:

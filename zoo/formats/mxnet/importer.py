@@ -10,7 +10,6 @@ import numpy as np
 from zoo.card import ImageShape
 from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
-from zoo.formats.files import model_file
 from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_layers
 from zoo.formats.mxnet.symbol_file import read_symbol
@@ -39,12 +38,13 @@ def symbol_beside(params: Path) -> Path:
             f"{params} holds weights, and there is no {path.name} beside it. Pass the symbol file or the "
             "architecture's name first, and this file as the weights."
         )
-    return model_file(path, limits.DEFINITION_BYTES)
+    return path
 
 
 def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, source: str) -> Imported:
     whole = Graph(symbol)
-    graph = Graph(_output(whole, request.output, source))
+    output, gave_probabilities = _output(whole, request.output, source)
+    graph = Graph(output)
     data = _input_variable(graph, arrays, source)
     symbol = _plain(graph, data, arrays or {})
     stated = tuple(map(int, re.findall(r"\d+", data.attrs.get("__shape__", ""))))[1:]
@@ -64,7 +64,7 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
         limits.check_tensor(f"The input of {source}", shape)
         fitted = None if arrays is None else _fitted(candidate, shape, arrays, whole, request)
         array_shapes(candidate, (1, *shape))
-        return Imported(candidate, fitted, shape, "mxnet")
+        return Imported(candidate, fitted, shape, "mxnet", gave_probabilities=gave_probabilities)
 
     def fit(shape: ImageShape) -> Imported:
         try:
@@ -82,29 +82,32 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
     return first_fitting(source, fit)
 
 
-def _output(graph: Graph, name: str | int | None, source: str) -> Symbol:
+def _output(graph: Graph, name: str | int | None, source: str) -> tuple[Symbol, bool]:
+    """Find the output, and say whether a softmax or a sigmoid after it is left out."""
     if name is not None:
         layers = {node.name: node for node in graph.operators}
         wanted = str(name) if name in layers else str(name).removesuffix("_output")
         if wanted not in layers:
             raise ZooError(f"{source} has no layer {name!r}. {suggest(wanted, layers)}")
-        return graph.output(layers[wanted])
+        return graph.output(layers[wanted]), False
     heads = [head for head in graph.heads if _before_reshapes(head[0]).kind.is_softmax] or graph.heads
     if len(heads) > 1:
         names = ", ".join(node.name for node, _ in heads)
         raise ZooError(f"{source} has {len(heads)} outputs ({names}). Choose one with output=.")
-    head, temperature = heads[0], 1.0
+    head, temperature, gave_probabilities = heads[0], 1.0, False
     last = _before_reshapes(head[0])
     while last.kind.is_softmax or last.op in _ENDINGS:
-        if last.op == "LogisticRegressionOutput":
+        is_sigmoid = last.op == "LogisticRegressionOutput"
+        gave_probabilities |= is_sigmoid or last.kind.is_softmax
+        if is_sigmoid:
             warn_of_sigmoid(source)
         if "temperature" in last.kind.settings:
             temperature *= last["temperature"]
         head = last.inputs[0]
         last = _before_reshapes(head[0])
     if temperature != 1:
-        return graph.output(*head) / temperature
-    return graph.output(*head)
+        return graph.output(*head) / temperature, gave_probabilities
+    return graph.output(*head), gave_probabilities
 
 
 def _before_reshapes(node: Node) -> Node:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -94,9 +94,10 @@ def translate(path: Path, request: Request) -> Translation:
     model = _load(path)
     card, multipliers = _own_metadata(model, path)
     output = _output_name(model.graph, request.output, path)
-    source = (
-        OnnxInput(INPUT, (0, *card.input_shape), FLOATS[0]) if card else _input(model.graph, output, path)
-    )
+    if card:
+        source = OnnxInput(INPUT, (0, *card.input_shape), FLOATS[0])
+    else:
+        source = _input(model.graph, output, path)
 
     def attempt(shape: ImageShape) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)
@@ -112,7 +113,9 @@ def translate(path: Path, request: Request) -> Translation:
             raise ZooError(f"{path} computes nothing from its input. Check the file and output=.")
         symbol = tensors[end].symbol
         arrays = {name: variables.arrays[name] for name in symbol.list_inputs() if name != INPUT}
-        imported = Imported(symbol, arrays, shape, "onnx", card.preprocess if card else None, card=card)
+        imported = Imported(symbol, arrays, shape, "onnx", gave_probabilities=end != output)
+        if card:
+            imported = replace(imported, preprocess=card.preprocess, card=card)
         return Translation(imported, model, source, tensors)
 
     stated = source.image_sizes
