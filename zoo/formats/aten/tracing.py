@@ -30,7 +30,8 @@ def plain_copy(module: nn.Module) -> nn.Module:
     while isinstance(module, _WRAPPERS) or hasattr(module, "_orig_mod"):
         module = next(module.children())
     try:
-        return copy.deepcopy(module, _detached_results(module)).to("cpu", torch.float32)
+        with quietly():
+            return copy.deepcopy(module, _detached_results(module)).to("cpu", torch.float32)
     except Exception as error:
         if "ScriptFunction" in str(error):
             raise _torchscript_error(f"A function that the {type(module).__name__} holds") from error

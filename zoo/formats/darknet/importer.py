@@ -109,7 +109,9 @@ def _input_shape(net: Section, path: Path) -> ImageShape:
     except ZooError as error:
         raise ZooError(f"{path}, [net]: {error}") from error
     if min(channels, height, width) < 1:
-        raise ZooError(f"{path} lacks channels, height or width in [net]. Add them, or pass input_shape=.")
+        raise ZooError(
+            f"{path} lacks channels, height or width in [net]. Add them in lower case, or pass input_shape=."
+        )
     return channels, height, width
 
 
