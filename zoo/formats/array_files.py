@@ -1,4 +1,4 @@
-"""A model's weights alone, in a ``.safetensors`` or ``.npz`` file that also carries its model card."""
+"""Weights alone, in a ``.safetensors`` or ``.npz`` file. The zoo's own exports also carry a model card."""
 
 import json
 import logging
@@ -16,15 +16,16 @@ import safetensors.numpy
 from zoo.card import CARD_KEY, Card
 from zoo.card.state import STATE_KEY, state_dict
 from zoo.errors import ZooError
-from zoo.formats.files import first_bytes, is_npz
+from zoo.formats.files import first_bytes, is_npz, is_safetensors
 from zoo.formats.params import read_named_arrays
-from zoo.formats.safetensors_file import is_safetensors, read_safetensors
 from zoo.graph import Arrays
+from zoo.system.storage import read_file
 
 log = logging.getLogger(__name__)
 
 # An .npz has its card in the zip's comment, since NumPy would list any member among the arrays.
 _COMMENT_MARK, _LONGEST_COMMENT = CARD_KEY.encode() + b" ", 0xFFFF
+_DTYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
 
 
 def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str) -> None:
@@ -55,6 +56,28 @@ def read_arrays(path: Path) -> Arrays:
     if is_npz(path):
         return {name: array for name, array in read_npz(path).items() if array.dtype.kind == "f"}
     return read_named_arrays(path)
+
+
+def array_names(path: Path) -> list[str]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.keys()
+
+
+def read_safetensors(path: Path) -> Arrays:
+    """Read the floats, leaving out BatchNorm's count of batches."""
+    with _damage_explained(path):
+        tensors = safetensors.deserialize(read_file(path))
+    arrays = {}
+    for name, tensor in tensors:
+        if name.endswith("num_batches_tracked"):
+            continue
+        if tensor["dtype"] not in _DTYPES:
+            raise ZooError(f"{name} in {path} is {tensor['dtype']}. Save the model with float weights.")
+        values = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        if tensor["dtype"] == "BF16":  # NumPy lacks bfloat16, which is the upper half of a float32.
+            values = (values.astype("<u4") << 16).view("<f4")
+        arrays[name] = values
+    return arrays
 
 
 def read_npz(path: Path) -> Arrays:

@@ -57,6 +57,11 @@ def is_int8_export(path: Path) -> bool:
     return first_bytes(path).startswith(INT8_PRODUCER.encode(), 4)
 
 
+def is_safetensors(start: bytes) -> bool:
+    """Say whether a file starts with the length of a JSON header, and the header."""
+    return start[5:9] == b"\0\0\0{"
+
+
 def is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and first_bytes(path).startswith(b"PK\3\4")
 

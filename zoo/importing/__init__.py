@@ -189,7 +189,7 @@ def _assemble(
     elif card:
         gives_features = not card.classes
     else:
-        is_classifier = has_class_names or imported.gave_probabilities or imported.format == "darknet"
+        is_classifier = has_class_names or imported.gave_probabilities
         gives_features = not is_classifier and ends_in_embedding(imported.symbol)
     symbol, count = _with_logits(imported, gives_features)
     weights = _all_weights(symbol, imported, request)

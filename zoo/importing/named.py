@@ -10,13 +10,12 @@ import numpy as np
 from zoo.builders.registry import build_model, build_symbol
 from zoo.card import Card
 from zoo.errors import ZooError
-from zoo.formats.array_files import card_in, read_arrays
-from zoo.formats.files import first_bytes
+from zoo.formats.array_files import array_names, card_in, read_arrays
+from zoo.formats.files import first_bytes, is_safetensors
 from zoo.formats.imported import Imported, Request, with_card
 from zoo.formats.mxnet import gluoncv
 from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_symbol
-from zoo.formats.safetensors_file import array_names, is_safetensors
 from zoo.graph import Arrays
 from zoo.importing.checking import TOLERANCE, relative_error
 from zoo.importing.spec import GLUONCV, ZOO, ModelName, is_in_gluon, parse_name

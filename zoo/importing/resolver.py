@@ -8,6 +8,7 @@ from pathlib import Path
 from zoo.errors import ZooError
 from zoo.formats.caffe.importer import import_caffe
 from zoo.formats.darknet.importer import import_darknet
+from zoo.formats.files import read_definition
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_checkpoint, symbol_beside
@@ -31,7 +32,6 @@ from zoo.pretrained import catalog
 from zoo.pretrained.loading import import_published
 from zoo.pretrained.repositories import import_any_module, import_from_hub, import_repository
 from zoo.system import extras
-from zoo.system.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +118,6 @@ _IMPORTERS: dict[Format, Callable[[Path, Request], Imported]] = {
     Format.MXNET_SYMBOL: import_checkpoint,
     Format.PYTORCH: _import_pytorch_file,
     Format.ONNX: _import_onnx,
-    Format.DARKNET: lambda path, request: import_darknet(path, read_text(path), request),
-    Format.CAFFE: lambda path, request: import_caffe(path, read_text(path), request),
+    Format.DARKNET: lambda path, request: import_darknet(path, read_definition(path), request),
+    Format.CAFFE: lambda path, request: import_caffe(path, read_definition(path), request),
 }

@@ -17,8 +17,15 @@ from zoo.errors import ZooError, suggest
 from zoo.formats import limits
 from zoo.formats.array_files import card_in
 from zoo.formats.darknet.cfg import is_cfg
-from zoo.formats.files import first_bytes, is_int8_export, is_npz, is_pytorch_file, model_file
-from zoo.formats.safetensors_file import is_safetensors
+from zoo.formats.files import (
+    first_bytes,
+    is_int8_export,
+    is_npz,
+    is_pytorch_file,
+    is_safetensors,
+    model_file,
+    read_definition,
+)
 from zoo.model.folder import holds_model
 from zoo.pretrained import catalog, hub
 from zoo.pretrained.libraries import PYTORCH_LIBRARIES
@@ -26,7 +33,6 @@ from zoo.pretrained.timm import DEFAULT_TAGS
 from zoo.runtime import mx
 from zoo.system.outputs import CARD_FILE, is_run
 from zoo.system.storage import user_path
-from zoo.system.text import read_text
 
 ZOO, GLUON, GLUONCV = "zoo", "gluon", "gluoncv"
 # A model of these is written LIBRARY:NAME.
@@ -236,10 +242,7 @@ def _is_model_folder(path: Path) -> bool:
 def _text_format(path: Path) -> Format:
     if path.suffix.lower() in _BARE_WEIGHTS_SUFFIXES:
         raise weights_in_first_place(path)
-    limits.check_file_size(path, limits.DEFINITION_BYTES)
-    text = read_text(path)
-    if "\0" in text:
-        raise ZooError(f"{path} is not text. Pass a Caffe prototxt, a Darknet cfg, a symbol JSON or ONNX.")
+    text = read_definition(path)
     if text.lstrip().startswith("{"):
         return Format.MXNET_SYMBOL
     if is_cfg(text):

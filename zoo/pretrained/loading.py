@@ -9,13 +9,13 @@ from zoo.builders.vit import resized_positions
 from zoo.card import Card, ImageShape
 from zoo.card.state import STATE_KEY, state_record
 from zoo.errors import ZooError
+from zoo.formats.array_files import read_safetensors
 from zoo.formats.darknet.importer import imagenet_order, import_darknet
 from zoo.formats.imported import Imported, Request
 from zoo.formats.mxnet import gluoncv
 from zoo.formats.mxnet.gluon import by_variable_name, import_block
 from zoo.formats.mxnet.importer import import_symbol
 from zoo.formats.params import read_named_arrays
-from zoo.formats.safetensors_file import read_safetensors
 from zoo.graph import INPUT, Arrays, array_shapes
 from zoo.graph.resizing import for_any_size
 from zoo.pretrained.catalog import Weights

@@ -12,8 +12,8 @@ from zoo.builders.registry import build_symbol, usual_input
 from zoo.builders.resnet import DEPTHS, resnet_units
 from zoo.card import Card
 from zoo.errors import ZooError
+from zoo.formats.array_files import read_safetensors
 from zoo.formats.imported import Imported, Request
-from zoo.formats.safetensors_file import read_safetensors
 from zoo.graph import Arrays
 from zoo.pretrained import hub
 from zoo.pretrained.loading import checked_shape, import_renamed

@@ -46,6 +46,26 @@ def onnx_file(ending):
     onnx.save(helper.make_model(helper.make_graph(nodes, "net", [x], [y], weights)), "net")
 
 
+@pytest.mark.parametrize("definition", [PROTOTXT, CFG], ids=["prototxt", "cfg"])
+def test_only_utf_8_is_read_and_the_remedy_works(definition):
+    text = f"# 卷积层 café\n{definition}"
+    for encoding in ("gbk", "utf-16", "utf-16-le"):
+        Path("net").write_bytes(text.encode(encoding))
+        with pytest.raises(zoo.ZooError, match=r"not text in the encoding UTF-8.*save it as UTF-8") as caught:
+            zoo.import_model("net")
+        assert "encoding=" not in str(caught.value)
+    for encoding in ("utf-8", "utf-8-sig"):
+        Path("net").write_bytes(text.encode(encoding))
+        assert zoo.import_model("net").input_shape == SHAPE
+
+
+@pytest.mark.parametrize(("limit", "message"), [(1, "pass the definition first"), (0, "is damaged")])
+def test_other_bytes_are_not_just_taken_for_a_wrong_encoding(limit, message):
+    Path("net.dat").write_bytes(np.linspace(0, limit, 99, dtype="f4").tobytes())
+    with pytest.raises(zoo.ZooError, match=message):
+        zoo.import_model("net.dat")
+
+
 @pytest.mark.parametrize(
     ("write", "ending", "task"),
     [
@@ -54,6 +74,7 @@ def onnx_file(ending):
         (caffe, "ContrastiveLoss", "features"),
         (caffe, "", "features"),
         (darknet, "[softmax]", "classification"),
+        (darknet, "", "features"),
         (mxnet, "SoftmaxOutput", "classification"),
         (mxnet, "softmax", "classification"),
         (mxnet, "BlockGrad", "features"),

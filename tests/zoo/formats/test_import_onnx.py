@@ -109,8 +109,7 @@ def test_a_super_resolution_net_runs_at_any_size_and_converts():
     for target in ("saved", "again.onnx", "net.pt"):
         report = zoo_command("convert", "net.onnx", "--input-shape=1,12,20", "-o", target, "--json")
         assert max(report["relative_error"], report["source_relative_error"]) < 1e-5
-    with pytest.raises(zoo.ZooError, match="class"):
-        train.fit(model, (noise(model), [0, 1]))
+    assert model.task == "features"
 
 
 def test_a_flatten_written_as_shape_gather_concat_reshape():

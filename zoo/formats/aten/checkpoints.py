@@ -12,8 +12,7 @@ from torch import nn
 from zoo.errors import ZooError
 from zoo.formats.array_files import read_npz
 from zoo.formats.aten import tracing
-from zoo.formats.files import first_bytes, is_npz
-from zoo.formats.safetensors_file import is_safetensors
+from zoo.formats.files import first_bytes, is_npz, is_safetensors
 
 
 def load_weights(module: nn.Module, path: Path, may_lack_head: bool = False) -> None:
