@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,8 @@ def check_everywhere(model):
     print("errors in PyTorch, onnxruntime, round trip:", *(f"{one:.1e}" for one in np.max(errors, axis=0)))
     assert np.max(errors) < 1e-4
     assert relative_error(expected[0], expected[1]) > 2e-4
-    assert (again.card, again.num_parameters) == (model.card, model.num_parameters)
+    assert replace(again.card, heads=()) == replace(model.card, heads=())  # ONNX renames the head's input.
+    assert (again.card.class_axes, again.num_parameters) == (model.card.class_axes, model.num_parameters)
     assert module.state_dict().keys() == model.params.keys()
 
 

@@ -162,7 +162,7 @@ def test_a_builder_takes_timms_file_and_gives_it_back(ours, theirs):
 @pytest.mark.parametrize("repository", NATIVE_FILES)
 def test_timms_real_files_predict_as_in_timm_without_pytorch(repository, photos):
     timm, name = census().timm, repository.partition("/")[2]
-    classes = from_the_hub(repository).classes
+    card = from_the_hub(repository).card
     script = f"""
 import sys; sys.modules["torch"] = sys.modules["timm"] = None
 import zoo
@@ -175,7 +175,7 @@ print([best[0].index for best in zoo.get_model({name!r}).predict(sys.argv[1:])])
         assert_same_best(
             ours, [module(prepare(Image.open(one).convert("RGB"))[None]).argmax() for one in photos]
         )
-    assert classes[0] == "tench"
+    assert (card.classes[0], card.licence) == ("tench", "apache-2.0")
 
 
 @pytest.mark.thorough
@@ -272,7 +272,7 @@ def test_a_saved_model_of_transformers_crops_where_its_processor_does():
     )
     processor.save_pretrained("backbone")
     zoo.import_model("backbone").save("saved")
-    assert json.loads(Path("saved/model.json").read_text())["format_version"] == 3
+    assert json.loads(Path("saved/model.json").read_text())["preprocess"]["crop_rounding"] == "down"
     model, generator = zoo.import_model("saved"), np.random.default_rng(0)
     for shape in [(32, 33), (32, 35), (35, 32), (39, 32)]:
         pixels = generator.integers(0, 256, (*shape, 3), np.uint8)
