@@ -206,3 +206,14 @@ def test_the_cache_packs_again_when_any_file_behind_a_source_changes(write, sour
     assert cached().paths == first.paths
     digest = first.digest()
     assert cached(1).digest() != digest
+
+
+def test_a_linked_source_keeps_its_kind_and_its_cached_pack():
+    class_folders("images", a=2)
+    pd.DataFrame({"image": [noisy()], "label": [3]}).to_parquet("blob")
+    Path("set.parquet").symlink_to("blob")
+    Path("link").symlink_to("images")
+    linked, direct, shard = (
+        open_training_sets(source, None, Packing())[0] for source in ("link", "images", "set.parquet")
+    )
+    assert (linked.paths, shard.labels.tolist()) == (direct.paths, [3])

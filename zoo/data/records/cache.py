@@ -96,12 +96,14 @@ def _pack(sources: Sequence[Path], folder: Path, options: PackOptions, packing: 
 
 def _fingerprint(sources: Sequence[Path], options: PackOptions, scratch: Path) -> str:
     digest = hashlib.sha256()
-    files = (file for source in sources for file in files_behind(source.resolve(), options, scratch))
     # Packing says all that there is to say.
     with progress(f"Looking for changes in {sources[0].name}", None, "files") as advance, quietly():
-        for file in files:
-            digest.update(repr(file).encode())
-            with suppress(OSError, ValueError):  # Packing reports a file that is missing.
-                digest.update(repr(file_state(file)).encode())
-            advance(1)
+        for source in map(Path.absolute, sources):
+            # The names count from here, since a link or another working folder spells the rest differently.
+            top = str(source if source.is_dir() else source.parent)
+            for file in files_behind(source, options, scratch):
+                digest.update(repr(file.removeprefix(top)).encode())
+                with suppress(OSError, ValueError):  # Packing reports a file that is missing.
+                    digest.update(repr(file_state(file)).encode())
+                advance(1)
     return digest.hexdigest()[:16]

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +56,9 @@ class Inspection:
         self._records = records
         self._labels, self._sizes, self._formats = Counter[int](), Counter[tuple[int, int]](), Counter[str]()
         self._brightness, self._duplicates, self._good = BrightnessStats(), Duplicates(), 0
-        self._is_for_validation = {file: _is_for_validation(file.path) for file in records.files}
+        self._is_for_validation = {
+            file: has_role(PackFiles.of(file.path).prefix.name, "val", "test") for file in records.files
+        }
 
     def check_all(self, workers: int | None) -> Iterator[Checked]:
         check = partial(_check, records=self._records)
@@ -121,11 +122,6 @@ class Inspection:
             return None
         sides = np.repeat([size[axis] for size in self._sizes], list(self._sizes.values()))
         return {"min": int(sides.min()), "median": int(np.median(sides)), "max": int(sides.max())}
-
-
-def _is_for_validation(records: Path) -> bool:
-    name = PackFiles.of(records).prefix.name
-    return has_role(name, "val") or has_role(name, "test")
 
 
 def _check(record: Record, records: RecoveredRecords) -> Checked:

@@ -56,6 +56,7 @@ def files_behind(source: Path, options: SourceOptions, scratch: Path) -> Iterato
     for images in find_idx_images(source):
         yield from (str(images), str(labels_beside(images)))
     for shard in _parquet_shards([source]):
+        yield str(shard)
         yield from files_named_in(shard, options)
     yield from map(str, tables)
     if any(map(_is_table, tables)):

@@ -130,7 +130,7 @@ def _sibling_classes(source: Path) -> ClassList | None:
     A validation folder may lack classes, and must still number them as the training folder does.
     """
     source = source.absolute()
-    if not has_role(source.name, "val") and not has_role(source.name, "test"):
+    if not has_role(source.name, "val", "test"):
         return None
     siblings = [one for one in source.parent.iterdir() if has_role(one.name, "train") and one.is_dir()]
     names = sorted_classes(map(tidy, subfolders(siblings[0]))) if len(siblings) == 1 else ()

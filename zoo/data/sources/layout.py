@@ -51,8 +51,8 @@ def find_roots(files: Mapping[Folder, int]) -> list[Folder]:
     return [_unwrapped(root, files) for root in sets] or [top]
 
 
-def has_role(name: str, role: str) -> bool:
-    return bool(_ROLES[role].fullmatch(name))
+def has_role(name: str, *roles: str) -> bool:
+    return any(_ROLES[role].fullmatch(name) for role in roles)
 
 
 def role_of(name: str) -> str | None:
