@@ -9,6 +9,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from train.command.recorded_config import recorded_settings
+from train.config import DECIDED_BY_DATA
 from train.config.recipes import CONFIG_FOLDER
 from zoo.errors import ZooError
 from zoo.model.folder import holds_model
@@ -61,7 +62,7 @@ def _for_earlier_run(arguments: list[str]) -> list[str] | None:
         return None
     keys = [one.partition("=")[0] for one in others]
     if {"data.root", "data.train"} & set(keys):  # The run has filled these in from its own data.
-        settings["data"] |= {"num_classes": None, "channels": None, "multi_label": None}
+        settings["data"] |= dict.fromkeys(DECIDED_BY_DATA)
     chosen = [key for key in keys if key in (*_GROUPS, "experiment", "model.name")]
     if chosen:
         raise ZooError(
@@ -94,11 +95,9 @@ def _implied_recipe(arguments: list[str]) -> list[str]:
 def _quote_path(argument: str, sweeping: bool) -> str:
     """Quote a path, since Hydra's grammar rejects a bare one with =, parentheses or non-ASCII letters."""
     override = _PATH_OVERRIDE.fullmatch(argument)
-    if (
-        not override
-        or set(override[2].lower().split(",")) <= {"null", "true", "false"}
-        or override[2][0] in "'\"["
-    ):
+    if not override or override[2][0] in "'\"[":
+        return argument
+    if set(override[2].lower().split(",")) <= {"null", "true", "false"}:
         return argument
     paths = override[2].split(",") if sweeping else [override[2]]
     return f"{override[1]}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"

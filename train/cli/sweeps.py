@@ -42,12 +42,10 @@ def note_failure(composed: DictConfig, error: ZooError) -> None:
     folder = Path(state.runtime.output_dir)
     keys = [override.partition("=")[0].lstrip("+") for override in state.overrides.task]
     settings = {key: _value_of(composed, key) for key in keys if not key.startswith("~")}
+    failure = {"format_version": RUN_VERSION, "error": str(error), "settings": settings}
     if not (folder / SUMMARY_FILE).exists():
         with suppress(OSError, ZooError):  # The job's own error says more.
-            write_json(
-                folder / FAILURE_FILE,
-                {"format_version": RUN_VERSION, "error": str(error), "settings": settings},
-            )
+            write_json(folder / FAILURE_FILE, failure)
 
 
 def _value_of(composed: DictConfig, key: str) -> Any:

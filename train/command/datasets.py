@@ -8,7 +8,6 @@ import numpy as np
 from train.config import DataConfig
 from zoo import ZooError
 from zoo.card import RESIZES, imagenet
-from zoo.data import Records
 from zoo.data.augment import value_problem
 from zoo.data.datasets import PHOTO_SIZE, sources_to_pack
 from zoo.data.records import cifar, mnist
@@ -71,9 +70,7 @@ def sets_named_by(data: DataConfig) -> tuple[Any, Any]:
     if data.name == "folder":
         return root, data.val
     paths = _record_paths(data)
-    is_multi_label = bool(data.multi_label)
-    records = {key: Records(files, is_multi_label, data.encoding) for key, files in paths.items()}
-    return records["train"], records.get("val")
+    return paths["train"], paths.get("val")
 
 
 def known_class_names(data: DataConfig) -> tuple[str, ...] | None:

@@ -112,9 +112,8 @@ def _list_problems(settings: Settings) -> list[str]:
         )
     elif isinstance(weights, list) and not any(weights):
         problems.append("class_weights are all 0, so nothing would be learnt. Raise at least one.")
-    if not all(isinstance(step, float) and 0 < step < math.inf for step in steps) or steps != sorted(
-        set(steps)
-    ):
+    are_epochs = all(isinstance(step, float) and 0 < step < math.inf for step in steps)
+    if not are_epochs or steps != sorted(set(steps)):
         problems.append(f"lr_steps must be rising epochs above 0, such as [30,60,90], not {steps}.")
     return problems
 
@@ -152,12 +151,8 @@ def _device_problems(settings: Settings) -> list[str]:
         problems.append(f"MXNet has no {needs}. Use engine=torch, or leave that out.")
     if settings.engine == "torch" and settings.kvstore != "auto":
         problems.append("kvstore belongs to MXNet. With engine=torch, leave it out.")
-    if (
-        settings.precision == "float16"
-        and not settings.gpu_ids
-        and settings.engine != "torch"
-        and not settings.compile
-    ):
+    is_on_pytorch = settings.engine == "torch" or settings.compile
+    if settings.precision == "float16" and not (settings.gpu_ids or is_on_pytorch):
         problems.append(f"{NO_FLOAT16_ON_CPU} Use precision=float32, or gpus=.")
     return problems + split_problems(settings, settings.dist.workers or 1)
 

@@ -95,11 +95,8 @@ class Loop:
         totals = self._score(batch, forward, waited)
         figures = self.engine.update(forward, rate)
         progress.step += 1
-        if (
-            position.batch == position.batches
-            or position.step == self._first_step + 1
-            or progress.reason_to_stop()
-        ):
+        is_first = position.step == self._first_step + 1
+        if is_first or position.batch == position.batches or progress.reason_to_stop():
             self.engine.wait()  # So that the clock sees whole steps
         self._is_within_step = False
 

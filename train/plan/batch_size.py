@@ -49,17 +49,12 @@ def scaled_learning_rates(settings: Settings) -> Settings:
 def largest_batch_size(model: Model, data: Dataset, settings: Settings) -> int:
     """Find the largest batch that fits in memory. ``model`` has the graph to train."""
     if settings.engine == "torch" and settings.devices > 1:  # Its processes are alike, so one is tried.
-        share = settings.memory_limit or usual_limit([]) / GB
-        own: Any = (
-            {"gpus": settings.gpu_ids[:1]} if settings.gpu_ids else {"memory_limit": share / settings.devices}
-        )
-        one = largest_batch_size(model, data, replace(settings, cpu_replicas=1, **own))
+        one_device = replace(settings, cpu_replicas=1, gpus=settings.gpu_ids[:1])
+        if not settings.gpu_ids:
+            one_device.memory_limit = (settings.memory_limit or usual_limit([]) / GB) / settings.devices
+        one = largest_batch_size(model, data, one_device)
         return max(min(one * settings.devices, len(data)), settings.devices * settings.accumulate)
-    limit = (
-        settings.memory_limit * GB
-        if settings.memory_limit
-        else usual_limit(settings.gpu_ids, _gauge(settings))
-    )
+    limit = (settings.memory_limit or 0) * GB or usual_limit(settings.gpu_ids, _gauge(settings))
     room = min(math.inf if settings.gpu_ids else limit, free_memory())
     unit = settings.devices * settings.accumulate
     values = {one.name: getattr(settings, one.name) for one in fields(Settings) if one.name != "dist"}

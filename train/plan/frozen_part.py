@@ -30,9 +30,9 @@ def cut_after_frozen(model: Model) -> ModelParts | None:
     features = mx.sym.reshape(graph.output(last), (0, *shape), name="kept/features")
 
     def from_features(original: Node, node: Node) -> Node:
-        return (
-            operator("kept/input", "Reshape", variable(INPUT), shape=(0, *own)) if original is last else node
-        )
+        if original is last:
+            return operator("kept/input", "Reshape", variable(INPUT), shape=(0, *own))
+        return node
 
     rest = graph.rewritten(from_features).symbol
     return ModelParts(

@@ -56,10 +56,12 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
     if old_run and job.is_from_script and not job.augment:
         augment = migration.augmentation_as_begun(old_run, augment)
     preprocess = _preprocess(job, model, train, small, augment)
-    sets = _fitted_sets(model, train, val, names, preprocess, augment)
+    if val:
+        val = validation_labelled_for(model.card, val, train, names).with_window(preprocess.window)
+    train = labelled_for(model.card, train, names).with_window(preprocess.window)
     if not old_run:
-        preprocess = preprocess_of_floats(sets.train, preprocess)
-        for dataset in filter(None, (sets.train, sets.val)):
+        preprocess = preprocess_of_floats(train, preprocess)
+        for dataset in filter(None, (train, val)):
             refuse_unscaled_pixels(dataset, preprocess, job.is_from_script)
     model.card = replace(model.card, preprocess=preprocess)
 
@@ -71,7 +73,7 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
         multi_label=train.task != CLASSIFICATION,
         num_classes=needs.num_classes,
     )
-    return model, sets, data
+    return model, TrainingSets(train, val, augment), data
 
 
 def _open_sets(
@@ -161,20 +163,6 @@ def _preprocess(
         resize=data.resize or own.resize,
         window=train.window or own.window,
     )
-
-
-def _fitted_sets(
-    model: Model,
-    train: Dataset,
-    val: Dataset | None,
-    names: tuple[str, ...] | None,
-    preprocess: Preprocess,
-    augment: Augment,
-) -> TrainingSets:
-    if val:
-        val = validation_labelled_for(model.card, val, train, names).with_window(preprocess.window)
-    train = labelled_for(model.card, train, names).with_window(preprocess.window)
-    return TrainingSets(train, val, augment)
 
 
 def _warn_of_empty_classes(train: Dataset, classes: int) -> None:

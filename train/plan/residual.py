@@ -37,10 +37,8 @@ def with_stochastic_depth(model: Model, last_probability: float) -> Symbol:
         if end.op == "Dropout" and end["axes"] == axes:
             inputs[slot] = end.inputs[0]
         probability = last_probability * counts[original] / len(branches)
-        inputs[slot] = (
-            operator(f"{node.name}/drop_path", "Dropout", inputs[slot], p=probability, axes=axes),
-            0,
-        )
+        dropout = operator(f"{node.name}/drop_path", "Dropout", inputs[slot], p=probability, axes=axes)
+        inputs[slot] = dropout, 0
         return replace(node, inputs=tuple(inputs))
 
     return structure.graph.rewritten(drop).symbol

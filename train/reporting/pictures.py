@@ -77,10 +77,8 @@ def _with_text(
         ImageDraw.Draw(columns).text((_GAP, middle), name, "black", font, "lm")
     draw = ImageDraw.Draw(matrix)
     for row, column in np.argwhere(counts).tolist():
-        centre, colour = (
-            ((column + 0.5) * _CELL, (row + 0.5) * _CELL),
-            "white" if shade[row, column] > 0.6 else "black",
-        )
+        centre = (column + 0.5) * _CELL, (row + 0.5) * _CELL
+        colour = "white" if shade[row, column] > 0.6 else "black"
         draw.text(centre, str(counts[row, column]), colour, font, "mm")
     picture = Image.new("RGB", (margin + matrix.width + _GAP,) * 2, "white")
     picture.paste(matrix, (margin, margin))

@@ -16,38 +16,37 @@ class Profile(Observer):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._steps = 0
-        self._is_warm = self._is_running = self._is_done = False
+        self._is_warm = self._is_running = False
 
     def epoch_started(self, first: Position) -> None:
         self._start_if_warm()
 
     def step_done(self, step: Step) -> None:
-        if self._is_running:
-            self._steps += 1
-        if self._is_running and self._steps == _STEPS:
-            self._report(self._steps)
+        self._steps += self._is_running
         self._is_warm = True
+        if self._steps == _STEPS:
+            self._stop()
         self._start_if_warm()
 
     def epoch_ended(self) -> None:
-        if self._is_running and self._steps:
-            self._report(self._steps)
-        elif self._is_running:
-            self._engine.end_profile()
-            self._is_running = False
+        self._stop()
 
     def _start_if_warm(self) -> None:
-        if self._is_warm and not self._is_running and not self._is_done:
+        if self._is_warm and not self._is_running and not self._steps:
             self._engine.start_profile()
             self._is_running = True
 
     def close(self) -> None:
-        if not self._is_done:
+        if not self._steps:
             log.warning("There is no profile: the run ended too soon.")
 
-    def _report(self, steps: int) -> None:
-        self._is_done, self._is_running = True, False
+    def _stop(self) -> None:
+        if not self._is_running:
+            return
         times = sorted(self._engine.end_profile(), key=lambda one: -one.seconds)
+        self._is_running, steps = False, self._steps
+        if not steps:
+            return
         total, width = sum(one.seconds for one in times), max(len(one.name) for one in times)
         log.info(f"Time by operator, for one step (the mean of {steps}), summed over the devices:")
         log.info(f"  {'operator':{width}}   calls        ms   share")

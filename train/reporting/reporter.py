@@ -114,9 +114,9 @@ class Reporter(Observer):
         return f"epoch {epoch}/{self._settings.epochs}"
 
     def _describe_training(self, totals: Totals) -> str:
-        text = (
-            self._describe(totals.means(), list(self._titles)[:1], list(totals.own)) if totals.samples else ""
-        )
+        if not totals.samples:
+            return ""
+        text = self._describe(totals.means(), list(self._titles)[:1], list(totals.own))
         speed = totals.speed().get("samples_per_second")
         return f"{text}  {speed:,.{1 if speed < 100 else 0}f} samples/s" if speed else text
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from zoo.card import CLASSIFICATION, Card
 from zoo.card.class_names import listed
 from zoo.data.samples import Dataset
-from zoo.errors import OutOfMemoryError
+from zoo.errors import out_of_memory
 from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
@@ -141,27 +142,6 @@ class ClassMetrics(Metrics):
         return Counter(zip(self.columns["labels"].tolist(), self.columns["guess"].tolist(), strict=True))
 
 
-class _MatrixOnDemand:
-    """A field that may be given as the counts of its cells. At 20,000 classes, the matrix takes 3.2 GB."""
-
-    def __set__(self, owner: "Evaluation", cells: NDArray[np.int64] | Pairs) -> None:
-        vars(owner)["_cells"] = cells
-
-    def __get__(self, owner: "Evaluation | None", _class: type) -> NDArray[np.int64]:
-        if owner is None:
-            raise AttributeError  # It tells dataclass that there is no default.
-        cells = vars(owner)["_cells"]
-        if not isinstance(cells, Counter):
-            return cells
-        try:
-            matrix = np.zeros((len(owner.labels), len(owner.labels)), np.int64)
-        except MemoryError as error:
-            raise OutOfMemoryError("The whole confusion matrix does not fit in memory. Use pairs.") from error
-        matrix[tuple(np.array(list(cells)).T)] = list(cells.values())
-        vars(owner)["_cells"] = matrix
-        return matrix
-
-
 @dataclass(frozen=True, repr=False)
 class Evaluation(EvaluationBase):
     """Accuracies are fractions. ``confusion[i, j]`` counts ``classes[i]`` taken for ``classes[j]``."""
@@ -174,23 +154,23 @@ class Evaluation(EvaluationBase):
     # The model's number and name of each listed class
     labels: list[int]
     classes: list[str]
-    confusion: _MatrixOnDemand = _MatrixOnDemand()
+    # The cells of ``confusion`` that are not 0, by (i, j)
+    pairs: Pairs
     # What could not be read and is in no other figure, with the reason
-    unreadable: dict[str, str]  # type: ignore[misc]
+    unreadable: dict[str, str]
 
     def __repr__(self) -> str:
         scores = f"samples={self.samples}, top1={self.top1}, top5={self.top5}"
         return f"Evaluation({scores}, classes=[{listed(self.classes)}], unreadable={self.unreadable})"
 
-    @property
-    def pairs(self) -> Pairs:
-        """The cells of ``confusion`` that are not 0, by (i, j)."""
-        cells = vars(self)["_cells"]
-        if isinstance(cells, Counter):
-            return cells.copy()
-        return Counter(
-            {(row, column): int(cells[row, column]) for row, column in np.argwhere(cells).tolist()}
-        )
+    @cached_property
+    def confusion(self) -> NDArray[np.int64]:
+        """The confusion matrix. It is made on request, since for 20,000 classes it takes 3.2 GB."""
+        with out_of_memory("Use pairs in place of the whole confusion matrix."):
+            matrix = np.zeros((len(self.labels), len(self.labels)), np.int64)
+        for cell, count in self.pairs.items():
+            matrix[cell] = count
+        return matrix
 
     @property
     def per_class(self) -> dict[str, float]:

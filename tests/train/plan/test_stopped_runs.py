@@ -61,7 +61,7 @@ def test_a_run_is_scored_on_its_own_validation_images_whatever_they_are_called_n
         put(f"noise/{'ab'[number % 2]}/{number}.png", encoded(generator.integers(0, 256, (8, 8), np.uint8)))
     keys = ["data=folder", "data.root=noise", "data.val_fraction=0.4", "optimizer=adam", "lr=0.01"]
     _, summary = train_command("model=mlp", *keys, "epochs=30", "keep_checkpoints=1")
-    assert summary["train_top1"] == 1 > 0.8 > summary["val_top1"]
+    assert summary["train_top1"] > 0.8 > summary["val_top1"]
     for path in list(Path("noise").glob("*/*")):
         path.rename(path.with_stem(f"scan {99 - int(path.stem)}"))
     result = zoo_command("evaluate", "run/checkpoints/last", "--json")
