@@ -23,7 +23,7 @@ from train.reporting.hooks import Hooks
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data.augment import SETTINGS
-from zoo.importing.trained import import_trained
+from zoo.importing import import_trained
 from zoo.model import require_usable, stored
 from zoo.runtime import Symbol
 from zoo.system.outputs import RUN_VERSION

@@ -40,7 +40,8 @@ def convnext(
         for index in range(depth):
             name = f"stages.{stage}.blocks.{index}"
             branch = _conv(x, f"{name}.conv_dw", channels, 7, groups=channels)
-            x = residual(x, mix(branch, name, channels), name, next(drop_rates))
+            branch = _scaled(mix(branch, name, channels), name, channels)
+            x = residual(x, branch, name, next(drop_rates))
     x = layer_norm(mx.sym.flatten(global_average(x, "head.global_pool"), name="head.flatten"), "head.norm")
     return dense(dropout(x, "head.drop", drop_rate), "head.fc", num_classes)
 
@@ -48,15 +49,12 @@ def convnext(
 def _mixed_by_dense_layers(x: Symbol, name: str, channels: int) -> Symbol:
     x = layer_norm(mx.sym.transpose(x, _TO_LAST, name=f"{name}.to_last"), f"{name}.norm")
     x = activation(dense(x, f"{name}.mlp.fc1", 4 * channels), f"{name}.mlp.act", "gelu")
-    x = mx.sym.transpose(dense(x, f"{name}.mlp.fc2", channels), _TO_FIRST, name=f"{name}.to_first")
-    return _scaled(x, name, channels)
+    return mx.sym.transpose(dense(x, f"{name}.mlp.fc2", channels), _TO_FIRST, name=f"{name}.to_first")
 
 
 def _mixed_by_convolutions(x: Symbol, name: str, channels: int) -> Symbol:
     x = _conv(_layer_norm_2d(x, f"{name}.norm"), f"{name}.mlp.fc1", 4 * channels)
-    return _scaled(
-        _conv(activation(x, f"{name}.mlp.act", "gelu"), f"{name}.mlp.fc2", channels), name, channels
-    )
+    return _conv(activation(x, f"{name}.mlp.act", "gelu"), f"{name}.mlp.fc2", channels)
 
 
 def _scaled(x: Symbol, name: str, channels: int) -> Symbol:

@@ -15,10 +15,6 @@ from zoo.graph import Arrays, Graph, Shape, array_shapes
 from zoo.runtime import Symbol, mx
 
 
-def he_normal() -> Any:
-    return mx.init.Xavier(rnd_type="gaussian", factor_type="in", magnitude=2)
-
-
 def checked_seed(seed: Any) -> int | None:
     if seed is None:
         return None
@@ -50,8 +46,9 @@ def _start(name: str, shape: Shape, rule: Any, filler: str | None) -> Any:
 
 
 def _rules(graph: Graph, shapes: dict[str, Shape]) -> dict[str, Any]:
+    he_normal = mx.init.Xavier(rnd_type="gaussian", factor_type="in", magnitude=2)
     rules = {name: mx.init.Zero() for name in shapes}
-    rules |= {name: he_normal() for name, shape in shapes.items() if len(shape) > 1}
+    rules |= {name: he_normal for name, shape in shapes.items() if len(shape) > 1}
     for node in graph.operators:
         for slot in node.kind.ones:
             rules[node.input(slot).name] = mx.init.One()

@@ -28,8 +28,6 @@ _SIDES_TO_TRY = (32, 64, 224, 256, 512)
 class _Entry:
     builder: Builder
     defaults: Defaults
-    # How its published weights want their images, if not in the usual way
-    preprocess: Preprocess | None = None
 
 
 _entries: dict[str, _Entry] = {}
@@ -59,19 +57,15 @@ def register_model(
     return register(builder) if builder else register
 
 
-def register_with_defaults(
-    name: str, builder: Builder, defaults: Defaults, preprocess: Preprocess | None = None
-) -> None:
+def register_with_defaults(name: str, builder: Builder, defaults: Defaults) -> None:
     # A notebook cell that runs again may replace its own builder, but no one else's.
     if name in _entries and _module_of(_entries[name].builder) != _module_of(builder):
         raise ZooError(f"A model named {name} is already registered. Pass another name=.")
-    _entries[name] = _Entry(builder, defaults, preprocess)
+    _entries[name] = _Entry(builder, defaults)
 
 
-def usual_input(name: str) -> tuple[ImageShape, Preprocess]:
-    entry = _find(name)
-    shape = image_shape(entry.defaults({})[0])
-    return shape, entry.preprocess or Preprocess.usual(shape)
+def usual_input(name: str, options: dict[str, Any]) -> ImageShape:
+    return image_shape(_find(name).defaults(options)[0])
 
 
 def registered_names() -> list[str]:
@@ -87,9 +81,8 @@ def build_model(
     **options: Any,
 ) -> Model:
     """Build a model with fresh weights. ``options`` go to its builder; ``seed`` seeds MXNet first."""
-    entry = _find(name)
     check_options(name, options)
-    usual_shape, usual_count = entry.defaults(options)
+    usual_shape, usual_count = _find(name).defaults(options)
     count = class_count(usual_count if num_classes is None else num_classes)
     shape = image_shape(usual_shape if input_shape is None else input_shape)
     symbol = build_symbol(name, shape, count, options)
@@ -162,7 +155,7 @@ def build_symbol(name: str, shape: ImageShape, classes: int, options: dict[str, 
 def _remedy_for(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> str:
     """Advise another input only if one is known to work."""
     others = [(shape[0], side, side) for side in _SIDES_TO_TRY if side > min(shape[1:])]
-    for other in [image_shape(_find(name).defaults(options)[0]), *others]:
+    for other in [usual_input(name, options), *others]:
         with suppress(ZooError):
             _built(name, other, classes, options)
             kind = "a larger" if other[0] == shape[0] and other[1] > shape[1] else "another"

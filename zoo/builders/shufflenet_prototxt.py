@@ -13,7 +13,7 @@ from zoo.builders.layers import is_variant
 from zoo.errors import ZooError
 from zoo.formats.caffe.schema import new_message
 
-UNITS = (4, 8, 4)
+_UNITS = (4, 8, 4)
 STEM = 24
 # Zhang et al. 2018, table 1: groups -> channels of the first stage. Each later stage doubles them.
 V1_CHANNELS = {1: 144, 2: 200, 3: 240, 4: 272, 8: 384}
@@ -37,14 +37,14 @@ def shufflenet_v1_text(width: float = 1, groups: int = 3, variant: str | None = 
     net = _Writer(f"shufflenet_v1_{width:g}x_g{groups}", is_variant(variant, "imgclsmob"))
     channels = whole_groups(STEM * width)
     x = net.stem(channels)
-    for unit, stage, first in _units():
+    for unit, stage, place in units():
         outputs = whole_groups(V1_CHANNELS[groups] * width) * 2**stage
         # A stage's first unit concatenates its input, so its branch adds only the rest.
-        added = outputs - channels if first else outputs
+        added = outputs - channels if place == 0 else outputs
         narrow = whole_groups(added / 4)
         if net.is_imgclsmob:
             narrow = whole_groups(outputs / 4)
-        x = _v1_unit(net, x, unit, narrow, added, groups, downsample=first)
+        x = _v1_unit(net, x, unit, narrow, added, groups, downsample=place == 0)
         channels = outputs
     return net.finish(x, f"ShuffleNet v1, {width:g}x, {groups} groups")
 
@@ -55,16 +55,16 @@ def shufflenet_v2_text(width: float = 1) -> str:
     first_stage, last = V2_CHANNELS[width]
     net = _Writer(f"shufflenet_v2_{width:g}x")
     x, channels = net.stem(STEM), STEM
-    for unit, stage, first in _units():
+    for unit, stage, place in units():
         outputs = first_stage * 2**stage
-        x = _v2_unit(net, x, unit, channels, outputs // 2, downsample=first)
+        x = _v2_unit(net, x, unit, channels, outputs // 2, downsample=place == 0)
         channels = outputs
     return net.finish(net.conv("conv5", x, last, relu=True), f"ShuffleNet v2, {width:g}x")
 
 
-def _units() -> list[tuple[int, int, bool]]:
-    """Give each unit's number, its stage from 0, and whether it is the stage's first."""
-    places = [(stage, index == 0) for stage, count in enumerate(UNITS) for index in range(count)]
+def units() -> list[tuple[int, int, int]]:
+    """Give each unit's number, and its stage and its place in that, both from 0."""
+    places = [(stage, index) for stage, count in enumerate(_UNITS) for index in range(count)]
     return [(unit, *place) for unit, place in enumerate(places, 1)]
 
 

@@ -27,10 +27,10 @@ def mlp(
     """Dense ReLU layers, with ``dropout`` after each and ``input_dropout`` on the pixels."""
     if not isinstance(widths, list | tuple) or not all(_is_count(width) for width in widths):
         raise ZooError(f"widths must be a list of whole numbers above 0, such as [128,64], not {widths!r}.")
-    x = _dropout(data, "input_dropout", _share("input_dropout", input_dropout))
+    x = _dropout(data, "input_dropout", input_dropout, option="input_dropout")
     for index, width in enumerate(widths, 1):
         x = _dense_relu(x, f"fc{index}", width)
-        x = _dropout(x, f"fc{index}_dropout", _share("dropout", dropout))
+        x = _dropout(x, f"fc{index}_dropout", dropout, option="dropout")
     return mx.sym.FullyConnected(x, name="fc", num_hidden=num_classes)
 
 
@@ -92,14 +92,10 @@ def _dense_relu(x: Symbol, name: str, width: int) -> Symbol:
     return activation(mx.sym.FullyConnected(x, name=name, num_hidden=width), f"{name}_relu", "relu")
 
 
-def _dropout(x: Symbol, name: str, share: float) -> Symbol:
+def _dropout(x: Symbol, name: str, share: Any, option: str) -> Symbol:
+    if not isinstance(share, int | float) or not 0 <= share < 1:
+        raise ZooError(f"{option} must be at least 0 and below 1, not {share!r}.")
     return mx.sym.Dropout(x, name=name, p=share) if share else x
-
-
-def _share(option: str, value: Any) -> float:
-    if not isinstance(value, int | float) or not 0 <= value < 1:
-        raise ZooError(f"{option} must be at least 0 and below 1, not {value!r}.")
-    return value
 
 
 def _is_count(value: Any) -> bool:

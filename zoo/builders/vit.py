@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from zoo.builders.registry import register_with_defaults
+from zoo.builders.registry import register_model
 from zoo.builders.timm_layers import conv, dense, dropout, layer_norm, residual
-from zoo.card import Preprocess
 from zoo.graph import Shape, shape_of
 from zoo.graph.blocks import activation
 from zoo.runtime import Symbol, mx
@@ -18,7 +17,6 @@ from zoo.runtime import Symbol, mx
 # Width, blocks and heads
 SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}
 _PATCHES = {"tiny": (16,), "small": (16, 32), "base": (16, 32), "large": (16,)}
-_PUBLISHED = Preprocess(mean=(127.5,) * 3, std=(127.5,) * 3, crop_fraction=0.9, interpolation="bicubic")
 
 
 def vit(
@@ -74,7 +72,4 @@ def resized_positions(positions: NDArray[Any], input_shape: Shape, patch: int) -
 
 for _size, _sides in _PATCHES.items():
     for _patch in _sides:
-        _name = f"vit_{_size}_patch{_patch}_224"
-        register_with_defaults(
-            _name, partial(vit, _size, _patch), lambda _: ((3, 224, 224), 1000), _PUBLISHED
-        )
+        register_model(partial(vit, _size, _patch), name=f"vit_{_size}_patch{_patch}_224")

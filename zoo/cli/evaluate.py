@@ -10,7 +10,7 @@ from zoo.cli.options import csv_option, device_option, json_option, model_option
 from zoo.cli.output import echo_json, echo_table
 from zoo.diagnostics.runs import validation_set_of
 from zoo.errors import ZooError
-from zoo.importing.trained import import_trained
+from zoo.importing import import_trained
 from zoo.scoring.tables import check_matrix_path, matrix_lines, write_matrix
 from zoo.system.storage import user_path
 from zoo.tasks.classification import Evaluation

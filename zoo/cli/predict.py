@@ -13,7 +13,7 @@ from zoo.cli.options import csv_option, device_option, json_option, model_option
 from zoo.cli.output import echo_json_items, echo_table
 from zoo.data.samples.inputs import picture_of
 from zoo.errors import ZooError
-from zoo.importing.trained import import_trained
+from zoo.importing import import_trained
 from zoo.model import forward_of
 from zoo.scoring import sheet
 from zoo.scoring.prediction import classify, task_of

@@ -1,4 +1,4 @@
-"""The two ways to a Model: by name, or from any supported source, exactly or not at all."""
+"""The ways to a Model: by name, or from any supported source, exactly or not at all."""
 
 import logging
 from collections.abc import Sequence
@@ -15,23 +15,22 @@ from zoo.formats import limits
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
-from zoo.graph import INPUT, Arrays, Graph, array_shapes
+from zoo.graph import Arrays, Graph, array_shapes
 from zoo.graph.heads import ends_in_embedding, find_heads
 from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
-from zoo.importing.preprocessing import NOTHING_STATED, Stated, preprocess_for
+from zoo.importing.preprocessing import Stated, corrected, preprocess_for
 from zoo.importing.pretrained import choose_source
 from zoo.importing.resolver import SAVED, open_quantized, resolve
 from zoo.importing.spec import (
-    GLUONCV,
     PREFIXED_LIBRARIES,
     Format,
     HubRepository,
-    InMemory,
     ModelFile,
     ModelName,
     Spec,
+    has_weights,
     parse,
     parse_name,
 )
@@ -63,13 +62,11 @@ def get_model(
     """
     named = parse_name(str(name))
     spec, weights, options = choose_source(named, pretrained, options)
-    if isinstance(spec, ModelName) and not spec.tag and not weights:
-        if spec.library not in PREFIXED_LIBRARIES:
-            return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
-        if spec.library == GLUONCV and options:
-            raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
+    is_fresh = not has_weights(spec) and not weights
+    if is_fresh and isinstance(spec, ModelName) and spec.library not in PREFIXED_LIBRARIES:
+        return build_model(name, num_classes=num_classes, input_shape=input_shape, seed=seed, **options)
     request = _request(weights, input_shape, num_classes, seed, options=options)
-    model = _imported(spec, request)
+    model = _imported(spec, request, Stated())
     if isinstance(named, ModelName) and isinstance(spec, HubRepository | ModelFile):
         require_same_model(str(named), str(spec), model.name)
     return _with_class_count(model, request)
@@ -131,6 +128,17 @@ def import_model(
     return model
 
 
+def import_trained(definition: Any, weights: Any = None, **options: Any) -> Model:
+    """Import a model to predict, evaluate or teach with. A bare name means its default weights."""
+    spec = parse(definition)
+    if isinstance(spec, ModelName) and not weights:
+        spec = choose_source(spec, pretrained=True, options={}).spec
+    model = import_model(spec, weights, **options)
+    if not weights and not has_weights(spec):
+        raise ZooError(f"{definition} holds no weights. Pass them with --weights.")
+    return model
+
+
 def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None, **others: Any) -> Request:
     if weights is not None:
         weights = model_file(weights, limits.WEIGHTS_BYTES)
@@ -141,14 +149,15 @@ def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None,
     return Request(weights, input_shape, num_classes=num_classes, seed=checked_seed(seed), **others)
 
 
-def _imported(
-    spec: Spec, request: Request, stated: Stated = NOTHING_STATED, has_class_names: bool = False
-) -> Model:
+def _imported(spec: Spec, request: Request, stated: Stated, has_class_names: bool = False) -> Model:
     if isinstance(spec, ModelFile) and spec.format is Format.INT8_ONNX:
-        return _restated(open_quantized(spec.path, request), stated)
+        model = open_quantized(spec.path, request)
+        model.card = replace(model.card, preprocess=corrected(model.preprocess, model.input_shape, stated))
+        return model
     with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
         imported = resolve(spec, request)
-    model = _assemble(imported, request, _name_of(spec), preprocess_for(imported, stated), has_class_names)
+    name = spec.path.stem if isinstance(spec, ModelFile) else str(spec)
+    model = _assemble(imported, request, name, preprocess_for(imported, stated), has_class_names)
     if imported.reference:
         check_import(imported.reference, model.name)
     if model.card.licence and imported.format != SAVED:
@@ -161,22 +170,6 @@ def _with_class_count(model: Model, request: Request) -> Model:
     if request.num_classes is None or request.num_classes == len(model.classes):
         return model
     return with_new_head(model, request.num_classes, request.seed)
-
-
-def _restated(model: Model, stated: Stated) -> Model:
-    """Apply the user's corrections to the preprocessing in a model card."""
-    as_imported = Imported(mx.sym.var(INPUT), {}, model.input_shape, "onnx", model.preprocess)
-    model.card = replace(model.card, preprocess=preprocess_for(as_imported, stated))
-    return model
-
-
-def _name_of(spec: Spec) -> str:
-    """Name a model whose source has no model card."""
-    if isinstance(spec, ModelFile):
-        return spec.path.stem
-    if isinstance(spec, InMemory):
-        return type(spec.network).__name__
-    return str(spec)
 
 
 def _assemble(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.card import Preprocess, fitted_mean
+from zoo.card import ImageShape, Preprocess, fitted_mean
 from zoo.card.scales import advice_for_unit_pixels, doubt_about, is_for_unit_pixels
 from zoo.errors import ZooError
 from zoo.formats import limits
@@ -23,23 +23,23 @@ log = logging.getLogger(__name__)
 class Stated(NamedTuple):
     """The arguments of ``import_model``."""
 
-    mean: Any
-    scale: Any
-    std: Any
-    channel_order: str | None
-    window: Any
+    mean: Any = None
+    scale: Any = None
+    std: Any = None
+    channel_order: str | None = None
+    window: Any = None
 
-
-NOTHING_STATED = Stated(None, None, None, None, None)
+    @property
+    def is_rescaled(self) -> bool:
+        return any(one is not None for one in (self.mean, self.scale, self.std))
 
 
 def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
-    shape, has_weights = imported.input_shape, imported.arrays is not None
-    base = imported.preprocess or Preprocess.usual(shape)
-    if has_weights and not imported.preprocess:
-        base = imported.unstated
-    is_rescaled = any(one is not None for one in (stated.mean, stated.scale, stated.std))
-    if has_weights and not imported.preprocess and not is_rescaled:
+    shape = imported.input_shape
+    if imported.preprocess or imported.arrays is None:
+        return corrected(imported.preprocess or Preprocess.usual(shape), shape, stated)
+    base = imported.unstated
+    if not stated.is_rescaled:
         assumed = "pixels as PyTorch's examples normalise them"
         if base.std == (1,):
             assumed = "pixels from 0 to 255"
@@ -47,6 +47,10 @@ def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
             "The files do not say how images were prepared, so predict and training feed "
             f"{base.channel_order.upper()} {assumed}. If that is wrong, pass mean= and scale=."
         )
+    return corrected(base, shape, stated)
+
+
+def corrected(base: Preprocess, shape: ImageShape, stated: Stated) -> Preprocess:
     mean = fitted_mean(np.asarray(base.mean) if stated.mean is None else _mean_values(stated.mean), shape)
     preprocess = replace(
         base,
@@ -55,7 +59,7 @@ def preprocess_for(imported: Imported, stated: Stated) -> Preprocess:
         channel_order=str(stated.channel_order or base.channel_order).lower(),
         window=base.window if stated.window is None else stated.window,
     )
-    doubt = is_rescaled and doubt_about(preprocess)
+    doubt = stated.is_rescaled and doubt_about(preprocess)
     if doubt:
         log.warning(doubt)
     return preprocess

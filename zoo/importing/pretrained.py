@@ -38,6 +38,8 @@ def choose_source(model: ModelName | HubRepository, pretrained: Any, options: di
     if model.tag and stated not in (None, model.tag):
         raise ZooError(f"{model}.{model.tag} names its weights already. Leave pretrained out.")
     if not pretrained and not model.tag:
+        if model.library == GLUONCV and options:
+            raise ZooError(f"GluonCV's models take no options here. Leave out {', '.join(options)}.")
         return Source(model, None, options)
     wanted = parse_pretrained(model, stated) if stated else model.tag
     if model.library not in PYTORCH_LIBRARIES:

@@ -105,6 +105,9 @@ class InMemory:
     network: Any
     is_pytorch: bool
 
+    def __str__(self) -> str:
+        return type(self.network).__name__
+
 
 Spec = ModelName | catalog.Weights | HubRepository | ModelFile | InMemory
 

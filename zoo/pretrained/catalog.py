@@ -97,15 +97,10 @@ def _parse(row: dict[str, str]) -> Weights:
         hash=row["hash"],
         bytes=int(row["bytes"]),
         input_shape=(3, int(row["size"]), int(row["size"])),
-        preprocess=_preprocess(row["preprocess"]),
+        preprocess=Preprocess(**_publishers()["preprocess"][row["preprocess"]]),
         dataset=row["dataset"],
         variant={"variant": row["variant"]} if row["variant"] else {},
         top1=float(row["top1"]) if row["top1"] else None,
         top5=float(row["top5"]) if row["top5"] else None,
         checked_with_real_file=row["checked"] == "real",
     )
-
-
-@cache
-def _preprocess(name: str) -> Preprocess:
-    return Preprocess(**_publishers()["preprocess"][name])

@@ -28,8 +28,10 @@ def import_named(name: str, tag: str | None, request: Request) -> Imported:
     tagged = name if tag in (None, DEFAULT_TAG) else f"{name}.{tag}"
     downloads = bool(tag) and not request.weights
     options: dict[str, Any] = {"pretrained": downloads}
-    if downloads:
-        options["pretrained_cfg_overlay"] = _local_weights(tagged)
+    if downloads and is_switched_on("ZOO_OFFLINE"):
+        # The file in the hub's cache keeps timm from the network.
+        cached = download_repository(str(_config_of(tagged).get("hf_hub_id")))
+        options["pretrained_cfg_overlay"] = {"file": str(cached), "custom_load": False}
     module = _create(tagged, f"timm:{name}", request, options)
     if request.weights:
         load_weights(module, request.weights, request.backbone_only)
@@ -105,14 +107,6 @@ def _for_input(shape: ImageShape | None, config: dict[str, Any]) -> dict[str, An
     if config.get("fixed_input_size") and shape[1:] != own[1:]:
         options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
     return options
-
-
-def _local_weights(name: str) -> dict[str, Any]:
-    """Keep timm from the network under ZOO_OFFLINE, by giving it the file in the hub's cache."""
-    if not is_switched_on("ZOO_OFFLINE"):
-        return {}
-    weights = download_repository(str(_config_of(name).get("hf_hub_id")))
-    return {"file": str(weights), "custom_load": False}
 
 
 def _config_of(name: str) -> dict[str, Any]:

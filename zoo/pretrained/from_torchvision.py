@@ -60,7 +60,8 @@ def _fresh(name: str, shape: ImageShape, request: Request) -> Any:
 
 
 def _with_weights(name: str, weights: Any, shape: ImageShape, request: Request) -> Any:
-    if is_switched_on("ZOO_OFFLINE") and not _is_cached(weights.url):
+    cached = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+    if is_switched_on("ZOO_OFFLINE") and not cached.is_file():
         raise ZooError(f"ZOO_OFFLINE is set, so {weights.url} is not downloaded.")
     module = models.get_model(name, weights=weights, **request.options)
     if not name.startswith("vit_") or shape[1] == module.image_size:
@@ -69,10 +70,6 @@ def _with_weights(name: str, weights: Any, shape: ImageShape, request: Request) 
     resized = models.get_model(name, image_size=shape[1], **request.options)
     resized.load_state_dict(state)
     return resized
-
-
-def _is_cached(url: str) -> bool:
-    return Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).is_file()
 
 
 def _input_of(transforms: Any) -> tuple[ImageShape, Preprocess]:

@@ -24,7 +24,6 @@ _STRETCHED_FROM = 384
 
 
 def import_repository(folder: Path, config: dict[str, Any], request: Request) -> Imported:
-    name = f"transformers:{config['model_type']}"
     if config["model_type"] not in transformers.CONFIG_MAPPING:
         raise ZooError(
             f"{folder} holds a {config['model_type']}, which transformers {transformers.__version__} lacks. "
@@ -32,7 +31,7 @@ def import_repository(folder: Path, config: dict[str, Any], request: Request) ->
         )
     has_head = any("ForImageClassification" in one for one in config.get("architectures") or ())
     kind = transformers.AutoModelForImageClassification if has_head else transformers.AutoModel
-    with building(name, request.seed):
+    with building(f"transformers:{config['model_type']}", request.seed):
         module, found = kind.from_pretrained(
             folder, trust_remote_code=False, weights_only=True, output_loading_info=True, **request.options
         )
@@ -42,11 +41,12 @@ def import_repository(folder: Path, config: dict[str, Any], request: Request) ->
         module.pooler = None  # Its weights would be random.
     elif missing:
         raise ZooError(f"The weights in {folder} lack {', '.join(missing[:5])}. Download or save them again.")
-    return import_transformers_module(module, request, name, processor)
+    return import_transformers_module(module, request, processor)
 
 
-def import_transformers_module(module: Any, request: Request, name: str, processor: Any = None) -> Imported:
+def import_transformers_module(module: Any, request: Request, processor: Any = None) -> Imported:
     config = module.config
+    name = f"transformers:{config.model_type}"
     channels, side = getattr(config, "num_channels", 3), getattr(config, "image_size", 224)
     height, width = (side, side) if isinstance(side, int) else side[:2]
     own_shape = channels, height, width
@@ -56,7 +56,8 @@ def import_transformers_module(module: Any, request: Request, name: str, process
     elif not request.has_mean:
         log.warning(f"{name} comes without its image processor. Assuming ImageNet's mean and std.")
     shape = request.input_shape or shape
-    if shape != own_shape and _can_interpolate(module):
+    can_interpolate = "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
+    if shape != own_shape and can_interpolate:
         module = copy.copy(module)
         module.forward = partial(type(module).forward, module, interpolate_pos_encoding=True)
     return import_with_card(module, request, name, shape, preprocess, _classes_of(module), has_weights=True)
@@ -70,10 +71,6 @@ def _classes_of(module: Any) -> list[str] | None:
     if all(label.startswith("LABEL_") for label in labels):
         return None
     return [imagenet.readable(label) for label in labels]
-
-
-def _can_interpolate(module: Any) -> bool:
-    return "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
 
 
 def _processor_in(folder: Path) -> Any:

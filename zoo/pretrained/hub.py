@@ -33,31 +33,26 @@ def is_timms(config: dict[str, Any]) -> bool:
     return "architecture" in config
 
 
-def download_config(repo_id: str, revision: str | None) -> Path:
-    """Download a repository's config into the hub's cache."""
-    return _hub_file(repo_id, CONFIG_FILE, revision)
-
-
 def download_repository(repo_id: str, revision: str | None = None) -> Path:
     """Download a repository's configs and weights, and give the weights' path. No code is fetched."""
-    config = download_config(repo_id, revision)
+    config = download_file(repo_id, CONFIG_FILE, revision)
     commit = config.parent.name
     if not is_timms(read_config(config)):
-        _hub_file(repo_id, PROCESSOR_FILE, commit)
+        download_file(repo_id, PROCESSOR_FILE, commit)
     try:
-        path = _hub_file(repo_id, WEIGHTS_FILE, commit)
+        path = download_file(repo_id, WEIGHTS_FILE, commit)
     except ZooError as error:
         if "EntryNotFound" not in type(error.__cause__).__name__:
             raise
         try:
-            path = _hub_file(repo_id, PICKLED_WEIGHTS_FILE, commit)
+            path = download_file(repo_id, PICKLED_WEIGHTS_FILE, commit)
         except ZooError:
             raise error from None
     stated = path.resolve().name  # The hub names a large file by its SHA-256, but checks only its size.
     if len(stated) == 64 and hashlib.sha256(read_file(path)).hexdigest() != stated:
         raise ZooError(f"{path} does not match its checksum. Remove {path.resolve()}, and try again.")
     with suppress(ZooError):  # It is read only for the licence, and a repository need not have one.
-        _hub_file(repo_id, README_FILE, commit)
+        download_file(repo_id, README_FILE, commit)
     return path
 
 
@@ -84,7 +79,8 @@ def weights_in(folder: Path) -> Path | None:
     return None
 
 
-def _hub_file(repo_id: str, file: str, revision: str | None) -> Path:
+def download_file(repo_id: str, file: str, revision: str | None) -> Path:
+    """Download one file of a repository into the hub's cache."""
     from huggingface_hub import hf_hub_download  # Imported late: both are slow.
 
     from zoo.system.download import is_switched_on

@@ -16,6 +16,8 @@ _KINDS = {
     "FullyConnected": ("dense", ("weight", "bias")),
     "BatchNorm": ("batchnorm", ("gamma", "beta", "running_mean", "running_var")),
 }
+# Those whose layers have other names here than in the published files
+_FAMILIES = ("resnet", "darknet", "cspdarknet", "shufflenet")
 _IN_PYTORCH = {"gamma": "weight", "beta": "bias"}
 
 
@@ -29,7 +31,7 @@ class LayerName(NamedTuple):
 
 def our_names(saved: Arrays, model: str, symbol: Symbol) -> dict[str, str]:
     """Give our name for each of a file's weights, in any naming. One that has no place keeps its own."""
-    if not _has_layout(model) or saved.keys() <= set(symbol.list_inputs()):
+    if not model.startswith(_FAMILIES) or saved.keys() <= set(symbol.list_inputs()):
         return {name: name for name in saved}
     namings = _namings(model, symbol, is_timms="head.fc.weight" in saved)
     bare = {name: name for name in saved}
@@ -37,10 +39,6 @@ def our_names(saved: Arrays, model: str, symbol: Symbol) -> dict[str, str]:
         bare = {name: name.partition("_")[2] for name in saved}
     naming = max(namings, key=lambda names: len(names.keys() & set(bare.values())))
     return {name: naming.get(bare[name], bare[name]) for name in saved}
-
-
-def _has_layout(model: str) -> bool:
-    return model.startswith(("resnet", "darknet", "cspdarknet", "shufflenet"))
 
 
 def _namings(model: str, symbol: Symbol, is_timms: bool) -> tuple[dict[str, str], ...]:
@@ -152,7 +150,8 @@ def _darknet53() -> Iterator[LayerName]:
 
 def _shufflenet_v1() -> Iterator[LayerName]:
     yield from (*_caffe_pair("conv1", "features.0.{}"), LayerName("fc1000", "output.1"))
-    for unit, path in _shufflenet_places():
+    for unit, stage, place in shufflenet_prototxt.units():
+        path = f"features.{stage + 1}.{place}"
         for index, role in enumerate(("compress", "dw", "expand"), 1):
             yield from _caffe_pair(f"resx{unit}_conv{index}", f"{path}.{role}_{{}}{index}")
 
@@ -162,17 +161,12 @@ def _shufflenet_v2() -> Iterator[LayerName]:
     yield LayerName("fc1000", "output.1")
     parts = {"2_conv1": "compress_{}1", "2_conv2": "dw_{}2", "2_conv3": "expand_{}3"}
     shortcut = {"1_conv1": "dw_{}4", "1_conv2": "expand_{}5"}
-    for unit, path in _shufflenet_places():
+    for unit, stage, place in shufflenet_prototxt.units():
         layers = parts
-        if path.endswith(".0"):  # Only a stage's first unit has layers in its shortcut.
+        if place == 0:  # Only a stage's first unit has layers in its shortcut.
             layers = parts | shortcut
         for ours, theirs in layers.items():
-            yield from _caffe_pair(f"branch{unit}_{ours}", f"{path}.{theirs}")
-
-
-def _shufflenet_places() -> Iterator[tuple[int, str]]:
-    counts = enumerate(shufflenet_prototxt.UNITS, 1)
-    return enumerate((f"features.{stage}.{index}" for stage, count in counts for index in range(count)), 1)
+            yield from _caffe_pair(f"branch{unit}_{ours}", f"features.{stage + 1}.{place}.{theirs}")
 
 
 def _caffe_pair(ours: str, path: str) -> tuple[LayerName, LayerName]:

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from zoo.builders.darknet import DARKNET19
 from zoo.builders.registry import build_symbol
 from zoo.builders.vit import resized_positions
-from zoo.card import Card, ImageShape
+from zoo.card import Card, ImageShape, Preprocess
 from zoo.card.state import STATE_KEY, state_record
 from zoo.errors import ZooError
 from zoo.formats.array_files import read_safetensors
@@ -27,19 +28,18 @@ def import_published(weights: Weights, request: Request) -> Imported:
     from zoo.pretrained.store import fetch  # Imported late: most commands need no HTTP stack.
 
     shape = checked_shape(weights.name, weights.input_shape, request)
-    request = replace(request, weights=fetch(weights), input_shape=shape)
+    path = fetch(weights)
     importer = _import_gluoncv if weights.is_gluoncv else _import_zoo
-    imported = importer(weights, request)
-    card = Card(
-        name=weights.model,
-        input_shape=shape,
-        classes=weights.classes,
-        preprocess=weights.preprocess,
-        trained=True,
-        licence=weights.licence,
-        origin={"pretrained": weights.name, "url": weights.url, "hash": weights.hash},
-    )
-    return replace(imported, preprocess=weights.preprocess, card=card)
+    imported = importer(weights, path, shape, replace(request, weights=path, input_shape=shape))
+    origin = {"pretrained": weights.name, "url": weights.url, "hash": weights.hash}
+    facts = {"name": weights.model, "classes": weights.classes, "licence": weights.licence}
+    return with_new_card(imported, weights.preprocess, trained=True, origin=origin, **facts)
+
+
+def with_new_card(imported: Imported, preprocess: Preprocess, **facts: Any) -> Imported:
+    """Give an import a model card for its input. ``facts`` are the other fields of that."""
+    card = Card(input_shape=imported.input_shape, preprocess=preprocess, **facts)
+    return replace(imported, preprocess=preprocess, card=card)
 
 
 def with_licence(imported: Imported, licence: str | None) -> Imported:
@@ -81,31 +81,25 @@ def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) 
     return replace(imported, origin={STATE_KEY: state_record(places, {}, [])})
 
 
-def _import_zoo(weights: Weights, request: Request) -> Imported:
-    path = Path(request.weights or "")
-    symbol = build_symbol(
-        weights.model,
-        request.input_shape or weights.input_shape,
-        len(weights.classes),
-        weights.variant | request.options,
-    )
+def _import_zoo(weights: Weights, path: Path, shape: ImageShape, request: Request) -> Imported:
+    symbol = build_symbol(weights.model, shape, len(weights.classes), weights.variant | request.options)
     if weights.publisher == "Darknet":
         return import_symbol(symbol, _darknet19_arrays(path, symbol), request, weights.name)
     saved = read_safetensors(path) if weights.publisher == "timm" else read_named_arrays(path)
     return import_renamed(weights.model, symbol, saved, request)
 
 
-def _import_gluoncv(weights: Weights, request: Request) -> Imported:
+def _import_gluoncv(weights: Weights, path: Path, shape: ImageShape, request: Request) -> Imported:
     block = gluoncv.new_block(weights.model.removeprefix(gluoncv.PREFIX), None)
-    saved = by_variable_name(block, read_named_arrays(Path(request.weights or "")))
+    saved = by_variable_name(block, read_named_arrays(path))
     known = set(block.collect_params())
     # GluonCV itself passes over extra weights in some of its files.
     used = {name: array for name, array in saved.items() if name in known}
     imported = import_block(block, used, replace(request, input_shape=weights.input_shape), main_first=True)
-    if request.input_shape in (None, weights.input_shape):
+    if shape == weights.input_shape:
         return imported
     symbol = for_any_size(imported.symbol, weights.input_shape)
-    return replace(imported, symbol=symbol, input_shape=request.input_shape or weights.input_shape)
+    return replace(imported, symbol=symbol, input_shape=shape)
 
 
 def _darknet19_arrays(path: Path, symbol: Symbol) -> Arrays:

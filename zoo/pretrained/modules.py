@@ -1,19 +1,19 @@
-"""What the imports from PyTorch's libraries share: building a module, and giving its import a card."""
+"""What the imports from PyTorch's libraries share: building a module, and giving its import a model card."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 from torch import nn
 
-from zoo.card import Card, ImageShape, Preprocess
+from zoo.card import ImageShape, Preprocess, numbered
 from zoo.errors import ZooError
 from zoo.formats.aten.importer import import_module
 from zoo.formats.aten.tracing import first_line, quietly
 from zoo.formats.imported import Imported, Request
 from zoo.graph import array_shapes
+from zoo.pretrained.loading import with_new_card
 
 
 @contextmanager
@@ -45,16 +45,8 @@ def import_with_card(
     imported = import_module(module, shape, request, name)
     _, width, *others = array_shapes(imported.symbol, (1, *shape))[1][0]
     if classes is None or (classes and len(classes) != width):
-        classes = () if others else tuple(map(str, range(width)))
+        classes = () if others else numbered(width)
     origin = {"format": name.partition(":")[0]}
     if request.options:
         origin["options"] = json.loads(json.dumps(request.options, default=str))
-    card = Card(
-        name=name,
-        input_shape=shape,
-        classes=tuple(classes),
-        preprocess=preprocess,
-        trained=has_weights,
-        origin=origin,
-    )
-    return replace(imported, preprocess=preprocess, card=card)
+    return with_new_card(imported, preprocess, name=name, classes=classes, trained=has_weights, origin=origin)

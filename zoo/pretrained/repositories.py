@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def import_from_hub(repo_id: str, revision: str | None, request: Request) -> Imported:
-    _required_library(hub.download_config(repo_id, revision))  # Before the large download
+    _required_library(hub.download_file(repo_id, hub.CONFIG_FILE, revision))  # Before the large download
     return import_repository(hub.download_repository(repo_id, revision), request)
 
 
@@ -58,9 +58,7 @@ def import_any_module(module: Any, request: Request) -> Imported:
     if type(module).__module__.startswith("transformers."):
         from zoo.pretrained import from_transformers
 
-        return from_transformers.import_transformers_module(
-            module, request, f"transformers:{module.config.model_type}"
-        )
+        return from_transformers.import_transformers_module(module, request)
     if not request.input_shape:
         log.warning(f"A {name} does not state its input. Assuming (3, 224, 224); input_shape= sets another.")
     return importer.import_module(module, request.input_shape or (3, 224, 224), request, name)
@@ -69,7 +67,7 @@ def import_any_module(module: Any, request: Request) -> Imported:
 def _required_library(config_file: Path) -> str | None:
     """Name the library that must build a config's network, and check that it is installed."""
     config = hub.read_config(config_file)
-    if hub.is_timms(config) and timm.builder_for(config):
+    if timm.has_builder(config):
         return None
     library = "timm" if hub.is_timms(config) else "transformers"
     described = config.get("architecture") or config["model_type"]

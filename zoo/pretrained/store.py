@@ -37,32 +37,23 @@ def fetch(weights: Weights) -> Path:
     path = cache_home() / "weights" / weights.file
     if not weights.hash:
         log.warning(f"{weights.publisher} publishes no hash for {weights.file}, so only its size is checked.")
-    found = _local_copy(weights, path)
-    if found:
-        return found
-    with writing_to(path, "set ZOO_HOME to another folder"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path.with_name(f".{path.name}.lock"))
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            log.info(f"Waiting for another process that is downloading {weights.name}.")
-            lock.acquire()
-        try:
-            if not _is_intact(weights, path):
-                _download(weights, path)
-        finally:
-            lock.release()
-    return path
-
-
-def _local_copy(weights: Weights, path: Path) -> Path | None:
     for candidate in _places(weights, path):
         if _is_intact(weights, candidate):
             return candidate
         if candidate.exists():
             log.warning(f"{candidate} is not the published file, and is not used.")
-    return None
+    with writing_to(path, "set ZOO_HOME to another folder"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_name(f".{path.name}.lock"))
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            log.info(f"Waiting for another process that is downloading {weights.name}.")
+            held = lock.acquire()
+        with held:
+            if not _is_intact(weights, path):
+                _download(weights, path)
+    return path
 
 
 def _places(weights: Weights, path: Path) -> Iterator[Path]:
@@ -86,11 +77,8 @@ def _download(weights: Weights, path: Path) -> None:
             return install(by_hand)
         except RejectedError as error:
             log.warning(f"{by_hand} is not used for {weights.name}: {error}.")
-    urls, headers = _addresses(weights)
-    asks_the_hub = _ON_THE_HUB.fullmatch(weights.url) and not os.environ.get("ZOO_MIRROR")
     try:
-        if asks_the_hub and is_switched_on("HF_HUB_OFFLINE"):
-            raise ZooError("HF_HUB_OFFLINE is set.")
+        urls, headers = _addresses(weights)
         download(urls, path.with_name(f".{path.name}.partial"), install, _size_limit(weights), headers)
     except ZooError as error:
         raise ZooError(
@@ -106,6 +94,8 @@ def _addresses(weights: Weights) -> tuple[list[str], dict[str, str]]:
         return [f"{mirror.rstrip('/')}/{weights.file}"], {}
     on_hub = _ON_THE_HUB.fullmatch(weights.url)
     if on_hub:
+        if is_switched_on("HF_HUB_OFFLINE"):
+            raise ZooError("HF_HUB_OFFLINE is set.")
         # The hub's own downloader cannot continue a file that another process began.
         from huggingface_hub import get_token, hf_hub_url
 
@@ -120,14 +110,13 @@ def _addresses(weights: Weights) -> tuple[list[str], dict[str, str]]:
 
 def _install(weights: Weights, path: Path, source: Path) -> None:
     """Copy or unzip ``source``. No name from an archive is ever used as a path."""
-    digest = _Digest(weights)
     with atomic_file(path) as target:
         for block in _contents(source):
-            digest.update(block)
             target.write(block)
             if target.tell() > _size_limit(weights):
                 raise RejectedError(f"it unpacks to more than {_size_limit(weights):,} bytes")
-        if not digest.matches():
+        target.flush()
+        if not _is_intact(weights, Path(target.name)):
             checked = "checksum" if weights.hash else "size"
             raise RejectedError(f"wrong {checked}: it is not the published file")
 
@@ -159,23 +148,10 @@ def _size_limit(weights: Weights) -> int:
 def _is_intact(weights: Weights, path: Path) -> bool:
     if not path.is_file():
         return False
-    digest = _Digest(weights)
+    if not weights.hash:
+        return path.stat().st_size - weights.bytes in (0, _HEADER_SLACK)
+    digest = hashlib.new(_ALGORITHMS[len(weights.hash)])
     with reading(path, "Correct its permissions, or remove it."), path.open("rb") as file:
         while block := file.read(_BLOCK):
             digest.update(block)
-    return digest.matches()
-
-
-class _Digest:
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._size = weights, 0
-        self._hash = hashlib.new(_ALGORITHMS.get(len(weights.hash), "sha1"))
-
-    def update(self, block: bytes) -> None:
-        self._hash.update(block)
-        self._size += len(block)
-
-    def matches(self) -> bool:
-        if self._weights.hash:
-            return self._hash.hexdigest() == self._weights.hash
-        return self._size - self._weights.bytes in (0, _HEADER_SLACK)
+    return digest.hexdigest() == weights.hash

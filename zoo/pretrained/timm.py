@@ -4,19 +4,19 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from zoo.builders.registry import build_symbol, usual_input
 from zoo.builders.resnet import DEPTHS, resnet_units
-from zoo.card import Card
+from zoo.card import Preprocess
 from zoo.errors import ZooError
 from zoo.formats.array_files import read_safetensors
 from zoo.formats.imported import Imported, Request
 from zoo.graph import Arrays
 from zoo.pretrained import hub
-from zoo.pretrained.loading import checked_shape, import_renamed
+from zoo.pretrained.loading import checked_shape, import_renamed, with_new_card
 from zoo.pretrained.timm_config import class_names_of, input_of
 
 log = logging.getLogger(__name__)
@@ -36,55 +36,39 @@ DEFAULT_TAGS = {
     **{f"vit_{size}_patch32_224": "augreg_in21k_ft_in1k" for size in ("small", "base")},
     "vit_base_patch16_224": "augreg2_in21k_ft_in1k",
 }
-_PLAIN_RESNET = re.compile(r"(tv_|ssl_|swsl_)?resnet\d+|gluon_resnet\d+_v1b")
+# timm's names for the networks that a builder makes with variant="timm"
+_VARIANTS = {"darknet53": "darknet53", **{f"resnetv2_{depth}": f"resnet{depth}_v2" for depth in DEPTHS}}
+_BUILDERS = {name: name for name in DEFAULT_TAGS} | _VARIANTS
+# A plain ResNet has several names. Its weights tell which builder it needs.
+_PLAIN_RESNETS = ("resnet{}", "tv_resnet{}", "ssl_resnet{}", "swsl_resnet{}", "gluon_resnet{}_v1b")
+_ARCHITECTURES = {*_BUILDERS, *(name.format(depth) for name in _PLAIN_RESNETS for depth in DEPTHS)}
+_FOR_VITS = Preprocess(mean=(127.5,) * 3, std=(127.5,) * 3, crop_fraction=0.9, interpolation="bicubic")
 _HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate", "zero_init_last"}
 _FIRST_LAYERS = ("conv1", "conv_stem", "stem.0", "patch_embed.proj", "stem.conv1.conv", "stem.conv")
 _HEADS = ("fc", "classifier", "head.fc", "head")
 
 
-class ZooBuilder(NamedTuple):
-    name: str
-    options: dict[str, Any]
-
-
-def builder_for(config: dict[str, Any]) -> ZooBuilder | None:
-    """Find the builder of exactly the network that a config describes. A ResNet's weights tell its name."""
+def has_builder(config: dict[str, Any]) -> bool:
+    """Say whether one of the zoo's builders makes exactly the network that a config describes."""
     architecture = str(config.get("architecture"))
     usual_pool = "token" if architecture.startswith("vit_") else "avg"
     has_changes = set(config.get("model_args", ())) - _HARMLESS_ARGUMENTS
     if has_changes or config.get("global_pool", usual_pool) != usual_pool or config.get("num_classes") == 0:
-        return None
-    if _PLAIN_RESNET.fullmatch(architecture):
-        depth = int(re.findall(r"\d+", architecture)[0])
-        if depth in DEPTHS:
-            return ZooBuilder("", {})
-    if architecture in DEFAULT_TAGS:
-        return ZooBuilder(architecture, {})
-    if architecture == "darknet53":
-        return ZooBuilder(architecture, {"variant": "timm"})
-    preactivated = re.fullmatch(r"resnetv2_(18|34|50|101|152)", architecture)
-    if preactivated:
-        return ZooBuilder(f"resnet{preactivated[1]}_v2", {"variant": "timm"})
-    return None
+        return False
+    return architecture in _ARCHITECTURES
 
 
 def options_for(name: str) -> dict[str, Any]:
     """Give the options with which one of the zoo's builders takes timm's weights."""
-    builder = builder_for(_config_for(name))
-    return builder.options if builder else {}
-
-
-def _config_for(name: str) -> dict[str, Any]:
-    return {"architecture": re.sub(r"resnet(\d+)_v2", r"resnetv2_\1", name)}
+    return {"variant": "timm"} if name in _VARIANTS.values() else {}
 
 
 def import_timm(path: Path, config: dict[str, Any] | None, request: Request, name: str = "") -> Imported:
     """Import a file whose config has a builder. Without a config, it is of ``name``, or a ResNet."""
     saved = {key.removeprefix("module."): array for key, array in read_safetensors(path).items()}
-    builder = builder_for(config or _config_for(name))
-    if not builder or not builder.name:
-        builder = ZooBuilder(_resnet_in(path, saved), {})
-    model, options = builder
+    model = _BUILDERS.get(config["architecture"], "") if config else name
+    if model not in _BUILDERS.values():
+        model = _resnet_in(path, saved)
     first, head = (_weight_of(layers, saved, path, model) for layers in (_FIRST_LAYERS, _HEADS))
     try:
         own_shape, preprocess = input_of(config or {}, first.shape[1])
@@ -93,25 +77,18 @@ def import_timm(path: Path, config: dict[str, Any] | None, request: Request, nam
         beside = path.with_name(hub.CONFIG_FILE)
         raise ZooError(f"{beside} is not a timm config ({error!r}). Correct or remove it.") from error
     if config is None:
-        usual_shape, usual = usual_input(model)
+        usual_shape = usual_input(model, {})
         own_shape = own_shape[0], usual_shape[1], usual_shape[2]
         if model.startswith("vit_") and own_shape[0] == 3:
-            preprocess = usual
+            preprocess = _FOR_VITS
         log.warning(
             f"There is no {hub.CONFIG_FILE} beside {path}. Assuming {model} and its usual preprocessing."
         )
     shape = checked_shape(str(path), own_shape, request)
-    symbol = build_symbol(model, shape, len(head), options | request.options)
+    symbol = build_symbol(model, shape, len(head), options_for(model) | request.options)
     imported = import_renamed(model, symbol, saved, replace(request, weights=path, input_shape=shape))
-    card = Card(
-        name=model,
-        input_shape=shape,
-        classes=classes,
-        preprocess=preprocess,
-        trained=True,
-        origin={"format": "timm"},
-    )
-    return replace(imported, preprocess=preprocess, card=card)
+    origin = {"format": "timm"}
+    return with_new_card(imported, preprocess, name=model, classes=classes, trained=True, origin=origin)
 
 
 def _weight_of(layers: tuple[str, ...], saved: Arrays, path: Path, model: str) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.card import ImageShape, Preprocess, image_shape, imagenet
+from zoo.card import ImageShape, Preprocess, image_shape, imagenet, numbered
 
 _DEFAULTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop_pct": 0.875}
 # A border is white or grey, which no model card can say, so the whole image is stretched instead.
@@ -40,7 +40,7 @@ def class_names_of(config: dict[str, Any], count: int) -> tuple[str, ...]:
         or config.get("pretrained_cfg", {}).get("label_names")
     )
     if not stated and count != 1000:
-        return tuple(map(str, range(count)))
+        return numbered(count)
     names = stated or list(imagenet.names_by_synset())
     if len(names) != count:
         raise ValueError(f"it names {len(names)} classes, and the weights have {count}")
