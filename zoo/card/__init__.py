@@ -14,7 +14,7 @@ from zoo.system.storage import parse_versioned_json
 
 # Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained and licence.
 FORMAT_VERSION = 4
-# What the card goes by in a file of another format
+# What the model card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
 RESIZES = ("cover", "stretch", "letterbox")
 CLASSIFICATION, MULTI_LABEL, FEATURES = "classification", "multi_label", "features"
@@ -29,7 +29,7 @@ class MeanImage:
     """A mean for every pixel, as Caffe has. ``np.asarray`` gives it as (channels, height, width)."""
 
     shape: tuple[int, ...]
-    # Little-endian float32 in base64, which is also how the card stores it
+    # Little-endian float32 in base64, which is also how the model card stores it
     values: str = field(repr=False)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -192,11 +192,9 @@ def fitted_mean(mean: NDArray[Any], shape: ImageShape) -> Any:
     if mean.ndim != 3:
         return mean
     top, left = (mean.shape[1] - shape[1]) // 2, (mean.shape[2] - shape[2]) // 2
-    return (
-        mean.mean(axis=(1, 2))
-        if min(top, left) < 0
-        else mean[:, top : top + shape[1], left : left + shape[2]]
-    )
+    if min(top, left) < 0:
+        return mean.mean(axis=(1, 2))
+    return mean[:, top : top + shape[1], left : left + shape[2]]
 
 
 def _as_mean(mean: Any) -> tuple[float, ...] | MeanImage:

@@ -1,6 +1,6 @@
 """How a model's arrays make up the state dict of the module that they came from.
 
-The record lies in the card's origin. ``arrays`` gives our name and the shape for each of the module's.
+The record lies in the model card's origin. ``arrays`` gives our name and the shape for each of the module's.
 ``others`` holds what the graph has no array for: counters, unused heads, and buffers that became constants.
 """
 

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import zoo
-from zoo.card import image_shape
 from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json
 from zoo.diagnostics import conversion
@@ -46,14 +45,14 @@ def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
     options = Options(**{field.name: source.pop(field.name) for field in fields(Options)})
     target = user_path(target)
     _check_free(target, force)
-    if options != Options():
+    if options != Options() or conversion.is_file_target(target):
         check_target(target, options)
     spec = parse(source.pop("definition"))
     model = zoo.import_model(spec, **source)
     require_usable(model)
     source_error = None
     if isinstance(spec, ModelFile) and spec.format is Format.ONNX:
-        request = Request(input_shape=image_shape(model.input_shape), output=source["output"])
+        request = Request(input_shape=model.input_shape, output=source["output"])
         source_error = conversion.check_onnx_source(spec.path, request)
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """The commands that look at models and write their definitions."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from zoo.card.class_names import listed
 from zoo.card.state import STATE_KEY
 from zoo.cli.catalog import echo_weights, weights_json
 from zoo.cli.options import json_option, model_options
+from zoo.cli.output import echo_json
 from zoo.pretrained.catalog import published_for
 from zoo.system.atomic import atomic_file
 from zoo.system.partials import claimed
@@ -23,7 +23,7 @@ from zoo.system.storage import writing_to
 @model_options
 @json_option
 def info(as_json: bool, **source: Any) -> None:
-    """Show a model's layers and card.
+    """Show a model's layers and its model card.
 
     MODEL is a NAME, a NAME.TAG, a saved folder or a foreign file.
     """
@@ -36,11 +36,9 @@ def info(as_json: bool, **source: Any) -> None:
             "weights": weights_json(model.name),
         }
         origin = {key: value for key, value in model.card.origin.items() if key != STATE_KEY}
-        click.echo(
-            json.dumps({**asdict(model.card), "origin": origin, **figures, **asdict(summary)}, indent=2)
-        )
+        echo_json({**asdict(model.card), "origin": origin, **figures, **asdict(summary)})
         return
-    names = ", ".join(model.classes[:10]) + (", ..." if len(model.classes) > 10 else "")
+    names = listed(model.classes, 10)
     classes = f"{len(model.classes)}: {names}" if names else "none: it ends in features"
     click.echo(f"{summary}\n\nmodel       {model.name}\ninput       {'x'.join(map(str, model.input_shape))}")
     click.echo(f"task        {model.task}")
@@ -79,6 +77,3 @@ def prototxt(version: str, width: float, groups: int | None, output: Path | None
             raise zoo.ZooError(f"{output} exists. Choose another name, or pass --force to replace it.")
         with atomic_file(output) as file:
             file.write(text.encode())
-
-
-COMMANDS = [info, prototxt]

@@ -9,7 +9,7 @@ import click
 
 
 def echo_json(content: Any) -> None:
-    click.echo(json.dumps(content, indent=2))
+    click.echo(json.dumps(content, indent=2, default=str))
 
 
 def echo_json_items(items: Iterable[Any]) -> None:
@@ -34,8 +34,10 @@ def echo_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
 
 
 def readable_size(size: float) -> str:
-    factor, unit = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
-    return f"{size / factor:,.1f} {unit}"
+    for factor, unit in ((1e9, "GB"), (1e6, "MB")):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size / 1e3:,.1f} kB"
 
 
 def _width(text: str) -> int:

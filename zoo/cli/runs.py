@@ -10,7 +10,7 @@ import click
 
 from zoo.card.class_names import listed
 from zoo.cli.options import json_option
-from zoo.cli.output import echo_table
+from zoo.cli.output import echo_json, echo_table
 from zoo.diagnostics.runs import RunRecord, differing_keys, find_runs
 from zoo.errors import ZooError
 from zoo.system.outputs import USUAL_RUNS
@@ -36,7 +36,7 @@ def runs(folders: tuple[Path, ...], as_json: bool) -> None:
         asdict(run) | {"settings": {key: run.settings[key] for key in keys if key in run.settings}}
         for run in found
     ]
-    click.echo(json.dumps(rows, indent=2, default=str))
+    echo_json(rows)
 
 
 def echo_runs(found: Sequence[RunRecord], top: Path | None) -> None:

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zoo.diagnostics import runtimes
-from zoo.diagnostics.runtimes import Array, Side
+from zoo.diagnostics.runtimes import READ_BACK, Array, Side
 from zoo.errors import ZooError
 from zoo.execution import hybridized, upload
 from zoo.formats.imported import Request
@@ -17,8 +17,8 @@ from zoo.formats.plain.written import Written
 from zoo.graph import INPUT, Arrays
 from zoo.importing import import_model
 from zoo.importing.checking import TOLERANCE, relative_error
-from zoo.model import Model, require_usable, stored
-from zoo.model.exporting import SUFFIXES, Options, check_target, export, files_of
+from zoo.model import Model, stored
+from zoo.model.exporting import SUFFIXES, Options, export, files_of
 from zoo.model.folder import save_model
 from zoo.runtime import Symbol, mx
 from zoo.system.atomic import atomic_files
@@ -51,12 +51,8 @@ def is_file_target(target: Path) -> bool:
 
 
 def convert(model: Model, target: Path, options: Options) -> ConversionResult:
-    """Write and check a model. A result that differs never gets the target's name."""
-    require_usable(model)
-    if options != Options() or is_file_target(target):
-        check_target(target, options)
+    """Write a model into an existing folder, and check it. A result that differs is not kept."""
     with writing_to(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
         if not is_file_target(target):
             return _save(model, target)
         with atomic_files(target.parent) as folder:
@@ -65,26 +61,27 @@ def convert(model: Model, target: Path, options: Options) -> ConversionResult:
             if options.int8 is not None:
                 return ConversionResult([target], outcome=outcome)
             if isinstance(outcome, Written):
-                return replace(_check_translation(model, trial, outcome), files=files_of(target))
+                return _check_translation(model, trial, outcome, files_of(target))
             side = runtimes.for_one_file(model, trial, options.preprocess)
             return ConversionResult([target], side.title, _error(model, side))
 
 
-def _check_translation(model: Model, trial: Path, written: Written) -> ConversionResult:
-    error = _error(model, runtimes.imported_again(trial, written))
+def _check_translation(model: Model, trial: Path, written: Written, files: list[Path]) -> ConversionResult:
+    again = import_model(*files_of(trial)[:2])
+    error = _error(model, Side(READ_BACK, written.preprocess.normalize, again))
     try:
         side = runtimes.in_opencv(model, trial, written)
-        return ConversionResult([], side.title, _error(model, side), outcome=written)
+        return ConversionResult(files, side.title, _error(model, side), outcome=written)
     except runtimes.NoRuntimeError as reason:
-        return ConversionResult([], runtimes.READ_BACK, error, str(reason), written)
+        return ConversionResult(files, READ_BACK, error, str(reason), written)
 
 
 def _save(model: Model, target: Path) -> ConversionResult:
     with partial_folder(target) as folder:
         model.save(folder / "trial")
-        error = _error(model, runtimes.read_back(import_model(folder / "trial"), model.preprocess))
+        error = _error(model, Side(READ_BACK, model.preprocess.normalize, import_model(folder / "trial")))
     save_model(stored(model), target, replace_others=True)
-    return ConversionResult([target], runtimes.READ_BACK, error)
+    return ConversionResult([target], READ_BACK, error)
 
 
 def check_onnx_source(path: Path, request: Request) -> float | None:
@@ -112,23 +109,20 @@ def check_onnx_source(path: Path, request: Request) -> float | None:
     raise _mismatch(f"The import of {path} differs from onnxruntime", error, pairs)
 
 
-def _pixels(model: Model, count: int) -> Array:
-    channels, height, width = model.input_shape
-    return np.random.default_rng(count).integers(0, 256, (count, height, width, channels), np.uint8)
-
-
 def _error(model: Model, side: Side) -> float:
-    return max(_compare(model, side, _pixels(model, count)) for count in _BATCHES)
+    return max(_compare(model, side, count) for count in _BATCHES)
 
 
-def _compare(model: Model, side: Side, pixels: Array) -> float:
-    batch = model.preprocess.normalize(pixels)
+def _compare(model: Model, side: Side, count: int) -> float:
+    channels, height, width = model.input_shape
+    pixels = np.random.default_rng(count).integers(0, 256, (count, height, width, channels), np.uint8)
+    batch, their_batch = model.preprocess.normalize(pixels), side.prepare(pixels)
     expected = model(batch)
     if not np.isfinite(expected).all():
         raise ZooError(
             f"{model.name} gives NaN or infinity, so nothing can be compared. Check its weights and scale."
         )
-    result = side.run(pixels)
+    result = side.run(their_batch)
     if result.squeeze().shape == expected.squeeze().shape:  # Darknet has no vectors.
         result = result.reshape(expected.shape)
     error = relative_error(result, expected)
@@ -139,7 +133,8 @@ def _compare(model: Model, side: Side, pixels: Array) -> float:
         raise ZooError(
             f"{what} by {error:.1e}, and {TOLERANCE:.0e} is allowed. Nothing was written. Please report it."
         )
-    pairs = zip(runtimes.layer_outputs(model.symbol, model.params, batch), side.layers(pixels), strict=True)
+    our_layers = runtimes.layer_outputs(model.symbol, model.params, batch)
+    pairs = zip(our_layers, side.layers(their_batch), strict=True)
     raise _mismatch(what, error, ((name, theirs, ours) for (name, ours), theirs in pairs))
 
 

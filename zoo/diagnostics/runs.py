@@ -144,7 +144,8 @@ def _mapping(path: Path, parse: Any) -> dict[str, Any]:
         content = None
     if not isinstance(content, dict):
         log.warning(f"{path} cannot be read, so its run is shown without it.")
-    return content if isinstance(content, dict) else {}
+        return {}
+    return content
 
 
 def _history(path: Path) -> Iterator[dict[str, Any]]:

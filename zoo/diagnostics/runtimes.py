@@ -9,7 +9,6 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from zoo.card import Preprocess
 from zoo.card.state import CONSTANT
 from zoo.execution import node_by_node, upload
 from zoo.formats.array_files import read_npz
@@ -17,7 +16,6 @@ from zoo.formats.files import is_npz
 from zoo.formats.plain.written import Written, ends_in_softmax
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.translation import value_names
-from zoo.importing import import_model
 from zoo.model import Model, stored
 from zoo.model.exporting import CAFFE, ONNX, TORCH, files_of
 from zoo.runtime import Symbol, mx
@@ -29,7 +27,8 @@ Array = NDArray[Any]
 @dataclass(frozen=True)
 class Side:
     title: str
-    # From uint8 NHWC images
+    # From uint8 NHWC images to the batch that the other two take
+    prepare: Callable[[Array], Array]
     run: Callable[[Array], Array]
     # Each layer's output in running order, if it has the model's own layers
     layers: Callable[[Array], list[Array]] | None = None
@@ -46,10 +45,6 @@ def layer_outputs(symbol: Symbol, params: Arrays, batch: Array) -> Iterator[tupl
             yield f"{node.name} ({node.op})", outputs[0].asnumpy()
 
 
-def read_back(again: Model, preprocess: Preprocess) -> Side:
-    return Side(READ_BACK, lambda pixels: again(preprocess.normalize(pixels)))
-
-
 def for_one_file(model: Model, path: Path, preprocess: bool) -> Side:
     if path.suffix.lower() in ONNX:
         return _in_onnxruntime(model, path, preprocess)
@@ -60,11 +55,7 @@ def for_one_file(model: Model, path: Path, preprocess: bool) -> Side:
     again = Model(symbol, params | zeros, card)
     read = read_npz if is_npz(path) else safetensors.numpy.load_file
     again.load_state_dict(read(path))
-    return read_back(again, card.preprocess)
-
-
-def imported_again(path: Path, written: Written) -> Side:
-    return read_back(import_model(*files_of(path)[:2]), written.preprocess)
+    return Side(READ_BACK, card.preprocess.normalize, again)
 
 
 def in_opencv(model: Model, path: Path, written: Written) -> Side:
@@ -78,13 +69,13 @@ def in_opencv(model: Model, path: Path, written: Written) -> Side:
         raise NoRuntimeError("`pip install 'opencv-python-headless<5'` would let OpenCV check it") from error
     contents = [np.frombuffer(written.files[file.suffix.lower()], np.uint8) for file in files_of(path)[:2]]
 
-    def run(pixels: Array) -> Array:
+    def run(batch: Array) -> Array:
         level = cv2.getLogLevel()
         cv2.setLogLevel(0)
         try:
             net = read(*contents)
             net.enableWinograd(False)  # It rounds more than an export may differ.
-            net.setInput(written.preprocess.normalize(pixels))
+            net.setInput(batch)
             logits_layer = -2 if ends_in_softmax(model.card) else -1
             return net.forward(net.getLayerNames()[logits_layer])
         except cv2.error as error:
@@ -92,7 +83,7 @@ def in_opencv(model: Model, path: Path, written: Written) -> Side:
         finally:
             cv2.setLogLevel(level)
 
-    return Side("OpenCV", run)
+    return Side("OpenCV", written.preprocess.normalize, run)
 
 
 def _in_onnxruntime(model: Model, written: Path, preprocess: bool) -> Side:
@@ -100,14 +91,11 @@ def _in_onnxruntime(model: Model, written: Path, preprocess: bool) -> Side:
 
     session = Session(written)
     names = [own[0] for node, own in value_names(Graph(model.symbol)).items() if not node.is_variable]
-
-    def fed(pixels: Array) -> Array:
-        return pixels if preprocess else model.preprocess.normalize(pixels)
-
     return Side(
         "onnxruntime",
-        lambda pixels: session.run(fed(pixels))[0],
-        lambda pixels: Session(written, names).run(fed(pixels)),
+        np.asarray if preprocess else model.preprocess.normalize,
+        lambda batch: session.run(batch)[0],
+        lambda batch: Session(written, names).run(batch),
     )
 
 
@@ -119,16 +107,10 @@ def _in_pytorch(model: Model, written: Path) -> Side:
     loaded = read_torch(written, written.suffix.lower())
 
     @torch.no_grad()
-    def layers(pixels: Array) -> list[Array]:
+    def layers(batch: Array) -> list[Array]:
         found: list[Array] = []
-        model.to_torch().run(
-            (torch.tensor(model.preprocess.normalize(pixels)),),
-            lambda _, one: found.append(one.numpy().copy()),
-        )
+        model.to_torch().run((torch.tensor(batch),), lambda _, one: found.append(one.numpy().copy()))
         return found
 
-    return Side(
-        "PyTorch",
-        torch.no_grad()(lambda pixels: loaded(torch.tensor(model.preprocess.normalize(pixels))).numpy()),
-        layers,
-    )
+    run = torch.no_grad()(lambda batch: loaded(torch.tensor(batch)).numpy())
+    return Side("PyTorch", model.preprocess.normalize, run, layers)

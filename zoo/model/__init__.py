@@ -1,4 +1,4 @@
-"""Every model is an MXNet symbol, its arrays and a card."""
+"""Every model is an MXNet symbol, its arrays and a model card."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -253,7 +253,7 @@ class Model:
             log.info(outcome.description())
 
     def save(self, folder: PathLike) -> None:
-        """Write a checkpoint that plain MXNet loads, and the card. Other files in the folder stay."""
+        """Write a checkpoint that plain MXNet loads, and the model card. Other files in the folder stay."""
         contents, problem = stored(self), unusable_array(self)
         if problem and holds_model(user_path(folder)):
             raise ZooError(

@@ -1,17 +1,19 @@
 """Writes a model for another runtime, in the format that the file's name asks for."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from zoo.card import Card
+import numpy as np
+
+from zoo.backends import Backend
+from zoo.backends.placement import ON_CPU
+from zoo.card import Card, ImageShape
 from zoo.errors import ZooError
 from zoo.formats.array_files import write_arrays
 from zoo.formats.plain.written import Written
 from zoo.graph import Arrays, Graph
 from zoo.model.folder import Stored
-from zoo.model.probe import PROBE_KEY, probe
 from zoo.runtime import Symbol
 from zoo.system import extras
 from zoo.system.atomic import atomic_file, atomic_files, synced_file
@@ -20,13 +22,13 @@ from zoo.system.storage import writing_to
 if TYPE_CHECKING:
     from zoo.model.quantizing import Quantization
 
-log = logging.getLogger(__name__)
-
 ONNX, TORCH, ARRAYS = (".onnx",), (".pt", ".pth", ".pt2"), (".safetensors", ".npz")
 CAFFE, DARKNET = ".prototxt", ".cfg"
 SUFFIXES = (*ONNX, *TORCH, CAFFE, DARKNET, *ARRAYS)
 # The files that are written beside a definition
 _COMPANIONS = {CAFFE: (".caffemodel",), DARKNET: (".weights", ".names")}
+PROBE_KEY = "probe"
+_OUTPUTS_KEPT = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,12 @@ def torch_module(symbol: Symbol, arrays: Arrays, card: Card) -> Any:
     from zoo.formats.torch.module import SymbolModule
 
     return SymbolModule(Graph(symbol, (2, *card.input_shape)), arrays).eval()
+
+
+def probe(symbol: Symbol, arrays: Arrays, shape: ImageShape) -> list[float]:
+    """Give a few outputs, by which a file of arrays notices that it has gone into another network."""
+    image = np.random.RandomState(0).standard_normal((1, *shape)).astype(np.float32)
+    return np.nan_to_num(Backend(symbol, ON_CPU)(image, arrays)).ravel()[:_OUTPUTS_KEPT].tolist()
 
 
 def files_of(target: Path) -> list[Path]:
@@ -82,20 +90,17 @@ def export(model: Stored, target: Path, options: Options) -> "Written | Quantiza
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix in _COMPANIONS:
-            return _write_together(_translated(model, suffix, options), target)
+            return _write_translation(model, target, suffix, options)
         with atomic_file(target) as file:
             return _write_file(model, file, suffix, options)
 
 
-def _translated(model: Stored, suffix: str, options: Options) -> Written:
+def _write_translation(model: Stored, target: Path, suffix: str, options: Options) -> Written:
     from zoo.formats.caffe.exporter import to_caffe
     from zoo.formats.darknet.exporter import to_darknet
 
     model = model._replace(card=replace(model.card, heads=()))  # These formats name the weights anew.
-    return to_caffe(*model, options.stock_layers) if suffix == CAFFE else to_darknet(*model)
-
-
-def _write_together(written: Written, target: Path) -> Written:
+    written = to_caffe(*model, options.stock_layers) if suffix == CAFFE else to_darknet(*model)
     with atomic_files(target.parent) as folder:
         for path in files_of(target):
             with synced_file(folder / path.name) as file:

@@ -1,4 +1,4 @@
-"""A saved model: a folder with a checkpoint that plain MXNet loads, and the card."""
+"""A saved model: a folder with a checkpoint that plain MXNet loads, and the model card."""
 
 import json
 import logging
@@ -115,7 +115,7 @@ def _check_files(folder: Path, replace_others: bool) -> None:
 
 
 def _has_own_card(folder: Path) -> bool:
-    """Say whether the card is one of ours, even a damaged one."""
+    """Say whether the model card is one of ours, even a damaged one."""
     if not (folder / CARD_FILE).exists():
         return holds_model(folder)
     start = first_bytes(folder / CARD_FILE)
@@ -131,7 +131,7 @@ def _is_checkpoint(folder: Path) -> bool:
 
 
 def _replace_card(model: Stored, checkpoint: Path) -> None:
-    """Write only the card. The run checks the other files byte for byte, and needs them to resume."""
+    """Write only the model card. The run checks the other files byte for byte, and needs them to resume."""
     saved = read_model(checkpoint)
     spellings = (json_of(saved.symbol).encode(), (checkpoint / SYMBOL_FILE).read_bytes())
     is_same = json_of(model.symbol).encode() in spellings and all(

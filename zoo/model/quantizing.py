@@ -1,22 +1,22 @@
 """Makes as many of a model's layers INT8 as its accuracy allows."""
 
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from numbers import Real
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from zoo.backends.on_onnxruntime import prepare_export
+from zoo.card import Card
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
 from zoo.formats.onnx.exporter import to_onnx
 from zoo.formats.onnx.quantizer import Quantizer, with_input_of
 from zoo.model.folder import Stored
-from zoo.scoring.agreement import Agreement, agreement
 from zoo.scoring.batches import Floats
 from zoo.scoring.prediction import require_finite, task_of
 from zoo.scoring.sampling import sampled
@@ -30,6 +30,8 @@ _SHIFTS = ((0, 0), (1, 1), (-1, 0), (0, -1), (1, -1), (-1, 1), (0, 1), (1, 0))
 # Shares of all weights
 _MOST_IN_FLOAT, _LARGE_LAYER = 0.5, 0.02
 _BATCH_SIZE, _TIMED_RUNS = 4, 15
+# However close the call, a changed answer costs this much, since a model may be right and yet unsure.
+_LEAST_COST = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,32 @@ class Quantization:
         )
 
 
+class Agreement(NamedTuple):
+    """How far an approximation of a model strays from it. It needs no labels."""
+
+    # Of the images that get the same answer
+    share: float
+    # The points in 100 of the model's right answers that are lost, if its own probabilities are true
+    loss: float
+    # The standard error of that
+    margin: float
+
+    def is_within(self, budget: float) -> bool:
+        return self.loss + self.margin <= budget
+
+
+def agreement(exact: Floats, approximate: Floats, card: Card, views: int = 1) -> Agreement:
+    """Compare two sets of logits. A change between classes that are about as likely costs little.
+
+    The rows are ``views`` runs through the same images.
+    """
+    is_changed, costs = task_of(card).changed_answers(exact, approximate, card)
+    points = 100 * np.maximum(costs, _LEAST_COST * is_changed).reshape(views, -1).mean(axis=0)
+    return Agreement(
+        1 - float(is_changed.mean()), float(points.mean()), float(points.std() / len(points) ** 0.5)
+    )
+
+
 def write_int8(
     model: Stored, file: BinaryIO, data: Any, budget: float | None, preprocess: bool
 ) -> Quantization:
@@ -101,7 +129,7 @@ def write_int8(
         kept = _shortest_start(candidates, suffices)
         kept = _without_needless(kept, counts, suffices)
     result = quantizer.with_int8(counts.keys() - kept)
-    float_ms, int8_ms = _milliseconds([original, result], views[:1])
+    float_ms, int8_ms = _milliseconds(original, views[:1]), _milliseconds(result, views[:1])
     if preprocess:
         result = with_input_of(result, to_onnx(*model, preprocess=True))
     return Quantization(
@@ -184,7 +212,8 @@ def _without_needless(
     large = [layer for layer in layers if counts[layer] > _LARGE_LAYER * sum(counts.values())]
     for layer in sorted(large, key=lambda layer: -counts[layer]):
         others = tuple(one for one in layers if one != layer)
-        layers = others if suffices(others) else layers
+        if suffices(others):
+            layers = others
     return layers
 
 
@@ -197,14 +226,7 @@ def _past_budget(name: str, best: Agreement, budget: float, kept: Sequence[str])
     )
 
 
-def _milliseconds(graphs: Sequence[Any], image: Floats) -> list[float]:
-    """Time each graph by itself, since an idle session's threads spin."""
-    medians = []
-    for run in map(prepare_export, graphs):
-        seconds = []
-        for _ in range(_TIMED_RUNS):
-            start = time.perf_counter()
-            run(image)
-            seconds.append(time.perf_counter() - start)
-        medians.append(1000 * float(np.median(seconds)))
-    return medians
+def _milliseconds(graph: Any, image: Floats) -> float:
+    """Time a graph in a session that then ends, since an idle session's threads spin."""
+    seconds = timeit.repeat(partial(prepare_export(graph), image), number=1, repeat=_TIMED_RUNS)
+    return 1000 * float(np.median(seconds))

@@ -60,7 +60,7 @@ def image_batches(
 
 
 def _are_pixels(values: NDArray[Any], card: Card) -> bool:
-    """Say whether an array needs the card's preprocessing. One that a net takes raw needs none."""
+    """Say whether an array needs the model card's preprocessing. One that a net takes raw needs none."""
     preprocess = card.preprocess
     if card.input_shape[0] not in (1, 3):
         return False

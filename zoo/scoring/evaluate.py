@@ -43,14 +43,7 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
     task = task_of(card)
     dataset.run_sanity_checks()
     dataset = task.labelled(numbered_for(card, dataset), len(card.classes))
-    loader = Loader(
-        dataset,
-        batch_size,
-        shape=card.input_shape,
-        preprocess=card.preprocess,
-        bad_records="omit",
-        max_bad_share=1,
-    )
+    loader = loader_for(card, dataset, batch_size)
     metrics = task.new_metrics(card)
     with closing(loader), progress("Evaluating", len(dataset), "images") as advance:
         for samples, (images, labels) in numbered_batches(loader):
@@ -59,6 +52,12 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
             metrics.add(samples, logits, labels)
             advance(len(labels))
     return ScoredSet(dataset, metrics, metrics.evaluation(dataset.left_out | loader.skipped))
+
+
+def loader_for(card: Card, dataset: Dataset, batch_size: int, **options: Any) -> Loader:
+    """Make a loader for the model's input, which leaves out any image that cannot be read."""
+    options |= {"bad_records": "omit", "max_bad_share": 1}
+    return Loader(dataset, batch_size, shape=card.input_shape, preprocess=card.preprocess, **options)
 
 
 def numbered_for(card: Card, dataset: Dataset) -> Dataset:

@@ -1,7 +1,6 @@
 """Draws some images, with or without labels, from whatever a user passes."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,11 +11,11 @@ import numpy as np
 from zoo.card import Card
 from zoo.card.pixels import is_array
 from zoo.data.datasets import open_dataset
-from zoo.data.loader import Loader
 from zoo.data.samples import inputs
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.scoring.batches import Floats, batches_of, image_batches
+from zoo.scoring.evaluate import loader_for
 from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def _may_exist(path: Path) -> bool:
 
 
 def _are_images(data: Any) -> bool:
-    if isinstance(data, str | os.PathLike):
+    if inputs.is_path(data):
         path = user_path(data)
         return any(
             one.name.lower().endswith(IMAGE_ENDINGS) for one in (path.rglob("*") if path.is_dir() else [path])
@@ -67,15 +66,6 @@ def _unlabelled(data: Any, card: Card, count: int) -> Iterator[Floats]:
 
 def _labelled(data: Any, card: Card) -> Iterator[Floats]:
     source = open_dataset(data, card.preprocess.window, task=card.task)
-    loader = Loader(
-        source,
-        _BATCH_SIZE,
-        shape=card.input_shape,
-        shuffle=True,
-        preprocess=card.preprocess,
-        bad_records="omit",
-        max_bad_share=1,
-    )
-    with closing(loader):
+    with closing(loader_for(card, source, _BATCH_SIZE, shuffle=True)) as loader:
         for images, _ in loader:
             yield np.array(images) if source.preprocessed else card.preprocess.normalize(images)

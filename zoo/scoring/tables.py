@@ -8,18 +8,18 @@ from typing import Any
 
 from zoo.card import Card
 from zoo.errors import ZooError
+from zoo.formats.files import first_bytes
 from zoo.scoring.evaluate import ScoredSet
 from zoo.scoring.prediction import task_of
 from zoo.system.atomic import atomic_file
 from zoo.system.spreadsheets import CSV_START, csv_file, csv_line
-from zoo.system.storage import reading, writing_to
+from zoo.system.storage import writing_to
 from zoo.tasks.classification import Evaluation
 from zoo.tasks.metrics import Prediction
 
 _FIRST_COLUMNS = ("file", "label", "probability")
 _TRUTH = "true_label"
 _CORNER = "true \\ predicted"
-_WITHIN_START = 400
 
 
 def check_csv_path(path: Path) -> None:
@@ -29,7 +29,7 @@ def check_csv_path(path: Path) -> None:
 def check_predictions_path(path: Path) -> None:
     """Refuse also a file that ``evaluate`` wrote, whose true labels may have been corrected by hand."""
     check_csv_path(path)
-    if _TRUTH.encode() in _start_of(path).partition(b"\n")[0]:
+    if path.is_file() and _TRUTH.encode() in first_bytes(path).partition(b"\n")[0]:
         raise ZooError(f"Cannot write {path}: its column {_TRUTH} would be lost. Name a new file.")
 
 
@@ -40,7 +40,7 @@ def check_matrix_path(path: Path) -> None:
 def check_output(path: Path, mark: str) -> None:
     """Refuse a path before the slow work. A file replaces only an earlier one of its kind, with that mark."""
     if path.is_file():
-        if mark.encode() not in _start_of(path):
+        if mark.encode() not in first_bytes(path):
             raise ZooError(f"Cannot write {path}: it exists, and holds no earlier results. Name a new file.")
     elif path.exists() or not path.parent.is_dir():
         raise ZooError(f"Cannot write {path}. Name a new file in a folder that exists.")
@@ -89,13 +89,6 @@ def matrix_lines(result: Evaluation, separator: str) -> Iterator[str]:
         for column, count in counts[row].items():
             cells[column] = str(count)
         yield separator.join(cells)
-
-
-def _start_of(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with reading(path), path.open("rb") as file:
-        return file.read(_WITHIN_START)
 
 
 def _cells_of(guesses: Sequence[Prediction]) -> tuple[str, str]:

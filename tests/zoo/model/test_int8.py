@@ -14,7 +14,7 @@ from tests.support import encoded, first, put, zoo_command
 from tests.translations import in_onnxruntime
 from zoo import mx
 from zoo.builders.initialize import initial_arrays
-from zoo.scoring.agreement import agreement
+from zoo.model.quantizing import agreement
 
 
 def three_convs(data, classes):
