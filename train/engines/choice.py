@@ -72,14 +72,13 @@ def _lack_of_bfloat16(settings: Settings) -> str | None:
 
     PyTorch would emulate it, slowly and without a word.
     """
-    gpus = cuda.visible_gpus() or []
-    too_old = [index for index in settings.gpu_ids if gpus[index].capability < BFLOAT16_FROM]
-    if settings.precision != "bfloat16" or not too_old:
-        return None
-    return (
-        f"GPU {too_old[0]} ({gpus[too_old[0]].name}) has no bfloat16, which starts with compute capability "
-        "8.0. Use precision=auto."
-    )
+    for index, gpu in cuda.gpus_by_id(settings.gpu_ids).items():
+        if settings.precision == "bfloat16" and gpu.capability < BFLOAT16_FROM:
+            return (
+                f"GPU {index} ({gpu.name}) has no bfloat16, which starts with compute capability 8.0. "
+                "Use precision=auto."
+            )
+    return None
 
 
 def _lack_of_compiler(on_gpus: bool) -> str | None:

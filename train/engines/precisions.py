@@ -17,8 +17,7 @@ def native_precisions(settings: Settings) -> list[str]:
     """List the precisions that this process's engine and devices run natively, the fastest first."""
     has_bfloat16, has_float16 = cpu_has_bfloat16(), False
     if settings.gpu_ids:
-        gpus = cuda.visible_gpus() or []
-        oldest = min(gpus[index].capability for index in settings.gpu_ids)
+        oldest = min(gpu.capability for gpu in cuda.gpus_by_id(settings.gpu_ids).values())
         has_bfloat16, has_float16 = oldest >= BFLOAT16_FROM, oldest >= _FLOAT16_FROM
     # bfloat16 comes first, since it needs no loss scale and drops no step.
     is_native = {"bfloat16": has_bfloat16 and settings.engine == PYTORCH, "float16": has_float16}

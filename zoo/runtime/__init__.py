@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from zoo.errors import OutOfMemoryError, RefusedError
-from zoo.errors import ZooError as ZooError
 from zoo.runtime.finding import prepare_on_import
 from zoo.runtime.loading import load_mxnet
 from zoo.system.memory import EXHAUSTED

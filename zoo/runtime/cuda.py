@@ -54,6 +54,11 @@ def visible_gpus() -> list[Gpu] | None:
     return [_describe(driver, index) for index in range(count.value)]
 
 
+def gpus_by_id(ids: Sequence[int]) -> dict[int, Gpu]:
+    gpus = visible_gpus() or []
+    return {index: gpus[index] for index in ids}
+
+
 def driver_version() -> Version:
     """Give the newest CUDA that the driver runs. There must be a driver."""
     number = ctypes.c_int()

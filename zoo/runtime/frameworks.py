@@ -69,7 +69,7 @@ def obstacle_for_mxnet(ids: Sequence[int]) -> Obstacle | None:
     build = builds.mxnet_build()
     if build is MXNetBuild.OWN_CUDA:
         return None
-    for index, gpu in _gpus(ids).items():
+    for index, gpu in cuda.gpus_by_id(ids).items():
         if not _OLDEST_GPU <= gpu.capability <= _NEWEST_FOR_MXNET:
             return Obstacle(f"MXNet has no code for {_named(index, gpu)}", "It drives 5.0 to 8.9.")
     if build is MXNetBuild.OVERWRITTEN_WHEEL:
@@ -87,7 +87,7 @@ def obstacle_for_mxnet(ids: Sequence[int]) -> Obstacle | None:
 
 def obstacle_for_pytorch(ids: Sequence[int]) -> Obstacle | None:
     """Say what keeps PyTorch from GPUs that are there."""
-    gpus, driver, build = _gpus(ids), cuda.driver_version(), builds.pytorch_build()
+    gpus, driver, build = cuda.gpus_by_id(ids), cuda.driver_version(), builds.pytorch_build()
     remedy = _pytorch_that_works([gpu.capability for gpu in gpus.values()], driver, bool(build))
     if not build:
         return Obstacle("PyTorch is not installed", remedy)
@@ -132,11 +132,6 @@ def _install_for_cuda_12_6(is_installed: bool) -> str:
     if sys.version_info[:2] <= (3, 13):
         return f"{remove}pip install torch==2.7.1"  # The last such release that plain pip finds
     return f"{remove}pip install uv && uv pip install torch --torch-backend=cu126"
-
-
-def _gpus(ids: Sequence[int]) -> dict[int, Gpu]:
-    gpus = cuda.visible_gpus() or []
-    return {index: gpus[index] for index in ids}
 
 
 def _named(index: int, gpu: Gpu) -> str:

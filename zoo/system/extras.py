@@ -8,26 +8,20 @@ from importlib.util import find_spec
 
 from zoo.errors import ZooError
 
-_PACKAGES = {
-    "torch": ("torch",),
-    "onnx": ("onnx", "onnxruntime"),
-    "timm": ("timm", "torchvision"),
-    "transformers": ("transformers", "torch"),
-    "parquet": ("pyarrow",),
-    "heic": ("pillow_heif",),
-}
-_TITLES = {
-    "torch": "PyTorch",
-    "onnx": "onnx and onnxruntime",
-    "timm": "timm and torchvision",
-    "transformers": "transformers and PyTorch",
-    "parquet": "pyarrow",
-    "heic": "pillow-heif",
+# For each extra: its name in a message, and the packages that it installs
+_EXTRAS = {
+    "torch": ("PyTorch", ["torch"]),
+    "onnx": ("onnx and onnxruntime", ["onnx", "onnxruntime"]),
+    "timm": ("timm and torchvision", ["timm", "torchvision"]),
+    "transformers": ("transformers and PyTorch", ["transformers", "torch"]),
+    "parquet": ("pyarrow", ["pyarrow"]),
+    "heic": ("pillow-heif", ["pillow_heif"]),
 }
 
 
 def is_installed(extra: str) -> bool:
-    return all(find_spec(package) for package in _PACKAGES[extra])
+    _, packages = _EXTRAS[extra]
+    return all(map(find_spec, packages))
 
 
 def how_to_install(extra: str) -> str:
@@ -35,10 +29,11 @@ def how_to_install(extra: str) -> str:
 
 
 def require(extra: str, purpose: str) -> None:
+    title, packages = _EXTRAS[extra]
     if not is_installed(extra):
-        raise ZooError(f"{purpose} needs {_TITLES[extra]}. {how_to_install(extra)}")
+        raise ZooError(f"{purpose} needs {title}. {how_to_install(extra)}")
     try:
-        importlib.import_module(_PACKAGES[extra][0])
+        importlib.import_module(packages[0])
     except (ImportError, OSError, RuntimeError) as error:  # The last, from a torchvision for another PyTorch
         if "nccl" in str(error).lower():
             raise ZooError(

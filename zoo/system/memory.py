@@ -64,29 +64,26 @@ def peak_memory() -> int:
 
 def _field(file: str, name: str) -> int:
     """Read a size from a file in /proc. It is 0 if it is absent, as for a process that has ended."""
+    return int(_search(file, rf"^{name}:\s*(\d+) kB", default="0")) * 1024
+
+
+def _search(file: str, pattern: str, default: str) -> str:
+    """Give what the pattern's group first matches in a file in /proc."""
     with suppress(OSError):
-        found = re.search(rf"^{name}:\s*(\d+) kB", Path("/proc", file).read_text(), re.MULTILINE)
+        found = re.search(pattern, Path("/proc", file).read_text(), re.MULTILINE)
         if found:
-            return int(found[1]) * 1024
-    return 0
+            return found[1]
+    return default
 
 
 def _room_in_cgroups() -> Iterator[int]:
     """Give what is free within each container's limit. The page cache counts as room, since it gives way."""
     for mount, controller, limit_file in _CGROUPS:
-        own = _own_cgroup(controller)
+        own = Path(_search("self/cgroup", rf"^\d+:{controller}:/(.*)", default="."))
         for folder in (mount / part for part in (own, *own.parents)):
             with suppress(OSError, ValueError):  # No such file, or "max"
                 used = re.findall(r"^(?:anon|total_rss) (\d+)", (folder / "memory.stat").read_text(), re.M)
                 yield int((folder / limit_file).read_text()) - sum(map(int, used))
-
-
-def _own_cgroup(controller: str) -> Path:
-    with suppress(OSError):
-        found = re.search(rf"^\d+:{controller}:/(.*)", Path("/proc/self/cgroup").read_text(), re.M)
-        if found:
-            return Path(found[1])
-    return Path()
 
 
 @contextmanager

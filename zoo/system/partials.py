@@ -5,14 +5,13 @@ A process holds a lock on each of its own. The kernel releases that however the 
 
 import fcntl
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PARTIAL = re.compile(r"\..*\.[0-9a-f]{8}\.partial", re.DOTALL)
+_ANY_PARTIAL = ".*." + "[0-9a-f]" * 8 + ".partial"
 # Leaves room for the ending within the 255 bytes of a name
 _LONGEST_STEM = 50
 
@@ -68,9 +67,7 @@ def _held(path: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    for path in folder.glob(".*.partial"):
-        if not _PARTIAL.fullmatch(path.name):
-            continue
+    for path in folder.glob(_ANY_PARTIAL):
         with suppress(OSError), path.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if _is_at(file.fileno(), path):

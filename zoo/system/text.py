@@ -25,13 +25,17 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
         with reading(path), path.open(encoding=encoding or "utf-8") as file:
             # Without its mark, UTF-16 is valid UTF-8 in which every other character is NUL.
             if "\0" in file.read(_CHARACTERS_TO_CHECK).rstrip("\0"):
-                raise wrong_encoding(path, encoding)
+                raise UnicodeError
             file.seek(0)
             if file.read(1) != _BYTE_ORDER_MARK:
                 file.seek(0)
             yield file
     except UnicodeError as error:
-        raise wrong_encoding(path, encoding) from error
+        raise ZooError(
+            f"{path} is not text in the encoding {encoding or 'UTF-8'}. Save it as UTF-8. For a table or a "
+            "list of classes, you can instead name its encoding, such as cp1252, gbk or utf-16, with "
+            "encoding= in a script, --encoding in a command, or data.encoding= in training."
+        ) from error
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -44,14 +48,6 @@ def check_encoding(encoding: str | None) -> None:
             f"There is no text encoding {encoding!r}. "
             "Give encoding= one of Python's names, such as cp1252, gbk, shift_jis or utf-16."
         ) from None
-
-
-def wrong_encoding(name: object, encoding: str | None) -> ZooError:
-    return ZooError(
-        f"{name} is not text in the encoding {encoding or 'UTF-8'}. Save it as UTF-8. For a table or a list "
-        "of classes, you can instead name its encoding, such as cp1252, gbk or utf-16, with encoding= in a "
-        "script, --encoding in a command, or data.encoding= in training."
-    )
 
 
 def counted(number: int, noun: str, plural: str = "s") -> str:
