@@ -1,6 +1,7 @@
 """The processes of a job, joined by torch.distributed: gloo for their messages, and NCCL between GPUs."""
 
 import os
+import socket
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -132,7 +133,9 @@ def _store(address: str, port: int, is_host: bool, limit: timedelta) -> Any:
     """
     if not is_host:
         return TCPStore(address, port, timeout=limit)
-    listener = network.listening_on(address, port).detach()
+    bound = network.bound_socket(address, port)
+    bound.listen(socket.SOMAXCONN)
+    listener = bound.detach()
     host = partial(TCPStore, address, port, is_master=True, timeout=limit, wait_for_workers=False)
     try:
         return host(master_listen_fd=listener)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray as Array
 
 from zoo.cluster.network import own_address_towards
 from zoo.cluster.roles import SCHEDULER, SERVER, WORKER, Role
+from zoo.cluster.team import TeammateError
 from zoo.errors import ZooError
 from zoo.execution import upload
 from zoo.runtime import NDArray, explained, mx
@@ -124,7 +125,7 @@ class Link:
         tensor = upload(own, mx.cpu())
         self.sum_into(self.register([tensor]), [tensor], [tensor])
         if not np.array_equal(tensor.asnumpy(), own * role.workers):
-            raise ZooError(
+            raise TeammateError(  # No message could reach the others.
                 f"This worker expects {role.workers} workers and {role.servers} servers, and another process "
                 "does not. Give every process the same counts."
             )

@@ -68,45 +68,28 @@ def interface_towards(address: str) -> str:
     raise ZooError(f"Cannot tell which network interface leads to {address}. Name it in GLOO_SOCKET_IFNAME.")
 
 
-def check_can_listen(address: str, port: int) -> None:
-    """Refuse a port that is taken, on which MXNet would abort with "bind failed"."""
-    _claimed(address, port).close()
-
-
-def listening_on(address: str, port: int) -> socket.socket:
-    listener = _claimed(address, port)
-    listener.listen(socket.SOMAXCONN)
-    return listener
-
-
-def _claimed(address: str, port: int) -> socket.socket:
+def bound_socket(address: str, port: int) -> socket.socket:
+    """Take a port without listening on it yet, or refuse one that is in use."""
+    bound = socket.socket()
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # As MXNet's own, which may then share it
     try:
-        return _bound(address, port)
+        bound.bind((address, port))
     except OSError as error:
+        bound.close()
         remedy = "Stop what is using the port, or choose another."
         if error.errno == errno.EADDRNOTAVAIL:
             remedy = "Name this machine by one of its addresses, or set DMLC_USE_KUBERNETES=1 behind a proxy."
         raise ZooError(
             f"The scheduler cannot listen on {address}:{port}: {error.strerror}. {remedy}"
         ) from error
+    return bound
 
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
     """Hold a free port on loopback, which the kernel gives to no one else meanwhile."""
-    with _bound(LOOPBACK, 0) as holder:
+    with bound_socket(LOOPBACK, 0) as holder:
         yield holder.getsockname()[1]
-
-
-def _bound(address: str, port: int) -> socket.socket:
-    bound = socket.socket()
-    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # As MXNet's own, which may then share it
-    try:
-        bound.bind((address, port))
-    except OSError:
-        bound.close()
-        raise
-    return bound
 
 
 def _resolve(host: str) -> str | None:

@@ -153,7 +153,7 @@ def _from_open_mpi(environment: Environment, layout: ClusterLayout) -> Role:
     if environment.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(workers):  # All run on one machine.
         job = zlib.crc32(environment.get("PMIX_NAMESPACE", "").encode())
         usual = LOOPBACK, _JOB_PORTS[job % len(_JOB_PORTS)]
-    return _ranked(_rank(environment, "OMPI_COMM_WORLD_RANK", workers), workers, environment, layout, usual)
+    return _ranked("OMPI_COMM_WORLD_RANK", workers, environment, layout, usual)
 
 
 def _from_slurm(environment: Environment, layout: ClusterLayout) -> Role:
@@ -161,8 +161,7 @@ def _from_slurm(environment: Environment, layout: ClusterLayout) -> Role:
     workers = _number(environment, "SLURM_STEP_NUM_TASKS" if in_step else "SLURM_NTASKS", least=1)
     if workers > 1 and not in_step and environment.get("ENVIRONMENT") == "BATCH":
         raise ZooError(f"A batch script runs its commands once. Put srun before this one to start {workers}.")
-    rank = _rank(environment, "SLURM_PROCID", workers)
-    return _ranked(rank, workers, environment, layout, _slurm_address(environment))
+    return _ranked("SLURM_PROCID", workers, environment, layout, _slurm_address(environment))
 
 
 def _slurm_address(environment: Environment) -> tuple[str, int] | None:
@@ -182,17 +181,17 @@ def _slurm_address(environment: Environment) -> tuple[str, int] | None:
 def _from_kubernetes(environment: Environment, layout: ClusterLayout) -> Role:
     if not layout.workers:
         raise ZooError(f"A pod is not told its Job's size. Set {layout.prefix}workers to the completions.")
-    rank = _rank(environment, "JOB_COMPLETION_INDEX", layout.workers)
-    return _ranked(rank, layout.workers, environment, layout, None)
+    return _ranked("JOB_COMPLETION_INDEX", layout.workers, environment, layout, None)
 
 
 def _ranked(
-    rank: int, workers: int, environment: Environment, layout: ClusterLayout, usual: tuple[str, int] | None
+    name: str, workers: int, environment: Environment, layout: ClusterLayout, usual: tuple[str, int] | None
 ) -> Role:
-    """Give a role to a task that has only a rank.
+    """Give a role to a task that has only a rank, in the variable ``name``.
 
     Every task is a worker. The first bring the servers, and the very first the scheduler.
     """
+    rank = _rank(environment, name, workers)
     servers = layout.servers or workers
     if servers > workers:
         raise ZooError(f"Each worker brings at most one server. Lower {layout.prefix}servers to {workers}.")

@@ -34,7 +34,8 @@ def prepare(role: Role, timeouts: Timeouts) -> Watchdog:
     if SCHEDULER in (role.kind, *role.beside):
         scheduler = network.wait_for(role.host, None, timeouts.start)
         on_all_addresses = os.environ.get("DMLC_USE_KUBERNETES", "0") not in ("", "0")
-        network.check_can_listen("" if on_all_addresses else scheduler, role.port)
+        # On a port that is taken, MXNet would abort with "bind failed".
+        network.bound_socket("" if on_all_addresses else scheduler, role.port).close()
     children = [start_service(role, kind, timeouts, {}) for kind in role.beside]
     if role.kind != SCHEDULER:
         scheduler = network.wait_for(role.host, role.port, timeouts.start)

@@ -92,7 +92,8 @@ class Worker(LinkedTeam):
         self._watchdog.is_idle = False
         try:
             if not self.hosts:
-                self._meet()
+                self.link.check_counts(self.role)
+                self.meet(self.role.index)
             working = self.gather(True)
             if not all(working):
                 raise TeammateError(
@@ -107,13 +108,6 @@ class Worker(LinkedTeam):
         finally:
             self._watchdog.expect(math.inf, "")
             self._watchdog.is_idle = True
-
-    def _meet(self) -> None:
-        try:
-            self.link.check_counts(self.role)
-        except ZooError as error:
-            raise TeammateError(str(error)) from None  # No message could reach the others.
-        self.meet(self.role.index)
 
     def _fail(self, error: BaseException) -> None:
         self._failure = error

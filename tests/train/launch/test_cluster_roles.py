@@ -154,7 +154,7 @@ def test_a_port_in_use_is_named():
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(ZooError, match="already in use"),
     ):
-        network.check_can_listen(*taken.getsockname())
+        network.bound_socket(*taken.getsockname())
 
 
 @pytest.mark.parametrize(("visible", "expected"), [(4, [2, 3]), (2, 2)])
