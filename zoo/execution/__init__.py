@@ -1,9 +1,9 @@
 """Runs a symbol over named tensors: hybridized, or one operator at a time."""
 
 import ctypes
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -24,23 +24,19 @@ def hybridized(symbol: Symbol, tensors: Mapping[str, NDArray], bulk: bool = True
     a task of its own, which the profiler can time.
     """
     names = symbol.list_inputs()
-    fed = [(index, name) for index, name in enumerate(names) if name not in tensors]
     flags = {
         "static_alloc": True,
         "static_shape": True,
-        "data_indices": [index for index, _ in fed],
+        "data_indices": [index for index, name in enumerate(names) if name not in tensors],
         "param_indices": [index for index, name in enumerate(names) if name in tensors],
     }
     if not bulk:
         flags |= {"forward_bulk_size": 0, "backward_bulk_size": 0}
     compiled = mx.nd.CachedOp(symbol, list(flags.items()))
-    bound = [tensors.get(name) for name in names]
 
     def run(inputs: Mapping[str, NDArray]) -> list[NDArray]:
-        arguments = bound.copy()
-        for index, name in fed:
-            arguments[index] = inputs[name]
-        return _as_list(compiled(*arguments))
+        variables = {**inputs, **tensors}
+        return _as_list(compiled(*(variables[name] for name in names)))
 
     return run
 
@@ -124,25 +120,19 @@ class PinnedUploads:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._buffers: dict[tuple[object, ...], deque[NDArray]] = {}
+        self._buffers: dict[tuple[object, ...], Iterator[NDArray]] = {}
 
     def __call__(self, values: np.ndarray[Any, Any]) -> NDArray:
         values = _as_mxnet_takes(values)
-        buffer = self._next_buffer(values)
+        shape, dtype = values.shape, values.dtype.type
+        if (shape, dtype) not in self._buffers:
+            pinned = mx.cpu_pinned(self._context.device_id)
+            self._buffers[shape, dtype] = cycle([mx.nd.empty(shape, pinned, dtype) for _ in range(2)])
+        buffer = next(self._buffers[shape, dtype])
         # The buffer's last copy may still be under way.
         mx.base.check_call(mx.base._LIB.MXNDArrayWaitToWrite(buffer.handle))
         _fill(buffer, values)
         return buffer.copyto(self._context)
-
-    def _next_buffer(self, values: np.ndarray[Any, Any]) -> NDArray:
-        kind = values.shape, values.dtype
-        if kind not in self._buffers:
-            pinned = mx.cpu_pinned(self._context.device_id)
-            self._buffers[kind] = deque(
-                mx.nd.empty(values.shape, pinned, values.dtype.type) for _ in range(2)
-            )
-        self._buffers[kind].rotate()
-        return self._buffers[kind][0]
 
 
 def uploader_to(context: Context) -> Callable[[np.ndarray[Any, Any]], NDArray]:

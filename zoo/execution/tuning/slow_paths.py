@@ -49,12 +49,10 @@ def _norm_by_means(original: Node, node: Node) -> Node:
     over_pixels = {"axis": tuple(range(2, original.rank)), "keepdims": True}
     by_channel = (1, -1) + (1,) * (original.rank - 2)
     gamma, beta = (operator(f"{name}_{n}", "Reshape", one, shape=by_channel) for n, one in enumerate(vectors))
-    centred = operator(
-        f"{name}_centred", "broadcast_sub", x, operator(f"{name}_mean", "mean", x, **over_pixels)
-    )
-    variance = operator(
-        f"{name}_variance", "mean", operator(f"{name}_square", "square", centred), **over_pixels
-    )
+    mean = operator(f"{name}_mean", "mean", x, **over_pixels)
+    centred = operator(f"{name}_centred", "broadcast_sub", x, mean)
+    square = operator(f"{name}_square", "square", centred)
+    variance = operator(f"{name}_variance", "mean", square, **over_pixels)
     floored = operator(f"{name}_floored", "_plus_scalar", variance, scalar=node["eps"])
     factor = operator(f"{name}_factor", "broadcast_mul", operator(f"{name}_root", "rsqrt", floored), gamma)
     return operator(name, "broadcast_add", operator(f"{name}_scaled", "broadcast_mul", centred, factor), beta)

@@ -60,7 +60,7 @@ class _Rewriter:
         self._graph, self._block = graph, block
         # Two variables of one name share a weight.
         self._readers = Counter(node.name for node in graph.readers().elements() if node.is_variable)
-        self._from_images: set[Node] = set()
+        self._from_images = graph.computed_from_images()
         self._gatherer = Gatherer(
             next(node for node in graph.nodes if node.is_variable and node.name == INPUT), block
         )
@@ -80,8 +80,6 @@ class _Rewriter:
             **dict.fromkeys(_KEEP_ZERO, self._each_channel_alone),
         }
         for node in self._graph.nodes:
-            if node.name == INPUT or any(source in self._from_images for source, _ in node.inputs):
-                self._from_images.add(node)
             channels = None
             if node.op in rules and self._is_feature_map(node):
                 channels = rules[node.op](node)
@@ -159,12 +157,10 @@ class _Rewriter:
         if not fill_their_feature_maps(newer):
             return None
         pieces = feature_maps_of(newer)
-        ports = [
-            self._emit(replace(node, name=_piece(node.name, number, len(pieces)), inputs=(port, whole.port)))
-            for number, (port, whole) in enumerate(
-                zip(self._gatherer.like(older, newer), pieces, strict=True)
-            )
-        ]
+        ports = []
+        for number, port in enumerate(self._gatherer.like(older, newer)):
+            name = _piece(node.name, number, len(pieces))
+            ports.append(self._emit(replace(node, name=name, inputs=(port, pieces[number].port))))
         return laid_out(ports, [whole.width for whole in pieces], places_of(newer))
 
     def _concat(self, node: Node) -> Channels | None:
