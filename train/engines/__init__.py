@@ -93,7 +93,5 @@ class Engine(Protocol):
 
 def split(batch: Batch, count: int) -> list[Batch]:
     """Cut a batch into that many parts, or as many as are not empty."""
-    if count == 1 and len(batch.labels):
-        return [batch]
     bounds = accumulate(filter(None, shares(len(batch.labels), count)), initial=0)
     return [Batch(batch.images[start:end], batch.labels[start:end]) for start, end in pairwise(bounds)]

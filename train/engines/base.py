@@ -6,11 +6,10 @@ loss scale.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +17,9 @@ from numpy.typing import NDArray
 from train.config.settings import Settings
 from train.engines import DivergedError, Figures, Forward
 from train.engines.loss_scale import LossScale
-from train.engines.recipe import Update
+from train.engines.memory import advice_on_memory
 from train.engines.statistics import mean_of, of_each_replica
-from train.engines.updating import QueuedNorms, Tensor, Updater
+from train.engines.updating import QueuedNorms, Tensor, Update, Updater
 from train.objective import Objective
 from zoo import Model, ZooError
 from zoo.card import ImageShape
@@ -29,29 +28,15 @@ from zoo.data import Batch
 from zoo.graph import Arrays, Graph
 from zoo.graph.node import Node
 
+# Each waits for its copy: of a pass's logits, and of its loss
+Outputs = tuple[Callable[[], NDArray[Any]], Callable[[], NDArray[Any]]]
+
 
 class Replica(Protocol):
     """One device's tensors."""
 
     tensors: dict[str, Tensor]
     optimizer_state: dict[str, Tensor]
-
-
-@dataclass
-class _StepNorms:
-    """The norms of a step's gradients, which are fetched on first use."""
-
-    step: int
-    rescale: float
-    fetch_norms: QueuedNorms
-
-    @cached_property
-    def norms(self) -> dict[str, float]:
-        return {name: norm * self.rescale for name, norm in self.fetch_norms().items()}
-
-    @property
-    def total_norm(self) -> float:
-        return math.hypot(*self.norms.values())
 
 
 class EngineBase(ABC):
@@ -73,7 +58,8 @@ class EngineBase(ABC):
         self._work_of_a_pass = model.summary().macs * settings.batch_size // passes
         self._scale, self._image_shape = LossScale(), model.input_shape
         # The latest step, until the host has taken note of how it went
-        self._unsettled: _StepNorms | None = None
+        self._unsettled: tuple[Forward, QueuedNorms] | None = None
+        self._advice = advice_on_memory(settings)
 
     def update(self, forward: Forward, lr: float) -> Figures:
         step = forward.step
@@ -85,12 +71,14 @@ class EngineBase(ABC):
             fetch_norms = self._updater.queue(Update(lr, forward.rescale, number))
         if fetch_norms is None:
             return lambda: known
-        norms = self._unsettled = _StepNorms(step, forward.rescale, fetch_norms)
+        norms = cache(fetch_norms)
+        self._unsettled = forward, norms
 
         def figures() -> dict[str, float]:
             with self._explained(f"Step {step + 1}"):
-                if math.isfinite(norms.total_norm):
-                    return known | {"gradient_norm": norms.total_norm}
+                total_norm = math.hypot(*(norm * forward.rescale for norm in norms().values()))
+            if math.isfinite(total_norm):
+                return known | {"gradient_norm": total_norm}
             return known
 
         return figures
@@ -166,6 +154,12 @@ class EngineBase(ABC):
             with self._explained(f"Setting up for {height} px"):
                 self._prepare_for(self._image_shape)
 
+    def _fetch_outputs(self, outputs: list[Outputs], what: str) -> tuple[NDArray[np.float32], float]:
+        """Wait for each pass's logits and loss, and join them."""
+        with self._explained(what):
+            logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
+            return np.concatenate(logits), sum(fetch().item() for _, fetch in outputs)
+
     def _loss_factor(self, share: float) -> Tensor:
         """Give ``share`` times any loss scale. Only the device knows yet if the latest step overflowed."""
         if_finite = if_overflowed = 1
@@ -180,9 +174,10 @@ class EngineBase(ABC):
         """Adjust the loss scale to the latest step, or stop a run whose gradients are not finite."""
         if not self._unsettled:
             return
-        step = self._unsettled.step + 1
+        forward, fetch_norms = self._unsettled
+        step = forward.step + 1
         with self._explained(f"Step {step}"):
-            norms = self._unsettled.norms
+            norms = fetch_norms()
         broken = [one.name for one in self._trainable if not math.isfinite(norms[one.name])]
         if broken and not self.survives_overflow():
             raise DivergedError(f"The gradient of {broken[0]} is not finite at step {step}")

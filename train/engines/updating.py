@@ -1,19 +1,39 @@
-"""The rule by which both engines clip a step's gradients, and drop a step that overflowed.
+"""The update rule that both engines follow: its numbers, clipping, and dropping a step that overflowed.
 
-The device decides both by itself, so that the host need not wait for the gradients.
+The device decides the last two by itself, so that the host need not wait for the gradients.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from train.config.settings import Settings
-from train.engines.recipe import Update
+from train.config.settings import Recipe, Settings
+from zoo.graph.node import Node
 
+ADAM_EPSILON = 1e-8
+LAMB_EPSILON = 1e-6
 # A framework's own tensor, on the device
 Tensor: TypeAlias = Any
 # Waits for the norm of each gradient, and gives the norms by the name of the weight.
 QueuedNorms = Callable[[], dict[str, float]]
+
+
+class Rule(NamedTuple):
+    """How one parameter is updated."""
+
+    lr_mult: float
+    weight_decay: float
+    is_matrix: bool
+
+
+class Update(NamedTuple):
+    """The numbers of one step."""
+
+    learning_rate: float
+    # Turns the gradients into those of the mean loss.
+    rescale: float
+    # From 1. A step that overflowed does not count.
+    number: int
 
 
 class GradientCheck(NamedTuple):
@@ -26,6 +46,18 @@ class GradientCheck(NamedTuple):
     clip: Tensor = None
     # LARS's factor on each weight's learning rate
     trust: Tensor = None
+
+
+def rule_for(recipe: Recipe, variable: Node, rank: int) -> Rule:
+    weight_decay = recipe.weight_decay * variable.multiplier("wd_mult")
+    if recipe.no_bias_decay and rank == 1:
+        weight_decay = 0
+    return Rule(variable.multiplier("lr_mult"), weight_decay, rank > 1)
+
+
+def ema_share(ema_decay: float, number: int) -> float:
+    """Give how far an update moves the EMA. The decay rises from 0.18, so a short run forgets its start."""
+    return 1 - min(ema_decay, (1 + number) / (10 + number))
 
 
 class Updater(ABC):
@@ -52,7 +84,7 @@ class Updater(ABC):
         sizes, is_finite = self._measure_gradients()
         clip = trust = None
         if self._settings.clip_norm:
-            clip = self._at_most_one(self._settings.clip_norm / self._total_norm(sizes, rescale))
+            clip = self._clip_factor(sizes, rescale, self._settings.clip_norm)
         if self._settings.optimizer == "lars":
             trust = self._lars_trust(sizes, rescale, clip)
         return GradientCheck(sizes, is_finite, clip, trust)
@@ -83,13 +115,11 @@ class Updater(ABC):
         """Give the factors that make each layer's step proportional to its weights."""
 
     @abstractmethod
-    def _total_norm(self, sizes: Tensor, rescale: float) -> Tensor: ...
+    def _clip_factor(self, sizes: Tensor, rescale: float, limit: float) -> Tensor:
+        """Give the factor, at most 1, that keeps the norm of all gradients within ``limit``."""
 
     @abstractmethod
     def _download_norms(self, sizes: Tensor) -> QueuedNorms: ...
-
-    @abstractmethod
-    def _at_most_one(self, number: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _scalar(self, number: float) -> Tensor: ...

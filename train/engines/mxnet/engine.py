@@ -1,8 +1,9 @@
 """Data-parallel training on MXNet: the same steps for one CPU, several CPU contexts, or GPUs."""
 
+import json
+import os
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as Array
@@ -10,8 +11,7 @@ from numpy.typing import NDArray as Array
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
 from train.engines.base import EngineBase, describe_layer
-from train.engines.memory import advice_on_memory
-from train.engines.mxnet import graphs, profiling
+from train.engines.mxnet import graphs
 from train.engines.mxnet.replica import MXNetReplica
 from train.engines.mxnet.summing import GradientSum
 from train.engines.mxnet.updating import MXNetUpdater
@@ -28,6 +28,9 @@ from zoo.runtime import Context, NDArray, Symbol, explained, mx
 from zoo.runtime.devices import gpu_contexts, onednn_block, threads_for
 from zoo.runtime.threads import cpu_contexts, dismiss_idle_threads
 from zoo.system.text import counted
+
+# The profiler times each task of MXNet's engine, and these are no operators.
+_BOOKKEEPING = ("DeleteVariable", "DeleteOperator", "WaitForVar", "ResourceParallelRandomSetSeed")
 
 
 class MXNetEngine(EngineBase):
@@ -51,7 +54,7 @@ class MXNetEngine(EngineBase):
         self._target = Target(self._on_cpu, self._float16, block)
         # Reseeding takes a millisecond on the CPU, and would stall a GPU's queue.
         self._reseed_each_step = self._on_cpu and graphs.draws_random_numbers(self._graph)
-        self._seeded, self._advice = False, advice_on_memory(settings)
+        self._seeded = False
         # Building a model, and copying a large tensor in or out, each start threads of their own.
         self._has_idle_threads = self._on_cpu
         with self._explained("Setting up the devices"):
@@ -85,7 +88,7 @@ class MXNetEngine(EngineBase):
             work = zip(self._replicas, self._passes(batch), strict=True)
             outputs = [one for replica, passes in work for one in replica.compute_gradients(passes, factor)]
             self._sum.queue()
-            logits, loss = self._fetch_outputs(outputs)
+        logits, loss = self._fetch_outputs(outputs, f"Step {step + 1}")
         self._settle()
         return Forward(step, logits, loss, rescale=1 / (self._scale.value if self._float16 else total))
 
@@ -112,15 +115,12 @@ class MXNetEngine(EngineBase):
         params |= self._constants
         runners = [self._compile(symbol, upload_all(params, context)) for context in contexts]
 
-        def fetch(outputs: list[Any]) -> tuple[Array[np.float32], float]:
-            with self._explained("Validation"):
-                return self._fetch_outputs(outputs)
-
         def evaluate(batch: Batch) -> Queued:
             with self._explained("Validation"):
                 work = zip(runners, self._replicas, self._passes(batch), strict=True)
                 outputs = [run(replica.inputs(one)) for run, replica, passes in work for one in passes]
-            return partial(fetch, outputs)
+            copies = [(logits.asnumpy, loss.asnumpy) for loss, logits in outputs]
+            return partial(self._fetch_outputs, copies, "Validation")
 
         return evaluate
 
@@ -139,15 +139,28 @@ class MXNetEngine(EngineBase):
         super().load_state({key: self._wide.widen(_parameter(key), values) for key, values in state.items()})
 
     def start_profile(self) -> None:
-        profiling.start()
+        self._drain()
+        mx.profiler.set_config(
+            aggregate_stats=True,
+            filename=os.devnull,
+            continuous_dump=False,
+            profile_symbolic=True,
+            profile_imperative=True,
+            profile_memory=False,
+            profile_api=False,
+        )
+        mx.profiler.set_state("run")
 
     def end_profile(self) -> list[OperatorTime]:
-        return profiling.end()
-
-    def _fetch_outputs(self, outputs: list[tuple[NDArray, NDArray]]) -> tuple[Array[np.float32], float]:
-        """Wait for each pass's loss and logits, and join them."""
-        logits = [one.asnumpy() for _, one in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-        return np.concatenate(logits), sum(loss.asnumpy().item() for loss, _ in outputs)
+        self._drain()
+        mx.profiler.dump(finished=False)  # Only this adds the events to the sums.
+        mx.profiler.set_state("stop")
+        operators = json.loads(mx.profiler.dumps(reset=True, format="json"))["Time"].get("operator", {})
+        return [
+            OperatorTime(name, times["Count"], times["Total"] / 1000)
+            for name, times in operators.items()
+            if name not in _BOOKKEEPING
+        ]
 
     def _fetch(self, tensor: NDArray) -> Array[np.float32]:
         self._has_idle_threads = self._on_cpu

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from train.config.settings import OPTIMIZERS, Recipe
 from train.engines.mxnet.squares import Squares
-from train.engines.recipe import ADAM_EPSILON, LAMB_EPSILON, Rule, Update
-from train.engines.updating import GradientCheck
+from train.engines.updating import ADAM_EPSILON, LAMB_EPSILON, GradientCheck, Rule, Update
 from zoo.execution import InPlace
 from zoo.execution.buckets import Buckets
 from zoo.execution.training import DeviceModel

@@ -3,9 +3,10 @@
 import numpy as np
 
 from train.config.settings import Recipe
+from train.engines.base import Outputs
 from train.engines.mxnet import graphs
 from train.engines.mxnet.optimizers import MXNetOptimizer
-from train.engines.recipe import rule_for
+from train.engines.updating import rule_for
 from zoo.data import Batch
 from zoo.execution import node_by_node, upload, uploader_to
 from zoo.execution.training import DeviceModel
@@ -28,8 +29,8 @@ class MXNetReplica(DeviceModel):
     def inputs(self, batch: Batch) -> dict[str, NDArray]:
         return {graphs.IMAGES: self._upload(batch.images), graphs.LABELS: self._upload(batch.labels)}
 
-    def compute_gradients(self, passes: list[Batch], factor: NDArray | None) -> list[tuple[NDArray, NDArray]]:
-        """Queue the gradients of ``factor`` times the summed loss. Returns each pass's loss and logits."""
+    def compute_gradients(self, passes: list[Batch], factor: NDArray | None) -> list[Outputs]:
+        """Queue the gradients of ``factor`` times the summed loss. Returns each pass's logits and loss."""
         if not passes:  # A dummy sample would reach the BatchNorm statistics.
             for gradient in self.gradients.flat:
                 gradient[:] = 0
@@ -58,13 +59,13 @@ class MXNetReplica(DeviceModel):
                 return node.name, next((name for name in own if not _is_finite(variables[name])), None)
         return None
 
-    def _pass(self, batch: Batch, factor: NDArray | None) -> tuple[NDArray, NDArray]:
+    def _pass(self, batch: Batch, factor: NDArray | None) -> Outputs:
         loss, logits, *of_batch = self.forward_backward(self.inputs(batch), factor)
         for statistic, value in zip(self.skipped_statistics, of_batch, strict=True):
             running = self.tensors[statistic.name]
             # running += (1 - momentum) * (value - running), in one operator
             mx.nd.sgd_update(running, value, lr=statistic.momentum - 1, wd=-1, out=running)
-        return loss, logits
+        return logits.asnumpy, loss.asnumpy
 
 
 def _is_finite(tensor: NDArray) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 from train.config.settings import Settings
 from train.engines.mxnet.replica import MXNetReplica
 from train.engines.mxnet.squares import Squares
-from train.engines.recipe import Update, ema_share
-from train.engines.updating import GradientCheck, QueuedNorms, Updater
+from train.engines.updating import GradientCheck, QueuedNorms, Update, Updater, ema_share
 from zoo.execution import InPlace
 from zoo.execution.buckets import Buckets
 from zoo.runtime import NDArray, mx
@@ -67,14 +66,12 @@ class MXNetUpdater(Updater):
         options = {"eta": self._settings.lars_trust, "eps": 0, "rescale_grad": rescale}
         return mx.nd.multi_lars(sizes.ones_like(), weight_squares, sizes, self._weight_decays, **options)
 
-    def _total_norm(self, sizes: NDArray, rescale: float) -> NDArray:
-        return sizes.sum().sqrt() * rescale
+    def _clip_factor(self, sizes: NDArray, rescale: float, limit: float) -> NDArray:
+        total_norm = sizes.sum().sqrt() * rescale
+        return mx.nd.minimum(limit / total_norm, 1)
 
     def _download_norms(self, sizes: NDArray) -> QueuedNorms:
         return lambda: dict(zip(self._first.gradients.named, np.sqrt(sizes.asnumpy()).tolist(), strict=True))
-
-    def _at_most_one(self, number: NDArray) -> NDArray:
-        return mx.nd.minimum(number, 1)
 
     def _scalar(self, number: float) -> NDArray:
         return mx.nd.full(1, number, self._context)

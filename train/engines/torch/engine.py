@@ -14,8 +14,7 @@ from torch import Tensor
 
 from train.config.settings import Settings
 from train.engines import Evaluator, Forward, OperatorTime, Queued, split
-from train.engines.base import EngineBase, describe_layer
-from train.engines.memory import advice_on_memory
+from train.engines.base import EngineBase, Outputs, describe_layer
 from train.engines.torch.cpu_kernels import cpu_kernels
 from train.engines.torch.network import Network, summed
 from train.engines.torch.updating import TorchUpdater
@@ -30,9 +29,6 @@ from zoo.runtime.pytorch import Device, explained
 from zoo.runtime.threads import dismiss_idle_threads
 from zoo.system.text import counted
 
-# Each waits for its copy: of a pass's logits, and of its loss
-_Outputs = tuple[Callable[[], NDArray[Any]], Callable[[], NDArray[Any]]]
-
 
 class TorchEngine(EngineBase):
     _updater: TorchUpdater
@@ -41,7 +37,6 @@ class TorchEngine(EngineBase):
         self, model: Model, settings: Settings, preprocessed: bool, objective: Objective, team: Team
     ) -> None:
         super().__init__(model, settings, objective, team)
-        self._advice = advice_on_memory(settings)
         self._threads = settings.threads or threads_for(self._work_of_a_pass, team.sharing_threads)
         self._has_dropout = any(node.op == "Dropout" for node in self._graph.operators)
         self._preprocessed = preprocessed
@@ -95,7 +90,7 @@ class TorchEngine(EngineBase):
             for weight in self._updater.weights:
                 if weight.grad is None:  # It is behind a BlockGrad, and still decays.
                     weight.grad = torch.zeros_like(weight)
-            logits, loss = self._fetch_outputs(outputs)
+        logits, loss = self._fetch_outputs(outputs, f"Step {step + 1}")
         self._settle()
         return Forward(step, logits, loss, rescale=1 / self._scale.value if self._float16 else 1)
 
@@ -127,14 +122,14 @@ class TorchEngine(EngineBase):
         objective, device = self._objective, self._device
         loss_of = summed(objective.validation_loss, objective.validation_label_shape, objective, device.torch)
 
-        def queue(batch: Batch) -> _Outputs:
+        def queue(batch: Batch) -> Outputs:
             logits = network(device.upload(batch.images))
             return device.download(logits), device.download(loss_of(logits, device.upload(batch.labels)))
 
         def evaluate(batch: Batch) -> Queued:
             with self._explained("Validation"), torch.no_grad():
                 outputs = [queue(one) for one in split(batch, self._settings.accumulate)]
-            return partial(self._fetch_outputs, outputs)
+            return partial(self._fetch_outputs, outputs, "Validation")
 
         return evaluate
 
@@ -157,12 +152,7 @@ class TorchEngine(EngineBase):
         times = [OperatorTime(one.key, one.count, getattr(one, time) / 1e6) for one in operators]
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
 
-    def _fetch_outputs(self, outputs: list[_Outputs]) -> tuple[NDArray[np.float32], float]:
-        """Wait for each pass's logits and loss, and join them."""
-        logits = [fetch() for fetch, _ in outputs] or [np.empty((0, self._objective.classes), np.float32)]
-        return np.concatenate(logits), sum(float(fetch()) for _, fetch in outputs)
-
-    def _pass(self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool) -> _Outputs:
+    def _pass(self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool) -> Outputs:
         is_synchronized = is_last or self._team.size == 1
         with nullcontext() if is_synchronized else self._run_eagerly.no_sync():
             logits = run(self._device.upload(batch.images))

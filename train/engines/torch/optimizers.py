@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 
 from train.config.settings import OPTIMIZERS, Recipe
-from train.engines.recipe import ADAM_EPSILON, LAMB_EPSILON, Rule, Update, rule_for
-from train.engines.updating import GradientCheck
+from train.engines.updating import ADAM_EPSILON, LAMB_EPSILON, GradientCheck, Rule, Update, rule_for
 from zoo.graph.node import Node
 
 _FUSED_SGD = partial(torch._fused_sgd_, lr=-1.0, dampening=0, maximize=False, is_first_step=False)

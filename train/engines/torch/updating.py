@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from train.config.settings import Settings
-from train.engines.recipe import Update, ema_share
 from train.engines.torch.optimizers import TorchOptimizer, norms_of
-from train.engines.updating import GradientCheck, QueuedNorms, Updater
+from train.engines.updating import GradientCheck, QueuedNorms, Update, Updater, ema_share
 from zoo.graph.node import Node
 from zoo.runtime.pytorch import Device
 
@@ -66,15 +65,13 @@ class TorchUpdater(Updater):
         ratios = self._settings.lars_trust * weight_norms / (sizes + self._weight_decays * weight_norms)
         return torch.where((weight_norms > 0) & (sizes > 0), ratios, 1).float()
 
-    def _total_norm(self, sizes: Tensor, rescale: float) -> Tensor:
-        return torch.linalg.vector_norm(sizes * rescale)
+    def _clip_factor(self, sizes: Tensor, rescale: float, limit: float) -> Tensor:
+        total_norm = torch.linalg.vector_norm(sizes * rescale)
+        return (limit / total_norm).clamp(max=1).float()
 
     def _download_norms(self, sizes: Tensor) -> QueuedNorms:
         fetch = self._device.download(sizes)
         return lambda: dict(zip(self._names, fetch().tolist(), strict=True))
-
-    def _at_most_one(self, number: Tensor) -> Tensor:
-        return number.clamp(max=1).float()
 
     def _scalar(self, number: float) -> Tensor:
         return self._on_device(number)
