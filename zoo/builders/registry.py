@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from zoo.runtime import Symbol, explained, mx
 Builder = Callable[..., Symbol]
 # A builder's options -> its usual input shape and class count
 Defaults = Callable[[dict[str, Any]], tuple[Sequence[int], int]]
+# These options change no weight, and so go with any.
+DROP_RATES = ("drop_rate", "drop_path_rate")
 _SIDES_TO_TRY = (32, 64, 224, 256, 512)
 
 
@@ -123,6 +126,8 @@ def check_options(name: str, options: dict[str, Any]) -> None:
         value = options.get(parameter.name, parameter.default)
         if isinstance(parameter.default, bool) and not isinstance(value, bool | np.bool_):
             raise ZooError(f"{name}'s option {parameter.name} is true or false, not {value!r}.")
+        if parameter.name in DROP_RATES and parameter.default == 0 and not isinstance(value, Real):
+            raise ZooError(f"{name}'s option {parameter.name} is a number from 0 to below 1, not {value!r}.")
 
 
 def changed_options(name: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -5,15 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo.builders.registry import changed_options
+from zoo.builders.registry import DROP_RATES, changed_options
 from zoo.errors import ZooError
 from zoo.importing.spec import GLUONCV, HubRepository, ModelName, Spec, parse_path, parse_pretrained
 from zoo.pretrained import catalog
 from zoo.pretrained.libraries import DEFAULT_TAG, PYTORCH_LIBRARIES
 from zoo.pretrained.timm import DEFAULT_TAGS
-
-# The options that change no weight, and so go with any
-_TRAINING_OPTIONS = ("drop_rate", "drop_path_rate")
 
 
 class Source(NamedTuple):
@@ -75,7 +72,7 @@ def _for_builder(
         spec = parse_path(wanted)
     if isinstance(spec, catalog.Weights):
         variant = spec.variant
-    kept = {key: value for key, value in options.items() if key in _TRAINING_OPTIONS}
+    kept = {key: value for key, value in options.items() if key in DROP_RATES}
     others = [key for key, value in options.items() if key not in kept and variant.get(key) != value]
     if others:
         raise ZooError(f"These weights were trained without your {' and '.join(others)}. Leave that out.")

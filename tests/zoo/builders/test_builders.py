@@ -142,6 +142,8 @@ def test_a_seed_decides_the_weights():
         ("mlp", {"num_classes": 0}, "num_classes"),
         ("mlp", {"input_shape": (28, 28)}, "channels, height, width"),
         ("convnet9", {"prelu": "no"}, "true or false"),
+        ("convnext_atto", {"drop_rate": "10%"}, "drop_rate is a number"),
+        ("resnet18_v2", {"drop_path_rate": None}, "drop_path_rate is a number"),
         ("darknet19", {"act_type": "leaki"}, "Did you mean leaky"),
         ("lenet", {"input_shape": (1, 8, 8)}, "larger input"),
         ("shufflenet_v2", {"width": 3}, "widths 0.5, 1"),
