@@ -8,8 +8,7 @@ import numpy as np
 
 from zoo import Model, ZooError
 from zoo.graph import Arrays
-from zoo.graph.heads import ancestors
-from zoo.graph.node import Node, operator
+from zoo.graph.node import Node, ancestors, operator
 from zoo.graph.structure import Structure
 from zoo.model import stored
 from zoo.model.migration import has_moved_statistics
@@ -66,7 +65,7 @@ def _last_scale(node: Node) -> Node | None:
         return node.input(1)
     if node.op == "Dropout" or node.activation in ("leaky", "prelu"):
         return _last_scale(node.input(0))
-    is_gated = node.op == "broadcast_mul" and node.input(0) in ancestors([node.input(1)])
+    is_gated = node.op == "broadcast_mul" and node.input(0) in ancestors([node.input(1)], Node.sources)
     if is_gated:  # Squeeze and excitation
         return _last_scale(node.input(0))
     return None

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -58,13 +58,17 @@ class Graph:
         ports = [*self.heads, *(port for node in self.nodes for port in node.inputs)]
         return Counter(node for node, _ in ports)
 
+    def descendants(self, names: Container[str]) -> list[Node]:
+        """List the variables of these names and every node that depends on them, in running order."""
+        found: dict[Node, None] = {}
+        for node in self.nodes:
+            is_named = node.is_variable and node.name in names
+            if is_named or any(source in found for source in node.sources()):
+                found[node] = None
+        return list(found)
+
     def computed_from_images(self) -> set[Node]:
-        """Collect the input and every node that depends on it."""
-        found = {node for node in self.nodes if node.is_variable and node.name == INPUT}
-        for node in self.operators:
-            if any(source in found for source, _ in node.inputs):
-                found.add(node)
-        return found
+        return set(self.descendants({INPUT}))
 
     def trainable(self) -> list[Node]:
         """List the variables that training changes by gradient."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from zoo.card import Head, ImageShape
 from zoo.graph import Graph
-from zoo.graph.node import Node
+from zoo.graph.node import Node, ancestors
 from zoo.runtime import Symbol
 
 
@@ -17,11 +17,11 @@ def find_heads(symbol: Symbol, input_shape: ImageShape) -> tuple[Head, ...]:
     output = graph.heads[0][0]
     of_images = graph.computed_from_images()
     paths = _paths_from_last_layers(output, of_images)
-    backbone = ancestors(path[0].input(0) for path in paths)
+    backbone = ancestors((path[0].input(0) for path in paths), Node.sources)
     heads = []
     for path in paths:
-        parameters = [source for node in path for source, _ in node.inputs if source not in of_images]
-        if not backbone.isdisjoint([*path, *ancestors(parameters)]):
+        parameters = [source for node in path for source in node.sources() if source not in of_images]
+        if not backbone.isdisjoint([*path, *ancestors(parameters, Node.sources)]):
             return ()
         axes: dict[str, int | None] = {}
         for parameter in parameters:
@@ -35,13 +35,7 @@ def find_heads(symbol: Symbol, input_shape: ImageShape) -> tuple[Head, ...]:
 
 def head_nodes(graph: Graph, heads: Iterable[Head]) -> list[Node]:
     """List the heads' weights and every operator after them, in running order."""
-    names = {name for head in heads for name in head.weights}
-    found: dict[Node, None] = {}
-    for node in graph.nodes:
-        is_weight = node.is_variable and node.name in names
-        if is_weight or any(source in found for source, _ in node.inputs):
-            found[node] = None
-    return list(found)
+    return graph.descendants({name for head in heads for name in head.weights})
 
 
 def ends_in_embedding(symbol: Symbol) -> bool:
@@ -57,23 +51,11 @@ def ends_in_embedding(symbol: Symbol) -> bool:
     return node.op == "FullyConnected"
 
 
-def ancestors(nodes: Iterable[Node]) -> set[Node]:
-    """Collect the nodes and all that they read."""
-    found: set[Node] = set()
-    waiting = list(nodes)
-    while waiting:
-        node = waiting.pop()
-        if node not in found:
-            found.add(node)
-            waiting += [source for source, _ in node.inputs]
-    return found
-
-
 def _paths_from_last_layers(output: Node, of_images: set[Node]) -> list[list[Node]]:
     """Walk back from the output. Each path starts at a layer with weights, and ends at ``output``."""
     path = [output]
     while not path[0].kind.width:
-        sources = list(dict.fromkeys(source for source, _ in path[0].inputs if source in of_images))
+        sources = list(dict.fromkeys(source for source in path[0].sources() if source in of_images))
         if len(sources) == 2 and path[0].kind.is_sum:
             first, second = (_paths_from_last_layers(source, of_images) for source in sources)
             return [start + path for start in first + second] if first and second else []
@@ -94,6 +76,6 @@ def _class_axes(parameter: Node, classes: int, is_transposed: bool = False) -> d
     if parameter.op in ("transpose", "SwapAxis"):
         is_transposed = not is_transposed
     found: dict[str, int | None] = {}
-    for source, _ in parameter.inputs:
+    for source in parameter.sources():
         found |= _class_axes(source, classes, is_transposed)
     return found

@@ -1,14 +1,16 @@
 """One operator or variable of a graph."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from zoo.graph.operators import OPERATORS, UNKNOWN, Kind
 
 Shape = tuple[int, ...]
 # A node, and the number of one of its outputs
 Port = tuple["Node", int]
+_N = TypeVar("_N")
 
 
 class UnsupportedError(Exception):
@@ -67,6 +69,9 @@ class Node:
     def input(self, slot: int) -> "Node":
         return self.inputs[slot][0]
 
+    def sources(self) -> list["Node"]:
+        return [source for source, _ in self.inputs]
+
     def axis(self, setting: str = "axis") -> int:
         """Give a setting that names an axis of the first input, counted from 0."""
         return self[setting] % self.rank
@@ -96,6 +101,18 @@ def operator(name: str, op: str, /, *inputs: Node | Port, **settings: object) ->
 
 def variable(name: str, **notes: object) -> Node:
     return Node(name, "null", {f"__{key}__": str(value) for key, value in notes.items()}, ())
+
+
+def ancestors(nodes: Iterable[_N], sources_of: Callable[[_N], Iterable[_N]]) -> set[_N]:
+    """Collect the nodes and all that they read, in a graph of any format."""
+    found: set[_N] = set()
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node not in found:
+            found.add(node)
+            waiting += sources_of(node)
+    return found
 
 
 def _as_text(settings: dict[str, object]) -> dict[str, str]:

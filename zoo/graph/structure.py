@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from zoo.card import ImageShape
 from zoo.errors import ZooError
-from zoo.graph import Graph
+from zoo.graph import INPUT, Graph
 from zoo.graph.node import Node
 from zoo.runtime import Symbol
 
@@ -39,10 +39,8 @@ class Structure:
         self._fewest_layers: dict[Node, int] = {}
         self._most_layers: dict[Node, int] = {}
         self._places = {node: place for place, node in enumerate(self.graph.nodes)}
-        of_images = self.graph.computed_from_images()
-        for node in self.graph.nodes:
-            if node in of_images:
-                self._follow_images_to(node)
+        for node in self.graph.descendants({INPUT}):
+            self._follow_images_to(node)
 
     @cached_property
     def branches(self) -> list[Branch]:
@@ -89,7 +87,7 @@ class Structure:
         return _averages_over(own) not in (None, _terms_summed(resized))
 
     def _follow_images_to(self, node: Node) -> None:
-        sources = [source for source, _ in node.inputs if source in self._dominator]
+        sources = [source for source in node.sources() if source in self._dominator]
         own_layers = int(bool(node.kind.width))
         self._dominator[node] = self._fork_of(sources) if sources else node
         self._fewest_layers[node] = own_layers + min(map(self._fewest_layers.__getitem__, sources), default=0)
@@ -107,7 +105,7 @@ class Structure:
     def _adds_two_feature_maps(self, node: Node) -> bool:
         if not node.kind.is_sum or node.input_shapes != [node.shape] * 2:
             return False
-        return node.shape[0] == _BATCH and all(source in self._dominator for source, _ in node.inputs)
+        return node.shape[0] == _BATCH and all(source in self._dominator for source in node.sources())
 
     def _branch(self, total: Node, slot: int) -> Branch | None:
         """Take one input of a sum for its branch, if the other is the identity or one projection."""

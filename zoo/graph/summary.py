@@ -48,7 +48,7 @@ def summarize(symbol: Symbol, input_shape: Shape) -> Summary:
     uncounted = set(graph.trainable())
     layers = []
     for node in graph.operators:
-        own = uncounted.intersection(source for source, _ in node.inputs)
+        own = uncounted.intersection(node.sources())
         uncounted -= own  # A shared weight counts for its first reader.
         parameters = sum(math.prod(variable.shape) for variable in own)
         macs = node.kind.macs(node) if node.kind.macs else 0

@@ -18,7 +18,7 @@ from zoo.formats.aten.net import Names, Net
 from zoo.formats.aten.read_layers import CONVERTERS
 from zoo.formats.aten.tracing import first_line
 from zoo.formats.layer import Tensor, as_list
-from zoo.graph.node import UnsupportedError
+from zoo.graph.node import UnsupportedError, ancestors
 from zoo.graph.translation import Unsupported
 
 # The operators that read only the shape or type of the argument in that place
@@ -45,7 +45,7 @@ class ProgramReader:
     def read(self, graph: Graph, inputs: Mapping[str, Any], output: Node, source: str) -> Tensor:
         """Return the output. ``inputs`` has the value of each placeholder, by its name."""
         values: dict[Node, Any] = {}
-        needed = _ancestors(output)
+        needed = ancestors([output], lambda node: node.all_input_nodes)
         with self._names:
             for node in graph.nodes:
                 if node.op == "placeholder":
@@ -147,14 +147,6 @@ def module_of(node: Node) -> tuple[str, str]:
     """Return the path and the class of the innermost module that runs a node."""
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {"": ("", "")}).values()))
     return path, str(kind).rpartition(".")[2]
-
-
-def _ancestors(output: Node) -> set[Node]:
-    needed = {output}
-    for node in reversed(output.graph.nodes):
-        if node in needed:
-            needed.update(node.all_input_nodes)
-    return needed
 
 
 def _tensors_in(values: Any) -> list[Tensor]:

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from zoo.errors import ZooError, suggest
 from zoo.formats.caffe.prototxt import Definition, LayerEntry
+from zoo.graph.node import ancestors
 
 log = logging.getLogger(__name__)
 
 # A layer and one of its tops; or None and the place of a top-level `input`.
 Blob = tuple[LayerEntry | None, int]
+# The bottoms of each layer
+Reads = dict[LayerEntry | None, list[Blob]]
 _SOFTMAXES = ("Softmax", "SoftmaxWithLoss")
 _TO_PROBABILITIES = (*_SOFTMAXES, "SigmoidCrossEntropyLoss")
 _RESHAPES = ("Flatten", "Reshape", "Split")
@@ -20,7 +23,7 @@ class Wiring:
     """The layers that compute ``output`` from ``input``, in order, and what each reads."""
 
     layers: list[LayerEntry]
-    reads: dict[LayerEntry, list[Blob]]
+    reads: Reads
     input: Blob
     output: Blob
     # Whether a softmax or a sigmoid after ``output`` is left out
@@ -33,12 +36,9 @@ def wire(definition: Definition, output: str | None) -> Wiring:
         last, dropped = _named(definition, output, latest), set[str]()
     else:
         last, dropped = _classifier_output(definition, reads)
-    needed = {last[0]}
-    for entry in reversed(definition.entries):
-        if entry in needed:
-            needed.update(source for source, _ in reads[entry])
+    needed = ancestors([last[0]], lambda entry: [source for source, _ in reads.get(entry, ())])
     layers = [entry for entry in definition.entries if entry in needed and reads[entry]]
-    inputs = {blob for entry in layers for blob in reads[entry] if not reads.get(blob[0])}  # type: ignore[arg-type]
+    inputs = {blob for entry in layers for blob in reads[entry] if not reads.get(blob[0])}
     if len(inputs) != 1:
         names = ", ".join(sorted(_blob_name(definition, blob) for blob in inputs)) or "none"
         raise ZooError(
@@ -48,10 +48,10 @@ def wire(definition: Definition, output: str | None) -> Wiring:
     return Wiring(layers, reads, inputs.pop(), last, not dropped.isdisjoint(_TO_PROBABILITIES))
 
 
-def _connect(definition: Definition) -> tuple[dict[LayerEntry, list[Blob]], dict[str, Blob]]:
+def _connect(definition: Definition) -> tuple[Reads, dict[str, Blob]]:
     """Find what each layer reads. A bottom is the latest top of its name, so layers can work in place."""
     latest: dict[str, Blob] = {name: (None, place) for place, name in enumerate(definition.net.input)}
-    reads = {}
+    reads: Reads = {}
     for entry in definition.entries:
         # A loss's further bottoms are labels, which a deploy net need not have.
         bottoms = entry.message.bottom
@@ -72,7 +72,7 @@ def _named(definition: Definition, name: str, latest: dict[str, Blob]) -> Blob:
     return known[name]
 
 
-def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob]]) -> tuple[Blob, set[str]]:
+def _classifier_output(definition: Definition, reads: Reads) -> tuple[Blob, set[str]]:
     """Find the main head's logits, by the highest loss weight, and the types of the layers after them."""
     read = {blob for blobs in reads.values() for blob in blobs}
     scorers: dict[Blob, set[LayerEntry]] = {}
@@ -95,7 +95,7 @@ def _classifier_output(definition: Definition, reads: dict[LayerEntry, list[Blob
     return best[0], {entry.message.type for entry in scorers[best[0]]}
 
 
-def _before_scoring(blob: Blob, reads: dict[LayerEntry, list[Blob]]) -> tuple[Blob, list[LayerEntry]]:
+def _before_scoring(blob: Blob, reads: Reads) -> tuple[Blob, list[LayerEntry]]:
     """Find the scoring layers that end in ``blob``, also through reshapes after them, and their input."""
     logits, layers = blob, []
     while (entry := blob[0]) and reads[entry] and (_is_scoring(entry) or entry.message.type in _RESHAPES):

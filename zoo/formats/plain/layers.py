@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.graph.geometry import Kernel
+from zoo.graph.node import ancestors
 from zoo.graph.spatial import KernelGrid
 
 # (channels, height, width). A vector is a feature map of 1 x 1.
@@ -201,10 +202,7 @@ def readers_of(layers: Sequence[PlainLayer]) -> dict[PlainLayer, list[PlainLayer
 
 def needed(layers: Sequence[PlainLayer], output: PlainLayer) -> list[PlainLayer]:
     """Keep the layers that the output depends on, in their order."""
-    wanted = {output}
-    for layer in reversed(layers):
-        if layer in wanted:
-            wanted.update(layer.inputs)
+    wanted = ancestors([output], lambda layer: layer.inputs)
     return [layer for layer in layers if layer in wanted]
 
 
