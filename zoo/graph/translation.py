@@ -25,6 +25,18 @@ _ALLOWED: dict[str, dict[str, tuple[object, ...]]] = {
 }
 
 
+class UniqueNames(set[str]):
+    """The names that are taken."""
+
+    def take(self, wanted: str, first_number: int = 2) -> str:
+        """Take ``wanted``, or else ``wanted_N`` with the lowest number that is free."""
+        name, number = wanted, first_number
+        while name in self:
+            name, number = f"{wanted}_{number}", number + 1
+        self.add(name)
+        return name
+
+
 def value_names(graph: Graph) -> dict[Node, list[str]]:
     """Name each node's outputs after it. MXNet lets layers share a name, also with a variable."""
     taken = {node.name for node in graph.nodes if node.is_variable}

@@ -13,11 +13,11 @@ import torch
 from zoo.card.state import CONSTANT
 from zoo.formats import limits
 from zoo.formats.layer import Tensor
-from zoo.formats.names import UniqueNames
 from zoo.graph import INPUT, Arrays, Shape
 from zoo.graph.batch_axis import checked_axis, free_shape, require_same_for_each_image, with_size
 from zoo.graph.node import UnsupportedError
 from zoo.graph.spatial import slice_range
+from zoo.graph.translation import UniqueNames
 from zoo.runtime import Symbol, mx
 
 # It stands for infinity in a mask, and stays finite when something is added to it.

@@ -13,11 +13,11 @@ from torch.utils import _pytree as pytree
 
 from zoo.errors import ZooError
 from zoo.formats.aten.call import AtenCall
-from zoo.formats.aten.fixed_batch import for_other_batch
 from zoo.formats.aten.net import Names, Net
 from zoo.formats.aten.read_layers import CONVERTERS
 from zoo.formats.aten.tracing import first_line
 from zoo.formats.layer import Tensor, as_list
+from zoo.graph.batch_axis import axis_after_reshape
 from zoo.graph.node import UnsupportedError, ancestors
 from zoo.graph.translation import Unsupported
 
@@ -67,7 +67,7 @@ class ProgramReader:
             return
         op, tensors = op_name(node), _tensors_in((arguments, keywords))
         if self._traced_batch and self._traced_batch != self._net.batch:
-            arguments = for_other_batch(node, op, arguments, self._traced_batch, self._net)
+            arguments = _for_other_batch(node, op, arguments, self._traced_batch, self._net)
         only_shape = _READS_NO_NUMBERS.get(op, len(arguments))
         if all(only_shape < len(arguments) and one is arguments[only_shape] for one in tensors):
             # It may change a constant in place, so it runs even if nothing reads its result.
@@ -147,6 +147,22 @@ def module_of(node: Node) -> tuple[str, str]:
     """Return the path and the class of the innermost module that runs a node."""
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {"": ("", "")}).values()))
     return path, str(kind).rpartition(".")[2]
+
+
+def _for_other_batch(node: Node, op: str, arguments: Any, traced_batch: int, net: Net) -> Any:
+    """Put the net's batch size where a node has the traced one. The import's check shows a wrong guess."""
+    if op not in ("view", "reshape", "_unsafe_view", "expand") or not isinstance(arguments[0], Tensor):
+        return arguments
+    x, sizes = arguments[0], list(node.meta["val"].shape)
+    source = min(net.batch_axes(x.shape), default=None)
+    if op == "expand" and source is not None:
+        sizes[source - x.rank] = x.shape[source]
+    elif op == "expand" and sizes[0] == traced_batch and (x.rank < len(sizes) or x.shape[0] == 1):
+        sizes[0] = net.batch  # As for a class token
+    elif source is not None:
+        axis = axis_after_reshape(x.shape, source, sizes, traced_batch) or 0
+        sizes[axis] = sizes[axis] // traced_batch * net.batch
+    return x, sizes, *arguments[2:]
 
 
 def _tensors_in(values: Any) -> list[Tensor]:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from zoo.card import CARD_KEY, Card
 from zoo.errors import ZooError, raise_together
 from zoo.formats.caffe.convert import ConvertedNet
+from zoo.formats.caffe.schema import message_classes
 from zoo.formats.imported import FOR_OTHER_CLASSES
-from zoo.formats.protobuf_schema import message_classes
 from zoo.graph import Arrays, Shape
 from zoo.system.storage import read_file
 

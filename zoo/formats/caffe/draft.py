@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from zoo.formats.caffe.schema import new_message
-from zoo.formats.names import UniqueNames
 from zoo.formats.plain.layers import Array, Input, PlainLayer, readers_of
+from zoo.graph.translation import UniqueNames
 
 
 class Blob(NamedTuple):

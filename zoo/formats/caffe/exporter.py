@@ -12,11 +12,11 @@ from zoo.formats import limits
 from zoo.formats.caffe.caffemodel import CARD_MARK
 from zoo.formats.caffe.draft import Blob, CaffeDraft
 from zoo.formats.caffe.rewrites import in_caffes_terms
+from zoo.formats.caffe.schema import message_classes
 from zoo.formats.caffe.write_layers import SHUFFLE, WRITERS
 from zoo.formats.plain.layers import Convolution, PlainLayer, ResponseNorm, Softmax
 from zoo.formats.plain.lowering import lowered
 from zoo.formats.plain.written import Written, ends_in_softmax, opening_comment, refuse
-from zoo.formats.protobuf_schema import message_classes
 from zoo.graph import Arrays
 from zoo.graph.node import UnsupportedError
 from zoo.graph.translation import Unsupported

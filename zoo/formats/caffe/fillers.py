@@ -8,8 +8,7 @@ from google.protobuf import text_format
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError, suggest
-from zoo.formats.caffe.schema import new_message
-from zoo.formats.protobuf_schema import enum_name
+from zoo.formats.caffe.schema import enum_name, new_message
 from zoo.graph import Shape
 
 ATTRIBUTE = "__filler__"

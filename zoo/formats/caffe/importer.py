@@ -10,11 +10,11 @@ from zoo.formats.caffe import inputs
 from zoo.formats.caffe.caffemodel import Caffemodel, read_caffemodel
 from zoo.formats.caffe.convert import convert, refuse_unsupported
 from zoo.formats.caffe.prototxt import Definition, parse_prototxt
+from zoo.formats.caffe.schema import enum_name
 from zoo.formats.caffe.weighted import has_own_scale
 from zoo.formats.caffe.wiring import Wiring, wire
 from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid, with_card
 from zoo.formats.layer import Tensor
-from zoo.formats.protobuf_schema import enum_name
 from zoo.graph import INPUT
 from zoo.runtime import mx
 

@@ -11,8 +11,7 @@ from google.protobuf import text_format
 
 from zoo.errors import ZooError
 from zoo.formats import limits
-from zoo.formats.caffe.schema import V1_TYPES, new_message
-from zoo.formats.protobuf_schema import enum_name
+from zoo.formats.caffe.schema import V1_TYPES, enum_name, new_message
 
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[{<]|[}>]\s*[,;]?|\blayers?\b""")
 _ADVICE = "Correct it; docs/importing.md lists what is supported."

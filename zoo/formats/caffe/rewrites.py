@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zoo.formats.caffe.pooling import caffe_outputs
+from zoo.formats.caffe.layers import caffe_outputs
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import Affine, Combine, PlainLayer, Pool, Power, affine, rewritten

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.caffe.draft import Blob, CaffeDraft
-from zoo.formats.caffe.pooling import caffe_outputs
+from zoo.formats.caffe.layers import caffe_outputs
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer

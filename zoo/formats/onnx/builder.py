@@ -7,11 +7,10 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from zoo.formats.layer import as_list
-from zoo.formats.names import UniqueNames
 from zoo.graph import Graph, Shape
 from zoo.graph.batch_axis import differing_axes, free_shape
 from zoo.graph.node import Node
-from zoo.graph.translation import value_names
+from zoo.graph.translation import UniqueNames, value_names
 
 
 class OnnxBuilder:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.formats.plain.layers import Array
-from zoo.formats.plain.single_node import evaluated, outputs_of
+from zoo.formats.plain.values import outputs_of
 from zoo.graph import Graph
 from zoo.graph.node import Node, Port
 from zoo.runtime import Symbol, mx
@@ -68,4 +68,4 @@ def _run(region: list[Node], source: Port) -> Array:
 
 @cache
 def _values_of(function: Callable[[Symbol], Symbol]) -> Array:
-    return evaluated(function(mx.sym.var("x")), {"x": _PROBE.astype(np.float32)})[0]
+    return mx.nd.CachedOp(function(mx.sym.var("x")))(mx.nd.array(_PROBE, dtype="float32")).asnumpy()

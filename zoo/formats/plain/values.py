@@ -1,14 +1,16 @@
 """What each value of a graph is while it is being lowered: a constant, or a view of a plain layer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from zoo.formats.layer import as_list
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import Array, Input, MapShape, Move, PlainLayer, Pool, Refused
-from zoo.formats.plain.single_node import outputs_of
-from zoo.graph import INPUT, Arrays, Graph, Shape
-from zoo.graph.node import Node, Port, UnsupportedError
+from zoo.graph import INPUT, Arrays, Graph, Shape, symbol_of
+from zoo.graph.node import Node, Port, UnsupportedError, variable
+from zoo.runtime import mx
 
 # The graph has shapes for two images, so that an operator which mixes them shows.
 BATCH = 2
@@ -123,6 +125,15 @@ class Values:
     def _as_move(self, view: View, shape: Shape) -> Move:
         own = map_shape(shape)
         return Move(view.name, [view.layer], own, np.asarray(view.index)[0].reshape(own))
+
+
+def outputs_of(node: Node, inputs: Sequence[Array]) -> list[Array]:
+    """Run one node by itself."""
+    sources = tuple((variable(f"input{slot}"), 0) for slot in range(len(inputs)))
+    alone = Node("alone", node.op, node.settings(), sources)
+    run = mx.nd.CachedOp(symbol_of([(alone, slot) for slot in range(len(node.shapes))], []))
+    results = run(*(mx.nd.array(array, dtype=array.dtype) for array in inputs))
+    return [one.asnumpy() for one in as_list(results)]
 
 
 def map_shape(shape: Shape) -> MapShape:
