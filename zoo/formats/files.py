@@ -29,7 +29,11 @@ def model_file(given: PathLike, limit: int) -> Path:
     for pattern, complaint in _IMPOSTORS.items():
         if re.match(pattern, start) and not is_pytorch_file(path) and not is_npz(path):
             raise ZooError(f"{path} {complaint}.")
-    limits.check_file_size(path, limit)
+    size = path.stat().st_size
+    if size > limit:
+        raise ZooError(
+            f"{path} has {size:,} bytes, above the limit of {limit:,}. Check that it is the right file."
+        )
     return path
 
 

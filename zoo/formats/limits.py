@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 
 from zoo.errors import ZooError
 from zoo.graph import Arrays, Shape
@@ -15,13 +14,6 @@ LAYERS = 20_000
 TENSOR_VALUES = 1 << 28
 MODEL_VALUES = 1 << 30
 _PROTOBUF_BYTES = (1 << 31) - (16 << 20)
-
-
-def check_file_size(path: Path, limit: int) -> None:
-    if (size := path.stat().st_size) > limit:
-        raise ZooError(
-            f"{path} has {size:,} bytes, above the limit of {limit:,}. Check that it is the right file."
-        )
 
 
 def check_layer_count(count: int, source: object) -> None:

@@ -7,7 +7,6 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +36,7 @@ _MESSAGES = {
     "Transform": "1 scale float = 1; 3 crop_size uint32; 4 mean_file string; 5 mean_value float[]",
     "OldTransform": "2 scale float = 1; 3 mean_file string; 5 crop_size uint32",
 }
+_CLASSES = message_classes(_MESSAGES, {})
 # The name of a net that the zoo has written starts so, and goes on with its model card.
 CARD_MARK = f"{CARD_KEY} "
 # NVCaffe stores plain bytes, of one of these types.
@@ -114,7 +114,7 @@ class Caffemodel:
 def read_caffemodel(path: Path) -> Caffemodel:
     content = read_file(path)
     try:
-        net = _classes()["Net"].FromString(content)
+        net = _CLASSES["Net"].FromString(content)
     except DecodeError as error:
         raise ZooError(f"{path} {_damage(memoryview(content))}. Download or copy it again.") from error
     layers = [*net.layer, *(old.layer if old.HasField("layer") else old for old in net.layers)]
@@ -131,16 +131,11 @@ def read_caffemodel(path: Path) -> Caffemodel:
 def read_mean(path: Path) -> NDArray[np.float32]:
     """Read a ``mean.binaryproto`` as (channels, height, width)."""
     try:
-        blob = _classes()["Blob"].FromString(read_file(path))
+        blob = _CLASSES["Blob"].FromString(read_file(path))
         shape = _shape(blob)
         return _values(blob).reshape((1,) * (3 - len(shape)) + shape[-3:])
     except (DecodeError, ValueError) as error:
         raise ZooError(f"{path} is not a whole mean.binaryproto. Copy it again, or pass numbers.") from error
-
-
-@cache
-def _classes() -> dict[str, Any]:
-    return message_classes(_MESSAGES, {})
 
 
 def _shape(blob: Any) -> Shape:

@@ -66,9 +66,8 @@ def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:
 
 def _caffemodel(draft: CaffeDraft, card: Card) -> bytes:
     """Write the weights. The net's name, which Caffe does not read from this file, holds the model card."""
-    net = message_classes(_MESSAGES, {})["Net"](
-        name=CARD_MARK + json.dumps(replace(card, origin={}).to_json())
-    )
+    name = CARD_MARK + json.dumps(replace(card, origin={}).to_json())
+    net = message_classes(_MESSAGES, {})["Net"](name=name)
     for layer in (layer for layer in draft.net.layer if layer.name in draft.arrays):
         stored = net.layer.add(name=layer.name, type=layer.type)
         for array in draft.arrays[layer.name]:

@@ -23,9 +23,8 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
     definition = parse_prototxt(text, str(path))
     wiring = wire(definition, None if request.output is None else str(request.output))
     refuse_unsupported(definition, wiring)
-    if request.output is None and any(
-        one.message.type.startswith("SigmoidCross") for one in definition.entries
-    ):
+    has_sigmoid = any(one.message.type.startswith("SigmoidCross") for one in definition.entries)
+    if request.output is None and has_sigmoid:
         warn_of_sigmoid(str(path))
     weights = read_caffemodel(request.weights) if request.weights else None
     if weights:
@@ -53,7 +52,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         return imported
 
     if request.input_shape:
-        return build(image_shape(request.input_shape))
+        return build(request.input_shape)
     if declared:
         return build(image_shape(declared[1:]))
     channels, size = inputs.data_layer_shape(wiring)

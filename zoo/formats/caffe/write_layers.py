@@ -12,6 +12,7 @@ from zoo.formats.caffe.layers import caffe_outputs
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer
+from zoo.formats.plain.written import unless
 from zoo.graph.geometry import Kernel
 from zoo.graph.node import UnsupportedError
 
@@ -24,10 +25,6 @@ _ELTWISE = {
     "maximum": {"operation": "MAX"},
 }
 _FROZEN = [{"lr_mult": 0, "decay_mult": 0}]
-
-
-def _unless(default: object, **settings: Any) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value != default}
 
 
 def _geometry(kernel: Kernel, as_lists: bool) -> dict[str, Any]:
@@ -65,9 +62,9 @@ def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
     dilation = layer.kernel.dilation
     settings = {
         "num_output": layer.shape[0],
-        **_unless(True, bias_term=layer.bias is not None),
-        **_unless(1, group=layer.groups),
-        **_unless([1], dilation=list(dilation[:1] if dilation[0] == dilation[1] else dilation)),
+        **unless(True, bias_term=layer.bias is not None),
+        **unless(1, group=layer.groups),
+        **unless([1], dilation=list(dilation[:1] if dilation[0] == dilation[1] else dilation)),
         **_geometry(layer.kernel, as_lists=True),
     }
     kind = "Deconvolution" if layer.is_transposed else "Convolution"
@@ -76,13 +73,13 @@ def _convolution(draft: CaffeDraft, layer: plain.Convolution) -> Blob:
 
 
 def _dense(draft: CaffeDraft, layer: plain.Dense) -> Blob:
-    settings = {"num_output": layer.shape[0], **_unless(True, bias_term=layer.bias is not None)}
+    settings = {"num_output": layer.shape[0], **unless(True, bias_term=layer.bias is not None)}
     blob = _simple(draft, layer, "InnerProduct", arrays=_weights(layer), inner_product_param=settings)
     return blob._replace(is_flat=True)
 
 
 def _batch_norm(draft: CaffeDraft, layer: plain.BatchNorm) -> Blob:
-    settings = {"use_global_stats": True, **_unless(1e-5, eps=layer.eps)}
+    settings = {"use_global_stats": True, **unless(1e-5, eps=layer.eps)}
     statistics = [layer.mean, layer.variance, np.ones(1)]
     blob = draft.add_in_place(layer, "BatchNorm", statistics, batch_norm_param=settings)
     if layer.scale_name != "":
@@ -93,7 +90,7 @@ def _batch_norm(draft: CaffeDraft, layer: plain.BatchNorm) -> Blob:
 
 def _affine(draft: CaffeDraft, layer: plain.Affine) -> Blob:
     if layer.is_uniform:
-        settings = _unless(1, scale=layer.scale.item()) | _unless(0, shift=layer.shift.item())
+        settings = unless(1, scale=layer.scale.item()) | unless(0, shift=layer.shift.item())
         return _simple(draft, layer, "Power", power_param=settings)
     if layer.is_by_channel:
         (scale, shift), axes = layer.by_channel(), {}
@@ -123,7 +120,7 @@ def _leaky(draft: CaffeDraft, layer: plain.Leaky) -> Blob:
 
 
 def _power(draft: CaffeDraft, layer: plain.Power) -> Blob:
-    settings = _unless(1, power=layer.exponent, scale=layer.scale) | _unless(0, shift=layer.shift)
+    settings = unless(1, power=layer.exponent, scale=layer.scale) | unless(0, shift=layer.shift)
     return _simple(draft, layer, "Power", power_param=settings)
 
 
@@ -152,7 +149,7 @@ def _gate(draft: CaffeDraft, layer: plain.Gate) -> Blob:
 
 
 def _response_norm(draft: CaffeDraft, layer: plain.ResponseNorm) -> Blob:
-    settings = {"local_size": layer.size, "alpha": layer.alpha, "beta": layer.beta, **_unless(1, k=layer.k)}
+    settings = {"local_size": layer.size, "alpha": layer.alpha, "beta": layer.beta, **unless(1, k=layer.k)}
     if layer.is_within_channel:
         settings["norm_region"] = "WITHIN_CHANNEL"
     return _spatial(draft, layer, "LRN", lrn_param=settings)

@@ -32,9 +32,7 @@ class DarknetDraft:
         self.places: dict[PlainLayer, int] = {}
 
     def add(self, name: str, kind: str, arrays: Sequence[Array] = (), **options: object) -> None:
-        """Append a section. Options of None are left out."""
-        stated = {key: value for key, value in options.items() if value is not None}
-        self.sections.append(DraftSection(name, kind, stated, arrays))
+        self.sections.append(DraftSection(name, kind, options, arrays))
 
     def needs_of_the_fork(self) -> list[str]:
         words = {one.kind for one in self.sections}

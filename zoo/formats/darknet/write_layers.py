@@ -13,6 +13,7 @@ from zoo.formats.darknet.write_weighted import by_channel, convolution, strides
 from zoo.formats.plain import layers as plain
 from zoo.formats.plain import moves
 from zoo.formats.plain.layers import PlainLayer
+from zoo.formats.plain.written import unless
 from zoo.graph.node import UnsupportedError
 
 
@@ -69,8 +70,7 @@ def _pool_options(layer: plain.Pool) -> dict[str, object]:
     for padding in (size - 1, 2 * before, 2 * before + 1):
         grid = darknet_grid(layer.source.shape[1:], size, kernel.stride, padding)
         if (grid.kernel, grid.before, grid.outputs()) == (kernel.size, kernel.pad, layer.shape[1:]):
-            stated = None if padding == size - 1 else padding
-            return {"size": size, **strides(kernel.stride), "padding": stated}
+            return {"size": size, **strides(kernel.stride), **unless(size - 1, padding=padding)}
     raise UnsupportedError("with kernels that Darknet cannot place")
 
 
@@ -137,8 +137,10 @@ def _move(draft: DarknetDraft, layer: plain.Move) -> None:
         draft.add(layer.name, "route", layers=draft.offset(layer.source), groups=groups, group_id=block)
     elif np.array_equal(layer.index, centre):
         draft.continue_from(layer.source)
-        adjusts = draft.take_next(layer, plain.Affine, _is_crop_adjustment)
-        draft.add(layer.name, "crop", crop_height=rows, crop_width=columns, noadjust=None if adjusts else 1)
+        options = {"crop_height": rows, "crop_width": columns}
+        if not draft.take_next(layer, plain.Affine, _is_crop_adjustment):
+            options["noadjust"] = 1
+        draft.add(layer.name, "crop", (), **options)
     else:
         convolution(draft, moves.as_convolution(layer), layer)
 

@@ -9,6 +9,7 @@ from zoo.formats.darknet.draft import LATE_ACTIVATIONS, DarknetDraft
 from zoo.formats.darknet.layers import BATCH_NORM_EPSILON
 from zoo.formats.darknet.rewrites import bias_of
 from zoo.formats.plain.layers import Array, BatchNorm, Convolution, Dense, Function, PlainLayer, Weighted
+from zoo.formats.plain.written import unless
 from zoo.graph.geometry import Kernel
 from zoo.graph.node import UnsupportedError
 
@@ -28,17 +29,12 @@ def convolution(draft: DarknetDraft, layer: Convolution, last: PlainLayer | None
         draft.add(f"{layer.name}: its stride", "maxpool", (), size=1, **strides(stride), padding=0)
         stride = (1, 1)
     dilation = layer.kernel.dilation[0]
-    options = {
-        "filters": layer.shape[0],
-        "groups": _unless_one(layer.groups),
-        "size": size,
-        **strides(stride),
-    }
+    options = {"filters": layer.shape[0], **unless(1, groups=layer.groups), "size": size, **strides(stride)}
     if pad == size // 2 * dilation:
         options["pad"] = 1
     else:
         options["padding"] = pad
-    _add(draft, layer, last, "convolutional", **options, dilation=_unless_one(dilation))
+    _add(draft, layer, last, "convolutional", **options, **unless(1, dilation=dilation))
 
 
 def dense(draft: DarknetDraft, layer: Dense) -> None:
@@ -57,10 +53,6 @@ def by_channel(
     weight = np.broadcast_to(scale, channels).reshape(-1, 1, 1, 1)
     depthwise = Convolution(layer.name, layer.inputs, layer.shape, weight, shift, _POINT, channels)
     convolution(draft, depthwise, layer)
-
-
-def _unless_one(number: int) -> int | None:
-    return None if number == 1 else number
 
 
 def strides(stride: tuple[int, ...]) -> dict[str, object]:

@@ -10,9 +10,10 @@ import numpy as np
 from zoo.card import ImageShape
 from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
+from zoo.formats.files import read_definition
 from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
 from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_layers
-from zoo.formats.mxnet.symbol_file import read_symbol
+from zoo.formats.mxnet.symbol_file import parse_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
 from zoo.graph.node import Node, operator, variable
@@ -27,7 +28,7 @@ _ENDINGS = ("BlockGrad", "SVMOutput", "LinearRegressionOutput", "LogisticRegress
 
 def import_checkpoint(path: Path, request: Request) -> Imported:
     arrays = read_named_arrays(request.weights) if request.weights else None
-    return import_symbol(read_symbol(path), arrays, request, str(path))
+    return import_symbol(parse_symbol(read_definition(path), path), arrays, request, str(path))
 
 
 def symbol_beside(params: Path) -> Path:

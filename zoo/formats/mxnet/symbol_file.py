@@ -7,7 +7,6 @@ from typing import Any
 
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
-from zoo.formats.files import read_definition
 from zoo.graph import Graph
 from zoo.graph.node import Node
 from zoo.runtime import Symbol, explained, mx, operator_named
@@ -15,10 +14,6 @@ from zoo.runtime import Symbol, explained, mx, operator_named
 _REMEDY = "Export or copy it again."
 # Shape inference divides by these.
 _POSITIVE = ("stride", "dilate", "num_group", "num_outputs", "num_filter", "num_hidden", "num_args")
-
-
-def read_symbol(path: Path) -> Symbol:
-    return parse_symbol(read_definition(path), path)
 
 
 def parse_symbol(text: str, path: Path) -> Symbol:

@@ -19,7 +19,7 @@ from zoo.runtime import Symbol
 _ARITHMETIC = ("add", "sub", "mul", "div", "maximum")
 _MOVES = {
     *("Reshape", "Flatten", "squeeze", "expand_dims", "reshape_like", "transpose", "SwapAxis"),
-    *("slice", "slice_axis", "SliceChannel", "reverse"),
+    *("slice", "slice_axis", "SliceChannel", "reverse", "Pad"),
 }
 
 
@@ -58,7 +58,7 @@ def _in_written_order(graph: Graph) -> list[Node]:
     places: dict[Node, int] = {}
     for node in graph.nodes:
         own = 0 if node.is_variable else int(node.attrs.get(PLACE_NOTE, 0))
-        places[node] = max([own, *(places[source] for source, _ in node.inputs)])
+        places[node] = max([own, *(places[source] for source in node.sources())])
     return sorted(graph.operators, key=lambda node: places[node])
 
 
@@ -69,18 +69,15 @@ def _lower(values: Values, node: Node, match: Match | None) -> None:
         _keep(values, node, pointwise.prelu(values, node))
     elif node.op in pointwise.OF_ONE_VALUE:
         _of_each_value(values, node, node.inputs[0], lambda x: pointwise.OF_ONE_VALUE[node.op](node, x))
-    elif node.op in _MOVES or _pads_with_zeros(node):
+    elif node.op == "Pad" and (node["mode"], node["constant_value"]) != ("constant", 0):
+        # A pool after it may still absorb it.
+        values.views[node, 0] = View(values.view(node.inputs[0]).layer, flaw="padding that is not zeros")
+    elif node.op in _MOVES:
         values.move(node)
-    elif node.op == "Pad":  # A pool after it may still absorb it.
-        values.set_view(node, View(values.view(node.inputs[0]).layer, flaw="padding that is not zeros"))
     elif node.op in _LAYERS:
         _keep(values, node, _LAYERS[node.op](values, node))
     else:
         raise UnsupportedError
-
-
-def _pads_with_zeros(node: Node) -> bool:
-    return node.op == "Pad" and node["mode"] == "constant" and not node["constant_value"]
 
 
 def _named_function(name: str, x: PlainLayer, kind: str) -> PlainLayer:
@@ -95,13 +92,13 @@ def _of_each_value(
     result = apply(layer)
     _keep(values, node, result)
     if index is not None:
-        values.set_view(node, View(result, index, values.view(source).name))
+        values.views[node, 0] = View(result, index, values.view(source).name)
 
 
 def _keep(values: Values, node: Node, layer: PlainLayer) -> None:
     """Make a layer the node's value. It may be an old one, or the last of several new ones."""
     if layer in values.layers:
-        values.set_view(node, View(layer))
+        values.views[node, 0] = View(layer)
         return
     for source in layer.inputs:
         _keep(values, node, source)

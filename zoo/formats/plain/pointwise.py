@@ -57,10 +57,6 @@ def _with_scalar(word: str) -> Callable[[Node, PlainLayer], PlainLayer]:
     return lambda node, x: affine(node.name, x, *_AS_AFFINE[word](np.array(node["scalar"])))
 
 
-def _power(exponent: float) -> Callable[[Node, PlainLayer], PlainLayer]:
-    return lambda node, x: plain.Power(node.name, [x], x.shape, exponent)
-
-
 # These treat each value alike, so it does not matter how their input is laid out.
 OF_ONE_VALUE: dict[str, Callable[[Node, PlainLayer], PlainLayer]] = {
     **dict.fromkeys(("Activation", "relu", "sigmoid", "tanh", "abs"), _function),
@@ -70,8 +66,8 @@ OF_ONE_VALUE: dict[str, Callable[[Node, PlainLayer], PlainLayer]] = {
     "hard_sigmoid": _hard_sigmoid,
     "Dropout": _dropout,
     "negative": lambda node, x: affine(node.name, x, -1),
-    "square": _power(2),
-    "sqrt": _power(0.5),
+    "square": lambda node, x: plain.Power(node.name, [x], x.shape, 2),
+    "sqrt": lambda node, x: plain.Power(node.name, [x], x.shape, 0.5),
     "_power_scalar": lambda node, x: plain.Power(node.name, [x], x.shape, node["scalar"]),
     "_plus_scalar": _with_scalar("add"),
     "_minus_scalar": _with_scalar("sub"),
@@ -90,7 +86,7 @@ def prelu(values: Values, node: Node) -> PlainLayer:
 
 def arithmetic(values: Values, node: Node) -> PlainLayer:
     word, shape = node.op.rpartition("_")[2], map_shape(node.shape)
-    first, second = map(values.constant, node.inputs)
+    first, second = map(values.constants.get, node.inputs)
     if second is not None:
         return _with_constant(node, values.layer(node.inputs[0]), word, second)
     if first is not None and word != "div":

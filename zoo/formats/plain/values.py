@@ -27,46 +27,49 @@ class View:
     # Why no layer may read it
     flaw: str | None = None
 
+    def as_move(self) -> Move:
+        index = np.asarray(self.index)
+        shape = map_shape(index.shape)
+        return Move(self.name, [self.layer], shape, index[0].reshape(shape))
+
+    def treats_images_alike(self) -> bool:
+        index, size = np.asarray(self.index), np.prod(self.layer.shape)
+        return len(index) == BATCH and np.array_equal(np.where(index[0], index[0] + size, 0), index[1])
+
 
 class Values:
     def __init__(self, graph: Graph, arrays: Arrays) -> None:
         self.layers: list[PlainLayer] = []
-        self._views: dict[Port, View] = {}
-        self._constants: dict[Port, Array] = {}
+        self.views: dict[Port, View] = {}
+        self.constants: dict[Port, Array] = {}
         for node in graph.nodes:
             if node.is_variable and node.name == INPUT:
                 self.add(node, Input(INPUT, [], map_shape(node.shape)))
             elif node.is_variable:
-                self._constants[node, 0] = arrays[node.name]
+                self.constants[node, 0] = arrays[node.name]
 
     def add(self, node: Node, layer: PlainLayer, slot: int = 0) -> None:
         """Make a new layer the value of a node."""
         self.layers.append(layer)
-        self._views[node, slot] = View(layer)
-
-    def set_view(self, node: Node, view: View) -> None:
-        self._views[node, 0] = view
+        self.views[node, slot] = View(layer)
 
     def refuse(self, node: Node) -> None:
-        inputs = [self._views[port].layer for port in node.inputs if port in self._views]
+        inputs = [self.views[port].layer for port in node.inputs if port in self.views]
         for slot, shape in enumerate(node.shapes):
             channels, height, width = (*shape[1:], 1, 1, 1)[:3]
             self.add(node, Refused(node.name, inputs, (channels, height, width)), slot)
 
     def view(self, port: Port) -> View:
-        if port in self._constants:
+        if port in self.constants:
             raise UnsupportedError("of a constant")
-        view = self._views[port]
+        view = self.views[port]
         if view.flaw:
             raise UnsupportedError(f"after {view.flaw}")
         return view
 
-    def constant(self, port: Port) -> Array | None:
-        return self._constants.get(port)
-
     def array(self, node: Node, slot: int) -> Array:
         """Return an input that must not depend on the images, such as a weight."""
-        array = self.constant(node.inputs[slot])
+        array = self.constants.get(node.inputs[slot])
         if array is None:
             raise UnsupportedError("with weights that depend on the image")
         return array
@@ -75,11 +78,11 @@ class Values:
         """Compute a node if it does not depend on the images' values, and say whether it has."""
         if node.op in ("ones_like", "zeros_like"):
             inputs = [np.zeros(node.shape, np.float32)]
-        elif all(port in self._constants for port in node.inputs):
-            inputs = [self._constants[port] for port in node.inputs]
+        elif all(port in self.constants for port in node.inputs):
+            inputs = [self.constants[port] for port in node.inputs]
         else:
             return False
-        self._constants |= {(node, slot): array for slot, array in enumerate(outputs_of(node, inputs))}
+        self.constants |= {(node, slot): array for slot, array in enumerate(outputs_of(node, inputs))}
         return True
 
     def move(self, node: Node) -> None:
@@ -91,9 +94,9 @@ class Values:
         places = moves.in_order(shape) if view.index is None else view.index
         others = [np.zeros(one) for one in node.input_shapes[1:]]
         for slot, index in enumerate(outputs_of(node, [places.astype(np.float64), *others])):
-            moved = self._views[node, slot] = View(view.layer, index.astype(np.int64), node.name)
+            moved = self.views[node, slot] = View(view.layer, index.astype(np.int64), node.name)
             is_feature_map = len(index) == BATCH and index.ndim == 4
-            if is_feature_map and moves.shuffle_groups(self._as_move(moved, index.shape)):
+            if is_feature_map and moves.shuffle_groups(moved.as_move()):
                 self.layer((node, slot))  # Now, so that a slice after it stays a layer of its own
 
     def layer(self, port: Port) -> PlainLayer:
@@ -101,8 +104,8 @@ class Values:
         view = self.view(port)
         if view.index is None or isinstance(view.layer, Refused):
             return view.layer
-        move, source = self._as_move(view, view.index.shape), view.layer
-        if not _treats_images_alike(view):
+        move, source = view.as_move(), view.layer
+        if not view.treats_images_alike():
             raise UnsupportedError("after a reshape that mixes the images of a batch")
         if move.shape == source.shape and moves.only_reshapes(move):
             return source
@@ -116,15 +119,11 @@ class Values:
     def shuffled_layer(self, port: Port) -> tuple[PlainLayer, Array | None]:
         """Return a value's layer. If the value only permutes or reshapes it, also return that index."""
         view = self.view(port)
-        if view.index is not None and _treats_images_alike(view):
+        if view.index is not None and view.treats_images_alike():
             places = np.sort(view.index[0].ravel())
             if np.array_equal(places, moves.in_order(view.layer.shape).ravel()):
                 return view.layer, view.index
         return self.layer(port), None
-
-    def _as_move(self, view: View, shape: Shape) -> Move:
-        own = map_shape(shape)
-        return Move(view.name, [view.layer], own, np.asarray(view.index)[0].reshape(own))
 
 
 def outputs_of(node: Node, inputs: Sequence[Array]) -> list[Array]:
@@ -141,8 +140,3 @@ def map_shape(shape: Shape) -> MapShape:
         raise UnsupportedError("on anything but a feature map or a vector for each image")
     channels, height, width = (*shape[1:], 1, 1)[:3]
     return channels, height, width
-
-
-def _treats_images_alike(view: View) -> bool:
-    index, size = np.asarray(view.index), np.prod(view.layer.shape)
-    return len(index) == BATCH and np.array_equal(np.where(index[0], index[0] + size, 0), index[1])

@@ -1,6 +1,7 @@
 """What the writers of Caffe and Darknet files give, and the comment that opens their definitions."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from zoo.card import Card, MeanImage, Preprocess
 from zoo.formats import limits
@@ -30,6 +31,11 @@ def refuse(unsupported: Unsupported, target: str) -> None:
 
 def ends_in_softmax(card: Card) -> bool:
     return len(card.classes) > 1 and not card.thresholds
+
+
+def unless(default: object, **settings: Any) -> dict[str, Any]:
+    """Leave out the settings that have the format's default."""
+    return {key: value for key, value in settings.items() if value != default}
 
 
 def opening_comment(card: Card, preprocess: Preprocess, needs: str) -> str:
