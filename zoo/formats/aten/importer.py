@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,10 +21,10 @@ from zoo.card.state import STATE_KEY, Record, state_record
 from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.formats.aten import programs, tracing
-from zoo.formats.aten.programs import Translated
 from zoo.formats.imported import Imported, Reference, Request
 from zoo.formats.torch.files import CARD_FILE
-from zoo.graph import INPUT, Graph
+from zoo.graph import INPUT, Arrays, Graph, Shape
+from zoo.runtime import Symbol
 
 # With two, an operator that mixes the images of a batch shows.
 _IMAGES_COMPARED = 2
@@ -38,13 +39,13 @@ def import_module(module: nn.Module, shape: ImageShape, request: Request, name: 
     batch = tracing.stand_in_batch(state, shape)
     program = tracing.export(copied, (batch, *shape), name)
     no_decay: Collection[str] = getattr(copied, "no_weight_decay", tuple)()
-    translated = programs.translate(program, batch, shape, name, no_decay)
+    symbol, arrays = programs.translate(program, batch, shape, name, no_decay)
 
     def run(images: torch.Tensor) -> torch.Tensor:
         return copied.to(images.dtype)(images)
 
-    record = _record(program, state, translated)
-    return _imported(translated, record, (_IMAGES_COMPARED, *shape), run, request)
+    reference = _reference(symbol, arrays, (_IMAGES_COMPARED, *shape), run)
+    return _imported(reference, _record(program, state, arrays), request)
 
 
 def import_program(path: Path, request: Request) -> Imported:
@@ -58,51 +59,41 @@ def import_program(path: Path, request: Request) -> Imported:
         raise ZooError(f"{path} was exported for images of {tuple(sizes)}. Pass an input_shape that fits.")
     shape = image_shape(wanted)
     stand_in = tracing.stand_in_batch(program.state_dict, shape)
-    translated = programs.translate(program, stand_in, shape, str(path))
-    imported = _imported(
-        translated,
-        _record(program, program.state_dict, translated),
-        (batch if isinstance(batch, int) else _IMAGES_COMPARED, *shape),
-        lambda images: programs.run(program, images, str(path)),
-        request,
-    )
+    symbol, arrays = programs.translate(program, stand_in, shape, str(path))
+    count = batch if isinstance(batch, int) else _IMAGES_COMPARED
+    reference = _reference(symbol, arrays, (count, *shape), partial(programs.run, program, source=str(path)))
+    imported = _imported(reference, _record(program, program.state_dict, arrays), request)
     if card:
         return replace(imported, card=card, preprocess=card.preprocess, origin={})
     return imported
 
 
-def _imported(
-    translated: Translated,
-    record: Record,
-    batch_shape: tuple[int, ...],
-    run: Callable[[torch.Tensor], torch.Tensor],
-    request: Request,
-) -> Imported:
+def _reference(
+    symbol: Symbol, arrays: Arrays, batch_shape: Shape, run: Callable[[torch.Tensor], torch.Tensor]
+) -> Reference:
     batch = np.random.default_rng(0).standard_normal(batch_shape, np.float32)
 
     def run_source(is_precise: bool) -> Any:
         with torch.no_grad(), tracing.quietly():
             return run(torch.tensor(batch, dtype=torch.float64 if is_precise else torch.float32)).numpy()
 
-    symbol, shape = translated.symbol, image_shape(batch_shape[1:])
+    return Reference(symbol, arrays, batch, run_source)
+
+
+def _imported(whole: Reference, record: Record, request: Request) -> Imported:
+    symbol, shape = whole.symbol, image_shape(whole.batch.shape[1:])
     if request.output is not None:
         graph = Graph(symbol)
         symbol = graph.output(graph.layer(str(request.output)))
-    return Imported(
-        symbol,
-        {name: translated.arrays[name] for name in symbol.list_inputs() if name != INPUT},
-        shape,
-        "pytorch",
-        unstated=Preprocess.usual(shape),
-        origin={STATE_KEY: record},
-        reference=Reference(*translated, batch, run_source),
-    )
+    arrays = {name: whole.arrays[name] for name in symbol.list_inputs() if name != INPUT}
+    usual, origin = Preprocess.usual(shape), {STATE_KEY: record}
+    return Imported(symbol, arrays, shape, "pytorch", unstated=usual, origin=origin, reference=whole)
 
 
-def _record(program: ExportedProgram, state: Mapping[str, Any], translated: Translated) -> Record:
+def _record(program: ExportedProgram, state: Mapping[str, Any], variables: Arrays) -> Record:
     """Record which variable holds each entry of the module's state dict."""
     tensors = {name: one for name, one in state.items() if isinstance(one, torch.Tensor)}
-    ours = {id(one): name for name, one in tensors.items() if name in translated.arrays}
+    ours = {id(one): name for name, one in tensors.items() if name in variables}
     arrays = {name: (ours[id(one)], tuple(one.shape)) for name, one in tensors.items() if id(one) in ours}
     others = {name: as_array(one) for name, one in tensors.items() if name not in arrays}
     read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -19,11 +19,6 @@ from zoo.graph import INPUT, Arrays
 from zoo.runtime import Symbol, mx
 
 
-class Translated(NamedTuple):
-    symbol: Symbol
-    arrays: Arrays
-
-
 def images_of(program: ExportedProgram, source: str) -> Any:
     """Return the program's one input, as a tensor that has only a shape."""
     names, placeholders = program.graph_signature.user_inputs, program.graph.find_nodes(op="placeholder")
@@ -35,7 +30,7 @@ def images_of(program: ExportedProgram, source: str) -> Any:
 
 def translate(
     program: ExportedProgram, batch: int, shape: ImageShape, source: str, no_decay: Collection[str] = ()
-) -> Translated:
+) -> tuple[Symbol, Arrays]:
     """Convert a program. ``no_decay`` has the names or wildcards of the parameters without weight decay."""
     program = _without_side_effects(program, source)
     net, traced_batch = Net(batch), images_of(program, source).shape[0]
@@ -48,7 +43,7 @@ def translate(
     symbol = result.symbol
     if symbol.name == INPUT:
         symbol = mx.sym.identity(symbol, name="output")
-    return Translated(symbol, {name: net.arrays[name] for name in names if name != INPUT})
+    return symbol, {name: net.arrays[name] for name in names if name != INPUT}
 
 
 def run(program: ExportedProgram, images: torch.Tensor, source: str) -> torch.Tensor:

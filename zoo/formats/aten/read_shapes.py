@@ -42,14 +42,13 @@ def _slice(call: AtenCall, x: Tensor, axis: int, start: int | None, end: int | N
     return call.net.narrow(x, axis, kept.start, kept.stop, step)
 
 
-def _narrow(call: AtenCall, x: Tensor, axis: int, start: int, length: int) -> Result:
+def _narrow(call: AtenCall, x: Tensor, axis: int, start: int, length: int) -> Tensor:
     start %= x.shape[axis]
     return call.net.narrow(x, axis, start, start + length)
 
 
 def _select(call: AtenCall, x: Tensor, axis: int, index: int) -> Result:
-    index %= x.shape[axis]
-    return call.net.reshape(call.net.narrow(x, axis, index, index + 1), call.shape)
+    return call.net.reshape(_narrow(call, x, axis, index, 1), call.shape)
 
 
 def _split(call: AtenCall, x: Tensor, _sizes: Any, axis: int) -> list[Result]:

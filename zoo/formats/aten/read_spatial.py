@@ -14,7 +14,6 @@ from zoo.graph.node import UnsupportedError
 from zoo.graph.spatial import KernelGrid, global_pool
 from zoo.runtime import mx
 
-_RESIZES = ("nearest", "bilinear", "bicubic")
 Sizes = Sequence[int]
 
 
@@ -169,10 +168,9 @@ SPATIAL: dict[str, Converter] = {
     **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool2d_with_indices"), _max_pool),
     **dict.fromkeys(("avg_pool1d", "avg_pool2d"), _average_pool),
     **{f"adaptive_{kind}_pool{axes}d": _adaptive_pool for kind in ("avg", "max") for axes in (1, 2)},
-    **{f"upsample_{kind}2d": _resize for kind in _RESIZES},
-    **dict.fromkeys(
-        ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "_upsample_nearest_exact2d"), _resize
-    ),
+    **dict.fromkeys(("upsample_nearest2d", "_upsample_nearest_exact2d"), _resize),
+    **dict.fromkeys(("upsample_bilinear2d", "_upsample_bilinear2d_aa"), _resize),
+    **dict.fromkeys(("upsample_bicubic2d", "_upsample_bicubic2d_aa"), _resize),
     "_adaptive_avg_pool2d": _adaptive_pool,
     "conv_transpose2d": _transposed,
     "convolution": _either_convolution,

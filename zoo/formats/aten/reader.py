@@ -63,9 +63,13 @@ class ProgramReader:
         arguments: Any
         arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
         if node.target is operator.getitem:
-            values[node] = self._item(node, arguments[0], arguments[1], is_needed)
+            results, index = arguments
+            if is_needed and isinstance(results[index], _Refused) and not isinstance(results[0], _Refused):
+                self._refuse(node.all_input_nodes[0], "with more than its first result in use")
+            values[node] = results[index]
             return
-        op, tensors = op_name(node), _tensors_in((arguments, keywords))
+        op = op_name(node)
+        tensors = [one for one in pytree.tree_leaves((arguments, keywords)) if isinstance(one, Tensor)]
         if self._traced_batch and self._traced_batch != self._net.batch:
             arguments = _for_other_batch(node, op, arguments, self._traced_batch, self._net)
         only_shape = _READS_NO_NUMBERS.get(op, len(arguments))
@@ -75,11 +79,6 @@ class ProgramReader:
                 values[node] = self._folded(node, arguments, keywords, is_needed)
         elif is_needed:
             values[node] = self._converted(node, arguments, keywords)
-
-    def _item(self, node: Node, results: Any, index: int, is_needed: bool) -> Any:
-        if is_needed and isinstance(results[index], _Refused) and not isinstance(results[0], _Refused):
-            self._refuse(node.all_input_nodes[0], "with more than its first result in use")
-        return results[index]
 
     def _folded(self, node: Node, arguments: Any, keywords: Any, is_needed: bool) -> Any:
         is_dropout = "dropout" in op_name(node)
@@ -163,10 +162,6 @@ def _for_other_batch(node: Node, op: str, arguments: Any, traced_batch: int, net
         axis = axis_after_reshape(x.shape, source, sizes, traced_batch) or 0
         sizes[axis] = sizes[axis] // traced_batch * net.batch
     return x, sizes, *arguments[2:]
-
-
-def _tensors_in(values: Any) -> list[Tensor]:
-    return [one for one in pytree.tree_leaves(values) if isinstance(one, Tensor)]
 
 
 def _is_too_large(value: Any) -> bool:
