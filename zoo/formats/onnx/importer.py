@@ -38,7 +38,6 @@ class OnnxInput:
 
     name: str
     sizes: Shape
-    kind: int
 
     @property
     def has_channels_last(self) -> bool:
@@ -95,7 +94,7 @@ def translate(path: Path, request: Request) -> Translation:
     card, multipliers = _own_metadata(model, path)
     output = _output_name(model.graph, request.output, path)
     if card:
-        source = OnnxInput(INPUT, (0, *card.input_shape), FLOATS[0])
+        source = OnnxInput(INPUT, (0, *card.input_shape))
     else:
         source = _input(model.graph, output, path)
 
@@ -208,7 +207,7 @@ def _input(graph: Any, output: str, path: Path) -> OnnxInput:
         raise ZooError(
             f"{path} takes {kind} on {len(sizes)} axes. Export it for a batch of images, as floats."
         )
-    return OnnxInput(inputs[0].name, sizes, described.elem_type)
+    return OnnxInput(inputs[0].name, sizes)
 
 
 def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:

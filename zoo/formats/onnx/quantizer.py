@@ -4,10 +4,12 @@ import copy
 import io
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -87,14 +89,6 @@ def with_input_of(model: Any, other: Any) -> Any:
     return model
 
 
-class _OneBatch:
-    """A data reader of one batch, since the calibrator keeps every feature map of a reader in memory."""
-
-    def __init__(self, batch: NDArray[Any]) -> None:
-        feeds = iter([{INPUT: batch}])
-        self.get_next: Callable[[], Any] = lambda: next(feeds, None)
-
-
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Silence the quantiser, which prints its progress and warns of each dead channel."""
@@ -120,9 +114,10 @@ def _calibrated(path: Path, batches: Iterable[NDArray[Any]]) -> Any:
             CalibrationMethod.Percentile,
             extra_options=_CALIBRATION,
         )
-    for batch in batches:
+    for batch in batches:  # One at a time, since the calibrator keeps every feature map of a reader in memory
+        reader = SimpleNamespace(get_next=partial(next, iter([{INPUT: batch}]), None))
         with _quietly():
-            calibrator.collect_data(_OneBatch(batch))
+            calibrator.collect_data(reader)
     with _quietly():
         return calibrator.compute_data()
 

@@ -1,7 +1,6 @@
 """Walks an ONNX graph, folding or converting each node."""
 
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Container
 from typing import Any
 
 from onnx import numpy_helper
@@ -33,12 +32,16 @@ class OnnxReader:
         self.values.update(inputs)
         nodes, read = needed_nodes(self._graph, outputs, inputs)
         for node in nodes:
+            name, remedy = node.name or node.output[0], "Check the file and the input shape."
+            what = f"{name} ({node.op_type}) in {self._source} is not valid for its input"
             try:
-                with self._explaining_errors(node):
+                with explained(what, remedy):
                     self._read_node(node, read)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise ZooError(f"{what}: {error}. {remedy}") from error
             except UnsupportedError as error:
                 kind = f"{node.domain}.{node.op_type}".lstrip(".")
-                self._unsupported.add(kind, error, node.name or node.output[0])
+                self._unsupported.add(kind, error, name)
                 self._missing.update(dict.fromkeys(node.output, True))
         other_way = "without them"
         if self._fixed_batch and "batch" in self._unsupported.lines():
@@ -80,16 +83,6 @@ class OnnxReader:
             raise UnsupportedError
         call = OnnxCall(node, inputs, self._opset, self._variables, self._fixed_batch)
         return call.finish(as_list(READERS[node.op_type](call)))
-
-    @contextmanager
-    def _explaining_errors(self, node: Any) -> Iterator[None]:
-        what = f"{node.name or node.output[0]} ({node.op_type}) in {self._source} is not valid for its input"
-        remedy = "Check the file and the input shape."
-        try:
-            with explained(what, remedy):
-                yield
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ZooError(f"{what}: {error}. {remedy}") from error
 
     def _value(self, name: str) -> Value:
         if name not in self.values:
