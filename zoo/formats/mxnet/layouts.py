@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.node import Node, Port, operator
-from zoo.runtime import Symbol
+from zoo.runtime import Symbol, mx
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 _KEEPS_AXES = re.compile(r"(broadcast|elemwise)_.*|.*_scalar|Cast|_copy|BatchNorm|clip|reverse")
@@ -24,7 +24,7 @@ def evidence_of_nhwc(symbol: Symbol) -> Evidence:
     graph = Graph(symbol)
     untouched = {node for node in graph.nodes if node.is_variable and node.name == INPUT}
     for node in graph.operators:
-        if not any(source in untouched for source, _ in node.inputs):
+        if not any(source in untouched for source in node.sources()):
             continue
         if node.op == "transpose":
             return Evidence(node["axes"] == _TO_NCHW, node["axes"] == (0, 3, 2, 1))
@@ -39,12 +39,8 @@ def evidence_of_nhwc(symbol: Symbol) -> Evidence:
 
 
 def fed_with_nchw(symbol: Symbol) -> Symbol:
-    def transposed(_original: Node, node: Node) -> Node:
-        if node.is_variable and node.name == INPUT:
-            return operator("data_nhwc", "transpose", node, axes=_TO_NHWC)
-        return node
-
-    return Graph(symbol).rewritten(transposed).symbol
+    images = mx.sym.transpose(mx.sym.var(INPUT), name="data_nhwc", axes=_TO_NHWC)
+    return symbol(**{INPUT: images})
 
 
 def with_nchw_layers(symbol: Symbol, arrays: Arrays) -> tuple[Symbol, Arrays]:
