@@ -93,10 +93,7 @@ def translate(path: Path, request: Request) -> Translation:
     model = _load(path)
     card, multipliers = _own_metadata(model, path)
     output = _output_name(model.graph, request.output, path)
-    if card:
-        source = OnnxInput(INPUT, (0, *card.input_shape))
-    else:
-        source = _input(model.graph, output, path)
+    source = OnnxInput(INPUT, (0, *card.input_shape)) if card else _input(model.graph, output, path)
 
     def attempt(shape: ImageShape) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)
