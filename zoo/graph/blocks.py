@@ -1,7 +1,6 @@
 """The small pieces of graph that builders and importers both emit."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from zoo.errors import ZooError, suggest
@@ -16,16 +15,8 @@ _ACTIVATIONS = (
 _SLOPES = {"leaky": 0.1, "leaky_relu": 0.01}
 _GATES = {"silu": "sigmoid", "hard_swish": "hard_sigmoid"}
 _OTHER_NAMES = {"swish": "silu", "hardswish": "hard_swish", "hswish": "hard_swish"}
-# By MXNet's name for two symbols: the same for a symbol and a number
-_WITH_A_NUMBER: dict[str, Callable[[Any, Any], Symbol]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "power": lambda first, second: mx.sym.pow(first, second),
-    "maximum": lambda first, second: mx.sym.maximum(first, second),
-    "minimum": lambda first, second: mx.sym.minimum(first, second),
-}
+# By MXNet's names
+_FOUR_OPERATIONS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
 def activation(x: Symbol, name: str, act_type: str) -> Symbol:
@@ -54,10 +45,12 @@ def activation(x: Symbol, name: str, act_type: str) -> Symbol:
 
 def arithmetic(name: str, first: Any, second: Any, are_alike: bool) -> Symbol:
     """Combine two symbols, or a symbol and a number. ``are_alike`` says that two symbols have one shape."""
-    if not (isinstance(first, mx.sym.Symbol) and isinstance(second, mx.sym.Symbol)):
-        return _WITH_A_NUMBER[name](first, second)
-    is_elementwise = are_alike and name in ("add", "sub", "mul", "div")
-    return getattr(mx.sym, f"{'elemwise' if is_elementwise else 'broadcast'}_{name}")(first, second)
+    if isinstance(first, mx.sym.Symbol) and isinstance(second, mx.sym.Symbol):
+        kind = "elemwise" if are_alike and name in _FOUR_OPERATIONS else "broadcast"
+        return getattr(mx.sym, f"{kind}_{name}")(first, second)
+    if name in _FOUR_OPERATIONS:
+        return _FOUR_OPERATIONS[name](first, second)
+    return getattr(mx.sym, name)(first, second)
 
 
 def channel_shuffle(x: Symbol, name: str, groups: int) -> Symbol:

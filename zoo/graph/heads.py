@@ -45,10 +45,13 @@ def ends_in_embedding(symbol: Symbol) -> bool:
         node = node.input(0)
     if node.op != "BatchNorm":
         return False
-    node = node.input(0)
+    return before_reshapes(node.input(0)).op == "FullyConnected"
+
+
+def before_reshapes(node: Node) -> Node:
     while node.kind.only_reshapes:
         node = node.input(0)
-    return node.op == "FullyConnected"
+    return node
 
 
 def _paths_from_last_layers(output: Node, of_images: set[Node]) -> list[list[Node]]:

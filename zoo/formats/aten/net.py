@@ -1,10 +1,11 @@
-"""The symbol that an import builds: its variables, and the shape operators that all converters need.
+"""What every converter works with: its call, and the symbol so far with its variables and shape operators.
 
 Shapes are those at one stand-in batch size, a prime. An axis holds the batch if that prime divides its size.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,35 @@ class Net:
         picked = mx.sym.take(x.symbol, self.constant(indices.flatten() % x.shape[axis]), axis)
         flat = Tensor(picked, with_size(x.shape, axis, indices.numel()))
         return self.reshape(flat, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@dataclass(frozen=True)
+class AtenCall:
+    """What a converter gets, besides its operator's own arguments."""
+
+    net: Net
+    # The operator's name without its overload, and the operator itself
+    op: str
+    target: Any
+    # The shape of each of its results
+    shapes: list[Shape]
+    # The innermost module that runs it: its path, and its class
+    module: str
+    kind: str
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    @property
+    def name(self) -> str | None:
+        """The name for a layer, which is the path of its module."""
+        return self.module or None
+
+
+Result = Symbol | Tensor
+# It takes an AtenCall, and then all of the operator's arguments in the order of its schema.
+Converter = Callable[..., Result | list[Result]]
 
 
 class Names(mx.name.NameManager):  # type: ignore[misc]

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import LARGEST, Value
+from zoo.formats.aten.net import LARGEST, AtenCall, Converter, Result, Value
 from zoo.formats.layer import Tensor
 from zoo.graph import blocks
 from zoo.graph.node import UnsupportedError

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Value
+from zoo.formats.aten.net import AtenCall, Converter, Result, Value
 from zoo.formats.aten.read_arithmetic import ARITHMETIC, combine
 from zoo.formats.aten.read_products import PRODUCTS
 from zoo.formats.aten.read_shapes import SHAPES

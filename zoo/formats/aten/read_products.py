@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Net, Value
+from zoo.formats.aten.net import AtenCall, Converter, Net, Result, Value
 from zoo.formats.aten.read_arithmetic import combine, scaled
 from zoo.formats.layer import Tensor
 from zoo.graph.node import UnsupportedError

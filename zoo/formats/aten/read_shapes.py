@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import LARGEST, Net, Value
+from zoo.formats.aten.net import LARGEST, AtenCall, Converter, Net, Result, Value
 from zoo.formats.layer import Tensor
 from zoo.graph.batch_axis import with_size
 from zoo.graph.node import UnsupportedError

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from zoo.formats.aten.call import AtenCall, Converter, Result
-from zoo.formats.aten.net import Value
+from zoo.formats.aten.net import AtenCall, Converter, Result, Value
 from zoo.formats.aten.read_products import dense
 from zoo.formats.aten.read_shapes import pad
 from zoo.formats.layer import Tensor

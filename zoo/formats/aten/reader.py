@@ -12,8 +12,7 @@ from torch.fx import Graph, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from zoo.errors import ZooError
-from zoo.formats.aten.call import AtenCall
-from zoo.formats.aten.net import Names, Net
+from zoo.formats.aten.net import AtenCall, Names, Net
 from zoo.formats.aten.read_layers import CONVERTERS
 from zoo.formats.aten.tracing import first_line
 from zoo.formats.layer import Tensor, as_list

@@ -12,15 +12,11 @@ from zoo.formats.caffe.layer import CaffeLayer, decimal, kernel_stride_pad
 from zoo.formats.caffe.schema import enum_name
 from zoo.graph import Shape
 from zoo.graph.batch_axis import with_size
-from zoo.graph.blocks import channel_shuffle
+from zoo.graph.blocks import activation, channel_shuffle
 from zoo.graph.spatial import KernelGrid, global_pool
 from zoo.runtime import Symbol, mx
 
 _ELTWISE = {"SUM": "elemwise_add", "PROD": "elemwise_mul", "MAX": "broadcast_maximum"}
-
-
-def _activation(act_type: str) -> Callable[[CaffeLayer], Symbol]:
-    return lambda layer: mx.sym.Activation(layer.input, name=layer.name, act_type=act_type)
 
 
 def _leaky(x: Symbol, name: str, slope: float) -> Symbol:
@@ -204,7 +200,7 @@ CONVERTERS: dict[str, Callable[[CaffeLayer], Any]] = {
     "Axpy": _axpy,
     "BatchNorm": weighted.batch_norm,
     "Bias": weighted.bias,
-    "BNLL": _activation("softrelu"),
+    "BNLL": lambda layer: activation(layer.input, layer.name, "softrelu"),
     "Clip": _clip,
     "Concat": _concat,
     "Convolution": weighted.convolution,
@@ -225,10 +221,10 @@ CONVERTERS: dict[str, Callable[[CaffeLayer], Any]] = {
     "Reshape": _reshape,
     "Scale": weighted.scale,
     "ShuffleChannel": _shuffle_channel,
-    "Sigmoid": _activation("sigmoid"),
+    "Sigmoid": lambda layer: activation(layer.input, layer.name, "sigmoid"),
     "Slice": _slice,
     "Softmax": _softmax,
     "Split": lambda layer: [layer.input] * len(layer.message.top),
     "Swish": _swish,
-    "TanH": _activation("tanh"),
+    "TanH": lambda layer: activation(layer.input, layer.name, "tanh"),
 }

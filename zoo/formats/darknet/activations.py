@@ -24,10 +24,6 @@ def _stair(x: Symbol) -> Symbol:
     return half + (whole - 2 * half) * (x - whole)
 
 
-def _hard_mish(x: Symbol) -> Symbol:
-    return x * mx.sym.clip(x / 2 + 1, 0, 1)
-
-
 ACTIVATIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "linear": lambda x: x,
     "relu": _named("relu"),
@@ -47,6 +43,6 @@ ACTIVATIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "plse": lambda x: _three_slopes(x, -4, 4, inside=0.125, outside=0.01) + 0.5,
     "stair": _stair,
     "swish": lambda x: x * mx.sym.sigmoid(x),
-    "hard_mish": _hard_mish,
+    "hard_mish": lambda x: x * mx.sym.clip(x / 2 + 1, 0, 1),
     "gelu": lambda x: 0.5 * x * (1 + mx.sym.tanh(0.797885 * x + 0.035677 * x * x * x)),
 }

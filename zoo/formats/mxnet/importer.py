@@ -16,6 +16,7 @@ from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw
 from zoo.formats.mxnet.symbol_file import parse_symbol
 from zoo.formats.params import read_named_arrays
 from zoo.graph import INPUT, Arrays, Graph, array_shapes
+from zoo.graph.heads import before_reshapes
 from zoo.graph.node import Node, operator, variable
 from zoo.runtime import Symbol
 
@@ -91,12 +92,12 @@ def _output(graph: Graph, name: str | int | None, source: str) -> tuple[Symbol, 
         if wanted not in layers:
             raise ZooError(f"{source} has no layer {name!r}. {suggest(wanted, layers)}")
         return graph.output(layers[wanted]), False
-    heads = [head for head in graph.heads if _before_reshapes(head[0]).kind.is_softmax] or graph.heads
+    heads = [head for head in graph.heads if before_reshapes(head[0]).kind.is_softmax] or graph.heads
     if len(heads) > 1:
         names = ", ".join(node.name for node, _ in heads)
         raise ZooError(f"{source} has {len(heads)} outputs ({names}). Choose one with output=.")
     head, temperature, gave_probabilities = heads[0], 1.0, False
-    last = _before_reshapes(head[0])
+    last = before_reshapes(head[0])
     while last.kind.is_softmax or last.op in _ENDINGS:
         is_sigmoid = last.op == "LogisticRegressionOutput"
         gave_probabilities |= is_sigmoid or last.kind.is_softmax
@@ -105,16 +106,10 @@ def _output(graph: Graph, name: str | int | None, source: str) -> tuple[Symbol, 
         if "temperature" in last.kind.settings:
             temperature *= last["temperature"]
         head = last.inputs[0]
-        last = _before_reshapes(head[0])
+        last = before_reshapes(head[0])
     if temperature != 1:
         return graph.output(*head) / temperature, gave_probabilities
     return graph.output(*head), gave_probabilities
-
-
-def _before_reshapes(node: Node) -> Node:
-    while node.kind.only_reshapes:
-        node = node.input(0)
-    return node
 
 
 def _input_variable(graph: Graph, arrays: Arrays | None, source: str) -> Node:

@@ -61,9 +61,6 @@ class OnnxInput:
             return batch.transpose(0, 2, 3, 1)
         return batch
 
-    def shape_for(self, batch: int, shape: ImageShape) -> Shape:
-        return batch, *self.laid_out(np.empty((1, *shape), bool)).shape[1:]
-
 
 @dataclass(frozen=True)
 class Translation:
@@ -210,10 +207,11 @@ def _input(graph: Any, output: str, path: Path) -> OnnxInput:
 def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:
     """Lay the model's NCHW input out as the file takes it."""
     batch, data = source.sizes[0] or 2, mx.sym.var(INPUT)
-    shapes = source.shape_for(batch, shape), source.shape_for(2 * batch + 1, shape)
+    sizes = source.laid_out(np.empty((1, *shape), bool)).shape[1:]
+    shapes = (batch, *sizes), (2 * batch + 1, *sizes)
     if len(source.sizes) == 2:
-        if source.sizes[1] not in (0, shapes[0][1]):
-            raise ZooError(f"{path} takes {source.sizes[1]} numbers, and {shape} has {shapes[0][1]}.")
+        if source.sizes[1] not in (0, sizes[0]):
+            raise ZooError(f"{path} takes {source.sizes[1]} numbers, and {shape} has {sizes[0]}.")
         return OnnxTensor(mx.sym.flatten(data, name="data_flat"), shapes)
     if len(source.sizes) == 3:
         if shape[0] != 1:

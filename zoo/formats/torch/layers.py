@@ -167,10 +167,6 @@ def _l2_normalization(node: Node) -> Function:
     return lambda x: x / (x.square().sum(axes, keepdim=True) + epsilon).sqrt()
 
 
-def _upsampling(node: Node) -> Function:
-    return partial(functional.interpolate, scale_factor=float(node["scale"]))
-
-
 def _bilinear_resize(node: Node) -> Function:
     resize = partial(functional.interpolate, mode="bilinear", align_corners=node["align_corners"])
     if node["mode"] == "like":
@@ -219,7 +215,7 @@ LAYERS: dict[str, Callable[[Node], Function]] = {
     "Pooling": _pooling,
     "SoftmaxActivation": _softmax,
     "SpatialTransformer": _spatial_transformer,
-    "UpSampling": _upsampling,
+    "UpSampling": lambda node: partial(functional.interpolate, scale_factor=float(node["scale"])),
     "_contrib_AdaptiveAvgPooling2D": _adaptive_average,
     "_contrib_BilinearResize2D": _bilinear_resize,
     "log_softmax": _softmax,
