@@ -1,7 +1,6 @@
 """The one way from whatever a user passes as labelled images to a ``Dataset``."""
 
 import base64
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,8 +26,6 @@ from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.shards import find_sources
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
-
-log = logging.getLogger(__name__)
 
 PHOTO_SIZE = 224
 _IMAGES_TO_INSPECT = 32
@@ -163,7 +160,7 @@ def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
     description = {
         "address": dataset.address,
         "samples": len(dataset),
-        "digest": str(dataset.images_digest()),
+        "digest": str(dataset.images_digest),
     }
     if "sources" in dataset.address:
         hashes = np.fromiter(dataset.image_hashes(range(len(dataset))), "<u8")
@@ -180,13 +177,13 @@ def reopen(description: dict[str, Any], task: str) -> Dataset:
         packing = migration.stored_packing(address["packing"])
         sets = packed_in_cache([Path(source) for source in address["sources"]], packing)
         dataset = sets[min(address["part"], len(sets) - 1)]
-        if "images" in description and str(dataset.images_digest()) != description["digest"]:
+        if "images" in description and str(dataset.images_digest) != description["digest"]:
             return _found_by_content(description["images"], dataset, sets)
     if len(dataset) != description["samples"]:
         raise ZooError(
             f"{dataset.title} has {len(dataset):,} images now, and had {description['samples']:,} in the run."
         )
-    if "digest" in description and str(dataset.images_digest()) != description["digest"]:
+    if "digest" in description and str(dataset.images_digest) != description["digest"]:
         raise ZooError(f"The images of {dataset.title} have changed since the run.")
     if description.get("fingerprint"):
         migration.check_fingerprint(dataset, description, task)

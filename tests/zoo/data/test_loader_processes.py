@@ -40,7 +40,7 @@ def large():
 
 
 def all_workers():
-    return [one for one in psutil.Process().children() if "process_main" in " ".join(one.cmdline())]
+    return [one for one in psutil.Process().children() if "loader.processes" in " ".join(one.cmdline())]
 
 
 @pytest.fixture

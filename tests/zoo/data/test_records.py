@@ -214,7 +214,7 @@ def test_a_large_files_index_is_kept_until_the_file_changes(monkeypatch):
     monkeypatch.setattr(index, "_CACHE_FROM_BYTES", 0)
     expected = Records(small_set()).labels
     with monkeypatch.context() as patch:
-        patch.setattr(index, "walk", None)
+        patch.setattr(index, "scan", None)
         assert np.array_equal(Records("a.rec").labels, expected)
     assert len(Records(small_set(count=5))) == 5
 

@@ -60,7 +60,7 @@ class Picture(ABC):
 
         With it comes the factor that it was reduced by: ``reduction`` where that saves work, or 1.
         """
-        return to_padded_pixels(self.decode(channels)), 1
+        return to_pixels(self.decode(channels), "RGBX"), 1
 
     def top(self, rows: int) -> "Picture":
         """Give at least its first ``rows``.
@@ -159,7 +159,7 @@ class _Huge(Picture):
         return self._reduced(channels, 1)
 
     def padded_pixels(self, channels: int, reduction: int = 1) -> tuple[Pixels, int]:
-        return to_padded_pixels(self._reduced(channels, reduction)), reduction
+        return to_pixels(self._reduced(channels, reduction), "RGBX"), reduction
 
     def verify(self) -> int:
         return int(to_pixels(self._reduced(self.channels, 8)).max())
@@ -244,22 +244,16 @@ def _with_pillow(content: bytes, window: Window | None = None) -> Picture:
         return _AnyFormat(as_it_looks(header, window, content))
 
 
-def to_padded_pixels(image: Image.Image) -> Pixels:
-    content = image.tobytes("raw", "L" if image.mode == "L" else "RGBX")
-    return np.frombuffer(content, np.uint8).reshape(image.height, image.width, -1)
-
-
-def to_pixels(image: Image.Image) -> Pixels:
-    """Copy an image into an array of (height, width, channels)."""
-    content = image.tobytes("raw", "L" if image.mode == "L" else "RGB")
+def to_pixels(image: Image.Image, colour_layout: str = "RGB") -> Pixels:
+    """Copy an image into an array of (height, width, channels). "RGBX" gives padded pixels."""
+    content = image.tobytes("raw", "L" if image.mode == "L" else colour_layout)
     return np.frombuffer(content, np.uint8).reshape(image.height, image.width, -1)
 
 
 def is_rotated(jpeg: bytes) -> bool:
-    if not jpeg_header.may_have_exif(jpeg) or jpeg.find(b"Exif\0\0", 0, 1 << 16) < 0:
-        return False
-    with suppress(UndecodableError), pillows_errors():
-        return open_header(jpeg).getexif().get(ORIENTATION, 1) != 1
+    if jpeg.find(b"Exif\0\0", 0, 1 << 16) >= 0:
+        with suppress(UndecodableError), pillows_errors():
+            return open_header(jpeg).getexif().get(ORIENTATION, 1) != 1
     return False
 
 

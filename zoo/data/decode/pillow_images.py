@@ -73,7 +73,7 @@ def pillows_errors() -> Iterator[None]:
 def open_header(content: bytes) -> ImageFile.ImageFile:
     if not content:
         raise UndecodableError("it is empty")
-    if _is_heic(content):
+    if heif_kind(content) == "heic" and content[8:12] in _HEIC_BRANDS:
         return _open_heic(content)
     try:
         return Image.open(io.BytesIO(content), formats=_FORMATS)
@@ -93,12 +93,11 @@ def _fault_of_tiff(content: bytes) -> str:
     return _UNKNOWN_TIFF
 
 
-def is_heic_or_avif(content: bytes) -> bool:
-    return content[4:8] == b"ftyp"
-
-
-def _is_heic(content: bytes) -> bool:
-    return is_heic_or_avif(content) and content[8:12] in _HEIC_BRANDS and b"avif" not in content[8:32]
+def heif_kind(content: bytes) -> str | None:
+    """Say whether a file is "heic" or "avif", which have one container."""
+    if content[4:8] != b"ftyp":
+        return None
+    return "avif" if b"avif" in content[8:32] else "heic"
 
 
 def _open_heic(content: bytes) -> ImageFile.ImageFile:

@@ -22,9 +22,6 @@ def resized(padded_pixels: NDArray[np.uint8], size: tuple[int, int], box: Box | 
     target = Image.new("L" if channels == 1 else "RGB", size, None)
     left, top, right, bottom = box or (0, 0, width, height)
     options = _BILINEAR.set_crop_box(left, top, min(right, width) - left, min(bottom, height) - top)
-    _resize(PilImageWrapper(source), PilImageWrapper(target), options)
+    resizer = RustResizer()  # One for each call, since it holds a buffer.
+    resizer.resize_pil(PilImageWrapper(source), PilImageWrapper(target), options)
     return target
-
-
-def _resize(source: PilImageWrapper, target: PilImageWrapper, options: object) -> None:
-    RustResizer().resize_pil(source, target, options)  # One for each call, since it holds a buffer.

@@ -18,10 +18,9 @@ from zoo.data.datasets import PHOTO_SIZE, open_dataset, small_shape
 from zoo.data.loader.bad_records import BadRecords
 from zoo.data.loader.batcher import MISSING, Batcher, BatchRequest, Rows
 from zoo.data.loader.order import LAST_BATCH, Order, rows_of_part
-from zoo.data.loader.workers import BATCHES_AHEAD, Workers
-from zoo.data.loader.workers.processes import Processes
-from zoo.data.loader.workers.shared_memory import SlotLayout
-from zoo.data.loader.workers.threads import Threads
+from zoo.data.loader.processes import BATCHES_AHEAD, Processes
+from zoo.data.loader.shared_memory import SlotLayout
+from zoo.data.loader.threads import Threads
 from zoo.data.samples.arrays import check_floats
 from zoo.errors import ZooError, suggest
 from zoo.system.parallel import default_workers
@@ -98,7 +97,9 @@ class Loader:
         self.shape = image_shape(shape or small_shape(source) or (3, PHOTO_SIZE, PHOTO_SIZE))
         self._next_epoch, self._part = 0, part
         self._check()
-        self._source = source.for_outputs(self._num_classes)
+        source.check_labels(self._num_classes)
+        if source.is_multi_label and source.labels.shape[1] != self._num_classes:
+            self._source = source.as_flags(self._num_classes)
         self._new_batcher = partial(Batcher, source, self.shape, self._augment, preprocess, bad_records)
         self._batcher = self._new_batcher()
         self._idle_workers: Processes | None = None
@@ -166,8 +167,8 @@ class Loader:
                     yield rows
 
     @contextmanager
-    def _workers(self) -> Iterator[Workers]:
-        """Give an epoch workers of its own."""
+    def _workers(self) -> Iterator[Threads | Processes]:
+        """Give an epoch workers of its own: threads for data that is small or in memory, or processes."""
         count = self._batcher.count_processes(self.workers)
         if not count:
             with closing(Threads(self._batcher, self.workers)) as threads:

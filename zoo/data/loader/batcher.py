@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from random import Random
 from typing import Any, NamedTuple
 
@@ -30,7 +31,6 @@ _SUBSTITUTES_TO_TRY = 1000
 _LEAST_BYTES_FOR_PROCESSES = 4 << 20
 # Each keeps its own copy of a small set, from which it makes some 2,000 images a second.
 _MOST_PROCESSES_THAT_CACHE = 4
-_NOTHING_TAKEN = np.zeros(0)
 
 
 class BatchRequest(NamedTuple):
@@ -52,6 +52,10 @@ class Rows(NamedTuple):
     places: NDArray[np.int64]
     # The share of each image that mixing has taken from the opposite one
     taken: NDArray[np.float64]
+
+
+# Waits until a batch is full, and returns it with what could not be decoded.
+Pending = Callable[[], tuple[Rows, list[Failure]]]
 
 
 class _PictureCache:
@@ -124,7 +128,7 @@ class Batcher:
             return None
         kind = np.float32 if self._source.preprocessed else np.uint8
         images = self._crops.take(request.indices, axis=0).astype(kind, copy=False)
-        rows = Rows(images, *request, _NOTHING_TAKEN)
+        rows = Rows(images, *request, taken=np.zeros(0))
         if self._augment.mirror:
             self._flip(rows, np.arange(len(images)))
         return rows

@@ -94,8 +94,6 @@ def shares(samples: int, takers: int) -> list[int]:
 def rows_of_part(samples: int, part: tuple[int, int], in_pairs: bool) -> NDArray[np.int64]:
     """Give one part's rows of a batch. ``in_pairs`` keeps each row with the one that it is mixed with."""
     index, count = part
-    if count == 1:
-        return np.arange(samples)
     sizes = shares((samples + 1) // 2 if in_pairs else samples, count)
     rows = sum(sizes[:index]) + np.arange(sizes[index])
     return np.union1d(rows, samples - 1 - rows) if in_pairs else rows

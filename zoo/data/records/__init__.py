@@ -3,59 +3,32 @@
 import bisect
 import copy
 import logging
-import os
-import resource
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import MULTI_LABEL
-from zoo.data.decode.pictures import UndecodableError
-from zoo.data.records import recordio
-from zoo.data.records.index import RecordIndex, cached_digest, index_records
+from zoo.data.records.index import index_records, kept_until_changed
 from zoo.data.records.pack_files import Manifests, PackFiles, class_names_of, find_records, source_names
+from zoo.data.records.recordio import open_files
 from zoo.data.samples import Dataset
 from zoo.data.samples.digest import ImagesDigest
+from zoo.data.sources.detect import name_of
 from zoo.data.sources.label_arrays import DETECTION_LABELS, ONLY_THE_FIRST_LABEL, are_detection_labels
 from zoo.data.sources.labels import LabelColumn, flags_of
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
-from zoo.system.storage import PathLike, reading
+from zoo.system.storage import PathLike
 
 log = logging.getLogger(__name__)
 
-_FILES_WITHIN_USUAL_LIMIT = 256
 # Reading this much takes no noticeable time.
 _ALWAYS_HASHED_BYTES = 4 << 20
-
-
-class RecordFile:
-    """One open ``.rec``. Safe to read from several threads."""
-
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            raise ZooError(
-                f"{path} is a folder. Pass a .rec file; `python -m zoo pack` makes one from a folder."
-            )
-        with reading(path, "Pass a .rec file."):
-            self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
-        self._absolute_path = path.absolute()
-        weakref.finalize(self, os.close, self.descriptor)
-        self.size = os.fstat(self.descriptor).st_size
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return RecordFile, (self._absolute_path,)  # A descriptor means nothing in another process.
-
-    def image_at(self, offset: int) -> bytes:
-        try:
-            return recordio.split_payload(recordio.read_record(self.descriptor, offset)[0])[1]
-        except (recordio.DamagedRecordError, OSError) as error:
-            raise UndecodableError(str(error)) from error
 
 
 class Records(Dataset):
@@ -79,13 +52,12 @@ class Records(Dataset):
     ) -> None:
         self.paths = find_records(path)
         self._files = open_files(self.paths)
-        self._keys, self._offsets, firsts = zip(*map(_index_of, self._files), strict=True)
+        self._keys, self._offsets, firsts = zip(*map(index_records, self._files), strict=True)
         self._starts = list(accumulate(map(len, firsts), initial=0))
         self._source_names: dict[PackFiles, dict[int, str]] = {}
         self._manifests = Manifests(self.paths)
         self._manifests.check_sizes()
-        others = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        self.name = f"{self.paths[0]}{others}"
+        self.name = name_of(self.paths)
         if are_detection_labels(self._label_arrays()):
             raise ZooError(f"{self.name} {DETECTION_LABELS}")
         labels = np.concatenate(firsts)
@@ -142,39 +114,35 @@ class Records(Dataset):
         other = copy.copy(self)
         other._selection = np.array(indices, np.int64)
         other.labels = self.labels[other._selection]
-        other._images_digest = None
+        vars(other).pop("images_digest", None)
         return other
 
     def low_bit_depth(self) -> int | None:
         """Ask the manifests too, since an image that was packed with 8 bits no longer shows its depth."""
         return self._manifests.low_bit_depth or super().low_bit_depth()
 
-    def _digest_images(self) -> ImagesDigest:
-        if self._selection is not None:
-            return super()._digest_images()
+    @cached_property
+    def images_digest(self) -> ImagesDigest:
+        """Join the digests of the files, each from its manifest or the cache if they have it."""
+        if self._selection is not None or self.encoded_size < _ALWAYS_HASHED_BYTES:
+            return super().images_digest
         digest = ImagesDigest()
-        for number, path in enumerate(self.paths):
-            digest.extend(self._digest_file(number, self._manifests.digest_of(path)))
+        for path, (start, end) in zip(self.paths, pairwise(self._starts), strict=True):
+            digest.extend(self._digest_file(path, range(start, end)))
         return digest
 
-    def _digest_file(self, number: int, stated: str) -> ImagesDigest:
-        """Digest one file's images. ``stated`` is the digest in its manifest, or empty."""
-        indices = range(self._starts[number], self._starts[number + 1])
-
-        def by_reading() -> ImagesDigest:
-            return ImagesDigest.of(self.image_hashes(indices))
-
-        if self.encoded_size < _ALWAYS_HASHED_BYTES:
-            return by_reading()
+    def _digest_file(self, path: Path, indices: range) -> ImagesDigest:
         with suppress(ValueError):
-            digest = ImagesDigest.parse(stated)
-            if digest.count == len(indices):  # An edited .idx may list fewer.
-                return digest
-        return cached_digest(self.paths[number], by_reading)
+            stated = ImagesDigest.parse(self._manifests.digest_of(path))
+            if stated.count == len(indices):  # An edited .idx may list fewer.
+                return stated
+        hashes = self.image_hashes(indices)  # Nothing is read unless they are asked for.
+        kept = kept_until_changed(path, ".digest", lambda: {"digest": str(ImagesDigest.of(hashes))})
+        return ImagesDigest.parse(str(kept["digest"]))
 
     def _label_arrays(self) -> Iterator[tuple[float, ...]]:
         for file, offsets in zip(self._files, self._offsets, strict=True):
-            yield from (recordio.read_labels(file.descriptor, offset) for offset in map(int, offsets))
+            yield from map(file.labels_at, map(int, offsets))
 
     def _stored_flags(self) -> NDArray[np.uint8]:
         label_sets, width = [], 0
@@ -198,17 +166,3 @@ class Records(Dataset):
             index = int(self._selection[index])
         file = bisect.bisect_right(self._starts, index) - 1
         return file, index - self._starts[file]
-
-
-def _index_of(file: RecordFile) -> RecordIndex:
-    with reading(file.path, "Pass a .rec file."):
-        return index_records(file.path, file.descriptor)
-
-
-def open_files(paths: Sequence[Path]) -> list[RecordFile]:
-    # The usual soft limit, 1,024, is also a usual number of shards.
-    if len(paths) > _FILES_WITHIN_USUAL_LIMIT:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return [RecordFile(path) for path in paths]

@@ -14,9 +14,9 @@ from zoo.data.decode.pictures import (
     is_rotated,
     open_picture,
     room_for,
-    to_padded_pixels,
+    to_pixels,
 )
-from zoo.data.decode.pillow_images import is_heic_or_avif
+from zoo.data.decode.pillow_images import heif_kind
 from zoo.data.decode.resample import resized
 
 USUAL_QUALITY = 95
@@ -54,7 +54,7 @@ class ImageEncoder:
             picture.verify()
             return content
         with room_for(picture.size):
-            is_lossy = content.startswith(_JPEG) or _is_lossy_webp(content) or is_heic_or_avif(content)
+            is_lossy = content.startswith(_JPEG) or _is_lossy_webp(content) or heif_kind(content)
             if self.quality or is_lossy:
                 return self._jpeg(picture.padded_pixels(picture.channels)[0])
             buffer = io.BytesIO()
@@ -88,4 +88,4 @@ def _resized(picture: Picture, short_side: int) -> Pixels:
     shortest = min(picture.size)
     width, height = (side * short_side // shortest for side in picture.size)
     reduction = next(factor for factor in (8, 4, 2, 1) if shortest >= factor * short_side)
-    return to_padded_pixels(resized(picture.padded_pixels(picture.channels, reduction)[0], (width, height)))
+    return to_pixels(resized(picture.padded_pixels(picture.channels, reduction)[0], (width, height)), "RGBX")

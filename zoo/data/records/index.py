@@ -6,19 +6,18 @@ import os
 import shlex
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.data.records.recordio import RecordFile
 from zoo.data.records.scan import HEADER, Damage, scan
-from zoo.data.samples.digest import ImagesDigest
 from zoo.errors import ZooError
 from zoo.system.atomic import atomic_file
-from zoo.system.progress import progress
 from zoo.system.storage import cache_home, reading
 
 log = logging.getLogger(__name__)
@@ -43,23 +42,22 @@ class KeyList(NamedTuple):
     offsets: NDArray[np.int64]
 
 
-def index_records(path: Path, descriptor: int) -> RecordIndex:
+def index_records(file: RecordFile) -> RecordIndex:
     """Index a ``.rec`` file. It refuses a damaged one, and an ``.idx`` that is not its own."""
-    if os.fstat(descriptor).st_size < _CACHE_FROM_BYTES:
-        index, unlisted = _build(path, descriptor)
-    else:
-        index, unlisted = _cached(path, descriptor)
+    path = file.path
+    with reading(path, "Pass a .rec file."):
+        if file.size < _CACHE_FROM_BYTES:
+            arrays = _build(file)
+        else:
+            arrays = kept_until_changed(path, ".npz", lambda: _build(file))
+    unlisted = int(arrays.pop("unlisted"))
+    index = RecordIndex(**arrays)
     if unlisted:
         log.warning(
             f"{path.with_suffix('.idx')} lists {len(index.keys):,} of the {len(index.keys) + unlisted:,} "
             f"records in {path.name}, and only those are used. Remove it to use all."
         )
     return index
-
-
-def walk(path: Path, descriptor: int) -> Iterator[NDArray[Any] | Damage]:
-    with progress(f"Checking {path.name}", os.fstat(descriptor).st_size, "bytes") as advance:
-        yield from scan(descriptor, advance)
 
 
 def read_key_list(path: Path) -> KeyList | None:
@@ -92,23 +90,19 @@ def images_among(headers: NDArray[Any], listed: KeyList | None, path: Path) -> t
     return index, int(is_image.sum()) - len(positions)
 
 
-def _cached(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
-    cached = _place_in_cache(path, ".npz")
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
-        return RecordIndex(*(stored[field] for field in RecordIndex._fields)), int(stored["unlisted"])
-    index, unlisted = _build(path, descriptor)
-    _store(cached, lambda file: np.savez(file, unlisted=unlisted, **index._asdict()))
-    return index, unlisted
-
-
-def cached_digest(path: Path, compute: Callable[[], ImagesDigest]) -> ImagesDigest:
-    """Give the digest of a file's images, and keep it until the file changes."""
-    cached = _place_in_cache(path, ".digest")
-    with suppress(OSError, ValueError):
-        return ImagesDigest.parse(cached.read_bytes().decode())
-    digest = compute()
-    _store(cached, lambda file: file.write(str(digest).encode()))
-    return digest
+def kept_until_changed(path: Path, suffix: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Compute some arrays about a ``.rec``, and keep them in the cache until it or its ``.idx`` changes."""
+    states = [file_state(file) for file in (path, path.with_suffix(".idx")) if file.exists()]
+    key = hashlib.sha256(repr([str(path.resolve()), states]).encode()).hexdigest()
+    cached = cache_home() / "indexes" / f"v{_CACHE_VERSION}-{key}{suffix}"
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cached) as stored:
+        return dict(stored)
+    arrays = compute()
+    with suppress(OSError):  # A cache that cannot be written only costs time.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(cached) as file:
+            np.savez(file, **arrays)
+    return arrays
 
 
 def file_state(path: str | Path) -> tuple[int, int, int]:
@@ -117,22 +111,10 @@ def file_state(path: str | Path) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _place_in_cache(path: Path, suffix: str) -> Path:
-    states = [file_state(file) for file in (path, path.with_suffix(".idx")) if file.exists()]
-    key = hashlib.sha256(repr([str(path.resolve()), states]).encode()).hexdigest()
-    return cache_home() / "indexes" / f"v{_CACHE_VERSION}-{key}{suffix}"
-
-
-def _store(cached: Path, write: Callable[[BinaryIO], object]) -> None:
-    with suppress(OSError):  # A cache that cannot be written only costs time.
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_file(cached) as file:
-            write(file)
-
-
-def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
-    found = bytearray()
-    for run in walk(path, descriptor):
+def _build(file: RecordFile) -> dict[str, Any]:
+    """Give the fields of a ``RecordIndex``, and the number of images that are "unlisted"."""
+    path, found = file.path, bytearray()
+    for run in scan(file):
         if isinstance(run, Damage):
             count = len(found) // HEADER.itemsize
             if not count and path.suffix != ".rec":
@@ -151,7 +133,7 @@ def _build(path: Path, descriptor: int) -> tuple[RecordIndex, int]:
     index, unlisted = images_among(np.frombuffer(found, HEADER), read_key_list(path), path)
     if not len(index.keys):
         raise ZooError(f"{path} holds no images. Copy or pack it again.")
-    return index, unlisted
+    return {"unlisted": unlisted, **index._asdict()}
 
 
 def _locate(

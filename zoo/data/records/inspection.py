@@ -10,7 +10,7 @@ import numpy as np
 
 from zoo.data.decode.bit_depth import BrightnessStats
 from zoo.data.decode.pictures import Picture, UndecodableError, open_picture
-from zoo.data.decode.pillow_images import is_heic_or_avif
+from zoo.data.decode.pillow_images import heif_kind
 from zoo.data.records.pack_files import PackFiles, source_names
 from zoo.data.records.recovery import BadRecord, Record, RecoveredRecords
 from zoo.data.samples import LABEL_LIMIT
@@ -46,9 +46,7 @@ class Checked(NamedTuple):
     def ending(self) -> str:
         if self.fault:
             return "bad"
-        if is_heic_or_avif(self.content):
-            return "avif" if b"avif" in self.content[8:32] else "heic"
-        return _SIGNATURES.get(self.content[:2], "ppm")
+        return heif_kind(self.content) or _SIGNATURES.get(self.content[:2], "ppm")
 
 
 class Inspection:

@@ -5,12 +5,17 @@ bytes. A record is cut into several parts wherever it holds the magic at an alig
 """
 
 import os
+import resource
 import struct
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from zoo.data.decode.pictures import UndecodableError
+from zoo.errors import ZooError
 from zoo.system.atomic import atomic_file
+from zoo.system.storage import reading
 
 MAGIC = 0xCED7230A
 PART_HEADER = struct.Struct("<II")
@@ -21,11 +26,55 @@ WHOLE, FIRST, MIDDLE, LAST = range(4)
 
 _MAGIC_BYTES = struct.pack("<I", MAGIC)
 _LARGE_PART = 1 << 20
+_FILES_WITHIN_USUAL_LIMIT = 256
 _CUT_SHORT = "the file ends in the middle of a record"
 
 
 class DamagedRecordError(Exception):
     """Says what is wrong with the bytes; the caller knows the file and the record."""
+
+
+class RecordFile:
+    """One open ``.rec``. Safe to read from several threads."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise ZooError(
+                f"{path} is a folder. Pass a .rec file; `python -m zoo pack` makes one from a folder."
+            )
+        with reading(path, "Pass a .rec file."):
+            self.path, self.descriptor = path, os.open(path, os.O_RDONLY)
+        self._absolute_path = path.absolute()
+        weakref.finalize(self, os.close, self.descriptor)
+        self.size = os.fstat(self.descriptor).st_size
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return RecordFile, (self._absolute_path,)  # A descriptor means nothing in another process.
+
+    def image_at(self, offset: int) -> bytes:
+        try:
+            payload, _ = read_record(self.descriptor, offset)
+            return payload[_image_start(payload) :]
+        except (DamagedRecordError, OSError) as error:
+            raise UndecodableError(str(error)) from error
+
+    def labels_at(self, offset: int) -> tuple[float, ...]:
+        """Read all labels of an image record, without its image if that can be avoided."""
+        kind, _ = read_part_header(self.descriptor, offset)
+        if kind != WHOLE:
+            return labels_in(read_record(self.descriptor, offset)[0])
+        start = offset + PART_HEADER.size
+        count = IMAGE_HEADER.unpack(_read_exactly(self.descriptor, IMAGE_HEADER.size, start))[0]
+        return labels_in(_read_exactly(self.descriptor, IMAGE_HEADER.size + 4 * count, start))
+
+
+def open_files(paths: Sequence[Path]) -> list[RecordFile]:
+    # The usual soft limit, 1,024, is also a usual number of shards.
+    if len(paths) > _FILES_WITHIN_USUAL_LIMIT:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return [RecordFile(path) for path in paths]
 
 
 def starts_as_records(path: Path) -> bool:
@@ -61,28 +110,19 @@ def read_record(descriptor: int, offset: int) -> tuple[bytes, int]:
             return _MAGIC_BYTES.join(parts), offset
 
 
-def split_payload(payload: bytes) -> tuple[float, bytes]:
-    """Give an image record's label, which is the first if it has several, and its encoded image."""
+def labels_in(payload: bytes) -> tuple[float, ...]:
+    """Give an image record's array of labels, or else its single label."""
+    labels = payload[IMAGE_HEADER.size : _image_start(payload)]
+    return struct.unpack(f"<{len(labels) // 4}f", labels) or (IMAGE_HEADER.unpack_from(payload)[1],)
+
+
+def _image_start(payload: bytes) -> int:
     if len(payload) < IMAGE_HEADER.size:
         raise DamagedRecordError("it is too short to be an image record")
-    count, label, _, _ = IMAGE_HEADER.unpack_from(payload)
-    start = IMAGE_HEADER.size + 4 * count
+    start: int = IMAGE_HEADER.size + 4 * IMAGE_HEADER.unpack_from(payload)[0]
     if start > len(payload):
         raise DamagedRecordError("it is not an image record")
-    return struct.unpack_from("<f", payload, IMAGE_HEADER.size)[0] if count else label, payload[start:]
-
-
-def read_labels(descriptor: int, offset: int) -> tuple[float, ...]:
-    """Read all labels of the image record at ``offset``, without its image if that can be avoided."""
-    kind, _ = read_part_header(descriptor, offset)
-    if kind == WHOLE:
-        start = offset + PART_HEADER.size
-        count = IMAGE_HEADER.unpack(_read_exactly(descriptor, IMAGE_HEADER.size, start))[0]
-        payload = _read_exactly(descriptor, IMAGE_HEADER.size + 4 * count, start)
-    else:
-        payload, _ = read_record(descriptor, offset)
-    count, label, _, _ = IMAGE_HEADER.unpack_from(payload)
-    return struct.unpack_from(f"<{count}f", payload, IMAGE_HEADER.size) if count else (label,)
+    return start
 
 
 def write_records(path: Path, samples: Iterable[tuple[int, bytes]]) -> None:

@@ -7,11 +7,10 @@ import numpy as np
 
 from zoo.card import CLASSIFICATION
 from zoo.card.pixels import Window
-from zoo.data.records import RecordFile, open_files
-from zoo.data.records.index import KeyList, RecordIndex, images_among, read_key_list, walk
+from zoo.data.records.index import KeyList, RecordIndex, images_among, read_key_list
 from zoo.data.records.pack_files import Manifests, class_names_of, find_records
-from zoo.data.records.recordio import read_labels
-from zoo.data.records.scan import HEADER, Damage
+from zoo.data.records.recordio import RecordFile, open_files
+from zoo.data.records.scan import HEADER, Damage, scan
 from zoo.data.sources.label_arrays import DETECTION_LABELS, are_detection_labels
 from zoo.errors import ZooError
 from zoo.system.storage import PathLike, reading
@@ -22,9 +21,6 @@ class Record(NamedTuple):
     key: int
     offset: int
     label: float
-
-    def labels(self) -> tuple[float, ...]:
-        return read_labels(self.file.descriptor, self.offset)
 
 
 class BadRecord(NamedTuple):
@@ -49,7 +45,7 @@ class RecoveredRecords:
         self.classes: tuple[str, ...] | None = None
         self.window: Window | None = None
         self.task = CLASSIFICATION
-        if are_detection_labels(record.labels() for record in self):
+        if are_detection_labels(record.file.labels_at(record.offset) for record in self):
             self.problems.append(f"{found[0]} {DETECTION_LABELS}")
         try:
             manifests = Manifests(found)
@@ -80,7 +76,7 @@ class RecoveredRecords:
         """Give a record's class number, or those of all the classes that it says yes to."""
         if self.task == CLASSIFICATION:
             return [record.label]
-        return [number for number, flag in enumerate(record.labels()) if flag]
+        return [number for number, flag in enumerate(record.file.labels_at(record.offset)) if flag]
 
     def class_name(self, label: int) -> str:
         return self.classes[label] if self.classes else str(label)
@@ -97,7 +93,7 @@ class RecoveredRecords:
 
     def _index(self, file: RecordFile) -> RecordIndex:
         with reading(file.path):
-            runs = list(walk(file.path, file.descriptor))
+            runs = list(scan(file))
         damage = [run for run in runs if isinstance(run, Damage)]
         headers = np.concatenate([np.empty(0, HEADER), *(run for run in runs if not isinstance(run, Damage))])
         self.problems += [
@@ -108,9 +104,9 @@ class RecoveredRecords:
             return images_among(headers, None, file.path)[0]
         try:
             listed = read_key_list(file.path)
-            index, unlisted = images_among(
-                headers, listed and self._surviving(file, listed, damage), file.path
-            )
+            if listed and damage:
+                listed = self._surviving(file, listed, damage)
+            index, unlisted = images_among(headers, listed, file.path)
         except ZooError as error:
             self.problems.append(str(error))
             return images_among(headers, None, file.path)[0]
@@ -122,8 +118,6 @@ class RecoveredRecords:
 
     def _surviving(self, file: RecordFile, listed: KeyList, damage: list[Damage]) -> KeyList:
         """Keep the listed records that lie outside the damage, and report the others."""
-        if not damage:
-            return listed
         is_cut = damage[-1].end == file.size
         edges = [edge for one in damage for edge in (one.start, one.end)]
         is_lost = np.searchsorted(edges[:-1] if is_cut else edges, listed.offsets, side="right") % 2 == 1

@@ -6,6 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,6 @@ class Dataset(ABC):
         self.name, self.classes = name, classes
         # What a reader calls it, who may not know that it was packed into the cache
         self.title = name
-        self._images_digest: ImagesDigest | None = None
         # What had to be left out of the set, with the reason
         self.left_out: dict[str, str] = {}
         if labels.ndim == 1 and not _are_class_numbers(labels).all():
@@ -130,13 +130,6 @@ class Dataset(ABC):
             other.labels[np.arange(len(self)), self.labels] = 1
         return other
 
-    def for_outputs(self, num_classes: int) -> "Dataset":
-        """Give the same images with the labels for a model of that many classes."""
-        self.check_labels(num_classes)
-        if self.is_multi_label and self.labels.shape[1] != num_classes:
-            return self.as_flags(num_classes)
-        return self
-
     def with_window(self, window: Window | None) -> "Dataset":
         """Give the same images with that window, unless they have one of their own."""
         if self.window or not window:
@@ -177,16 +170,12 @@ class Dataset(ABC):
 
     def digest(self) -> str:
         """Identify the set by all its labels and the content of all its images."""
-        digest = xxhash.xxh3_64(f"{self.images_digest()} {self.labels.shape}".encode())
+        digest = xxhash.xxh3_64(f"{self.images_digest} {self.labels.shape}".encode())
         digest.update(self.labels.tobytes())
         return f"{len(self)} samples, {digest.hexdigest()}"
 
+    @cached_property
     def images_digest(self) -> ImagesDigest:
-        if self._images_digest is None:
-            self._images_digest = self._digest_images()
-        return self._images_digest
-
-    def _digest_images(self) -> ImagesDigest:
         return ImagesDigest.of(self.image_hashes(range(len(self))))
 
     def image_hashes(self, indices: Sequence[int]) -> Iterator[int]:

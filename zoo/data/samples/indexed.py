@@ -93,13 +93,14 @@ class IndexedSet(Dataset):
             return f"{len(self)} samples, labels {hashlib.sha256(self.labels.tobytes()).hexdigest()[:12]}"
         return super().fingerprint()
 
-    def _digest_images(self) -> ImagesDigest:
+    @cached_property
+    def images_digest(self) -> ImagesDigest:
         """Hash the images with the usual random generators seeded, so that most transforms repeat."""
         if self._is_random and self._seeded_fingerprint() != self._seeded_fingerprint():
             files = (self._path(index) for index in range(len(self)))
             return ImagesDigest.of(image_hash(read_file(file)) for file in files if file and file.is_file())
         with _seeded_generators():
-            return super()._digest_images()
+            return super().images_digest
 
     @cached_property
     def _is_random(self) -> bool:

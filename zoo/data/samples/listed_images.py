@@ -3,14 +3,13 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset
 from zoo.data.sources.detect import name_of, read_sources
 from zoo.data.sources.layout import has_role
-from zoo.data.sources.listing import Found, Item, Listing
+from zoo.data.sources.listing import Item, Listing
 from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.walk import subfolders
 from zoo.errors import ZooError
@@ -19,17 +18,30 @@ from zoo.system.storage import writing_to
 log = logging.getLogger(__name__)
 
 
+class _ListedSource(Listing):
+    """A listing in the temporary folder. Another process lists the source again."""
+
+    def __init__(self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str]) -> None:
+        self._arguments, scratch = (sources, options, known), Path(tempfile.gettempdir())
+        with writing_to(scratch, "set TMPDIR to another folder"):
+            super().__init__(scratch)
+            self.found = read_sources(sources, self, options, known=known)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _ListedSource, self._arguments
+
+
 class ListedImages(Dataset):
     """Of a source with two sets, it is the one for training, or with ``validating`` the other."""
 
     def __init__(
         self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str], validating: bool
     ) -> None:
-        self._read_into = partial(read_sources, sources, options=options, known=known)
         name = name_of(sources)
         if validating:
             _require_validation_set(sources[0])
-        found = self._list()
+        self._listing = _ListedSource(sources, options, known)
+        found = self._listing.found
         if len(found.parts) > 1:
             log.info(f"Using the {'validation' if validating else 'training'} set of {name}.")
         self._positions = found.parts[-1 if validating else 0]
@@ -37,19 +49,6 @@ class ListedImages(Dataset):
             raise ZooError(f"{name} has no labelled images. Pass a folder with one subfolder for each class.")
         super().__init__(name, found.labels.of_rows(self._positions), found.labels.classes)
         self.encoded_size, self.left_out = len(self) * USUAL_FILE_BYTES, dict(self._listing.skipped)
-
-    def __copy__(self) -> "ListedImages":
-        other = object.__new__(ListedImages)
-        vars(other).update(vars(self))
-        return other
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the temporary files. Another process lists the source again."""
-        return vars(self) | {"_listing": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._list()
 
     def describe(self, index: int) -> str:
         return f"{self._item(index).name} in {self.name}"
@@ -60,12 +59,6 @@ class ListedImages(Dataset):
 
     def encoded(self, index: int) -> bytes:
         return self._listing.read(self._item(index))
-
-    def _list(self) -> Found:
-        scratch = Path(tempfile.gettempdir())
-        with writing_to(scratch, "set TMPDIR to another folder"):
-            self._listing = Listing(scratch)
-            return self._read_into(self._listing)
 
     def _item(self, index: int) -> Item:
         return self._listing[int(self._positions[index])]

@@ -1,11 +1,8 @@
 """Fills batches on threads, which start at once and share the caller's arrays."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
-from zoo.data.loader.bad_records import Failure
-from zoo.data.loader.batcher import Batcher, BatchRequest, Rows
-from zoo.data.loader.workers import Pending
+from zoo.data.loader.batcher import Batcher, BatchRequest, Pending
 from zoo.system.parallel import keep_freed_image_buffers
 
 
@@ -18,15 +15,11 @@ class Threads:
     def start(self, request: BatchRequest) -> Pending:
         ready = self._batcher.from_memory(request)
         if ready is not None:
-            return partial(_collect, ready, [])
+            return lambda: (ready, [])
         rows = self._batcher.empty_rows(request)
         count = self._batcher.count_tasks(len(request.indices))
         tasks = [self._pool.submit(self._batcher.fill, rows, (task, count)) for task in range(count)]
-        return partial(_collect, rows, tasks)
+        return lambda: (rows, [failure for task in tasks for failure in task.result()])
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-
-
-def _collect(rows: Rows, tasks: list[Future[list[Failure]]]) -> tuple[Rows, list[Failure]]:
-    return rows, [failure for task in tasks for failure in task.result()]

@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 
 from zoo.data.loader.batcher import Rows
-from zoo.data.records import RecordFile
+from zoo.data.records.recordio import RecordFile
 
 _ALIGNMENT = 64
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}

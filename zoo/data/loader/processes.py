@@ -7,27 +7,29 @@ the user's script again.
 import os
 import selectors
 import signal
+import struct
 import subprocess
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
 
+from zoo.data.decode.pillow_images import silence_pillows_size_warning
 from zoo.data.loader.bad_records import Failure
-from zoo.data.loader.batcher import Batcher, BatchRequest, Rows
-from zoo.data.loader.workers import BATCHES_AHEAD, Pending
-from zoo.data.loader.workers.process_main import TASK
-from zoo.data.loader.workers.shared_memory import SlotLayout, Slots, new_memory, share
+from zoo.data.loader.batcher import Batcher, BatchRequest, Pending, Rows
+from zoo.data.loader.shared_memory import SlotLayout, Slots, new_memory, share
 from zoo.errors import ZooError
+from zoo.system.parallel import keep_freed_image_buffers
 
+BATCHES_AHEAD = 3
+# The slot, its number of rows, and which of how many parts of them to fill. All workers read tasks from
+# one pipe, which keeps them whole because they have one size.
+_TASK = struct.Struct("4I")
 # With the parent's path, a worker imports the same code, whatever is in the working folder.
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from zoo.data.loader.workers.process_main import serve; serve(int(sys.argv[1]))"
-)
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # A caller that holds on to more batches than this gets copies.
 _BATCHES_TO_LEND = 4
@@ -72,7 +74,7 @@ class Processes:
         rows.indices[:], rows.draws[:], rows.places[:] = request
         parts = min(self._batcher.count_tasks(size), 2 * len(self._workers), _MOST_TASKS)
         self._answers[slot] = {}
-        os.write(self._tasks, b"".join(TASK.pack(slot, size, part, parts) for part in range(parts)))
+        os.write(self._tasks, b"".join(_TASK.pack(slot, size, part, parts) for part in range(parts)))
         return partial(self._collect, slot, size, parts)
 
     def close(self) -> None:
@@ -135,6 +137,23 @@ class Processes:
                 f"One of the loader's processes has died ({cause}). If the machine ran out of memory, "
                 "lower workers or batch_size. A run continues with resume=true."
             ) from None
+
+
+def serve(line: int) -> None:
+    """Run one of the processes: fill parts of batches until the loader closes its pipes, or dies."""
+    silence_pillows_size_warning()
+    keep_freed_image_buffers()
+    with suppress(EOFError, ConnectionError), Connection(line) as loader:
+        shared, memory, layout, tasks = loader.recv()
+        batcher, slots = shared.load(), Slots(memory, layout)
+        while task := os.read(tasks, _TASK.size):
+            slot, size, part, parts = _TASK.unpack(task)
+            outcome: list[Failure] | Exception
+            try:
+                outcome = batcher.fill(slots.rows(slot, size), (part, parts))
+            except Exception as error:
+                outcome = error
+            loader.send((slot, part, outcome))
 
 
 def _start_worker(descriptors: list[int]) -> _Worker:
