@@ -57,7 +57,7 @@ def open_dataset(
         return Records(data, options.multi_label, encoding).with_window(window)
     column = LabelColumn("the data", options, known=known)
     if is_frame(data):
-        return dataset_of_pair(*read_frame(data, options, column), window)
+        return dataset_of_pair(*read_frame(data, column), window)
     if isinstance(data, tuple | list) and len(data) == 2:
         return dataset_of_pair(data[0], read_labels(data[1], column), window)
     if is_indexed(data) and not is_array(data) and not isinstance(data, bytes):

@@ -1,7 +1,7 @@
 """Decodes every record of a set, and sums up what it holds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -53,7 +53,8 @@ class Inspection:
     def __init__(self, records: RecoveredRecords) -> None:
         self._records = records
         self._labels, self._sizes, self._formats = Counter[int](), Counter[tuple[int, int]](), Counter[str]()
-        self._brightness, self._duplicates, self._good = BrightnessStats(), Duplicates(), 0
+        self._brightness, self._duplicates = BrightnessStats(), Duplicates()
+        self._source_names = cache(source_names)
         self._is_for_validation = {
             file: has_role(PackFiles.of(file.path).prefix.name, "val", "test") for file in records.files
         }
@@ -72,12 +73,12 @@ class Inspection:
     def summary(self) -> dict[str, Any]:
         records = self._records
         labels = range(len(records.classes)) if records.classes else sorted(self._labels)
-        dark, duplicates = self._brightness.warning(), self._duplicates.found(self._namer())
+        dark, duplicates = self._brightness.warning(), self._duplicates.found(self._name_of)
         return {
             "files": [str(file.path) for file in records.files],
             "bytes": sum(file.size for file in records.files),
-            "records": self._good + len(records.bad),
-            "good": self._good,
+            "records": self._sizes.total() + len(records.bad),
+            "good": self._sizes.total(),
             "classes": [
                 {"label": n, "name": records.class_name(n), "records": self._labels[n]} for n in labels
             ],
@@ -90,23 +91,17 @@ class Inspection:
             "notes": records.notes,
         }
 
-    def _namer(self) -> Callable[[int], str]:
-        """Give a function that names a record by its place, with the file that it was packed from."""
-        names_in = cache(source_names)
-
-        def name_of(number: int) -> str:
-            record = self._records[number]
-            source = names_in(record.file.path).get(record.key)
-            return f"record {record.key} of {record.file.path}" + (f" ({source})" if source else "")
-
-        return name_of
+    def _name_of(self, number: int) -> str:
+        """Name a record by its place, with the file that it was packed from."""
+        record = self._records[number]
+        source = self._source_names(record.file.path).get(record.key)
+        return f"record {record.key} of {record.file.path}" + (f" ({source})" if source else "")
 
     def _count(self, checked: Checked, number: int) -> None:
         record, picture = checked.record, checked.picture
         if picture is None:
             self._records.bad.append(BadRecord(str(record.file.path), record.key, checked.fault))
             return
-        self._good += 1
         self._labels.update(checked.labels)
         self._duplicates.add(
             image_hash(checked.content), self._is_for_validation[record.file], checked.labels, number

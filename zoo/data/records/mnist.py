@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from zoo.data.decode import plain_png
 from zoo.data.records.published import cache_folder, download_missing, record_paths, sha256
 from zoo.data.records.recordio import write_records
-from zoo.data.sources.idx import parse_pair, unzipped
+from zoo.data.sources.idx import labelled_pngs, unzipped
 from zoo.errors import ZooError
 from zoo.system.storage import read_file
 
@@ -92,8 +91,9 @@ def packed(name: str, root: Path | None = None, mirrors: Sequence[str] | None = 
         contents = [unzipped(read_file(path)) for path in paths]
         digests = tuple(map(sha256, contents))
         train, test = record_paths(folder, "".join(digests))
-        _pack(train, paths[:2], contents[:2])
-        _pack(test, paths[2:], contents[2:])
+        for target, pair in ((train, slice(0, 2)), (test, slice(2, 4))):
+            if not target.exists():
+                write_records(target, labelled_pngs(contents[pair], paths[pair]))
     if published.sha256 and digests != published.sha256:
         log.warning(f"The files in {paths[0].parent} differ from the published {published.title}.")
     return train, test
@@ -118,10 +118,3 @@ def find_files(root: Path) -> list[Path]:
         f"{root} {state}. Point data.root at the four IDX files, gzipped or not, "
         "or leave data.root out to download them."
     )
-
-
-def _pack(target: Path, paths: list[Path], contents: list[bytes]) -> None:
-    if target.exists():
-        return
-    images, labels = parse_pair(contents, paths)
-    write_records(target, zip(labels.tolist(), map(plain_png.encode, images), strict=True))

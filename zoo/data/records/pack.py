@@ -20,7 +20,8 @@ from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
 from zoo.data.samples.split import split
-from zoo.data.sources.detect import read_sources
+from zoo.data.sources.detect import name_of, read_sources
+from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.listing import Found, Listing, Positions
 from zoo.data.sources.shards import find_sources
 from zoo.errors import ZooError, suggest
@@ -53,8 +54,9 @@ def pack_with(
 ) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
     given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
-    with staging_for(prefix) as staging, closing(Listing(staging)) as listing:
-        found = read_sources(sources, listing, options, given)
+    column = LabelColumn(name_of(sources), options, given)
+    with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
+        found = read_sources(sources, listing)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
         parts = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]

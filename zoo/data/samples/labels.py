@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from zoo.card.pixels import as_array, is_array
 from zoo.data.sources.columns import SAMPLE_ROWS, choose_columns, image_in
 from zoo.data.sources.labels import UNUSED, LabelColumn
-from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 
 _WHAT_TO_PASS = (
@@ -49,10 +48,10 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes")
 
 
-def read_frame(frame: Any, options: SourceOptions, column: LabelColumn) -> tuple[list[Any], Labels]:
+def read_frame(frame: Any, column: LabelColumn) -> tuple[list[Any], Labels]:
     """Give a data frame's images and their labels, without importing its library."""
     sample = _rows_of(frame.head(SAMPLE_ROWS), list(frame.columns))
-    columns = choose_columns(list(sample), "the data frame", options, _HOW_TO_TITLE)
+    columns = choose_columns(list(sample), "the data frame", column.options, _HOW_TO_TITLE)
     column.name_columns(columns.classes)
     images = list(map(image_in, frame[columns.image].to_list()))
     for image, row in zip(images, _rows_of(frame, columns.labels), strict=True):

@@ -8,6 +8,7 @@ from typing import Any
 
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset
 from zoo.data.sources.detect import name_of, read_sources
+from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.layout import has_role
 from zoo.data.sources.listing import Item, Listing
 from zoo.data.sources.options import SourceOptions
@@ -24,8 +25,8 @@ class _ListedSource(Listing):
     def __init__(self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str]) -> None:
         self._arguments, scratch = (sources, options, known), Path(tempfile.gettempdir())
         with writing_to(scratch, "set TMPDIR to another folder"):
-            super().__init__(scratch)
-            self.found = read_sources(sources, self, options, known=known)
+            super().__init__(scratch, LabelColumn(name_of(sources), options, known=known))
+            self.found = read_sources(sources, self)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return _ListedSource, self._arguments

@@ -5,10 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from zoo.card.class_names import listed
-from zoo.data.sources.class_numbers import ClassList
-from zoo.data.sources.collector import Collector
 from zoo.data.sources.folders import list_folders
 from zoo.data.sources.idx import find_idx_images, labels_beside, list_idx
+from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.listing import Found, Listing
 from zoo.data.sources.lists import list_metadata, list_table
 from zoo.data.sources.metadata import metadata_files
@@ -22,25 +21,19 @@ from zoo.system import extras
 from zoo.system.storage import user_path
 
 
-def read_sources(
-    sources: Sequence[Path],
-    listing: Listing,
-    options: SourceOptions,
-    given: ClassList | None = None,
-    known: Sequence[str] = (),
-) -> Found:
-    """List one source of any kind, or the shards of one. ``given`` and ``known`` are a ``LabelColumn``'s."""
+def read_sources(sources: Sequence[Path], listing: Listing) -> Found:
+    """List one source of any kind, or the shards of one."""
+    options = listing.options
     for source in sources:
         if not source.exists():
             raise ZooError(f"There is no {source}. Pass a folder, a tar archive, a list or an IDX file.")
-    collector = Collector(listing, name_of(sources), options, given, known)
-    found = None if options.labels else _read_shards(sources, collector)
+    found = None if options.labels else _read_shards(sources, listing)
     if not found and len(sources) > 1:
         raise ZooError(
             f"Several sources must all be shards of Parquet or of a WebDataset, unlike {listed(sources, 3)}. "
             "Pass the folder that they are in, or pack them one by one."
         )
-    found = found or _read_one(sources[0], collector)
+    found = found or _read_one(sources[0], listing)
     return found._replace(labels=found.labels.as_multi_label()) if options.multi_label else found
 
 
@@ -60,8 +53,8 @@ def files_behind(source: Path, options: SourceOptions, scratch: Path) -> Iterato
         yield from files_named_in(shard, options)
     yield from map(str, tables)
     if any(map(_is_table, tables)):
-        with closing(Listing(scratch)) as listing:
-            read_sources([source], listing, options)
+        with closing(Listing(scratch, LabelColumn(str(source), options))) as listing:
+            read_sources([source], listing)
             yield from (listing[place].file for place in range(len(listing)))
 
 
@@ -71,22 +64,17 @@ def name_of(sources: Sequence[Path]) -> str:
 
 def _is_table(source: Path) -> bool:
     """Say whether it is a file that names images which lie elsewhere."""
-    return not (
-        not source.is_file()
-        or is_parquet(source)
-        or is_archive(source)
-        or is_tar(source)
-        or find_idx_images(source)
-    )
+    container_tests = (is_parquet, is_archive, is_tar, find_idx_images)
+    return source.is_file() and not any(test(source) for test in container_tests)
 
 
-def _read_shards(sources: Sequence[Path], collector: Collector) -> Found | None:
+def _read_shards(sources: Sequence[Path], listing: Listing) -> Found | None:
     tables = _parquet_shards(sources)
     if tables:
-        return list_parquet(sets_among(tables), collector)
+        return list_parquet(sets_among(tables), listing)
     archives = shards_in(sources, is_archive)
     if are_webdataset(archives, sources[0].is_dir()):
-        return list_webdataset(sets_among(archives), collector)
+        return list_webdataset(sets_among(archives), listing)
     return None
 
 
@@ -105,22 +93,22 @@ def _is_data_set(folder: Path, tables: Sequence[Path]) -> bool:
     return not any(entry.name.lower().endswith(IMAGE_ENDINGS) for entry in entries)
 
 
-def _read_one(source: Path, collector: Collector) -> Found:
-    options = collector.options
+def _read_one(source: Path, listing: Listing) -> Found:
+    options = listing.options
     idx_files = find_idx_images(source)
     if idx_files:
-        return list_idx(idx_files, collector)
+        return list_idx(idx_files, listing)
     if options.multi_label and options.labels:
         if not source.is_dir():
             raise ZooError(f"With --multi-label, --labels belongs to a folder. Unpack {source} first.")
-        return list_table(user_path(options.labels), collector, source)
+        return list_table(user_path(options.labels), listing, source)
     if not source.is_dir() and not is_tar(source):
         if options.labels:
             raise ZooError(f"--labels belongs to a folder, and {source} is a list. Leave it out.")
-        return list_table(source, collector, user_path(options.root) if options.root else None)
+        return list_table(source, listing, user_path(options.root) if options.root else None)
     tables = [] if options.labels else metadata_files(source, options)
     if tables and not options.root:
-        return list_metadata(source, tables, collector)
+        return list_metadata(source, tables, listing)
     if options.root or (options.columns and not options.labels):
         raise ZooError(f"--root and --columns belong to a list, which {source} is not. Leave them out.")
-    return list_folders(source, collector)
+    return list_folders(source, listing)

@@ -10,11 +10,13 @@ from typing import Any
 from zoo.card import imagenet
 from zoo.card.class_names import listed
 from zoo.data.sources.cells import whole_number
-from zoo.data.sources.labels import ASK_FOR_SEVERAL, LabelColumn
+from zoo.data.sources.class_numbers import ClassList
+from zoo.data.sources.labels import ASK_FOR_SEVERAL, LabelColumn, NumberedLabels
 from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.table import Skip, open_table
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
+from zoo.system.storage import user_path
 from zoo.system.text import read_text
 
 _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
@@ -24,9 +26,10 @@ _SYNSET_WITH_BOXES = re.compile(r"(n\d{8}) \d.*")
 
 
 def read_flat_labels(
-    path: Path, names: Sequence[str], options: SourceOptions, column: LabelColumn, skip: Skip
-) -> None:
-    """Add a label for each image to the column. ImageNet's become synsets, whatever the file has."""
+    names: Sequence[str], classes: ClassList | None, options: SourceOptions, skip: Skip
+) -> NumberedLabels:
+    """Read those images' labels from ``--labels``. ImageNet's become synsets, whatever the file has."""
+    path, column = user_path(options.labels), LabelColumn(str(options.labels), options, classes)
     stems = [_stem(name) for name in names]
     numbers = [int(match[1]) for stem in stems if (match := _VALIDATION_IMAGE.fullmatch(stem))]
     if path.name.endswith((".tar.gz", ".tgz", ".tar")):
@@ -34,7 +37,7 @@ def read_flat_labels(
     elif numbers and (lines := _single_words(path, options.encoding)):
         by_stem = _by_line(path, lines, numbers, is_devkit=path.name == _GROUND_TRUTH)
     else:
-        by_stem = _from_table(path, stems, options, column)
+        by_stem = _from_table(path, stems, column)
         by_stem = _usual_numbers_as_synsets(path, by_stem) if numbers else by_stem
     if not set(stems) & set(by_stem):
         raise ZooError(f"{path} has no label for any image, such as {names[0]}. Pass the labels of this set.")
@@ -49,6 +52,12 @@ def read_flat_labels(
         skip(f"{len(unused):,} labels in {path}", f"there is no image for {listed(unused, 3)}")
     for stem in stems:
         column.add(by_stem.get(stem))
+    labels = column.read()
+    if labels.label_sets is not None:
+        raise ZooError(f"{options.labels} gives some images several classes, or none. {ASK_FOR_SEVERAL}")
+    for row, problem in column.problems.items():
+        skip(names[row], f"in {options.labels} {problem}")
+    return labels
 
 
 def _stem(name: str) -> str:
@@ -63,11 +72,9 @@ def _single_words(path: Path, encoding: str | None) -> list[str]:
     return words if len(words) == len(text.split("\n")) and "," not in words[-1] else []
 
 
-def _from_table(
-    path: Path, stems: Sequence[str], options: SourceOptions, column: LabelColumn
-) -> dict[str, Any]:
+def _from_table(path: Path, stems: Sequence[str], column: LabelColumn) -> dict[str, Any]:
     by_stem: dict[str, Any] = {}
-    table = open_table(path, options, set(stems).__contains__)
+    table = open_table(path, column.options, set(stems).__contains__)
     column.name_columns(table.classes)
     for row in table.rows(lambda *_: None):  # Its image is reported.
         label = row.label[0] if table.keeps_label_arrays else row.label

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from zoo.card.class_names import tidy
 from zoo.data.sources.class_numbers import ClassList, sorted_classes
-from zoo.data.sources.collector import Collector
 from zoo.data.sources.flat_labels import read_flat_labels
-from zoo.data.sources.labels import ASK_FOR_SEVERAL, UNUSED, LabelColumn, NumberedLabels
+from zoo.data.sources.labels import UNUSED, NumberedLabels
 from zoo.data.sources.layout import ClassFolder, find_roots, has_role
 from zoo.data.sources.listing import Found, Item, Listing
 from zoo.data.sources.options import SourceOptions
@@ -19,7 +18,6 @@ from zoo.data.sources.walk import IMAGE_ENDINGS, Folder, Walker, subfolders
 from zoo.data.sources.webdataset import SHARD_NAME
 from zoo.errors import ZooError
 from zoo.system.progress import progress
-from zoo.system.storage import user_path
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +31,8 @@ _HOW_TO_LABEL = (
 )
 
 
-def list_folders(source: Path, collector: Collector) -> Found:
-    listing, options = collector.listing, collector.options
+def list_folders(source: Path, listing: Listing) -> Found:
+    options = listing.options
     folders, folder_of = _walk(source, listing)
     counts = np.bincount(folder_of, minlength=len(folders)).tolist()
     if not options.labels:
@@ -42,14 +40,15 @@ def list_folders(source: Path, collector: Collector) -> Found:
     roots = find_roots(dict(zip(folders, counts, strict=True)))
     places = [ClassFolder.of(folder, roots) for folder in folders]
     flat = _flat_roots(source, roots, places, counts, options)
-    classes = collector.given or _sibling_classes(source) or _own_classes(source, places, flat)
+    classes = listing.labels.given or _sibling_classes(source) or _own_classes(source, places, flat)
 
     root_of = np.array([place.root for place in places], np.int8)[folder_of]
     numbers = _class_numbers(places, counts, classes, flat)[folder_of]
     names = classes.names if classes else None
     is_flat = np.isin(root_of, flat)
     if flat:
-        numbers[is_flat], names = _label_flat(listing, np.flatnonzero(is_flat), classes, options)[:2]
+        flat_names = [listing[position].name for position in np.flatnonzero(is_flat).tolist()]
+        numbers[is_flat], names = read_flat_labels(flat_names, classes, options, listing.skip)[:2]
     for position in np.flatnonzero((numbers == UNUSED) & (root_of != UNUSED) & ~is_flat).tolist():
         _report_loose(listing[position].name, listing)
     root_of[numbers == UNUSED] = UNUSED
@@ -138,21 +137,6 @@ def _sibling_classes(source: Path) -> ClassList | None:
         return None
     log.info(f"Numbering the classes as in {siblings[0]}.")
     return ClassList(names, str(siblings[0]))
-
-
-def _label_flat(
-    listing: Listing, positions: NDArray[np.int64], classes: ClassList | None, options: SourceOptions
-) -> NumberedLabels:
-    """Read the labels of those images from the file that ``--labels`` names."""
-    names = [listing[position].name for position in positions.tolist()]
-    column = LabelColumn(str(options.labels), options, classes)
-    read_flat_labels(user_path(options.labels or ""), names, options, column, listing.skip)
-    labels = column.read()
-    if labels.label_sets is not None:
-        raise ZooError(f"{options.labels} gives some images several classes, or none. {ASK_FOR_SEVERAL}")
-    for row, problem in column.problems.items():
-        listing.skip(names[row], f"in {options.labels} {problem}")
-    return labels
 
 
 def _report_loose(name: str, listing: Listing) -> None:

@@ -6,14 +6,14 @@ import math
 import re
 import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from zoo.data.decode import plain_png
 from zoo.data.decode.pictures import Pixels
-from zoo.data.sources.collector import Collector
-from zoo.data.sources.listing import Found
+from zoo.data.sources.listing import Found, Listing
 from zoo.errors import ZooError
 from zoo.system.storage import read_file, user_path
 
@@ -34,16 +34,14 @@ def find_idx_images(source: Path) -> list[Path]:
     return sorted(files.values(), key=lambda path: "train" not in path.name)
 
 
-def list_idx(files: list[Path], collector: Collector) -> Found:
-    given_labels = collector.options.labels
+def list_idx(files: list[Path], listing: Listing) -> Found:
+    given_labels = listing.options.labels
     for part, file in enumerate(files):
-        collector.part = part
         paths = [file, user_path(given_labels) if given_labels and len(files) == 1 else labels_beside(file)]
-        images, labels = parse_pair([unzipped(read_file(path)) for path in paths], paths)
-        for row, label in enumerate(labels.tolist()):
-            item = collector.listing.keep(f"{file.name} image {row}", plain_png.encode(images[row]))
-            collector.add(item, label)
-    return collector.found()
+        contents = [unzipped(read_file(path)) for path in paths]
+        for row, (label, image) in enumerate(labelled_pngs(contents, paths)):
+            listing.add_labelled(listing.keep(f"{file.name} image {row}", image), label, part)
+    return listing.numbered()
 
 
 def labels_beside(images: Path) -> Path:
@@ -67,15 +65,15 @@ def unzipped(content: bytes) -> bytes:
         return b""
 
 
-def parse_pair(contents: list[bytes], paths: list[Path]) -> tuple[Pixels, Pixels]:
-    """Read images and their labels."""
+def labelled_pngs(contents: list[bytes], paths: list[Path]) -> Iterator[tuple[int, bytes]]:
+    """Read a file of images and one of labels, and give each label with its image as a PNG."""
     images, labels = parse_idx(contents[0], 3, paths[0]), parse_idx(contents[1], 1, paths[1])
     if len(images) != len(labels):
         raise ZooError(
             f"{paths[0]} holds {len(images):,} images but {paths[1].name} {len(labels):,} labels. "
             "Use files of one set."
         )
-    return images, labels
+    return zip(labels.tolist(), map(plain_png.encode, images), strict=True)
 
 
 def parse_idx(content: bytes, rank: int, path: Path) -> Pixels:

@@ -72,7 +72,7 @@ class LabelColumn:
     def __init__(
         self, origin: str, options: SourceOptions, given: ClassList | None = None, known: Sequence[str] = ()
     ) -> None:
-        self.origin, self._given, self._is_asked = origin, given, options.multi_label
+        self.origin, self.options, self.given, self._is_asked = origin, options, given, options.multi_label
         self._separator = (options.label_separator or ",") if options.multi_label else None
         self._known = () if are_just_numbers(known) else tuple(known)
         self._names = set(given.names if given else self._known)
@@ -207,7 +207,7 @@ class LabelColumn:
 
     def _number(self, counts: Counter[str], width: int) -> tuple[dict[str, int], tuple[str, ...] | None]:
         """Give the class number of each text, and the classes if they have names."""
-        given, titles = self._given, self.titles
+        given, titles = self.given, self.titles
         numbers = {text: number for text in counts if (number := whole_number(text)) is not None}
         if len(numbers) == len(counts) and (titles or width):
             if titles:

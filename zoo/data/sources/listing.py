@@ -1,4 +1,4 @@
-"""The images to pack. They wait in temporary files, since there may be millions."""
+"""The images of a source, with their labels. They wait in temporary files, since there may be millions."""
 
 import logging
 import marshal
@@ -6,17 +6,22 @@ import os
 import struct
 import tempfile
 import weakref
+from array import array
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from zoo.data.decode.pictures import UndecodableError
-from zoo.data.sources.labels import NumberedLabels
+from zoo.data.sources.labels import UNUSED, LabelColumn, NumberedLabels
+from zoo.errors import ZooError
 from zoo.system.outputs import SHEET_MARK
+from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +48,9 @@ class Item(NamedTuple):
     line: str = ""
 
 
+Labelled = tuple[Item, Any]
+
+
 def read_item(item: Item) -> bytes:
     try:
         descriptor = os.open(item.file, os.O_RDONLY | os.O_NONBLOCK)  # A named pipe must not block.
@@ -60,28 +68,62 @@ def read_item(item: Item) -> bytes:
     return content
 
 
-class Listing:
-    """Items are added until ``finish``. After that, any thread may read them."""
+class Found(NamedTuple):
+    """What a reader made of a source. ``labels`` has one entry for each item of the listing."""
 
-    def __init__(self, scratch: Path) -> None:
+    labels: NumberedLabels
+    # The items for training and, if the source has one, for validation
+    parts: list[Positions]
+    is_sorted: bool = False
+    has_own_keys: bool = False
+
+
+class Listing:
+    """What every reader fills. Items are added until ``finish``. After that, any thread may read them.
+
+    ``labels`` starts empty, and says how the source is to be read.
+    """
+
+    def __init__(self, scratch: Path, labels: LabelColumn) -> None:
         with ExitStack() as stack:
             self._items, self._places, self._images = (
                 stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(3)
             )
             self.close = weakref.finalize(self, stack.pop_all().close)
-        self._count = self._size = 0
+        self.labels, self.options = labels, labels.options
+        self._parts = array("b")
+        self._size = 0
         # As a ``PackReport`` has them
         self.skipped: list[tuple[str, str]] = []
         self.passed_over = Counter[str]()
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._parts)
 
-    def add(self, item: Item) -> None:
+    def __getitem__(self, position: int) -> Item:
+        start, size = _PLACE.unpack(os.pread(self._places.fileno(), _PLACE.size, position * _PLACE.size))
+        return Item._make(marshal.loads(os.pread(self._items.fileno(), size, start)))
+
+    def add(self, item: Item, part: int = 0) -> None:
+        """Add an image to a set: 0 for training, 1 for validation."""
         size = self._items.write(marshal.dumps(tuple(item)))
         self._places.write(_PLACE.pack(self._size, size))
-        self._count += 1
+        self._parts.append(part)
         self._size += size
+
+    def add_labelled(self, item: Item, label: Any, part: int = 0) -> None:
+        is_own_file = item.size is None
+        self.labels.add(label, (part, item.file) if is_own_file else None)
+        self.add(item, part)
+
+    def of_shards(self, sets: Sequence[Sequence[Path]], read: Callable[[Path], Iterable[Labelled]]) -> Found:
+        """List the shards of each set, from which ``read`` gives the images with their labels."""
+        with progress(f"Reading {self.labels.origin}", None, "images") as advance:
+            for part, shards in enumerate(sets):
+                for item, label in chain.from_iterable(map(read, shards)):
+                    self.add_labelled(item, label, part)
+                    advance(1)
+        return self.numbered()
 
     def skip(self, name: str, reason: str) -> None:
         self.skipped.append((name, reason))
@@ -99,16 +141,14 @@ class Listing:
         for file in (self._items, self._places, self._images):
             file.flush()
 
-    def __getitem__(self, position: int) -> Item:
-        start, size = _PLACE.unpack(os.pread(self._places.fileno(), _PLACE.size, position * _PLACE.size))
-        return Item._make(marshal.loads(os.pread(self._items.fileno(), size, start)))
-
-
-class Found(NamedTuple):
-    """What a reader made of a source. ``labels`` has one entry for each item of the listing."""
-
-    labels: NumberedLabels
-    # The items for training and, if the source has one, for validation
-    parts: list[Positions]
-    is_sorted: bool = False
-    has_own_keys: bool = False
+    def numbered(self) -> Found:
+        """Finish a listing in which every item was added with its label."""
+        labels = self.labels.read()
+        self.finish()
+        for row, problem in self.labels.problems.items():
+            self.skip(self[row].line or self[row].name, problem)
+        part_of = np.where(labels.numbers == UNUSED, UNUSED, self._parts)
+        parts = [np.flatnonzero(part_of == part).astype(np.int32) for part in range(max(self._parts) + 1)]
+        if not all(map(len, parts)):
+            raise ZooError(f"One of the two sets in {self.labels.origin} has no labels. Pass only the other.")
+        return Found(labels, parts)

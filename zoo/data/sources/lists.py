@@ -14,12 +14,11 @@ import numpy as np
 
 from zoo.data.sources.cells import is_number, whole_number
 from zoo.data.sources.class_numbers import LABEL_LIMIT, check_highest
-from zoo.data.sources.collector import Collector
 from zoo.data.sources.columns import SAMPLE_ROWS
 from zoo.data.sources.label_arrays import DETECTION_LABELS, ONLY_THE_FIRST_LABEL, are_detection_labels
 from zoo.data.sources.labels import NumberedLabels
 from zoo.data.sources.layout import role_of
-from zoo.data.sources.listing import Found, Item
+from zoo.data.sources.listing import Found, Item, Listing
 from zoo.data.sources.table import Row, Table, open_table
 from zoo.data.sources.walk import IMAGE_ENDINGS, subfolders
 from zoo.errors import ZooError
@@ -47,38 +46,37 @@ class _Locator(NamedTuple):
         return next((path + ending for ending in _ENDINGS_TO_TRY if _is_file(path + ending)), path)
 
 
-def list_table(source: Path, collector: Collector, root: Path | None = None) -> Found:
+def list_table(source: Path, listing: Listing, root: Path | None = None) -> Found:
     """List a table's images. Their paths start from ``root``, or else from where most are found."""
     roots = [root] if root else [source.parent, Path(), source.with_suffix(""), source.parent / "images"]
     remedy = "Pass --root FOLDER, the folder that its paths start from."
-    table, locate = _opened(source, [*map(str, roots)], collector, remedy)
+    table, locate = _opened(source, [*map(str, roots)], listing, remedy)
     if table.keeps_label_arrays:
-        return _list_im2rec(table, locate, collector)
-    collector.labels.name_columns(table.classes)
-    for row in _rows(table, collector):
-        collector.add(Item(row.path, locate(row.path), line=f"{source}, line {row.line}"), row.label)
-    return collector.found()
+        return _list_im2rec(table, locate, listing)
+    listing.labels.name_columns(table.classes)
+    for row in _rows(table, listing):
+        listing.add_labelled(Item(row.path, locate(row.path), line=f"{source}, line {row.line}"), row.label)
+    return listing.numbered()
 
 
-def list_metadata(folder: Path, sources: Sequence[Path], collector: Collector) -> Found:
+def list_metadata(folder: Path, sources: Sequence[Path], listing: Listing) -> Found:
     """List a folder's images by the tables in it. The subfolder that each lies in decides on its set."""
     log.info(f"The labels are read from {' and '.join(map(str, sources))}.")
     remedy = "Pass it with --labels, or rename it if the subfolders are the classes."
-    tables = [_opened(source, [str(source.parent)], collector, remedy) for source in sources]
+    tables = [_opened(source, [str(source.parent)], listing, remedy) for source in sources]
     classes = tuple(dict.fromkeys(name for table, _ in tables for name in table.classes or ()))
-    collector.labels.name_columns(classes)
+    listing.labels.name_columns(classes)
     roles = set(map(role_of, subfolders(folder)))
     has_sets = "train" in roles and bool(roles & {"val", "test"})
     for table, locate in tables:
-        for row in _rows(table, collector):
+        for row in _rows(table, listing):
             path = locate(row.path)
             name = os.path.relpath(path, folder)
             role = role_of(name.partition("/")[0]) if has_sets else None
             if role != "test":
-                collector.part = int(role == "val")
                 item = Item(name, path, line=f"{table.path}, line {row.line}")
-                collector.add(item, _for_all(classes, table, row.label))
-    return collector.found()._replace(is_sorted=True)
+                listing.add_labelled(item, _for_all(classes, table, row.label), int(role == "val"))
+    return listing.numbered()._replace(is_sorted=True)
 
 
 def _for_all(classes: tuple[str, ...], table: Table, label: Any) -> Any:
@@ -89,20 +87,20 @@ def _for_all(classes: tuple[str, ...], table: Table, label: Any) -> Any:
     return [flags.get(name, 0) for name in classes]
 
 
-def _opened(source: Path, roots: list[str], collector: Collector, remedy: str) -> tuple[Table, _Locator]:
+def _opened(source: Path, roots: list[str], listing: Listing, remedy: str) -> tuple[Table, _Locator]:
     def names_file(cell: str) -> bool:
         return any(_is_file(_Locator(root)(cell)) for root in roots)
 
-    table = open_table(source, collector.options, names_file)
+    table = open_table(source, listing.options, names_file)
     return table, _best_locator(table, roots, remedy)
 
 
-def _list_im2rec(table: Table, locate: _Locator, collector: Collector) -> Found:
+def _list_im2rec(table: Table, locate: _Locator, listing: Listing) -> Found:
     """List the rows with their own keys, and with all their labels, of which the first is the class."""
-    listing, keys, numbers = collector.listing, array("q"), array("i")
+    keys, numbers = array("q"), array("i")
     # For each number of labels, how many rows have it, and the line of the first
     rows_with, first_with = Counter[int](), dict[int, int]()
-    for row in _rows(table, collector):
+    for row in _rows(table, listing):
         number, key = whole_number(row.label[0]), whole_number(row.key)
         if number is None or number >= LABEL_LIMIT or not all(map(_fits_float32, row.label[1:])):
             problem = f"the label {' '.join(row.label)!r} is no class number"
@@ -131,14 +129,14 @@ def _list_im2rec(table: Table, locate: _Locator, collector: Collector) -> Found:
     are_usable = bool(rising[0] >= 0 and (rising[1:] != rising[:-1]).all())
     if not are_usable:
         log.warning(f"The keys in {table.path} are not all different whole numbers, so they are replaced.")
-    given = collector.given
+    given = listing.labels.given
     check_highest(max(numbers), given)
     labels = NumberedLabels(np.frombuffer(numbers, np.int32), given.names if given else None)
     return Found(labels, [np.arange(len(numbers), dtype=np.int32)], has_own_keys=are_usable)
 
 
-def _rows(table: Table, collector: Collector) -> Iterator[Row]:
-    return with_progress(table.rows(collector.listing.skip), f"Reading {table.path.name}", "rows")
+def _rows(table: Table, listing: Listing) -> Iterator[Row]:
+    return with_progress(table.rows(listing.skip), f"Reading {table.path.name}", "rows")
 
 
 def _best_locator(table: Table, roots: list[str], remedy: str) -> _Locator:

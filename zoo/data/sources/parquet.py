@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from zoo.card.class_names import tidy
-from zoo.data.sources.collector import Collector
 from zoo.data.sources.columns import Columns, choose_columns, image_in
-from zoo.data.sources.listing import Found, Item
+from zoo.data.sources.listing import Found, Item, Labelled, Listing
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 from zoo.system import extras
-from zoo.system.progress import progress
 
 _ROWS_AT_A_TIME = 32
 _BUFFER_BYTES = 1 << 20
@@ -29,19 +27,12 @@ def holds_images(shard: Path) -> bool:
         return any("binary" in str(column.type) for column in file.schema_arrow)
 
 
-def list_parquet(sets: Sequence[Sequence[Path]], collector: Collector) -> Found:
+def list_parquet(sets: Sequence[Sequence[Path]], listing: Listing) -> Found:
     with _opened(sets[0][0]) as file:
-        columns = _columns_of(file, sets[0][0], collector.options)
-        names = collector.labels.titles = _class_names(file, columns.labels[0])
-    collector.labels.name_columns(columns.classes)
-    with progress("Reading Parquet", None, "rows") as advance:
-        for part, shards in enumerate(sets):
-            collector.part = part
-            for shard in shards:
-                for row, cells in enumerate(_rows(shard, columns, names)):
-                    _add(collector, shard, row, cells[columns.image], columns.label_in(cells))
-                    advance(1)
-    return collector.found()
+        columns = _columns_of(file, sets[0][0], listing.options)
+        names = listing.labels.titles = _class_names(file, columns.labels[0])
+    listing.labels.name_columns(columns.classes)
+    return listing.of_shards(sets, lambda shard: _images_in(shard, _rows(shard, columns, names), listing))
 
 
 def files_named_in(shard: Path, options: SourceOptions) -> Iterator[str]:
@@ -54,26 +45,28 @@ def files_named_in(shard: Path, options: SourceOptions) -> Iterator[str]:
                 yield from (str(shard.parent / path) for path in paths if path)
 
 
-def _add(collector: Collector, shard: Path, row: int, cell: Any, label: Any) -> None:
-    path = cell.get("path") if isinstance(cell, dict) else None
-    name = f"{shard.name} row {row}" + (f" ({path})" if path else "")
-    image = image_in(cell)
-    if isinstance(image, bytes):
-        collector.add(collector.listing.keep(name, image), label)
-    elif isinstance(image, str):
-        collector.add(Item(image, str(shard.parent / image)), label)
-    else:
-        collector.listing.skip(name, "it has neither an image file's bytes nor its path")
+def _images_in(shard: Path, rows: Iterator[tuple[Any, Any]], listing: Listing) -> Iterator[Labelled]:
+    for row, (cell, label) in enumerate(rows):
+        path = cell.get("path") if isinstance(cell, dict) else None
+        name = f"{shard.name} row {row}" + (f" ({path})" if path else "")
+        image = image_in(cell)
+        if isinstance(image, bytes):
+            yield listing.keep(name, image), label
+        elif isinstance(image, str):
+            yield Item(image, str(shard.parent / image)), label
+        else:
+            listing.skip(name, "it has neither an image file's bytes nor its path")
 
 
-def _rows(shard: Path, columns: Columns, names: tuple[str, ...] | None) -> Iterator[dict[str, Any]]:
+def _rows(shard: Path, columns: Columns, names: tuple[str, ...] | None) -> Iterator[tuple[Any, Any]]:
+    """Give the cell with each row's image, and its label."""
     titles = [columns.image, *columns.labels]
     with _opened(shard) as file:
         if not set(titles) <= set(file.schema_arrow.names) or _class_names(file, titles[1]) != names:
             raise ZooError(f"{shard} has other columns or classes than the first file. Pack it by itself.")
         for group in range(file.num_row_groups):  # Given all at once, pyarrow holds on to what it has read.
             for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], titles, use_threads=False):
-                yield from batch.to_pylist()
+                yield from ((row[columns.image], columns.label_in(row)) for row in batch.to_pylist())
 
 
 @contextmanager

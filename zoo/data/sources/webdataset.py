@@ -13,13 +13,11 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo.data.sources.collector import Collector
 from zoo.data.sources.columns import label_column
 from zoo.data.sources.layout import role_of
-from zoo.data.sources.listing import Found, Item, read_item
+from zoo.data.sources.listing import Found, Item, Labelled, Listing, read_item
 from zoo.data.sources.walk import IMAGE_ENDINGS, checked_members, is_clutter
 from zoo.errors import ZooError
-from zoo.system.progress import progress
 from zoo.system.storage import reading
 
 SHARD_NAME = re.compile(r"(.*[-_.]|shard|train|val|test|part)?\d{1,7}")
@@ -59,15 +57,8 @@ def are_webdataset(archives: Sequence[Path], are_in_a_folder: bool) -> bool:
     return len({member.key[0] for member in _members(archives[0])}) == 1
 
 
-def list_webdataset(sets: Sequence[Sequence[Path]], collector: Collector) -> Found:
-    with progress("Reading shards", None, "images") as advance:
-        for part, shards in enumerate(sets):
-            collector.part = part
-            for shard in shards:
-                for sample in _samples(shard):
-                    _add(collector, shard, sample)
-                    advance(1)
-    return collector.found()
+def list_webdataset(sets: Sequence[Sequence[Path]], listing: Listing) -> Found:
+    return listing.of_shards(sets, lambda shard: _images_in(shard, listing))
 
 
 def _samples(shard: Path) -> Iterator[list[_Member]]:
@@ -96,21 +87,20 @@ def _is_compressed(shard: Path) -> bool:
     return not shard.name.lower().endswith(".tar")
 
 
-def _add(collector: Collector, shard: Path, sample: list[_Member]) -> None:
-    images = [member for member in sample if member.name.lower().endswith(IMAGE_ENDINGS)]
-    name = f"{shard.name}/{(images or sample)[0].name}"
-    if len(images) != 1:
-        hint = "; unzip the shard if its files are not sorted" if _is_compressed(shard) and not images else ""
-        collector.listing.skip(name, f"its sample has {len(images)} images, not one{hint}")
-        return
-    (image,), label = images, _label_in(sample)
-    if label is None:
-        collector.listing.skip(name, "it has no label")
-        return
-    if image.place:
-        collector.add(Item(name, str(shard), *image.place), label)
-    else:
-        collector.add(collector.listing.keep(name, image.read()), label)
+def _images_in(shard: Path, listing: Listing) -> Iterator[Labelled]:
+    for sample in _samples(shard):
+        images = [member for member in sample if member.name.lower().endswith(IMAGE_ENDINGS)]
+        name, label = f"{shard.name}/{(images or sample)[0].name}", _label_in(sample)
+        if not images and _is_compressed(shard):
+            listing.skip(name, "its sample has no image; unzip the shard if its files are not sorted")
+        elif len(images) != 1:
+            listing.skip(name, f"its sample has {len(images)} images, not one")
+        elif label is None:
+            listing.skip(name, "it has no label")
+        elif images[0].place:
+            yield Item(name, str(shard), *images[0].place), label
+        else:
+            yield listing.keep(name, images[0].read()), label
 
 
 def _label_in(members: Sequence[_Member]) -> Any:
