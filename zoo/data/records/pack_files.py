@@ -70,12 +70,6 @@ class PackFiles:
                 return read_class_names(self.classes)
         return read_class_names(self.classes, encoding)
 
-    def read_manifest(self) -> dict[str, Any]:
-        """Read the manifest. Records from another tool have none, and give an empty one."""
-        if not self.manifest.is_file():
-            return {}
-        return read_versioned_json(self.manifest, FORMAT_VERSION)
-
     def write_manifest(self, content: dict[str, Any], task: str) -> None:
         start: dict[str, Any] = {"format_version": 1}
         if task == MULTI_LABEL:
@@ -135,8 +129,9 @@ class Manifests:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
-        self._of_pack = {pack: pack.read_manifest() for pack in packs_of(paths)}
-        stated = {pack.manifest: content for pack, content in self._of_pack.items() if content}
+        # Records from another tool have none.
+        files = filter(Path.is_file, (pack.manifest for pack in packs_of(paths)))
+        stated = self._stated = {file: read_versioned_json(file, FORMAT_VERSION) for file in files}
         windows = {as_window(content.get("window")) for content in stated.values()} - {None}
         if len(windows) > 1:
             raise ZooError(f"{listed([*stated])} state different windows. Pack all with the same --window.")
@@ -148,13 +143,13 @@ class Manifests:
         self.low_bit_depth = max((one.get("low_bit_depth") or 0 for one in stated.values()), default=0)
 
     def digest_of(self, path: Path) -> str:
-        return self._of_pack[PackFiles.of(path)].get("digests", {}).get(path.name, "")
+        return self._stated.get(PackFiles.of(path).manifest, {}).get("digests", {}).get(path.name, "")
 
     def check_sizes(self) -> None:
         """Refuse a file that was cut exactly between two records, or replaced and has the wrong names."""
         for path in self._paths:
             pack, size = PackFiles.of(path), path.stat().st_size
-            sizes = self._of_pack[pack].get("bytes")
+            sizes = self._stated.get(pack.manifest, {}).get("bytes")
             if isinstance(sizes, dict) and sizes.get(path.name, size) != size:
                 raise ZooError(
                     f"{path} has {size:,} bytes, but was packed with {sizes[path.name]}. Copy or pack it "

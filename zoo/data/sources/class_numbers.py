@@ -39,27 +39,16 @@ def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(unique)
 
 
-def number_labels(
-    counts: Mapping[str, int], given: ClassList | None, origin: str
-) -> tuple[list[int], ClassList | None]:
-    """Give the class number of each label that ``counts`` counts, and the classes if they have names.
-
-    Numbers are class numbers, unless the given classes are named by those numbers.
-    """
-    texts = list(counts)
-    numbers = [number for text in texts if (number := whole_number(text)) is not None]
-    if len(numbers) == len(texts) and not (given and set(texts) <= set(given.names)):
-        check_highest(max(numbers, default=0), given)
-        return numbers, given
-    words = [text for text in texts if whole_number(text) is None]
-    if not given and sum(counts[word] for word in words) <= _STRAY_WORDS * sum(counts.values()):
+def classes_named_by(counts: Mapping[str, int], origin: str) -> ClassList:
+    """Make the classes from labels that are not all numbers. ``counts`` says how often each occurs."""
+    words = [text for text in counts if whole_number(text) is None]
+    if sum(counts[word] for word in words) <= _STRAY_WORDS * sum(counts.values()):
         raise ZooError(
             f"The labels in {origin} are numbers, except for some such as {words[0]!r}. Correct or "
             "remove those rows. If all labels are names of classes, list them in a file for --classes."
         )
     synsets = tuple(imagenet.names_by_synset())
-    classes = given or ClassList(synsets if set(texts) <= set(synsets) else sorted_classes(texts), origin)
-    return classes.numbers(texts), classes
+    return ClassList(synsets if set(counts) <= set(synsets) else sorted_classes(counts), origin)
 
 
 def check_highest(label: int, given: ClassList | None) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zoo.card import CLASSIFICATION, MULTI_LABEL
 from zoo.card.class_names import are_just_numbers, listed
 from zoo.data.sources.cells import Cell, as_cell, is_number, texts_in, whole_number
-from zoo.data.sources.class_numbers import ClassList, check_highest, number_labels
+from zoo.data.sources.class_numbers import ClassList, check_highest, classes_named_by
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
 
@@ -209,21 +209,26 @@ class LabelColumn:
         """Give the class number of each text, and the classes if they have names."""
         given, titles = self.given, self.titles
         numbers = {text: number for text in counts if (number := whole_number(text)) is not None}
-        if len(numbers) == len(counts) and (titles or width):
+        highest, are_numbers = max(numbers.values(), default=0), len(numbers) == len(counts)
+        if are_numbers and (titles or width):
             if titles:
-                check_highest(max(numbers.values(), default=0), ClassList(titles, self.origin))
+                check_highest(highest, ClassList(titles, self.origin))
             if not given:
                 return numbers, titles
             if titles and not are_just_numbers(titles):
                 places = given.numbers([titles[number] for number in numbers.values()])
                 return dict(zip(numbers, places, strict=True)), given.names
-            check_highest(max(numbers.values(), default=0), given)
+            check_highest(highest, given)
             return numbers, given.names
         is_all_text = len(set(self._place_of_text.values())) == len(self._cells)
         if not given and self._known and is_all_text and self._names.issuperset(counts):
             given = ClassList(self._known, "the model")
-        places, classes = number_labels(counts, given, self.origin)
-        return dict(zip(counts, places, strict=True)), classes.names if classes else None
+        # Numbers are class numbers, unless the given classes are named by those numbers.
+        if are_numbers and not (given and self._names.issuperset(counts)):
+            check_highest(highest, given)
+            return numbers, given.names if given else None
+        classes = given or classes_named_by(counts, self.origin)
+        return dict(zip(counts, classes.numbers(list(counts)), strict=True)), classes.names
 
     def _merge_rows(self, places: NDArray[np.int32], label_sets: list[list[int]], is_sure: bool) -> bool:
         """Give an image's first row the classes of its further rows, and say whether that was done."""
