@@ -99,30 +99,12 @@ class _Jpeg(Picture):
         self.size, self.channels = _within_limit(width, height), 1 if colorspace == "Gray" else 3
 
     def decode(self, channels: int) -> Image.Image:
-        if (pixels := self._decoded(channels, 1)) is None:
-            return _with_pillow(self._content).decode(channels)
+        pixels, _ = self.padded_pixels(channels)
         # Pillow keeps colour in four bytes a pixel, so it can use an RGBX buffer without a copy.
         mode, size = "L" if channels == 1 else "RGBX", (pixels.shape[1], pixels.shape[0])
         return Image.frombuffer(mode, size, pixels, "raw", mode, 0, 1)
 
     def padded_pixels(self, channels: int, reduction: int = 1) -> tuple[Pixels, int]:
-        pixels = self._decoded(channels, reduction)
-        if pixels is None:
-            return _with_pillow(self._content).padded_pixels(channels, reduction)
-        return pixels, reduction
-
-    def top(self, rows: int) -> Picture:
-        rows = max(rows, _FEWEST_ROWS)
-        if rows >= self.size[1]:
-            return self
-        return _Jpeg(jpeg_header.with_height(self._content, rows), strict=False)
-
-    def verify(self) -> int:
-        pixels = self._decoded(1, 8)  # The smallest size still reads every byte.
-        return _with_pillow(self._content).verify() if pixels is None else int(pixels.max())
-
-    def _decoded(self, channels: int, reduction: int) -> Pixels | None:
-        """Decode it, or give None for a harmless flaw, such as stray bytes, which only Pillow accepts."""
         width, height = (-(-side // reduction) for side in self.size)
         wanted = {"min_height": height, "min_width": width} if reduction > 1 else {}
         colors = "GRAY" if channels == 1 else "RGBX"
@@ -134,9 +116,20 @@ class _Jpeg(Picture):
                 raise UndecodableError("the JPEG is cut short") from error
             if any(sign in str(error) for sign in _SIGNS_OF_LOST_PIXELS):
                 raise UndecodableError("part of the JPEG is damaged") from error
-            return None
+            # Only Pillow accepts a harmless flaw, such as stray bytes.
+            return _with_pillow(self._content).padded_pixels(channels, reduction)
         self.is_flawless = self._strict
-        return pixels
+        return pixels, reduction
+
+    def top(self, rows: int) -> Picture:
+        rows = max(rows, _FEWEST_ROWS)
+        if rows >= self.size[1]:
+            return self
+        return _Jpeg(jpeg_header.with_height(self._content, rows), strict=False)
+
+    def verify(self) -> int:
+        pixels, _ = self.padded_pixels(1, 8)  # The smallest size still reads every byte.
+        return int(pixels.max())
 
 
 class _AnyFormat(Picture):
