@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from train.plan.migration import upgrade_data_config
+from train.plan.migration import upgrade_config
 from zoo.errors import ZooError
 from zoo.system.outputs import CONFIG_FILE, RUN_FILE, RUN_VERSION, is_run
 from zoo.system.storage import read_versioned_json, user_path
@@ -30,7 +30,7 @@ def recorded_settings(folder: Path) -> dict[str, Any] | None:
     if "data" not in config:
         raise ZooError(f"train.fit made the run in {folder}, from a script's model and data. Run that again.")
     settings: dict[str, Any] = {**config, "run_dir": None, "resume": False}  # type: ignore[dict-item]
-    upgrade_data_config(folder, settings["data"])
+    upgrade_config(folder, settings)
     if is_run(folder):
         _start_paths_in(read_versioned_json(folder / RUN_FILE, RUN_VERSION).get("started_in"), settings)
     return settings

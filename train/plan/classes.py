@@ -49,13 +49,10 @@ def labelled_for(card: Card, dataset: Dataset, names: tuple[str, ...] | None) ->
     return TASKS[card.task].labelled(dataset, len(card.classes))
 
 
-def validation_labelled_for(
-    card: Card, val: Dataset, train: Dataset, names: tuple[str, ...] | None
-) -> Dataset:
-    """Number the validation set like the training set, or if only it has names, as ``evaluate`` would."""
-    if val.classes and not train.classes:
-        return labelled_for(card, numbered_for(card, val), None)
-    return labelled_for(card, val, names)
+def name_as_checkpoint(model: Model, checkpoint: Card) -> None:
+    """Give a resumed model the class names of the weights that it is about to get."""
+    if len(checkpoint.classes) == len(model.classes) and not are_just_numbers(checkpoint.classes):
+        model.classes = checkpoint.classes
 
 
 def _put_in_order(model: Model, order: list[int], names: tuple[str, ...]) -> None:

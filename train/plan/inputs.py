@@ -8,7 +8,7 @@ import numpy as np
 
 from train.config import DataConfig
 from train.plan import migration
-from train.plan.classes import labelled_for, validation_labelled_for, with_classes
+from train.plan.classes import labelled_for, name_as_checkpoint, with_classes
 from train.plan.job import Job, ModelNeeds
 from train.plan.pixel_range import preprocess_of_floats, refuse_unscaled_pixels
 from train.plan.stopped_run import StoppedRun
@@ -21,11 +21,13 @@ from zoo.data.augment import SETTINGS
 from zoo.data.datasets import PHOTO_SIZE, open_training_sets, small_shape
 from zoo.data.records.cache import Packing, short_side_for
 from zoo.data.samples import Dataset
+from zoo.scoring.evaluate import numbered_for
 from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
 _WHOLE_IMAGE_RESIZES = ("stretch", "letterbox")
+_IF_ONLY_IN_VALIDATION = "Add training images of those classes, or leave them out of the validation set."
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,17 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
     model = with_classes(given, names, needs.num_classes, job.is_from_script, job.settings.seed)
     if old_run:
         model = migration.model_as_begun(old_run, given, model, names)
+    if stopped and not names:
+        name_as_checkpoint(model, stopped.card)
     model.card = TASKS[train.task].untuned(model.card)
 
     augment = job.augment or _augmentation(job.data, small)
     if old_run and job.is_from_script and not job.augment:
         augment = migration.augmentation_as_begun(old_run, augment)
     preprocess = _preprocess(job, model, train, small, augment)
-    if val:
-        val = validation_labelled_for(model.card, val, train, names).with_window(preprocess.window)
+    if val:  # As evaluate will number it for the trained model
+        val = labelled_for(model.card, numbered_for(model.card, val, _IF_ONLY_IN_VALIDATION), None)
+        val = val.with_window(preprocess.window)
     train = labelled_for(model.card, train, names).with_window(preprocess.window)
     if not old_run:
         preprocess = preprocess_of_floats(train, preprocess)
@@ -111,10 +116,11 @@ def _needs(
 ) -> ModelNeeds:
     data = job.data
     count = data.num_classes
-    if count is None:
+    if count is None and train.classes:
+        count = len(train.classes)
+    elif count is None:
         count = max(dataset.num_classes for dataset in (train, val) if dataset)
-        if not train.classes:  # Packing has warned of named ones.
-            _warn_of_empty_classes(train, count)
+        _warn_of_empty_classes(train, count)
     names = tuple(map(imagenet.readable, train.classes or job.class_names or ()))
     if len(names) != count and not job.is_from_script:
         names = ()

@@ -20,6 +20,7 @@ from zoo.card import Card
 from zoo.data import Augment
 from zoo.data.samples import Dataset
 from zoo.graph.digest import graph_digest
+from zoo.graph.heads import ends_in_embedding, find_heads
 from zoo.graph.structure import Structure
 from zoo.model import stored
 from zoo.model.folder import read_model
@@ -62,15 +63,19 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
     """Give the model the head that the run has trained, whose outputs are the data's classes in order."""
     model = planned
-    if planned.symbol is not given.symbol:
+    symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
+    took_embedding_for_head = ends_in_embedding(symbol) and not ends_in_embedding(planned.symbol)
+    if planned.symbol is not given.symbol or took_embedding_for_head:
         _, weights, card = read_model(run.checkpoint)
-        symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
-        in_head = {name for head in card.heads for name in head.weights}
+        heads = find_heads(symbol, card.input_shape)
+        in_head = {name for head in heads for name in head.weights}
         backbone = {(name, one.shape) for name, one in weights.items() if name not in in_head}
         is_same_backbone = backbone <= {(name, one.shape) for name, one in stored(given).arrays.items()}
         if is_same_backbone and graph_digest(symbol) != graph_digest(planned.symbol):
             log.info("The run keeps the head that it began with. A new run would get another.")
-            model = Model(symbol, weights, planned.card.with_outputs(card.classes, card.heads))
+            model = Model(symbol, weights, planned.card.with_outputs(card.classes, heads))
+    if model.classes and not model.card.heads:  # That release took even an embedding for the head.
+        model.card = replace(model.card, heads=find_heads(model.symbol, model.input_shape))
     if names and len(names) <= len(model.classes):
         spare = range(len(names), len(model.classes))
         if spare:
@@ -108,10 +113,15 @@ def warn_of_mended_faults(model: Model, recipe: Recipe) -> None:
         log.warning(f"An earlier release began this run, and it goes on differently: {change}.")
 
 
-def upgrade_data_config(folder: Path, data: dict[str, Any]) -> None:
-    """Make the ``data`` group of a first release's config.yaml mean what it meant then."""
-    data.setdefault("multi_label", False)  # It read only the first of a record's labels.
+def upgrade_config(folder: Path, config: dict[str, Any]) -> None:
+    """Make an earlier release's config.yaml mean what it meant then."""
+    data = config["data"]
+    data.setdefault("multi_label", False)  # The first read only the first of a record's labels.
     card_file = folder / CHECKPOINTS / "last" / CARD_FILE
-    with suppress(ZooError):  # It recorded the usual crop, even for a model that kept its own.
-        if data["crop_fraction"] != Card.parse(read_file(card_file), card_file).preprocess.crop_fraction:
-            data["crop_fraction"] = None
+    with suppress(ZooError):
+        card = Card.parse(read_file(card_file), card_file)
+        if data["crop_fraction"] != card.preprocess.crop_fraction:
+            data["crop_fraction"] = None  # It recorded the usual crop, even for a model that kept its own.
+        is_of_earlier_release = card.trained is None
+        if is_of_earlier_release and config["model"]["name"] == "import" and not data["size"]:
+            data["size"] = list(card.input_shape[1:])  # It gave any imported model 224 px.

@@ -167,12 +167,16 @@ class Checkpoints:
     def _refuse_changes(self, path: Path, card: Card, progress: dict[str, Any]) -> None:
         symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
         changes = self._identity.changes_since(symbol, card, progress, self._settings)
-        if changes:
-            lines = "".join(f"\n  {change}" for change in changes)
-            raise ZooError(
-                f"The run in {self.folder.parent} cannot continue with other settings:{lines}\n"
-                "Restore them (see its config.yaml), or start a new run in another run_dir."
+        if not changes:
+            return
+        lines = "".join(f"\n  {change}" for change in changes)
+        remedy = "Restore them (see its config.yaml), or start a new run in another run_dir."
+        if progress["format_version"] == 1 and "\n  data: " in lines:
+            remedy += (
+                " If the data has not changed, the earlier release misread its labels, as the changelog "
+                f"describes. Start a new run from model=import model.path={path}."
             )
+        raise ZooError(f"The run in {self.folder.parent} cannot continue with other settings:{lines}\n{remedy}")
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
