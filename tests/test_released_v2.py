@@ -139,3 +139,21 @@ def test_an_older_run_is_scored_on_its_own_validation_set(name):
     logged = metrics(f"stopped/{name}", "val")[-1]
     score = "map" if name == "multi_label" else "top1"
     assert (result["samples"], result[score]) == (logged["samples"], pytest.approx(logged[score]))
+
+
+def test_an_older_run_is_repeated_at_the_size_that_it_had():
+    train_command("--config-dir", "stopped/enlarged", "max_steps=1")
+    assert zoo.import_model("run").input_shape == (3, 224, 224)
+
+
+def test_an_older_face_model_keeps_its_embedding():
+    """That release saved an embedding's values as classes without names."""
+    model = zoo.import_model("models/plain")
+    symbol = zoo.mx.sym.BatchNorm(model.symbol, name="fc1")
+    norm = {f"fc1_{name}": np.ones(3) for name in ("gamma", "beta", "moving_mean", "moving_var")}
+    zoo.Model(symbol, model.params | norm, model.card).save("face")
+    content = json.loads(Path("models/plain/model.json").read_text())
+    Path("face/model.json").write_text(json.dumps(content | {"classes": ["0", "1", "2"]}))
+    adapted = zoo.import_model("face", num_classes=5)
+    assert np.array_equal(adapted.params["fc_weight"], model.params["fc_weight"])
+    assert [head.features for head in adapted.card.heads] == ["fc1"]

@@ -9,7 +9,6 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from train.command.recorded_config import recorded_settings
-from train.config import DECIDED_BY_DATA
 from train.config.recipes import CONFIG_FOLDER
 from zoo.errors import ZooError
 from zoo.model.folder import holds_model
@@ -62,7 +61,7 @@ def _for_earlier_run(arguments: list[str]) -> list[str] | None:
         return None
     keys = [one.partition("=")[0] for one in others]
     if {"data.root", "data.train"} & set(keys):  # The run has filled these in from its own data.
-        settings["data"] |= dict.fromkeys(DECIDED_BY_DATA)
+        settings["data"] |= {"num_classes": None, "channels": None, "multi_label": None}
     chosen = [key for key in keys if key in (*_GROUPS, "experiment", "model.name")]
     if chosen:
         raise ZooError(

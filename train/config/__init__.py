@@ -6,9 +6,6 @@ from typing import Any
 from train.config.settings import Settings
 from zoo.data import Augment
 
-# The keys of ``data`` that a run fills in from its images and labels
-DECIDED_BY_DATA = ("num_classes", "channels", "multi_label")
-
 
 @dataclass
 class DataConfig:

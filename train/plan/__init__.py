@@ -37,6 +37,8 @@ class Plan:
     model: Model
     # The model's graph, as the engine trains it
     training_symbol: Symbol
+    # How the data is read, and the two sets that this gives
+    data: DataConfig
     sets: TrainingSets
     objective: Objective
     settings: Settings
@@ -89,6 +91,7 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     return Plan(
         model=model,
         training_symbol=to_train.symbol,
+        data=data,
         sets=sets,
         objective=objective,
         settings=settings,

@@ -8,7 +8,6 @@ from zoo.card.class_names import are_just_numbers, listed, positions
 from zoo.data.samples import Dataset
 from zoo.importing.heads import copy_known_classes, reorder_classes, with_new_head
 from zoo.model import stored
-from zoo.scoring.evaluate import numbered_for
 from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """Opens a job's data, and makes the model and the data fit each other."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,8 @@ from train.plan.job import Job, ModelNeeds
 from train.plan.pixel_range import preprocess_of_floats, refuse_unscaled_pixels
 from train.plan.stopped_run import StoppedRun
 from zoo import Model, Preprocess, ZooError
-from zoo.card import CLASSIFICATION, ImageShape, imagenet
-from zoo.card.class_names import listed
+from zoo.card import ImageShape, imagenet
+from zoo.card.class_names import are_just_numbers, listed
 from zoo.card.pixels import as_window
 from zoo.data import Augment
 from zoo.data.augment import SETTINGS
@@ -42,7 +43,9 @@ class TrainingSets:
 def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, TrainingSets, DataConfig]:
     """Give the model that the run starts with, its data, and the ``data`` group with nothing left open."""
     old_run = stopped if stopped and migration.began_in_version(stopped) == 1 else None
-    train, val = _open_sets(job, stopped, keeps_copies_together=not old_run)
+    if stopped and job.data.multi_label is None:
+        job = replace(job, data=replace(job.data, multi_label=stopped.decisions["multi_label"]))
+    train, val = _open_sets(job, keeps_copies_together=not old_run)
     # Small images of one size, such as MNIST's or CIFAR's, are used as they are. Others are photographs.
     small = None if job.data.name == "imagenet" else small_shape(train)
     needs = _needs(job, train, val, small, old_run)
@@ -75,33 +78,28 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
         **{key: getattr(augment, key) for key in SETTINGS},
         channels=needs.input_shape[0],
         crop_fraction=preprocess.crop_fraction,
-        multi_label=train.task != CLASSIFICATION,
         num_classes=needs.num_classes,
     )
     return model, TrainingSets(train, val, augment), data
 
 
-def _open_sets(
-    job: Job, stopped: StoppedRun | None, keeps_copies_together: bool
-) -> tuple[Dataset, Dataset | None]:
+def _open_sets(job: Job, keeps_copies_together: bool) -> tuple[Dataset, Dataset | None]:
     data = job.data
     packing = Packing(
         short_side=short_side_for(max(data.sides or (0,))),
         val_fraction=data.val_fraction or 0,
         window=as_window(data.window),
+        multi_label=data.multi_label,
         encoding=data.encoding,
+        known=_names_to_recognise(job),
         keeps_copies_together=keeps_copies_together,
     )
-    multi_label = data.multi_label
-    if multi_label is None and stopped:
-        multi_label = stopped.card.task != CLASSIFICATION
     train, val = open_training_sets(
         job.train_data,
         job.val_data,
         packing,
         job.settings.workers,
         are_folders=data.name == "folder",
-        multi_label=multi_label,
         num_classes=data.num_classes,
     )
     if packing.window and train.window != packing.window and not job.is_from_script:
@@ -109,6 +107,13 @@ def _open_sets(
     if val and val.preprocessed != train.preprocessed:
         raise ZooError("One data set holds pixels and the other preprocessed floats. Pass both alike.")
     return train, val
+
+
+def _names_to_recognise(job: Job) -> tuple[str, ...]:
+    """Give the classes of a script's model, if any could be taken for a number or a list."""
+    names = job.model.card.classes if isinstance(job.model, Model) else ()
+    is_ambiguous = any(re.search(r"^[-+.\d]+$|[,;|\[({]", name) for name in names)
+    return names if is_ambiguous and not are_just_numbers(names) else ()
 
 
 def _needs(

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from train.config.settings import Recipe
 from train.plan.stopped_run import StoppedRun
 from zoo import Model, ZooError
-from zoo.card import Card
+from zoo.card import CLASSIFICATION, Card
 from zoo.data import Augment
 from zoo.data.samples import Dataset
 from zoo.graph.digest import graph_digest
@@ -42,6 +42,7 @@ def began_in_version(run: StoppedRun) -> int:
 def with_all_decisions(run: StoppedRun) -> StoppedRun:
     """Fill in what version 1 of run.json lacks. Only config.yaml held the precision, and that may be gone."""
     decisions = _UNSTATED | run.progress["identity"] | run.decisions
+    decisions.setdefault("multi_label", run.card.task != CLASSIFICATION)
     with suppress(OSError, ValueError, yaml.YAMLError):
         decisions.setdefault(
             "precision", OmegaConf.select(OmegaConf.load(run.folder / CONFIG_FILE), "precision")
@@ -122,6 +123,8 @@ def upgrade_config(folder: Path, config: dict[str, Any]) -> None:
         card = Card.parse(read_file(card_file), card_file)
         if data["crop_fraction"] != card.preprocess.crop_fraction:
             data["crop_fraction"] = None  # It recorded the usual crop, even for a model that kept its own.
-        is_of_earlier_release = card.trained is None
-        if is_of_earlier_release and config["model"]["name"] == "import" and not data["size"]:
+        if card.trained is not None:  # Only an earlier release's model card leaves that open.
+            return
+        data["multi_label"] = card.task != CLASSIFICATION
+        if config["model"]["name"] == "import" and not data["size"]:
             data["size"] = list(card.input_shape[1:])  # It gave any imported model 224 px.

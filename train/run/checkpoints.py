@@ -176,7 +176,8 @@ class Checkpoints:
                 " If the data has not changed, the earlier release misread its labels, as the changelog "
                 f"describes. Start a new run from model=import model.path={path}."
             )
-        raise ZooError(f"The run in {self.folder.parent} cannot continue with other settings:{lines}\n{remedy}")
+        run = self.folder.parent
+        raise ZooError(f"The run in {run} cannot continue with other settings:{lines}\n{remedy}")
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:

@@ -60,6 +60,8 @@ def benchmark(
 ) -> None:
     """Measure a model's speed, memory and largest batch."""
     if options:
+        if source["weights"] or source["output"]:
+            raise click.UsageError("--option builds a new model. Leave out --weights and --output-layer.")
         sizes = {key: source[key] for key in ("input_shape", "num_classes")}
         model = zoo.get_model(source["definition"], **sizes | options)
     else:

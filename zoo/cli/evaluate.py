@@ -59,7 +59,7 @@ def evaluate(
     model = import_trained(**source).to(device)
     if confusion and model.thresholds:
         raise ZooError(_NO_MATRIX)
-    images = data or validation_set_of(user_path(source["definition"]), model.card)
+    images = data or validation_set_of(user_path(source["definition"]), model.card, source["encoding"])
     result = model.evaluate(images, batch_size, csv=csv_path, report=report, encoding=source["encoding"])
     if as_json:
         _echo_as_json(result)

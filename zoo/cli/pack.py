@@ -23,7 +23,9 @@ from zoo.system.text import counted
 @click.option("--labels", metavar="FILE", help="The labels of a flat folder, or of IDX images.")
 @click.option("--columns", metavar="PATH,LABEL", help="A table's two columns, by title or from 1.")
 @click.option(
-    "--multi-label", is_flag=True, help="A row has any number of classes: in one cell, or as 0/1 columns."
+    "--multi-label/--single-label",
+    default=None,
+    help="Whether an image has any number of classes.  [default: as the labels say]",
 )
 @click.option(
     "--label-separator", metavar="TEXT", help="What stands between the classes in a cell.  [default: ,]"

@@ -29,13 +29,14 @@ from zoo.errors import ZooError
 
 PHOTO_SIZE = 224
 _IMAGES_TO_INSPECT = 32
+_IS_MULTI_LABEL: dict[str | None, bool] = {CLASSIFICATION: False, MULTI_LABEL: True}
 
 
 def open_dataset(
     data: Any,
     window: Window | None = None,
     *,
-    task: str = CLASSIFICATION,
+    task: str | None = None,
     validating: bool = False,
     encoding: str | None = None,
     known: Sequence[str] = (),
@@ -49,12 +50,12 @@ def open_dataset(
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
-    options = SourceOptions(multi_label=task == MULTI_LABEL, encoding=encoding)
+    options = SourceOptions(multi_label=_IS_MULTI_LABEL.get(task), encoding=encoding)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
         return ListedImages(to_pack, options, known, validating).with_window(window)
     if _are_paths(data):
-        return Records(data, options.multi_label, encoding).with_window(window)
+        return Records(data, task == MULTI_LABEL, encoding).with_window(window)
     column = LabelColumn("the data", options, known=known)
     if is_frame(data):
         return dataset_of_pair(*read_frame(data, column), window)
@@ -77,32 +78,31 @@ def open_training_sets(
     workers: int | None = None,
     *,
     are_folders: bool = False,
-    multi_label: bool | None = None,
     num_classes: int | None = None,
 ) -> tuple[Dataset, Dataset | None]:
-    """Open the two sets of a run, with one task and one numbering. Image files are packed into the cache.
+    """Open the two sets of a run, with one task. Image files are packed into the cache.
 
     Args:
         train_data: Anything that ``open_dataset`` takes.
         val_data: The same. With None, the training data's own validation set, or else the packing's share.
-        packing: How to pack. Its window and encoding also apply to data that needs no packing.
+        packing: How to pack. What it says of reading also applies to data that needs no packing.
         workers: The threads that pack.
         are_folders: Whether a name that both a folder and a pack have means the folder.
-        multi_label: None goes by the data. With False, only the first of a record's labels counts.
         num_classes: The model's, which a record's labels must match to be taken for a 0 or 1 for each.
     """
-    packing = packing._replace(multi_label=bool(multi_label))
     if val_data is not None:
         packing = packing._replace(val_fraction=0)
     sets = _sets_in(train_data, packing, workers, are_folders)
     train = sets[0]
-    if multi_label is None:
+    if packing.multi_label is None:
         train = train.with_all_flags(num_classes)
-    elif multi_label and not train.is_multi_label:
+    elif packing.multi_label and not train.is_multi_label:
         train = train.as_flags(train.num_classes)
     if val_data is not None:
-        like_train = packing._replace(window=train.window, multi_label=train.is_multi_label)
-        val = _numbered_like(_sets_in(val_data, like_train, workers, are_folders)[-1], train)
+        like_train = packing._replace(window=train.window)
+        if train.is_multi_label:
+            like_train = like_train._replace(multi_label=True)
+        val = _sets_in(val_data, like_train, workers, are_folders)[-1]
     elif len(sets) > 1:
         val = sets[1]
     else:
@@ -117,21 +117,8 @@ def _sets_in(data: Any, packing: Packing, workers: int | None, is_folder: bool) 
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
         return list(packed_in_cache(sources, packing, workers))
-    task = MULTI_LABEL if packing.multi_label else CLASSIFICATION
-    return [open_dataset(data, packing.window, task=task, encoding=packing.encoding)]
-
-
-def _numbered_like(val: Dataset, train: Dataset) -> Dataset:
-    """Renumber a validation set's labels as the training set's.
-
-    A validation set that was packed by itself may lack classes, and so number them differently.
-    """
-    if not train.classes or val.classes == train.classes:
-        return val
-    if not val.classes:
-        val.check_labels(len(train.classes), f"Pack it with --classes {train.name}.")
-        return val
-    return val.relabelled(train.classes, train.name, "Pack both with one list of classes, using --classes.")
+    task = {True: MULTI_LABEL, False: CLASSIFICATION, None: None}[packing.multi_label]
+    return [open_dataset(data, packing.window, task=task, encoding=packing.encoding, known=packing.known)]
 
 
 def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
@@ -168,13 +155,13 @@ def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
     return description
 
 
-def reopen(description: dict[str, Any], task: str) -> Dataset:
+def reopen(description: dict[str, Any], task: str, encoding: str | None = None) -> Dataset:
     """Open exactly the images that ``describe_for_reopening`` has described, with today's labels."""
     address = description["address"]
     if "records" in address:
-        dataset = Records(address["records"], task == MULTI_LABEL, address.get("encoding"))
+        dataset = Records(address["records"], task == MULTI_LABEL, address.get("encoding", encoding))
     else:
-        packing = migration.stored_packing(address["packing"])
+        packing = migration.stored_packing({"encoding": encoding} | address["packing"])
         sets = packed_in_cache([Path(source) for source in address["sources"]], packing)
         dataset = sets[min(address["part"], len(sets) - 1)]
         if "images" in description and str(dataset.images_digest) != description["digest"]:

@@ -13,7 +13,8 @@ from zoo.errors import ZooError
 def stored_packing(stated: dict[str, Any]) -> Packing:
     """Read a packing. One from before ``keeps_copies_together`` split the copies of an image apart."""
     fields: dict[str, Any] = {"keeps_copies_together": False, **stated}
-    return Packing(**fields)._replace(window=as_window(stated["window"]))
+    fields |= {"window": as_window(stated["window"]), "known": tuple(stated.get("known", ()))}
+    return Packing(**fields)
 
 
 def check_fingerprint(dataset: Dataset, description: dict[str, Any], task: str) -> None:

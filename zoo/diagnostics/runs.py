@@ -62,7 +62,7 @@ def differing_keys(runs: Sequence[RunRecord]) -> list[str]:
     return sorted(differing, key=lambda key: (key not in _LEADING, -len(values[key])))
 
 
-def validation_set_of(model: Path, card: Card) -> Dataset:
+def validation_set_of(model: Path, card: Card, encoding: str | None) -> Dataset:
     """Open the validation set of a run, which is named by its folder or one of its checkpoints."""
     folder = model.resolve().parents[1] if model.resolve().parent.name == CHECKPOINTS else model
     remedy = "Name the labelled images after the model, as in: evaluate MODEL val.rec"
@@ -78,7 +78,7 @@ def validation_set_of(model: Path, card: Card) -> Dataset:
         progress = _mapping(folder / CHECKPOINTS / "last" / outputs.PROGRESS_FILE, json.loads)
         stated |= {"fingerprint": progress.get("val_data"), "classes": card.classes}
     try:
-        return reopen(stated, card.task)
+        return reopen(stated, card.task, encoding)
     except (ZooError, LookupError) as error:
         raise ZooError(f"The validation set of {folder} cannot be opened: {error}\n{remedy}") from error
 

@@ -10,6 +10,7 @@ import numpy as np
 from zoo.builders.initialize import checked_seed, initial_arrays
 from zoo.builders.registry import build_model, class_count
 from zoo.card import Card, Preprocess, image_shape, numbered
+from zoo.card.state import STATE_KEY
 from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.formats import limits
 from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
@@ -36,7 +37,7 @@ from zoo.importing.spec import (
 )
 from zoo.model import Model
 from zoo.model.classes import class_names_from
-from zoo.model.migration import upgraded
+from zoo.model.migration import has_moved_statistics, upgraded
 from zoo.runtime import Symbol, mx
 from zoo.system.storage import PathLike
 from zoo.system.text import check_encoding
@@ -188,14 +189,14 @@ def _assemble(
     weights = _all_weights(symbol, imported, request)
     if card:
         card = upgraded(replace(card, input_shape=shape, preprocess=preprocess), symbol, weights)
-        card = replace(card, trained=card.trained and imported.arrays is not None)
+        card = replace(card, trained=card.trained and _is_trained(imported))
     else:
         card = Card(
             name=name,
             input_shape=shape,
             classes=numbered(count),
             preprocess=preprocess,
-            trained=imported.arrays is not None,
+            trained=_is_trained(imported),
             origin={"format": imported.format},
         )
     if not count:
@@ -203,6 +204,15 @@ def _assemble(
     elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.
         card = replace(card, heads=find_heads(symbol, shape))
     return Model(symbol, weights, replace(card, origin=card.origin | imported.origin))
+
+
+def _is_trained(imported: Imported) -> bool:
+    """Take any weights for trained, but those of a PyTorch module whose BatchNorm has seen no data."""
+    if imported.arrays is None:
+        return False
+    if STATE_KEY in imported.origin and imported.symbol.list_auxiliary_states():
+        return has_moved_statistics(imported.symbol, imported.arrays)
+    return True
 
 
 def _with_logits(imported: Imported, is_cut: bool) -> tuple[Symbol, int]:

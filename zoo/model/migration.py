@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.card import Card
+from zoo.card.class_names import are_just_numbers
 from zoo.graph import Arrays, Graph
-from zoo.graph.heads import find_heads
+from zoo.graph.heads import ends_in_embedding, find_heads
 from zoo.runtime import Symbol
 
 
@@ -15,9 +16,11 @@ def upgraded(card: Card, symbol: Symbol, weights: Arrays) -> Card:
     if card.trained is not None:
         return card
     came_with_weights = card.origin.get("weights") or "pretrained" in card.origin
+    # Those releases numbered an embedding's values as classes. Without a head, a new one goes on top of it.
+    has_head = card.classes and not (are_just_numbers(card.classes) and ends_in_embedding(symbol))
     return replace(
         _with_licence(card),
-        heads=find_heads(symbol, card.input_shape) if card.classes else (),
+        heads=find_heads(symbol, card.input_shape) if has_head else (),
         trained=bool(came_with_weights) or _show_training(symbol, weights),
     )
 

@@ -17,6 +17,8 @@ from zoo.tasks.metrics import EvaluationBase, Metrics
 
 log = logging.getLogger(__name__)
 
+_NAME_ALIKE = "Name the classes alike, or give the model names with --classes."
+
 
 class ScoredSet(NamedTuple):
     dataset: Dataset
@@ -60,7 +62,7 @@ def loader_for(card: Card, dataset: Dataset, batch_size: int, **options: Any) ->
     return Loader(dataset, batch_size, shape=card.input_shape, preprocess=card.preprocess, **options)
 
 
-def numbered_for(card: Card, dataset: Dataset) -> Dataset:
+def numbered_for(card: Card, dataset: Dataset, remedy: str = _NAME_ALIKE) -> Dataset:
     """Label the images with the model's class numbers, by name where both sides have names."""
     names = dataset.classes or ()
     model_has_names = not are_just_numbers(card.classes)
@@ -68,7 +70,6 @@ def numbered_for(card: Card, dataset: Dataset) -> Dataset:
     if names and all(map(str.isdecimal, names)) and not model_has_numbers_as_names:
         dataset = dataset.renumbered([min(int(name), LABEL_LIMIT) for name in names], None)
     elif names and model_has_names:
-        remedy = "Name the classes alike, or give the model names with --classes."
         return dataset.relabelled(card.classes, "the model", remedy)
     elif names:
         if len(names) != len(card.classes):

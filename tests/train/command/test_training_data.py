@@ -15,10 +15,10 @@ from tests.support import (
     put,
     python,
     train_command,
+    train_refusal,
     write_with_mxnet,
+    zoo_command,
 )
-from train.command import datasets
-from train.config import DataConfig
 from zoo import mx
 from zoo.data import Augment, Loader, pack
 from zoo.data.datasets import open_training_sets
@@ -147,10 +147,11 @@ def test_a_validation_pack_with_its_own_numbers_is_matched_by_name():
     class_folders("other", a=1, c=1)
     pack("one", "train", shards=2)
     pack("other", "val", shuffle=False)
-    source, val = open_training_sets(*datasets.sets_named_by(DataConfig(root=".")), Packing())
-    assert (len(source), val.labels.tolist()) == (6, [0, 2])
-    with pytest.raises(zoo.ZooError, match=r"has classes that val\.rec lacks: b"):
-        open_training_sets("val.rec", "train-*", Packing())
+    train_command("model=mlp", "data=records", "data.root=.", "epochs=1", "lr=0")
+    scores = zoo_command("evaluate", "run", "--json")["per_class"]
+    assert [(one["name"], one["samples"]) for one in scores] == [("a", 1), ("b", 0), ("c", 1)]
+    refusal = train_refusal("model=mlp", "data=records", "data.train=val.rec", "data.val=train-*")
+    assert "has classes that the model lacks: b" in refusal
 
 
 def test_data_only_reads_the_runs_batches_and_needs_no_gpu():

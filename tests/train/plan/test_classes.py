@@ -1,8 +1,10 @@
 """A model's outputs, the data's labels and a teacher's outputs mean the same classes."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
@@ -39,7 +41,7 @@ def test_some_of_a_multi_label_models_classes_are_matched_by_name(register):
     model = built(residual, BGR)
     folder_of("images", ["green", "red", "yellow"])
     labels = {"green": "green", "red": "red", "yellow": '"green,red"'}
-    rows = [f"{path},{labels[path.parent.name]}" for path in sorted(put("images/x", b"").parent.glob("*/*"))]
+    rows = [f"{path},{labels[path.parent.name]}" for path in sorted(Path("images").glob("*/*"))]
     table = put("tags.csv", "\n".join(["file,labels", *rows]).encode())
     summary = train.fit(model, table, table, multi_label=True, **QUICK | {"epochs": 8, "lr": 0.3})
     result = model.evaluate(table)
@@ -110,3 +112,21 @@ def test_a_failed_fit_leaves_the_old_head(trained):
     with pytest.raises(KeyError):
         train.fit(trained, folder_of("images", ["green", "yellow"]), callbacks=[fail], **QUICK)
     assert (trained.card, largest_difference(before, trained)) == (before.card, 0)
+
+
+def test_a_validation_set_is_numbered_as_evaluate_numbers_it(trained):
+    data, (images, _) = folder_of("images", ["green", "red"]), images_of(["red"])
+    for val in ((images, [2] * len(images)), folder_of("all", BGR)):
+        summary = train.fit(trained, data, val, freeze="backbone", **QUICK | {"lr": 0.001})
+        assert summary["val_top1"] == trained.evaluate(val).top1 == 1
+
+
+@pytest.mark.parametrize("names", [["2", "0", "1"], ["a", "a, b", "b"]])
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_models_own_names_are_recognised_though_they_look_like_numbers_or_lists(names, is_table, trained):
+    trained.classes, files = names, sorted(map(str, Path(folder_of("images", BGR)).glob("*/*")))
+    data = pd.DataFrame({"file": files, "label": np.repeat(names, 8)})
+    if is_table:
+        data.to_csv(data := "set.csv", index=False)
+    summary = train.fit(trained, data, data, freeze="backbone", epochs=1, lr=0)
+    assert (trained.classes, summary["val_top1"], trained.evaluate(data).top1) == (names, 1, 1)

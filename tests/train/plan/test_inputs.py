@@ -95,3 +95,11 @@ def test_images_of_12_bits_are_refused_until_they_have_their_window():
     model.preprocess = replace(model.preprocess, window=(0, 4095))
     train.fit(model, "scans", **QUICK | {"epochs": 12})
     assert model.evaluate("scans").top1 == 1
+
+
+@pytest.mark.parametrize(("scale", "message"), [(1, "like raw pixels"), (255, "takes BGR")])
+def test_unprocessed_floats_are_refused_for_a_caffe_models_preprocessing(scale, message):
+    model, (images, labels) = built(residual, RGB), images_of(RGB)
+    model.preprocess = zoo.Preprocess(mean=(104, 117, 123), std=(1,), channel_order="bgr")
+    with pytest.raises(zoo.ZooError, match=message):
+        train.fit(model, (images.transpose(0, 3, 1, 2) / np.float32(scale), labels))

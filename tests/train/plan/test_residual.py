@@ -2,6 +2,7 @@
 
 import pytest
 import timm
+import torch
 
 import train
 import zoo
@@ -35,3 +36,10 @@ def test_zero_gamma_and_drop_path_both_cover_a_branch_beside_a_projection(regist
     zeroed = {name for name, array in model.params.items() if name.endswith("gamma") and not array.any()}
     assert zeroed == {"first_b_bn_gamma", "second_b_bn_gamma"}
     assert graph_to_train(model, Recipe(drop_path=0.5)).tojson().count('/drop_path"') == 2
+
+
+def test_a_module_whose_batch_norm_has_seen_no_data_counts_as_untrained():
+    module = timm.create_model("test_resnet", num_classes=2)
+    assert not zoo.import_model(module, input_shape=(3, 32, 32)).card.trained
+    module(torch.rand(2, 3, 32, 32))
+    assert zoo.import_model(module, input_shape=(3, 32, 32)).card.trained

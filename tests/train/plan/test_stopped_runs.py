@@ -80,3 +80,11 @@ def test_predictions_do_not_overwrite_the_true_labels_of_an_evaluation():
     with pytest.raises(zoo.ZooError, match="its column true_label would be lost"):
         zoo_command("predict", "model", "images", "--csv", "results.csv")
     assert Path("results.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("other_names", [RGB[::-1], "012"])
+def test_the_class_names_come_from_the_checkpoint_with_the_weights(other_names):
+    train.fit(built(residual, RGB), images_of(RGB), max_steps=2, **RESUMING, **QUICK)
+    resumed = built(residual, other_names)
+    train.fit(resumed, images_of(RGB), **RESUMING, **QUICK)
+    assert resumed.classes == zoo.import_model("run").classes == RGB

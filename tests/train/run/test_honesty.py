@@ -107,6 +107,7 @@ def test_a_run_is_repeated_from_its_folder(crop, command, monkeypatch):
     )  # Sizes that differ mean photographs.
     start = zoo.get_model("convnet9", filters=4, input_shape=(3, 16, 16), seed=0)
     start.preprocess = replace(start.preprocess, crop_fraction=crop)
+    start.load_state_dict(start.state_dict())  # It now counts as trained.
     start.save("home/start")
     monkeypatch.chdir("home")
     settings = [
@@ -118,7 +119,7 @@ def test_a_run_is_repeated_from_its_folder(crop, command, monkeypatch):
     ]
     assert "recipe=finetune often" in command(*settings, "epochs=2", "batch_size=4", "run_dir=../first")
     monkeypatch.chdir("..")
-    assert OmegaConf.load("first/config.yaml").data.crop_fraction == (None if crop == 1 else crop)
+    assert OmegaConf.load("first/config.yaml").data.crop_fraction == crop
     assert "Repeating" in command("--config-dir", "first", "--config-name", "config", "run_dir=second")
     recorded = Path("first/config.yaml")
     recorded.write_text(

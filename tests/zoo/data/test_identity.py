@@ -142,7 +142,7 @@ def test_both_sets_of_a_run_have_one_task():
             3,
             3,
         )
-    train, val = open_training_sets("flags.rec", "flags.rec", Packing(), multi_label=False)
+    train, val = open_training_sets("flags.rec", "flags.rec", Packing(multi_label=False))
     assert (train.task, val.task, train.labels.tolist()) == ("classification", "classification", [0, 1])
 
 

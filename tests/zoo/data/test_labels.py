@@ -20,7 +20,7 @@ from zoo.data.datasets import open_dataset
 NAMES = ("blue", "green", "red")
 FLAGS = [[0, 1, 1], [1, 0, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1], [1, 1, 0]]
 ONE_EACH = [0, 1, 2, 0, 1, 2]
-TASKS = {False: "classification", True: "multi_label"}
+TASKS = {None: None, False: None, True: "multi_label"}
 FILES = [f"p{number}.jpg" for number in range(6)]
 
 
@@ -141,7 +141,7 @@ def test_minus_one_is_no_in_arrays_and_records():
     assert model.evaluate((FILES, signs)).map == model.evaluate("signs.rec").map == expected < 1
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("multi_label", [None, True])
 def test_a_row_for_each_label_is_merged(multi_label):
     table = frame(list(map(names_in, FLAGS))).explode("label").sort_values("label", kind="stable")
     table.to_csv("set.csv", index=False)
@@ -280,3 +280,46 @@ def test_a_tiff_of_many_bands_is_called_so():
     put("set/a/bands.tif", file.getvalue())
     put("set/a/good.jpg", noisy())
     assert "has 13 bands" in dict(pack("set", "out").skipped)["a/bands.tif"]
+
+
+@pytest.mark.parametrize("container", [as_csv, frame])
+@pytest.mark.parametrize("names", [["(0, 2)", "(4, 6)", "(8, 12)"], ["[0, 10]", "[10, 20]", "[20, 30]"]])
+def test_ranges_are_the_names_of_classes(container, names):
+    assert read(open_dataset(container(names * 2))) == (tuple(names), ONE_EACH)
+
+
+def test_pairs_of_class_numbers_are_no_ranges():
+    _, labels = read(open_dataset(as_csv(["[0, 1]", "[0, 2]", "[1, 2]"] * 2)))
+    assert labels[:3] == [[1, 1, 0], [1, 0, 1], [0, 1, 1]]
+
+
+@pytest.mark.parametrize("names", [["a", "a,b", "b"], ["['a', 'b']", "['a', 'c']", "['b', 'c']"]])
+def test_single_label_takes_each_text_for_one_class(names):
+    zoo_command("pack", as_csv(names * 2), "-o", "out", "--single-label", "--no-shuffle")
+    assert read(Records("out")) == (tuple(names), ONE_EACH)
+
+
+def test_single_label_keeps_rows_that_disagree_apart():
+    pd.DataFrame({"file": FILES * 2, "label": list("aaaaaabbbbbb")}).to_csv("set.csv", index=False)
+    assert packed("set.csv", multi_label=False) == (("a", "b"), [0] * 6 + [1] * 6)
+
+
+@pytest.mark.parametrize("multi_label", [None, True])
+def test_another_separator_is_named_with_the_flag_that_reads_it(multi_label):
+    source = as_csv(["a", "a|b", "b"] * 2)
+    with pytest.raises(zoo.ZooError, match=r"--multi-label --label-separator '\|'"):
+        packed(source, multi_label=multi_label)
+    assert packed(source, multi_label=True, label_separator="|")[1][:3] == [[1, 0], [1, 1], [0, 1]]
+
+
+def test_a_table_of_labels_is_not_passed_over_in_an_archive_or_as_parquet():
+    files = {f"part{number % 2}/{name}": Path(name).read_bytes() for number, name in enumerate(FILES)}
+    table = pd.DataFrame({"file_name": list(files), "label": NAMES * 2})
+    tar("set.tar", files | {"metadata.csv": table.to_csv(index=False).encode()})
+    for name, content in files.items():
+        put(f"set/{name}", content)
+    table.to_parquet("set/metadata.parquet")
+    for source in ("set.tar", "set"):
+        with pytest.raises(zoo.ZooError, match=r"The labels may be those of .*metadata"):
+            packed(source)
+    assert packed("set/metadata.parquet") == (NAMES, ONE_EACH)

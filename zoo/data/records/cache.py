@@ -32,8 +32,11 @@ class Packing(NamedTuple):
     # The share that is split off, unless the source has a validation set of its own
     val_fraction: float = 0
     window: Window | None = None
-    multi_label: bool = False
+    # None goes by the data. With False, a text is one class, and only the first of a record's labels counts.
+    multi_label: bool | None = None
     encoding: str | None = None
+    # A model's classes, by which a label such as "1" or "a, b" is recognised as a name
+    known: tuple[str, ...] = ()
     # Earlier releases split copies of an image apart, and their stopped runs need the same split.
     keeps_copies_together: bool = True
 
@@ -73,20 +76,17 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
 def _key(sources: Sequence[Path], packing: Packing) -> str:
     paths = [str(source.resolve()) for source in sources]
     settings = [_FORMAT_VERSION, *paths, packing.short_side, packing.val_fraction, *(packing.window or ())]
-    if packing.multi_label:
-        settings.append("multi-label")
-    if packing.encoding:
-        settings.append(packing.encoding)
-    if packing.val_fraction and not packing.keeps_copies_together:
-        settings.append("copies apart")
+    # Only what is unusual counts, so that a new field leaves no pack behind.
+    for name in ("multi_label", "encoding", "known", "keeps_copies_together"):
+        if getattr(packing, name) != Packing._field_defaults[name]:
+            settings.append((name, getattr(packing, name)))
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
 def _pack(sources: Sequence[Path], folder: Path, options: PackOptions, packing: Packing) -> None:
     log.info(f"Packing {name_of(sources)} into {folder}. Later runs reuse that until the source changes.")
-    report = pack_with(
-        sources, folder / "images", options, packing.val_fraction, packing.keeps_copies_together
-    )
+    splitting = packing.val_fraction, packing.keeps_copies_together
+    report = pack_with(sources, folder / "images", options, *splitting, known=packing.known)
     done = {"packs": [prefix.name for prefix in report.packs], "skipped": len(report.skipped)}
     write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done})
     for outdated in folder.parent.iterdir():  # A run that still reads one holds it open.

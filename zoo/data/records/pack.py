@@ -51,10 +51,11 @@ def pack_with(
     options: PackOptions,
     spare_fraction: float = 0,
     keeps_copies_together: bool = True,
+    known: Sequence[str] = (),
 ) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
     given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
-    column = LabelColumn(name_of(sources), options, given)
+    column = LabelColumn(name_of(sources), options, given, known)
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
         found = read_sources(sources, listing)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)

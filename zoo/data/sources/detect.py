@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from zoo.card.class_names import listed
@@ -53,6 +54,8 @@ def files_behind(source: Path, options: SourceOptions, scratch: Path) -> Iterato
         yield from files_named_in(shard, options)
     yield from map(str, tables)
     if any(map(_is_table, tables)):
+        # Only the files matter here, so no label is refused for looking like several.
+        options = replace(options, multi_label=bool(options.multi_label))
         with closing(Listing(scratch, LabelColumn(str(source), options))) as listing:
             read_sources([source], listing)
             yield from (listing[place].file for place in range(len(listing)))

@@ -72,14 +72,19 @@ def _class_numbers(
 def _walk(source: Path, listing: Listing) -> tuple[list[Folder], NDArray[np.int32]]:
     """List all files. It gives the folders, and for each file the place of its own among them."""
     numbers: dict[Folder, int] = {}
-    folder_of = array("i")
+    folder_of, walker = array("i"), Walker(listing.skip, listing.passed_over)
     with progress(f"Listing {source.name}", None, "files") as advance:
-        for entry in Walker(listing.skip, listing.passed_over).walk(source):
+        for entry in walker.walk(source):
             number = numbers.setdefault(entry.folder, len(numbers))
             if entry.name:
                 listing.add(Item("/".join((*entry.folder, entry.name)), *entry[2:]))
                 folder_of.append(number)
                 advance(1)
+    if walker.unread_tables and not listing.options.labels:
+        raise ZooError(
+            f"The labels may be those of {walker.unread_tables[0]}, and not the folders' names. Unpack an "
+            "archive, or pass a Parquet file itself. If the folders are the classes, remove that table."
+        )
     if not folder_of:
         raise ZooError(f"There are no images in {source}. Pass a folder with one subfolder for each class.")
     listing.finish()

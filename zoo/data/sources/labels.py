@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import CLASSIFICATION, MULTI_LABEL
-from zoo.card.class_names import are_just_numbers, listed
+from zoo.card.class_names import are_just_numbers, listed, tidy
 from zoo.data.sources.cells import Cell, as_cell, is_number, texts_in, whole_number
 from zoo.data.sources.class_numbers import ClassList, check_highest, classes_named_by
 from zoo.data.sources.options import SourceOptions
@@ -72,7 +72,8 @@ class LabelColumn:
     def __init__(
         self, origin: str, options: SourceOptions, given: ClassList | None = None, known: Sequence[str] = ()
     ) -> None:
-        self.origin, self.options, self.given, self._is_asked = origin, options, given, options.multi_label
+        self.origin, self.options, self.given = origin, options, given
+        self._is_asked, self._is_denied = bool(options.multi_label), options.multi_label is False
         self._separator = (options.label_separator or ",") if options.multi_label else None
         self._known = () if are_just_numbers(known) else tuple(known)
         self._names = set(given.names if given else self._known)
@@ -107,6 +108,9 @@ class LabelColumn:
 
         The set is multi-label if that was asked for, or if any image has not exactly one class.
         """
+        if self._holds_names_that_look_like_lists():
+            written = {place: text for text, place in self._place_of_text.items()}
+            self._cells = {tidy(written[place]): place for place in self._cells.values()}
         places = np.array(self._places, np.int32)
         counts = dict(zip(self._cells, np.bincount(places).tolist(), strict=True))
         width = self._width_of_flags(counts)
@@ -127,9 +131,11 @@ class LabelColumn:
         label_sets = [sorted({number_of[text] for text in usable.get(n, ())}) for n in range(len(counts))]
         has_several = self._is_asked or any(len(label_sets[place]) != 1 for place in usable)
         places[is_bad] = UNUSED
-        has_several |= self._merge_rows(places, label_sets, has_several)
-        if not has_several:
+        if not self._is_denied:
+            has_several |= self._merge_rows(places, label_sets, has_several)
+        if max(map(len, label_sets)) < 2 and not self._is_denied:
             self._refuse_combinations(list(text_counts))
+        if not has_several:
             firsts = np.array([*(min(labels, default=UNUSED) for labels in label_sets), UNUSED], np.int32)
             return NumberedLabels(firsts[places], classes)
         if self._is_asked and self._place_of_text and not width and max(map(len, label_sets)) < 2:
@@ -139,6 +145,23 @@ class LabelColumn:
             )
         highest = [len(classes) - 1] if classes else [width - 1, *number_of.values()]
         return NumberedLabels(places, classes, label_sets, flag_count(highest))
+
+    @property
+    def _is_all_text(self) -> bool:
+        return len(set(self._place_of_text.values())) == len(self._cells)
+
+    def _holds_names_that_look_like_lists(self) -> bool:
+        """Recognise ranges such as (0, 2) and (4, 6), and any list if each image is to have one class."""
+        if self._is_asked or not self._is_all_text:
+            return False
+        lists = [texts_in(cell) for cell in self._cells if not isinstance(cell, str)]
+        if self._is_denied and any(isinstance(cell, tuple) and len(cell) > 1 for cell in self._cells):
+            return True
+        if not lists or not all(len(one) == 2 and all(map(is_number, one)) for one in lists):
+            return False
+        ranges = [[float(end.replace(",", ".")) for end in one] for one in lists]
+        # Pairs of classes would soon outnumber the classes.
+        return all(0 <= low < high for low, high in ranges) and len(ranges) < len(np.unique(ranges))
 
     def _width_of_flags(self, counts: Mapping[Cell, int]) -> int:
         """Count the classes if the rows have a yes or no for each. Otherwise it gives 0."""
@@ -220,8 +243,7 @@ class LabelColumn:
                 return dict(zip(numbers, places, strict=True)), given.names
             check_highest(highest, given)
             return numbers, given.names
-        is_all_text = len(set(self._place_of_text.values())) == len(self._cells)
-        if not given and self._known and is_all_text and self._names.issuperset(counts):
+        if not given and self._known and self._is_all_text and self._names.issuperset(counts):
             given = ClassList(self._known, "the model")
         # Numbers are class numbers, unless the given classes are named by those numbers.
         if are_numbers and not (given and self._names.issuperset(counts)):
@@ -261,11 +283,16 @@ class LabelColumn:
         combined = [name for name in compounds if parts_of.keys() >= parts_of[name]]
         if all(uses[part] > 1 for name in compounds for part in parts_of[name]):
             combined = compounds
-        if combined:
-            raise ZooError(
-                f"The labels {listed([*map(repr, combined)], 3)} in {self.origin} look like lists of "
-                f"classes. {ASK_FOR_SEVERAL} If each is one class, list the names in a file for --classes."
-            )
+        if not combined:
+            return
+        separator = next(mark for mark in combined[0] if mark in ",;|")
+        remedy = ASK_FOR_SEVERAL
+        if separator != ",":
+            remedy = f"If they are, pack them with --multi-label --label-separator '{separator}'."
+        raise ZooError(
+            f"The labels {listed([*map(repr, combined)], 3)} in {self.origin} look like lists of classes. "
+            f"{remedy} If each is one class, pass --single-label, or multi_label=False."
+        )
 
 
 def flags_of(label_sets: Sequence[Sequence[int]], count: int) -> NDArray[np.uint8]:

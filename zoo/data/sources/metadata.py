@@ -9,14 +9,11 @@ from zoo.data.sources.columns import SAMPLE_ROWS, image_column, label_column
 from zoo.data.sources.layout import role_of
 from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.table import json_rows
-from zoo.data.sources.walk import subfolders
+from zoo.data.sources.walk import TABLES_OF_LABELS, subfolders
 from zoo.errors import ZooError
 from zoo.system.text import open_text
 
 log = logging.getLogger(__name__)
-
-_ONE_HOT = "_classes.csv"
-_NAMES = ("metadata.csv", "metadata.jsonl", _ONE_HOT)
 
 
 def metadata_files(folder: Path, options: SourceOptions) -> list[Path]:
@@ -34,9 +31,9 @@ def metadata_files(folder: Path, options: SourceOptions) -> list[Path]:
 
 
 def _table_in(folder: Path, options: SourceOptions) -> Path | None:
-    for path in filter(Path.is_file, (folder / name for name in _NAMES)):
+    for path in filter(Path.is_file, (folder / name for name in TABLES_OF_LABELS)):
         titles = _titles(path, options.encoding)
-        has_labels = options.columns or path.name == _ONE_HOT or label_column(titles) is not None
+        has_labels = options.columns or path.name == "_classes.csv" or label_column(titles) is not None
         if has_labels and image_column(titles) is not None:
             return path
         log.warning(f"{path} is not read: it has no columns file_name and label. --columns names others.")

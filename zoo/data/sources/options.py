@@ -12,6 +12,7 @@ class SourceOptions:
     root: PathLike | None = None
     labels: PathLike | None = None
     columns: str | None = None
-    multi_label: bool = False
+    # None goes by the labels. With False, a text is one class even if it looks like several.
+    multi_label: bool | None = None
     label_separator: str | None = None
     encoding: str | None = None

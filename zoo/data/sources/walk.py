@@ -19,6 +19,7 @@ IMAGE_ENDINGS = (
 )
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", "icon\r"}
 # A file with any other ending is tried, so that one in a format we lack is reported.
+TABLES_OF_LABELS = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 _NOT_IMAGES = {
     *(".md", ".log", ".yaml", ".yml", ".jsonl", ".xlsx", ".cls", ".lst", ".rec", ".idx", ".gz"),
     *(".npy", ".npz", ".mat", ".onnx", ".params", ".pt", ".pt2", ".pth", ".safetensors", ".prototxt"),
@@ -64,6 +65,8 @@ class Walker:
     skip: Callable[[str, str], None]
     passed_over: Counter[str] = field(default_factory=Counter)
     into_archives: bool = True
+    # Tables that may hold the labels, in a place or a format in which they are not read by themselves
+    unread_tables: list[str] = field(default_factory=list)
 
     def walk(self, source: Path) -> Iterator[FolderEntry]:
         if not source.is_dir():
@@ -87,6 +90,8 @@ class Walker:
             file = f"{path}/{name}"
             if self._is_clutter(name):
                 continue
+            if name == "metadata.parquet":
+                self.unread_tables.append(file)
             is_folder = os.path.isdir(file)  # noqa: PTH112
             if is_folder and is_own_folder(Path(file)):
                 self.passed_over["run or cache"] += 1
@@ -110,6 +115,8 @@ class Walker:
             if not parts or member.isdir() or any(map(self._is_clutter, parts)):
                 continue
             inside, name = (*folder, *parts[:-1]), parts[-1]
+            if name in TABLES_OF_LABELS:
+                self.unread_tables.append(f"{member.name} in {file.name}")
             if not member.isreg() or member.issparse():
                 self.skip(
                     f"{member.name} in {file.name}", "it is a link or a special file; unpack the archive"
