@@ -73,8 +73,6 @@ def fit(
     elif augment is None:
         augment = UNCHANGED
     checked = _settings_of_fit(settings)
-    if multi_label is None and model.thresholds:
-        multi_label = True
     data = DataConfig(
         size=list(model.input_shape[1:]),
         window=list(model.preprocess.window or ()) or None,

@@ -43,8 +43,7 @@ class TrainingSets:
 def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, TrainingSets, DataConfig]:
     """Give the model that the run starts with, its data, and the ``data`` group with nothing left open."""
     old_run = stopped if stopped and migration.began_in_version(stopped) == 1 else None
-    if stopped and job.data.multi_label is None:
-        job = replace(job, data=replace(job.data, multi_label=stopped.decisions["multi_label"]))
+    job = replace(job, data=replace(job.data, multi_label=_stated_task(job, stopped)))
     train, val = _open_sets(job, keeps_copies_together=not old_run)
     # Small images of one size, such as MNIST's or CIFAR's, are used as they are. Others are photographs.
     small = None if job.data.name == "imagenet" else small_shape(train)
@@ -81,6 +80,15 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
         num_classes=needs.num_classes,
     )
     return model, TrainingSets(train, val, augment), data
+
+
+def _stated_task(job: Job, stopped: StoppedRun | None) -> bool | None:
+    """Say whether the data is to be read as multi-label. None leaves that to its labels."""
+    if job.data.multi_label is not None:
+        return job.data.multi_label
+    if stopped:
+        return stopped.decisions["multi_label"]
+    return True if isinstance(job.model, Model) and job.model.thresholds else None
 
 
 def _open_sets(job: Job, keeps_copies_together: bool) -> tuple[Dataset, Dataset | None]:

@@ -20,7 +20,7 @@ from zoo.card import CLASSIFICATION, Card
 from zoo.data import Augment
 from zoo.data.samples import Dataset
 from zoo.graph.digest import graph_digest
-from zoo.graph.heads import ends_in_embedding, find_heads
+from zoo.graph.heads import before_probabilities, ends_in_embedding, find_heads
 from zoo.graph.structure import Structure
 from zoo.model import stored
 from zoo.model.folder import read_model
@@ -66,7 +66,8 @@ def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[s
     model = planned
     symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
     took_embedding_for_head = ends_in_embedding(symbol) and not ends_in_embedding(planned.symbol)
-    if planned.symbol is not given.symbol or took_embedding_for_head:
+    kept_a_softmax = before_probabilities(symbol, run.card.input_shape)[1] is not None
+    if planned.symbol is not given.symbol or took_embedding_for_head or kept_a_softmax:
         _, weights, card = read_model(run.checkpoint)
         heads = find_heads(symbol, card.input_shape)
         in_head = {name for head in heads for name in head.weights}

@@ -64,8 +64,8 @@ class Imported:
     # Further facts for a card that is yet to be made
     origin: dict[str, Any] = field(default_factory=dict)
     reference: Reference | None = None
-    # Whether the source ended in a softmax or a sigmoid, which shows that its outputs are classes
-    gave_probabilities: bool = False
+    # The task that the source shows, as by ending in a softmax or a sigmoid, which is left out
+    task: str | None = None
 
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:
@@ -95,7 +95,3 @@ def with_card(imported: Imported, card: Card) -> Imported:
         return replace(imported, preprocess=card.preprocess)
     origin = {"format": imported.format} | card.origin
     return replace(imported, preprocess=card.preprocess, card=replace(card, origin=origin))
-
-
-def warn_of_sigmoid(source: str) -> None:
-    log.warning(f"{source} ends in a sigmoid. Its logits are exact, but predict and training use softmax.")

@@ -116,7 +116,7 @@ class Graph:
     def layer(self, name: str) -> Node:
         by_name = {node.name: node for node in self.operators}
         if name not in by_name:
-            raise ZooError(f"The model has no layer {name!r}. {suggest(name, by_name)}")
+            raise ZooError(f"The model has no layer {name!r}. {suggest(str(name), by_name)}")
         return by_name[name]
 
 

@@ -1,9 +1,11 @@
 """Finds a classifier's head in its graph. Builders and importers store the result in the model card."""
 
+import math
 from collections.abc import Iterable
 
-from zoo.card import Head, ImageShape
+from zoo.card import CLASSIFICATION, MULTI_LABEL, Head, ImageShape
 from zoo.graph import Graph
+from zoo.graph.geometry import softmax_axis_and_temperature
 from zoo.graph.node import Node, ancestors
 from zoo.runtime import Symbol
 
@@ -46,6 +48,19 @@ def ends_in_embedding(symbol: Symbol) -> bool:
     if node.op != "BatchNorm":
         return False
     return before_reshapes(node.input(0)).op == "FullyConnected"
+
+
+def before_probabilities(symbol: Symbol, input_shape: ImageShape) -> tuple[Symbol, str | None]:
+    """Cut a final softmax or sigmoid off a classifier, and name the task that it shows."""
+    graph = Graph(symbol, (2, *input_shape))
+    last = before_reshapes(graph.heads[0][0])
+    if len(last.shape) < 2 or math.prod(last.shape[2:]) != 1:
+        return symbol, None
+    if "sigmoid" in (last.op, last.activation):
+        return graph.output(*last.inputs[0]), MULTI_LABEL
+    if last.kind.is_softmax and softmax_axis_and_temperature(last) == (1, 1):
+        return graph.output(*last.inputs[0]), CLASSIFICATION
+    return symbol, None
 
 
 def before_reshapes(node: Node) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.builders.initialize import checked_seed, initial_arrays
 from zoo.builders.registry import build_model, class_count
-from zoo.card import Card, Preprocess, image_shape, numbered
+from zoo.card import MULTI_LABEL, Card, Preprocess, image_shape, numbered
 from zoo.card.state import STATE_KEY
 from zoo.errors import ZooError, out_of_memory, suggest
 from zoo.formats import limits
@@ -17,7 +17,7 @@ from zoo.formats.darknet.importer import BATCHNORM_FORMULAS, imagenet_order
 from zoo.formats.files import model_file
 from zoo.formats.imported import Imported, Request
 from zoo.graph import Arrays, Graph, array_shapes
-from zoo.graph.heads import ends_in_embedding, find_heads
+from zoo.graph.heads import before_probabilities, ends_in_embedding, find_heads
 from zoo.importing.checking import check_import
 from zoo.importing.heads import reorder_classes, with_new_head
 from zoo.importing.named import require_same_model
@@ -41,6 +41,7 @@ from zoo.model.migration import has_moved_statistics, upgraded
 from zoo.runtime import Symbol, mx
 from zoo.system.storage import PathLike
 from zoo.system.text import check_encoding
+from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -178,12 +179,15 @@ def _assemble(
 ) -> Model:
     """Make the model, and establish the facts of its model card."""
     card, shape = imported.card, imported.input_shape
+    if request.output is None and not (card or imported.task):
+        symbol, task = before_probabilities(imported.symbol, shape)
+        imported = replace(imported, symbol=symbol, task=task)
     if request.output is not None:
         gives_features = True
     elif card:
         gives_features = not card.classes
     else:
-        is_classifier = has_class_names or imported.gave_probabilities
+        is_classifier = has_class_names or imported.task is not None
         gives_features = not is_classifier and ends_in_embedding(imported.symbol)
     symbol, count = _with_logits(imported, gives_features)
     weights = _all_weights(symbol, imported, request)
@@ -199,6 +203,8 @@ def _assemble(
             trained=_is_trained(imported),
             origin={"format": imported.format},
         )
+    if imported.task == MULTI_LABEL and not card.thresholds:
+        card = TASKS[MULTI_LABEL].untuned(card)
     if not count:
         card = card.with_outputs(())
     elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.

@@ -3,13 +3,14 @@
 import copy
 import inspect
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from zoo.card import ImageShape, Preprocess, imagenet
+from zoo.card import MULTI_LABEL, ImageShape, Preprocess, imagenet
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.pretrained.hub import PROCESSOR_FILE
@@ -60,7 +61,13 @@ def import_transformers_module(module: Any, request: Request, processor: Any = N
     if shape != own_shape and can_interpolate:
         module = copy.copy(module)
         module.forward = partial(type(module).forward, module, interpolate_pos_encoding=True)
-    return import_with_card(module, request, name, shape, preprocess, _classes_of(module), has_weights=True)
+    classes = _classes_of(module)
+    imported = import_with_card(module, request, name, shape, preprocess, classes, has_weights=True)
+    # transformers' pipeline takes a single output for a question of yes or no, too.
+    problem = config.problem_type
+    if problem == "multi_label_classification" or (config.num_labels == 1 and problem != "regression"):
+        return replace(imported, task=MULTI_LABEL)
+    return imported
 
 
 def _classes_of(module: Any) -> list[str] | None:

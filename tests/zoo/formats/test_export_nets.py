@@ -194,7 +194,7 @@ def test_a_fine_tuned_resnet_names_the_class_in_darknets_own_command(downloaded,
     model = zoo.get_model("resnet18_v1b", pretrained=True, num_classes=3, input_shape=(3, 160, 160), seed=0)
     train.fit(model, "pets/", recipe="finetune", epochs=6, batch_size=8)
     model.export("net.cfg")
-    put("net.data", b"names = net.names\ntop = 1\n")
+    put("net.data", b"classes = 3\nnames = net.names\ntop = 1\n")
     for kind, path in unseen.items():
         command = ["darknet", "classifier", "predict", "net.data", "net.cfg", "net.weights", path]
         assert re.search(rf"%: {kind}\n", subprocess.run(command, capture_output=True, text=True).stdout)

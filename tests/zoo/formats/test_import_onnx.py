@@ -244,14 +244,14 @@ def test_any_pool_matches_onnxruntime(op, axes, ceil_mode):
     assert relative_error(model(noise(model)), in_onnxruntime("net.onnx", noise(model))) < 1e-5
 
 
-def test_a_final_sigmoid_is_dropped_and_a_layer_used_twice_stays_one(caplog):
+def test_a_final_sigmoid_is_dropped_and_a_layer_used_twice_stays_one():
     twice = nn.Conv2d(1, 1, 3)
     net = nn.Sequential(
         twice, twice, nn.BatchNorm2d(1, affine=False), nn.Flatten(), nn.Linear(4, 3), nn.Sigmoid()
     )
     model = zoo.import_model(exported(net, (1, 6, 6), do_constant_folding=False))
     assert relative_error(model(noise(model)), net[:-1](torch.tensor(noise(model))).detach().numpy()) < 1e-5
-    assert "ends in a sigmoid" in caplog.text
+    assert (model.task, model.thresholds) == ("multi_label", [0.5] * 3)
     assert model.num_parameters == sum(one.numel() for one in net.parameters())
 
 

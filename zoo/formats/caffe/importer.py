@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from zoo.card import ImageShape, image_shape
+from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape, image_shape
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
 from zoo.formats.caffe import inputs
@@ -13,7 +13,7 @@ from zoo.formats.caffe.prototxt import Definition, parse_prototxt
 from zoo.formats.caffe.schema import enum_name
 from zoo.formats.caffe.weighted import has_own_scale
 from zoo.formats.caffe.wiring import Wiring, wire
-from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid, with_card
+from zoo.formats.imported import Imported, Request, first_fitting, with_card
 from zoo.formats.layer import Tensor
 from zoo.graph import INPUT
 from zoo.runtime import mx
@@ -23,9 +23,11 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
     definition = parse_prototxt(text, str(path))
     wiring = wire(definition, None if request.output is None else str(request.output))
     refuse_unsupported(definition, wiring)
-    has_sigmoid = any(one.message.type.startswith("SigmoidCross") for one in definition.entries)
-    if request.output is None and has_sigmoid:
-        warn_of_sigmoid(str(path))
+    losses = {one.message.type for one in definition.entries}
+    task = None
+    if wiring.drops_probabilities:
+        has_only_sigmoid = "SigmoidCrossEntropyLoss" in losses and not losses & {"Softmax", "SoftmaxWithLoss"}
+        task = MULTI_LABEL if has_only_sigmoid else CLASSIFICATION
     weights = read_caffemodel(request.weights) if request.weights else None
     if weights:
         weights.match_nvcaffe([one.message for one in wiring.layers if one.message.type == "BatchNorm"])
@@ -42,8 +44,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         converted = convert(definition, wiring, Tensor(mx.sym.var(INPUT), batch_shape))
         limits.check_total(array.shape for layer in converted.layers for array in layer.stored)
         arrays = weights.arrays_for(converted, partial=request.backbone_only) if weights else None
-        imported = Imported(converted.symbol, arrays, shape, "caffe", None, inputs.UNSTATED)
-        imported = replace(imported, gave_probabilities=wiring.drops_probabilities)
+        imported = Imported(converted.symbol, arrays, shape, "caffe", None, inputs.UNSTATED, task=task)
         if transform:
             preprocess = inputs.stated_preprocess(transform, wiring, shape, folders, request.has_mean)
             return replace(imported, preprocess=preprocess)

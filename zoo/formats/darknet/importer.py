@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from zoo.card import Card, ImageShape, Preprocess, imagenet
+from zoo.card import CLASSIFICATION, Card, ImageShape, Preprocess, imagenet
 from zoo.errors import ZooError, raise_together
 from zoo.formats import limits
 from zoo.formats.darknet.cfg import CARD_COMMENT, Section, leading_integer, parse_cfg
@@ -50,7 +50,9 @@ def import_darknet(path: Path, text: str, request: Request) -> Imported:
             match_pjreddie_cpu(arrays)
         used = set(symbol.list_inputs())  # A route may pass a layer by.
         arrays = {name: array for name, array in arrays.items() if name in used}
-    imported = Imported(symbol, arrays, shape, "darknet", _PREPROCESS, gave_probabilities=drops_softmax)
+    imported = Imported(
+        symbol, arrays, shape, "darknet", _PREPROCESS, task=CLASSIFICATION if drops_softmax else None
+    )
     stated = text.partition(CARD_COMMENT)[2].partition("\n")[0]
     if stated and arrays:
         return with_card(imported, Card.parse(stated, f"The model card in {path}"))

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from zoo.card import ImageShape
+from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.errors import ZooError, raise_together, suggest
 from zoo.formats import limits
 from zoo.formats.files import read_definition
-from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting, warn_of_sigmoid
+from zoo.formats.imported import FOR_OTHER_CLASSES, Imported, Request, first_fitting
 from zoo.formats.mxnet.layouts import evidence_of_nhwc, fed_with_nchw, with_nchw_layers
 from zoo.formats.mxnet.symbol_file import parse_symbol
 from zoo.formats.params import read_named_arrays
@@ -45,7 +45,7 @@ def symbol_beside(params: Path) -> Path:
 
 def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, source: str) -> Imported:
     whole = Graph(symbol)
-    output, gave_probabilities = _output(whole, request.output, source)
+    output, task = _output(whole, request.output, source)
     graph = Graph(output)
     data = _input_variable(graph, arrays, source)
     symbol = _plain(graph, data, arrays or {})
@@ -66,7 +66,7 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
         limits.check_tensor(f"The input of {source}", shape)
         fitted = None if arrays is None else _fitted(candidate, shape, arrays, whole, request)
         array_shapes(candidate, (1, *shape))
-        return Imported(candidate, fitted, shape, "mxnet", gave_probabilities=gave_probabilities)
+        return Imported(candidate, fitted, shape, "mxnet", task=task)
 
     def fit(shape: ImageShape) -> Imported:
         try:
@@ -84,32 +84,32 @@ def import_symbol(symbol: Symbol, arrays: Arrays | None, request: Request, sourc
     return first_fitting(source, fit)
 
 
-def _output(graph: Graph, name: str | int | None, source: str) -> tuple[Symbol, bool]:
-    """Find the output, and say whether a softmax or a sigmoid after it is left out."""
+def _output(graph: Graph, name: str | int | None, source: str) -> tuple[Symbol, str | None]:
+    """Find the output, and the task that a softmax or a sigmoid after it shows."""
     if name is not None:
         layers = {node.name: node for node in graph.operators}
         wanted = str(name) if name in layers else str(name).removesuffix("_output")
         if wanted not in layers:
             raise ZooError(f"{source} has no layer {name!r}. {suggest(wanted, layers)}")
-        return graph.output(layers[wanted]), False
+        return graph.output(layers[wanted]), None
     heads = [head for head in graph.heads if before_reshapes(head[0]).kind.is_softmax] or graph.heads
     if len(heads) > 1:
         names = ", ".join(node.name for node, _ in heads)
         raise ZooError(f"{source} has {len(heads)} outputs ({names}). Choose one with output=.")
-    head, temperature, gave_probabilities = heads[0], 1.0, False
+    head, temperature, task = heads[0], 1.0, None
     last = before_reshapes(head[0])
     while last.kind.is_softmax or last.op in _ENDINGS:
-        is_sigmoid = last.op == "LogisticRegressionOutput"
-        gave_probabilities |= is_sigmoid or last.kind.is_softmax
-        if is_sigmoid:
-            warn_of_sigmoid(source)
+        if last.op == "LogisticRegressionOutput":
+            task = MULTI_LABEL
+        elif last.kind.is_softmax:
+            task = CLASSIFICATION
         if "temperature" in last.kind.settings:
             temperature *= last["temperature"]
         head = last.inputs[0]
         last = before_reshapes(head[0])
     if temperature != 1:
-        return graph.output(*head) / temperature, gave_probabilities
-    return graph.output(*head), gave_probabilities
+        return graph.output(*head) / temperature, task
+    return graph.output(*head), task
 
 
 def _input_variable(graph: Graph, arrays: Arrays | None, source: str) -> Node:

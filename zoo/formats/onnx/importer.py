@@ -12,11 +12,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner
 
-from zoo.card import CARD_KEY, Card, ImageShape
+from zoo.card import CARD_KEY, CLASSIFICATION, MULTI_LABEL, Card, ImageShape
 from zoo.card.class_names import listed
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
-from zoo.formats.imported import Imported, Request, first_fitting, warn_of_sigmoid
+from zoo.formats.imported import Imported, Request, first_fitting
 from zoo.formats.onnx.call import Variables
 from zoo.formats.onnx.cleanup import drop_nan_guards, sort_nodes
 from zoo.formats.onnx.exporter import MULTIPLIERS_KEY
@@ -29,7 +29,7 @@ from zoo.system.storage import reading
 
 OLDEST_OPSET = 7
 _PASS_ON = ("Identity", "Reshape", "Flatten", "Squeeze")
-_TO_PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
+_TO_PROBABILITIES = {"Softmax": CLASSIFICATION, "LogSoftmax": CLASSIFICATION, "Sigmoid": MULTI_LABEL}
 
 
 @dataclass(frozen=True)
@@ -97,16 +97,16 @@ def translate(path: Path, request: Request) -> Translation:
         variables = Variables(multipliers)
         reader = OnnxReader(model, str(path), variables, source.sizes[0] or None)
         reader.read({source.name: _fed(source, shape, path)}, [output])
-        end = output
+        end, task = output, None
         if not card and request.output is None:
-            end = _before_softmax(model.graph, output, reader, path)
+            end, task = _before_softmax(model.graph, output, reader)
         names = [name for node in needed_nodes(model.graph, [end], [source.name])[0] for name in node.output]
         tensors = {name: one for name in names if isinstance(one := reader.values.get(name), OnnxTensor)}
         if not tensors:
             raise ZooError(f"{path} computes nothing from its input. Check the file and output=.")
         symbol = tensors[end].symbol
         arrays = {name: variables.arrays[name] for name in symbol.list_inputs() if name != INPUT}
-        imported = Imported(symbol, arrays, shape, "onnx", gave_probabilities=end != output)
+        imported = Imported(symbol, arrays, shape, "onnx", task=task)
         if card:
             imported = replace(imported, preprocess=card.preprocess, card=card)
         return Translation(imported, model, source, tensors)
@@ -222,8 +222,8 @@ def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:
     return OnnxTensor(data, shapes)
 
 
-def _before_softmax(graph: Any, output: str, reader: OnnxReader, path: Path) -> str:
-    """Find the logits before a final softmax. A softmax at each pixel stays."""
+def _before_softmax(graph: Any, output: str, reader: OnnxReader) -> tuple[str, str | None]:
+    """Find the logits before a final softmax or sigmoid, and the task. A softmax at each pixel stays."""
     producers, name = {name: node for node in graph.node for name in node.output}, output
     while name in producers and producers[name].op_type in _PASS_ON:
         name = producers[name].input[0]
@@ -231,7 +231,5 @@ def _before_softmax(graph: Any, output: str, reader: OnnxReader, path: Path) -> 
         logits = producers[name].input[0]
         shape = reader.values[logits].shape
         if len(shape) > 1 and math.prod(shape[2:]) == 1:
-            if producers[name].op_type == "Sigmoid":
-                warn_of_sigmoid(str(path))
-            return logits
-    return output
+            return logits, _TO_PROBABILITIES[producers[name].op_type]
+    return output, None
