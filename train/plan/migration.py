@@ -76,6 +76,9 @@ def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[s
         if is_same_backbone and graph_digest(symbol) != graph_digest(planned.symbol):
             log.info("The run keeps the head that it began with. A new run would get another.")
             model = Model(symbol, weights, planned.card.with_outputs(card.classes, heads))
+    if run.card.origin.get("format") == "transformers":  # That release misread some image processors.
+        log.info("The run keeps the preprocessing that it began with.")
+        model.card = replace(model.card, preprocess=run.card.preprocess)
     if model.classes and not model.card.heads:  # That release took even an embedding for the head.
         model.card = replace(model.card, heads=find_heads(model.symbol, model.input_shape))
     if names and len(names) <= len(model.classes):

@@ -66,6 +66,8 @@ class Imported:
     reference: Reference | None = None
     # The task that the source shows, as by ending in a softmax or a sigmoid, which is left out
     task: str | None = None
+    # The names that the source gives its outputs, by their numbers
+    class_names: dict[int, str] = field(default_factory=dict)
 
 
 def first_fitting(source: Any, attempt: Callable[[ImageShape], _T], channels: tuple[int, ...] = (3, 1)) -> _T:

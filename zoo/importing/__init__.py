@@ -198,7 +198,7 @@ def _assemble(
         card = Card(
             name=name,
             input_shape=shape,
-            classes=numbered(count),
+            classes=_class_names(imported, count),
             preprocess=preprocess,
             trained=_is_trained(imported),
             origin={"format": imported.format},
@@ -210,6 +210,13 @@ def _assemble(
     elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.
         card = replace(card, heads=find_heads(symbol, shape))
     return Model(symbol, weights, replace(card, origin=card.origin | imported.origin))
+
+
+def _class_names(imported: Imported, count: int) -> tuple[str, ...]:
+    """Take the source's names if it has one for each output."""
+    if imported.class_names.keys() != set(range(count)):
+        return numbered(count)
+    return tuple(imported.class_names[number] for number in range(count))
 
 
 def _is_trained(imported: Imported) -> bool:

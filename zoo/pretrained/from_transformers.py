@@ -10,18 +10,14 @@ from typing import Any
 
 import transformers
 
-from zoo.card import MULTI_LABEL, ImageShape, Preprocess, imagenet
+from zoo.card import MULTI_LABEL, Preprocess, imagenet
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.pretrained.hub import PROCESSOR_FILE
 from zoo.pretrained.modules import building, import_with_card
-from zoo.pretrained.timm_config import by_channel
+from zoo.pretrained.processor import matching_input
 
 log = logging.getLogger(__name__)
-
-_BICUBIC = 3
-# From this size on, the processors that have a crop_pct stretch the whole image instead.
-_STRETCHED_FROM = 384
 
 
 def import_repository(folder: Path, config: dict[str, Any], request: Request) -> Imported:
@@ -53,7 +49,13 @@ def import_transformers_module(module: Any, request: Request, processor: Any = N
     own_shape = channels, height, width
     shape, preprocess = own_shape, Preprocess.usual(own_shape)
     if processor:
-        shape, preprocess = _input_of(processor, channels)
+        matched = matching_input(processor, channels)
+        if not matched and not request.has_mean:
+            raise ZooError(
+                f"The {type(processor).__name__} of {name} prepares images in a way that a model card cannot "
+                "state. To resize and crop them in the usual way instead, pass mean=, std= and input_shape=."
+            )
+        shape, preprocess = matched or (shape, preprocess)
     elif not request.has_mean:
         log.warning(f"{name} comes without its image processor. Assuming ImageNet's mean and std.")
     shape = request.input_shape or shape
@@ -83,36 +85,4 @@ def _classes_of(module: Any) -> list[str] | None:
 def _processor_in(folder: Path) -> Any:
     if not (folder / PROCESSOR_FILE).is_file():
         return None
-    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
-
-
-def _input_of(processor: dict[str, Any], channels: int) -> tuple[ImageShape, Preprocess]:
-    size, crop = (_sizes_in(processor.get(key)) for key in ("size", "crop_size"))
-    short = size.get("shortest_edge")
-    height, width = (short, short) if short else (size["height"], size["width"])
-    fraction, is_stretched = 1.0, not short
-    if short and processor.get("crop_pct"):
-        is_stretched = short >= _STRETCHED_FROM
-        fraction = 1 if is_stretched else processor["crop_pct"]
-    elif processor.get("do_center_crop") and crop:
-        fraction, height, width = min(1, crop["height"] / height), crop["height"], crop["width"]
-    # Pixels times the rescale factor are what the mean and the std apply to.
-    rescale_factor, mean, std = 1, 0, 1
-    if processor.get("do_rescale", True):
-        rescale_factor = processor.get("rescale_factor", 1 / 255)
-    if processor.get("do_normalize") and processor.get("image_mean") is not None:
-        mean, std = processor["image_mean"], processor["image_std"]
-    unit = 1 / (255 * rescale_factor)
-    return (channels, height, width), Preprocess(
-        mean=tuple(unit * value for value in by_channel(mean, channels)),
-        std=tuple(unit * value for value in by_channel(std, channels)),
-        channel_order="bgr" if processor.get("do_flip_channel_order") else "rgb",
-        crop_fraction=fraction,
-        resize="stretch" if is_stretched else "cover",
-        interpolation="bicubic" if processor.get("resample") == _BICUBIC else "bilinear",
-        crop_rounding="down",
-    )
-
-
-def _sizes_in(given: Any) -> dict[str, Any]:
-    return {key: value for key, value in dict(given or {}).items() if value}
+    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import cv2
 import pytest
 
 import train
@@ -16,8 +17,10 @@ from tests.support import (
     REPOSITORY,
     but_the_largest,
     is_a_sibling,
+    noise,
     put,
     randomize,
+    relative_error,
     sample,
     unavailable,
     zoo_command,
@@ -220,3 +223,12 @@ def test_an_average_pool_that_drops_its_last_row_goes_back_to_caffe():
     model = zoo.import_model("pool.prototxt")
     model.export("net.prototxt")
     assert error_in_opencv(model, pixels_for(model)) < 1e-5
+
+
+@pytest.mark.parametrize("name", sample(["mobilenetv3_small_050", "efficientnet_b0"], "efficientnet_b0"))
+def test_an_onnx_file_with_gates_agrees_in_opencv(name):
+    model = randomize(zoo.get_model(name, input_shape=(3, 64, 64), num_classes=5, seed=0))
+    model.export("net.onnx")
+    net, batch = cv2.dnn.readNetFromONNX("net.onnx"), noise(model, 1)
+    net.setInput(batch)
+    assert relative_error(net.forward(), model(batch)) < 1e-5

@@ -261,3 +261,15 @@ def test_a_3d_convolution_trains_on_pytorch(digits):
     )
     model = zoo.import_model(exported(net, (1, 28, 28)), scale=1 / 255)
     assert train.fit(model, digits, first(digits, 200), epochs=3, engine="torch")["val_top1"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"), [("{1: 'bee', 0: 'ant'}", ["ant", "bee"]), ("ant", ["0", "1"])]
+)
+def test_class_names_and_the_order_of_the_channels_come_from_the_metadata(names, classes):
+    path = exported(nn.Sequential(nn.Flatten(), nn.Linear(12, 2)), (3, 2, 2))
+    net = onnx.load(path)
+    onnx.helper.set_model_props(net, {"names": names, "Image.BitmapPixelFormat": "Bgr8"})
+    onnx.save(net, path)
+    model = zoo.import_model(path, scale=1 / 255)
+    assert (model.classes, model.preprocess.channel_order) == (classes, "bgr")

@@ -1,8 +1,10 @@
 """Imports an ONNX file: finds its input and its output, and reads the metadata of the zoo's own exports."""
 
+import ast
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -109,6 +111,8 @@ def translate(path: Path, request: Request) -> Translation:
         imported = Imported(symbol, arrays, shape, "onnx", task=task)
         if card:
             imported = replace(imported, preprocess=card.preprocess, card=card)
+        else:
+            imported = _with_others_metadata(imported, model)
         return Translation(imported, model, source, tensors)
 
     stated = source.image_sizes
@@ -169,6 +173,17 @@ def _own_metadata(model: Any, path: Path) -> tuple[Card | None, dict[str, list[f
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise ZooError(f"The metadata of {path} is damaged ({error!r}). Export it again.") from error
     return Card.parse(stated[CARD_KEY], f"The model card in {path}"), multipliers
+
+
+def _with_others_metadata(imported: Imported, model: Any) -> Imported:
+    """Read Ultralytics' class names, and the order of the channels as ONNX's own image metadata has it."""
+    stated = {one.key: one.value for one in model.metadata_props}
+    if stated.get("Image.BitmapPixelFormat", "").lower() == "bgr8":
+        imported = replace(imported, unstated=replace(imported.unstated, channel_order="bgr"))
+    with suppress(SyntaxError, ValueError, TypeError, AttributeError, RecursionError):
+        names = ast.literal_eval(stated.get("names", "{}"))
+        return replace(imported, class_names={int(number): str(name) for number, name in names.items()})
+    return imported
 
 
 def _output_name(graph: Any, wanted: str | int | None, path: Path) -> str:

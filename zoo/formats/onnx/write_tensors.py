@@ -44,6 +44,8 @@ def _reduction(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 
 def _hard_sigmoid(graph: OnnxBuilder, node: Node, x: str) -> str:
+    if node["beta"] == 0.5:  # OpenCV 4.11 computes the layer wrongly if this default is stated.
+        return graph.add("HardSigmoid", x, alpha=node["alpha"])
     return graph.add("HardSigmoid", x, alpha=node["alpha"], beta=node["beta"])
 
 
