@@ -15,7 +15,7 @@ from PIL import Image
 
 from zoo.card import ImageShape, Preprocess, image_shape
 from zoo.data.augment.transforms import central_crop
-from zoo.data.decode.pictures import Pixels, RawPicture
+from zoo.data.decode.pictures import Pixels, RawPicture, to_pixels
 from zoo.errors import ZooError
 from zoo.pretrained.timm_config import by_channel
 
@@ -55,7 +55,7 @@ def _probe(shape: ImageShape, down: float, across: float) -> Pixels:
     """Make blotches, which are fine enough to tell the methods of resizing apart."""
     height, width = round(shape[1] * down), round(shape[2] * across)
     noise = np.random.default_rng(0).integers(0, 256, (height // 3, width // 3, shape[0]), np.uint8)
-    return np.atleast_3d(Image.fromarray(noise.squeeze()).resize((width, height), Image.Resampling.BICUBIC))
+    return to_pixels(Image.fromarray(noise.squeeze()).resize((width, height), Image.Resampling.BICUBIC))
 
 
 def _candidates(processor: Any, shape: ImageShape) -> Iterator[Preprocess]:
