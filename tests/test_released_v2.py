@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import PIL
 import pytest
+from packaging.version import Version
 
 import zoo
 from tests.released import cases, cases_v2
@@ -14,6 +16,7 @@ from zoo.data import Records
 
 RELEASED = Path(cases.__file__).with_name("v2")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
+TRAINED_ON_CENTRAL_CROPS = ("cached_features", *cases_v2.FITS)
 CHANGED = {
     "a1": "drop_path covered 1 of the 2 residual branches, and now covers all",
     "two_heads": "head_lr was ignored, and now acts on each of the model's heads",
@@ -30,6 +33,8 @@ def assert_logits(model, expected):
 
 
 def distance_from_released_end(name):
+    if name in TRAINED_ON_CENTRAL_CROPS and Version(PIL.__version__).major < 13:
+        pytest.skip("the stored weights need Pillow 13, which rounds some resized pixels the other way")
     ended = zoo.import_model(f"stopped/{name}/checkpoints/last").params
     stopped = zoo.import_model(RELEASED / f"stopped/{name}/checkpoints/last").params
     with np.load(f"stopped/{name}.npz") as expected:
