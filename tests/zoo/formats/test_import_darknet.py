@@ -42,6 +42,8 @@ def assert_matches_libdarknet(text):
     model = imported(batchnorm="pjreddie_cpu")
     image = noise(model, 1)
     ours = model(image).ravel()
+    if model.task == "multi_label":  # It ended in Darknet's default activation, the sigmoid.
+        ours = 1 / (1 + np.exp(-ours))
     error = relative_error(ours, libdarknet(text.partition("[softmax]")[0], image, ours.size))
     print(f"error {error:.1e}")
     assert error < 1e-4
