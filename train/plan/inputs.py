@@ -41,9 +41,9 @@ class TrainingSets:
 
 
 def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, TrainingSets, DataConfig]:
-    """Give the model that the run starts with, its data, and the ``data`` group with nothing left open."""
+    """Give the model that the run starts with, its data, and the ``data`` group with the plan's choices."""
     old_run = stopped if stopped and migration.began_in_version(stopped) == 1 else None
-    job = replace(job, data=replace(job.data, multi_label=_stated_task(job, stopped)))
+    job = replace(job, data=replace(job.data, multi_label=_stated_multi_label(job, stopped)))
     train, val = _open_sets(job, keeps_copies_together=not old_run)
     # Small images of one size, such as MNIST's or CIFAR's, are used as they are. Others are photographs.
     small = None if job.data.name == "imagenet" else small_shape(train)
@@ -63,8 +63,8 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
         augment = migration.augmentation_as_begun(old_run, augment)
     preprocess = _preprocess(job, model, train, small, augment)
     if val:  # As evaluate will number it for the trained model
-        val = labelled_for(model.card, numbered_for(model.card, val, _IF_ONLY_IN_VALIDATION), None)
-        val = val.with_window(preprocess.window)
+        val = numbered_for(model.card, val, _IF_ONLY_IN_VALIDATION)
+        val = labelled_for(model.card, val, names=None).with_window(preprocess.window)
     train = labelled_for(model.card, train, names).with_window(preprocess.window)
     if not old_run:
         preprocess = preprocess_of_floats(train, preprocess)
@@ -82,7 +82,7 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
     return model, TrainingSets(train, val, augment), data
 
 
-def _stated_task(job: Job, stopped: StoppedRun | None) -> bool | None:
+def _stated_multi_label(job: Job, stopped: StoppedRun | None) -> bool | None:
     """Say whether the data is to be read as multi-label. None leaves that to its labels."""
     if job.data.multi_label is not None:
         return job.data.multi_label

@@ -62,33 +62,43 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
 
 
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
-    """Give the model the head that the run has trained, whose outputs are the data's classes in order."""
-    model = planned
-    symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
-    took_embedding_for_head = ends_in_embedding(symbol) and not ends_in_embedding(planned.symbol)
-    kept_a_softmax = before_probabilities(symbol, run.card.input_shape)[1] is not None
-    if planned.symbol is not given.symbol or took_embedding_for_head or kept_a_softmax:
-        _, weights, card = read_model(run.checkpoint)
-        heads = find_heads(symbol, card.input_shape)
-        in_head = {name for head in heads for name in head.weights}
-        backbone = {(name, one.shape) for name, one in weights.items() if name not in in_head}
-        is_same_backbone = backbone <= {(name, one.shape) for name, one in stored(given).arrays.items()}
-        if is_same_backbone and graph_digest(symbol) != graph_digest(planned.symbol):
-            log.info("The run keeps the head that it began with. A new run would get another.")
-            model = Model(symbol, weights, planned.card.with_outputs(card.classes, heads))
+    """Give the model the head, the preprocessing and the order of classes that the run began with."""
+    model = _with_trained_head(run, given, planned)
     if run.card.origin.get("format") == "transformers":  # That release misread some image processors.
         log.info("The run keeps the preprocessing that it began with.")
         model.card = replace(model.card, preprocess=run.card.preprocess)
     if model.classes and not model.card.heads:  # That release took even an embedding for the head.
         model.card = replace(model.card, heads=find_heads(model.symbol, model.input_shape))
     if names and len(names) <= len(model.classes):
-        spare = range(len(names), len(model.classes))
-        if spare:
-            log.info(
-                f"The run's first {len(names)} outputs have learnt the data's classes, and get their names."
-            )
-        model.classes = [*names, *(f"unused {number}" for number in spare)]
+        _name_first_outputs(model, names)
     return model
+
+
+def _with_trained_head(run: StoppedRun, given: Model, planned: Model) -> Model:
+    """Take the checkpoint's graph in place of the planned one, if only their heads differ."""
+    symbol = mx.sym.load_json(read_text(run.checkpoint / SYMBOL_FILE))
+    has_new_head = planned.symbol is not given.symbol
+    took_embedding_for_head = ends_in_embedding(symbol) and not ends_in_embedding(planned.symbol)
+    _, task_of_last_layer = before_probabilities(symbol, run.card.input_shape)
+    if not (has_new_head or took_embedding_for_head or task_of_last_layer):
+        return planned
+    _, weights, card = read_model(run.checkpoint)
+    heads = find_heads(symbol, card.input_shape)
+    in_head = {name for head in heads for name in head.weights}
+    backbone = {(name, one.shape) for name, one in weights.items() if name not in in_head}
+    is_same_backbone = backbone <= {(name, one.shape) for name, one in stored(given).arrays.items()}
+    if not is_same_backbone or graph_digest(symbol) == graph_digest(planned.symbol):
+        return planned
+    log.info("The run keeps the head that it began with. A new run would get another.")
+    return Model(symbol, weights, planned.card.with_outputs(card.classes, heads))
+
+
+def _name_first_outputs(model: Model, names: tuple[str, ...]) -> None:
+    """Give the data's class names to the outputs that have learnt them, which were matched by position."""
+    spare = range(len(names), len(model.classes))
+    if spare:
+        log.info(f"The run's first {len(names)} outputs have learnt the data's classes, and get their names.")
+    model.classes = [*names, *(f"unused {number}" for number in spare)]
 
 
 def facts_in_version_1(train: Dataset, val: Dataset | None, loss: str) -> dict[str, Any]:

@@ -29,7 +29,9 @@ from zoo.errors import ZooError
 
 PHOTO_SIZE = 224
 _IMAGES_TO_INSPECT = 32
-_IS_MULTI_LABEL: dict[str | None, bool] = {CLASSIFICATION: False, MULTI_LABEL: True}
+# From a task to the option multi_label, and back. None leaves it to the labels.
+_IS_MULTI_LABEL = {CLASSIFICATION: False, MULTI_LABEL: True, None: None}
+_TASK = {multi_label: task for task, multi_label in _IS_MULTI_LABEL.items()}
 
 
 def open_dataset(
@@ -117,7 +119,7 @@ def _sets_in(data: Any, packing: Packing, workers: int | None, is_folder: bool) 
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
         return list(packed_in_cache(sources, packing, workers))
-    task = {True: MULTI_LABEL, False: CLASSIFICATION, None: None}[packing.multi_label]
+    task = _TASK[packing.multi_label]
     return [open_dataset(data, packing.window, task=task, encoding=packing.encoding, known=packing.known)]
 
 

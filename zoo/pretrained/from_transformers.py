@@ -65,11 +65,16 @@ def import_transformers_module(module: Any, request: Request, processor: Any = N
         module.forward = partial(type(module).forward, module, interpolate_pos_encoding=True)
     classes = _classes_of(module)
     imported = import_with_card(module, request, name, shape, preprocess, classes, has_weights=True)
-    # transformers' pipeline takes a single output for a question of yes or no, too.
-    problem = config.problem_type
-    if problem == "multi_label_classification" or (config.num_labels == 1 and problem != "regression"):
+    if _has_sigmoid_in_pipeline(config):
         return replace(imported, task=MULTI_LABEL)
     return imported
+
+
+def _has_sigmoid_in_pipeline(config: Any) -> bool:
+    """Say whether each output is a yes or a no. transformers takes a single output for one, too."""
+    if config.problem_type == "multi_label_classification":
+        return True
+    return config.num_labels == 1 and config.problem_type != "regression"
 
 
 def _classes_of(module: Any) -> list[str] | None:

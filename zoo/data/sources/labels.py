@@ -73,7 +73,9 @@ class LabelColumn:
         self, origin: str, options: SourceOptions, given: ClassList | None = None, known: Sequence[str] = ()
     ) -> None:
         self.origin, self.options, self.given = origin, options, given
-        self._is_asked, self._is_denied = bool(options.multi_label), options.multi_label is False
+        # With neither, the labels decide.
+        self._is_multi_label = bool(options.multi_label)
+        self._is_single_label = options.multi_label is False
         self._separator = (options.label_separator or ",") if options.multi_label else None
         self._known = () if are_just_numbers(known) else tuple(known)
         self._names = set(given.names if given else self._known)
@@ -129,16 +131,17 @@ class LabelColumn:
         number_of, classes = self._number(text_counts, width)
 
         label_sets = [sorted({number_of[text] for text in usable.get(n, ())}) for n in range(len(counts))]
-        has_several = self._is_asked or any(len(label_sets[place]) != 1 for place in usable)
+        has_several = self._is_multi_label or any(len(label_sets[place]) != 1 for place in usable)
         places[is_bad] = UNUSED
-        if not self._is_denied:
+        if not self._is_single_label:
             has_several |= self._merge_rows(places, label_sets, has_several)
-        if max(map(len, label_sets)) < 2 and not self._is_denied:
+        has_one_at_most = max(map(len, label_sets)) < 2
+        if has_one_at_most and not self._is_single_label:
             self._refuse_combinations(list(text_counts))
         if not has_several:
             firsts = np.array([*(min(labels, default=UNUSED) for labels in label_sets), UNUSED], np.int32)
             return NumberedLabels(firsts[places], classes)
-        if self._is_asked and self._place_of_text and not width and max(map(len, label_sets)) < 2:
+        if self._is_multi_label and self._place_of_text and not width and has_one_at_most:
             log.warning(
                 f"No image of {self.origin} has more than one class. If something other than a comma stands "
                 "between the classes in a cell, name it with --label-separator."
@@ -152,16 +155,18 @@ class LabelColumn:
 
     def _holds_names_that_look_like_lists(self) -> bool:
         """Recognise ranges such as (0, 2) and (4, 6), and any list if each image is to have one class."""
-        if self._is_asked or not self._is_all_text:
+        if self._is_multi_label or not self._is_all_text:
             return False
         lists = [texts_in(cell) for cell in self._cells if not isinstance(cell, str)]
-        if self._is_denied and any(isinstance(cell, tuple) and len(cell) > 1 for cell in self._cells):
+        if self._is_single_label and any(isinstance(cell, tuple) and len(cell) > 1 for cell in self._cells):
             return True
         if not lists or not all(len(one) == 2 and all(map(is_number, one)) for one in lists):
             return False
         ranges = [[float(end.replace(",", ".")) for end in one] for one in lists]
-        # Pairs of classes would soon outnumber the classes.
-        return all(0 <= low < high for low, high in ranges) and len(ranges) < len(np.unique(ranges))
+        are_rising = all(0 <= low < high for low, high in ranges)
+        # Ranges have more different ends than there are ranges. Pairs of classes use the same few again.
+        has_own_ends = len(ranges) < len(np.unique(ranges))
+        return are_rising and has_own_ends
 
     def _width_of_flags(self, counts: Mapping[Cell, int]) -> int:
         """Count the classes if the rows have a yes or no for each. Otherwise it gives 0."""
@@ -193,7 +198,7 @@ class LabelColumn:
                 readings.append([*map(str, np.flatnonzero(np.frombuffer(cell, np.int8) == 1).tolist())])
                 continue
             problem = f"its labels, {_shown(cell)}, are not a 0 or 1 for each of {width} classes"
-            if self._has_class_columns and not self._is_asked and isinstance(cell, tuple):
+            if self._has_class_columns and not self._is_multi_label and isinstance(cell, tuple):
                 raise ZooError(
                     f"{self.origin} seems to have a column for each class, but one row has {_shown(cell)}. "
                     "Correct or remove that row. If just one column holds the labels, title it 'label'."
@@ -209,7 +214,7 @@ class LabelColumn:
             texts = [text for text in texts_in(cell) if text]
             if not isinstance(cell, str) and len(cell) > 1:
                 texts = [text for text in texts if text in self._names or not _FILLER.fullmatch(text)]
-            if cell == "" and not self._is_asked:
+            if cell == "" and not self._is_multi_label:
                 readings.append("it has no label")
             elif not all(map(self._can_be_label, texts)):
                 readings.append(f"the label {_shown(cell)} is no class number")

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _State = dict[str, torch.Tensor]
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)|averag", re.IGNORECASE)
 _DEEPEST = 3
+# The function with which NumPy unpickles a scalar. NumPy 1 and 2 keep it in different modules.
 _SCALAR = np.float32(0).__reduce__()[0]
 # What training scripts save beside their weights. Unpickling these runs no code of the file's choice.
 _HARMLESS: list[Any] = [
@@ -86,7 +87,10 @@ def _best_fit(saved: Any, wanted: Collection[str], path: Path) -> _State:
             f"{path} has {names}, and the module needs {listed(list(wanted), 3)}. "
             "Name the model that it was trained as, or save that module's state_dict()."
         )
-    place, prefix = max(found, key=lambda one: (found[one], bool(_AVERAGED.search("".join(one)))))
+    most = max(found.values())
+    best = [candidate for candidate, count in found.items() if count == most]
+    averaged = [(place, prefix) for place, prefix in best if _AVERAGED.search(place + prefix)]
+    place, prefix = (averaged or best)[0]
     if place or prefix:
         log.info(f"Taking the weights {place}{prefix}* of {path}.")
     return {name.removeprefix(prefix): one for name, one in states[place].items() if name.startswith(prefix)}

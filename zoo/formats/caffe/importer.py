@@ -23,11 +23,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
     definition = parse_prototxt(text, str(path))
     wiring = wire(definition, None if request.output is None else str(request.output))
     refuse_unsupported(definition, wiring)
-    losses = {one.message.type for one in definition.entries}
-    task = None
-    if wiring.drops_probabilities:
-        has_only_sigmoid = "SigmoidCrossEntropyLoss" in losses and not losses & {"Softmax", "SoftmaxWithLoss"}
-        task = MULTI_LABEL if has_only_sigmoid else CLASSIFICATION
+    task = _task_of(definition, wiring)
     weights = read_caffemodel(request.weights) if request.weights else None
     if weights:
         weights.match_nvcaffe([one.message for one in wiring.layers if one.message.type == "BatchNorm"])
@@ -90,3 +86,14 @@ def _refuse_training_mode(definition: Definition, wiring: Wiring) -> None:
         elif pinned and message.type in ("BatchNorm", "Dropout") and not settings.use_global_stats:
             problems.append(f"{where} always runs as in training. Remove its phase.")
     raise_together(problems)
+
+
+def _task_of(definition: Definition, wiring: Wiring) -> str | None:
+    """Name the task that a dropped softmax or loss shows."""
+    if not wiring.drops_probabilities:
+        return None
+    layer_types = {entry.message.type for entry in definition.entries}
+    has_softmax = not layer_types.isdisjoint({"Softmax", "SoftmaxWithLoss"})
+    if "SigmoidCrossEntropyLoss" in layer_types and not has_softmax:
+        return MULTI_LABEL
+    return CLASSIFICATION
