@@ -55,6 +55,7 @@ class MXNetEngine(EngineBase):
         # Reseeding takes a millisecond on the CPU, and would stall a GPU's queue.
         self._reseed_each_step = self._on_cpu and graphs.draws_random_numbers(self._graph)
         self._seeded = False
+        self._deals_in_turn = settings.repeats > 1 and settings.devices > 1
         # Building a model, and copying a large tensor in or out, each start threads of their own.
         self._has_idle_threads = self._on_cpu
         with self._explained("Setting up the devices"):
@@ -85,10 +86,12 @@ class MXNetEngine(EngineBase):
             if self._float16:
                 factor = self._loss_factor(1 / total)
                 self._updater.back_up()
-            work = zip(self._replicas, self._passes(batch), strict=True)
+            work = zip(self._replicas, self._passes(self._dealt(batch)), strict=True)
             outputs = [one for replica, passes in work for one in replica.compute_gradients(passes, factor)]
             self._sum.queue()
         logits, loss = self._fetch_outputs(outputs, f"Step {step + 1}")
+        if self._deals_in_turn:
+            logits = logits[np.argsort(self._order_of_dealing(len(logits)))]
         self._settle()
         return Forward(step, logits, loss, rescale=1 / (self._scale.value if self._float16 else total))
 
@@ -96,7 +99,7 @@ class MXNetEngine(EngineBase):
         self._seed(step)
         with self._explained("The search for the layer that diverged"):
             logits = self._from_images(self._unfused)
-            work = zip(self._replicas, self._passes(batch), strict=True)
+            work = zip(self._replicas, self._passes(self._dealt(batch)), strict=True)
             found = (replica.first_non_finite(logits, one) for replica, passes in work for one in passes)
             piece, weight = next(filter(None, found), (None, None))
         if not piece:
@@ -206,6 +209,16 @@ class MXNetEngine(EngineBase):
         for replica in self._replicas:
             replica.skipped_statistics = skipped
             replica.compile(partial(self._compile, symbol))
+
+    def _dealt(self, batch: Batch) -> Batch:
+        """Order a training batch so that the copies of a repeated image reach different replicas."""
+        if not self._deals_in_turn:
+            return batch
+        order = self._order_of_dealing(len(batch.labels))
+        return Batch(batch.images[order], batch.labels[order])
+
+    def _order_of_dealing(self, samples: int) -> Array[np.int64]:
+        return np.argsort(np.arange(samples) % len(self._replicas), kind="stable")
 
     def _passes(self, batch: Batch) -> list[list[Batch]]:
         """Split a batch over the replicas, and each part into its passes."""

@@ -54,6 +54,7 @@ class Loader:
 
     With ``part=(index, count)``, it reads only that share of each batch. The ``count`` shares together are
     exactly the batch, so each has the same number of steps, and a share of a short batch may be empty.
+    With ``repeats``, the shares take the batch's images in turn.
 
     The processes that decode a large set stay for the next epoch, until ``close()`` or the loader's end.
     """
@@ -193,7 +194,7 @@ class Loader:
 
     def _request(self, start: int) -> BatchRequest:
         indices = self._order.indices(start)
-        rows = rows_of_part(len(indices), self._part, self._augment.mixes)
+        rows = rows_of_part(len(indices), self._part, self._augment.mixes, in_turn=self._order.repeats > 1)
         draws = np.empty((len(rows), 0))
         if self._augment.is_random:
             draws = self._order.draws(start, DRAWS)[rows]

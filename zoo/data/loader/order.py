@@ -91,11 +91,20 @@ def shares(samples: int, takers: int) -> list[int]:
     return [each + (taker < extra) for taker in range(takers)]
 
 
-def rows_of_part(samples: int, part: tuple[int, int], in_pairs: bool) -> NDArray[np.int64]:
-    """Give one part's rows of a batch. ``in_pairs`` keeps each row with the one that it is mixed with."""
+def rows_of_part(
+    samples: int, part: tuple[int, int], in_pairs: bool, in_turn: bool = False
+) -> NDArray[np.int64]:
+    """Give one part's rows of a batch. ``in_pairs`` keeps each row with the one that it is mixed with.
+
+    With ``in_turn``, neighbouring rows go to different parts, as the copies of a repeated image should.
+    """
     index, count = part
-    sizes = shares((samples + 1) // 2 if in_pairs else samples, count)
-    rows = sum(sizes[:index]) + np.arange(sizes[index])
+    units = (samples + 1) // 2 if in_pairs else samples
+    if in_turn:
+        rows = np.arange(index, units, count)
+    else:
+        sizes = shares(units, count)
+        rows = sum(sizes[:index]) + np.arange(sizes[index])
     return np.union1d(rows, samples - 1 - rows) if in_pairs else rows
 
 
