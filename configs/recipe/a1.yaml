@@ -20,7 +20,9 @@ repeats: 3
 zero_gamma: true
 data:
   crop_fraction: 0.95
+  train_interpolation: random
+  rand_variant: timm
   rand_augment: 2
-  rand_magnitude: 7
+  rand_magnitude: 21 # Of 30. It is timm's rand-m7-mstd0.5-inc1, whose scale ends at 10.
   mixup: 0.2
   cutmix: 1

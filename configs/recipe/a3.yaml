@@ -18,7 +18,9 @@ zero_gamma: true
 data:
   size: 160
   crop_fraction: 0.95
+  train_interpolation: random
+  rand_variant: timm
   rand_augment: 2
-  rand_magnitude: 6
+  rand_magnitude: 18 # Of 30. It is timm's rand-m6-mstd0.5-inc1, whose scale ends at 10.
   mixup: 0.1
   cutmix: 1

@@ -15,8 +15,11 @@ label_smoothing: 0.1
 drop_path: 0.1
 repeats: 3
 data:
+  train_interpolation: bicubic
+  rand_variant: timm
   rand_augment: 2
-  rand_magnitude: 9
+  rand_magnitude: 27 # Of 30. It is timm's rand-m9-mstd0.5-inc1, whose scale ends at 10.
   erase: 0.25
+  erase_noise: normal
   mixup: 0.8
   cutmix: 1

@@ -13,8 +13,9 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from train.config.settings import Recipe
-from train.plan.stopped_run import StoppedRun
+from train.config.settings import Settings
+from train.plan.job import Job
+from train.plan.stopped_run import StoppedRun, find_stopped_run
 from zoo import Model, ZooError
 from zoo.card import CLASSIFICATION, Card
 from zoo.data import Augment
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # What run.json means by leaving a decision out
 _UNSTATED = {"engine": "mxnet", "kept_views": 0}
+_CHANGED_IN_RECIPES = ("train_interpolation", "rand_variant", "rand_magnitude", "erase_noise")
 
 
 def began_in_version(run: StoppedRun) -> int:
@@ -59,6 +61,19 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
     if begun != of_recipe:
         log.info("The run keeps the crops and flips that it began with. A new run would get the command's.")
     return begun
+
+
+def job_as_begun(job: Job) -> Job:
+    """Give a stopped run of a1, a3 or deit the weaker augmentation that those recipes had."""
+    run = find_stopped_run(job.settings)
+    if not run or began_in_version(run) > 1 or job.augment or job.data.rand_variant != "timm":
+        return job
+    stated = vars(Augment()) | run.progress["identity"]
+    begun = {key: stated[key] for key in _CHANGED_IN_RECIPES}
+    log.info(
+        "The run keeps the augmentation that it began with. A new run would get timm's, which is stronger."
+    )
+    return replace(job, data=replace(job.data, **begun))
 
 
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
@@ -110,20 +125,22 @@ def facts_in_version_1(train: Dataset, val: Dataset | None, loss: str) -> dict[s
     }
 
 
-def warn_of_mended_faults(model: Model, recipe: Recipe) -> None:
+def warn_of_mended_faults(model: Model, settings: Settings) -> None:
     """Say what the run computes differently from here on."""
     changes = []
-    if recipe.drop_path:
+    if settings.drop_path:
         branches = Structure(model.symbol, model.input_shape).branches
         before = sum(not branch.has_projection for branch in branches)
         if before < len(branches):
             changes.append(
                 f"drop_path covered {before} of the {len(branches)} residual branches, and now covers all"
             )
-    if len(model.card.heads) > 1 and recipe.head_lr is not None:
+    if len(model.card.heads) > 1 and settings.head_lr is not None:
         changes.append("head_lr was ignored, and now acts on each of the model's heads")
-    if len(model.card.heads) > 1 and recipe.layer_decay < 1:
+    if len(model.card.heads) > 1 and settings.layer_decay < 1:
         changes.append("layer_decay slowed the model's heads, and now spares them")
+    if settings.repeats > 1 and (settings.devices > 1 or settings.dist.name != "none"):
+        changes.append("the copies of a repeated image shared a device, and now go to different ones")
     for change in changes:
         log.warning(f"An earlier release began this run, and it goes on differently: {change}.")
 

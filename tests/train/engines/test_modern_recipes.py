@@ -1,6 +1,7 @@
 """What timm's recipes need: against timm itself, where it has the same."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,18 @@ from hypothesis import strategies as st
 
 import train
 import zoo
-from tests.support import first, largest_difference, train_command
+from benchmarks.recipes import augmentation_of
+from tests.released import cases_v2
+from tests.support import first, largest_difference, randomize, train_command
 from tests.train.engines.test_recipes import DECAY, IMAGES, LABELS, RATE, STEPS, assert_close, fitted, linear
-from train.config.settings import Recipe
+from train.config.settings import Recipe, Settings
+from train.engines.choice import create_engine
+from train.engines.mxnet.replica import MXNetReplica
+from train.objective import Objective
 from train.plan.training_graph import graph_to_train
-from zoo.data import Loader
+from zoo.data import Batch, Loader
 from zoo.graph import Graph
+from zoo.tasks.task import LossOptions
 
 
 @pytest.mark.parametrize("engine", ["mxnet", "torch"])
@@ -37,6 +44,89 @@ def test_lamb_with_the_binary_loss_follows_timms(engine, threshold):
     binary = {"binary_loss": True, "binary_threshold": threshold, "label_smoothing": 0.1}
     ours = fitted(optimizer="lamb", no_bias_decay=True, clip_norm=0.1, engine=engine, **binary)
     assert_close(ours, {name: one.detach().numpy() for name, one in weights.items()})
+
+
+# From the authors' scripts
+AUTHORS = {
+    "a1": {"opt": "lamb", "lr": 5e-3, "weight_decay": 0.01, "smoothing": 0.1},
+    "a3": {"opt": "lamb", "lr": 8e-3, "weight_decay": 0.02, "smoothing": 0},
+    "deit": {"opt": "adamw", "lr": 1e-3, "weight_decay": 0.05, "smoothing": 0.1},
+}
+
+
+def trained_by_timm(net, batches, opt, lr, weight_decay, smoothing):
+    from timm.loss import BinaryCrossEntropy, SoftTargetCrossEntropy
+    from timm.optim import create_optimizer_v2
+    from timm.scheduler import CosineLRScheduler
+
+    optimizer, warm_up = create_optimizer_v2(net, opt, lr, weight_decay), 5
+    scheduler = CosineLRScheduler(
+        optimizer, len(batches) - warm_up, warmup_t=warm_up, warmup_prefix=True, t_in_epochs=False
+    )
+    loss = BinaryCrossEntropy(0, target_threshold=0.2) if opt == "lamb" else SoftTargetCrossEntropy()
+    for step, (images, shares) in enumerate(batches):
+        scheduler.step_update(step + (step < warm_up))  # Our warm-up spends no step at a rate of 0.
+        optimizer.zero_grad()
+        targets = torch.tensor(shares) * (1 - smoothing) + smoothing / shares.shape[1]
+        loss(net(torch.tensor(images)), targets).backward()
+        optimizer.step()
+    return {name: one.detach().numpy() for name, one in net.named_parameters()}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("recipe", "engine"), [("a1", "mxnet"), ("a3", "torch"), ("deit", "torch")])
+def test_ten_steps_of_a_recipe_follow_timms_optimizer_loss_and_scheduler(recipe, engine):
+    """A ViT has each kind of weight that is spared the decay."""
+    from timm.models import VisionTransformer
+
+    torch.manual_seed(0)
+    net = VisionTransformer(16, 8, num_classes=3, embed_dim=8, depth=1, num_heads=2, qkv_bias=False)
+    for weight in net.parameters():
+        torch.nn.init.normal_(weight, std=1)
+    model = zoo.import_model(net.eval(), input_shape=(3, 16, 16))
+    start = {name: array.copy() for name, array in model.params.items()}
+    data = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8), LABELS
+    augment = augmentation_of(recipe)
+    settings = {"epochs": 10, "batch_size": 12, "scale_lr": False, "drop_path": 0, "zero_gamma": False}
+    train.fit(model, data, recipe=recipe, augment=augment, engine=engine, run_dir="run", **settings)
+
+    repeats = 1 if recipe == "a3" else 3
+    loader = Loader(data, 12, shuffle=True, repeats=repeats, augment=augment, preprocess=model.preprocess)
+    batches = [(model.preprocess.normalize(images), shares) for _ in range(10) for images, shares in loader]
+    for name, expected in trained_by_timm(net, batches, **AUTHORS[recipe]).items():
+        moved = np.abs(expected - start[name]).max()
+        assert np.abs(model.params[name] - expected).max() < 0.002 * moved, name
+
+
+@pytest.mark.thorough
+def test_a_stopped_a1_run_of_the_last_release_keeps_its_augmentation():
+    shutil.copytree(Path(cases_v2.__file__).with_name("v2"), ".", dirs_exist_ok=True)
+    for steps in (cases_v2.STOPPED_AT + 1, cases_v2.STOPPED_AT + 2):
+        keys = *cases_v2.COMMANDS["a1"], "resume=true", f"max_steps={steps}"
+        output, _ = train_command(*keys, run_dir="stopped/a1")
+        assert "keeps the augmentation that it began with" in output
+    lines = set(map(str.strip, Path("stopped/a1/config.yaml").read_text().splitlines()))
+    assert {"rand_magnitude: 7.0", "rand_variant: torchvision", "train_interpolation: bilinear"} <= lines
+
+
+@pytest.mark.parametrize("replicas", [2, 3, 4])
+def test_each_replica_gets_the_copies_that_timms_sampler_gives_it(replicas, monkeypatch):
+    from timm.data.distributed_sampler import RepeatAugSampler
+
+    seen, compute = [], MXNetReplica.compute_gradients
+
+    def watched(replica, passes, factor):
+        seen.append(passes[0].labels.tolist())
+        return compute(replica, passes, factor)
+
+    monkeypatch.setattr(MXNetReplica, "compute_gradients", watched)
+    model = randomize(zoo.get_model("mlp", widths=[], num_classes=12, input_shape=(1, 2, 3), seed=0))
+    settings = Settings(batch_size=12, repeats=3, cpu_replicas=replicas)
+    batch = Batch(IMAGES, np.arange(12) // 3)
+    forward = create_engine(model, settings, True, Objective(LossOptions(12))).compute_gradients(batch, 0, 12)
+    samplers = (RepeatAugSampler(range(12), replicas, rank, shuffle=False) for rank in range(replicas))
+    assert seen == list(map(list, samplers))
+    assert forward.logits == pytest.approx(model(IMAGES), abs=1e-5)
 
 
 @given(st.integers(1, 40), st.integers(1, 5), st.integers(1, 9), st.integers(0, 3))

@@ -9,10 +9,11 @@ import zoo
 from tests.support import noisy, write_with_mxnet
 from zoo import mx
 from zoo.data import Augment, Loader
-from zoo.data.augment import effects
+from zoo.data.augment import effects, rand_augment
 from zoo.data.loader import batcher
 
 EFFECTS = {"pad": 3, "rand_augment": 2, "color_jitter": 0.4, "pca_noise": 0.1, "erase": 0.5}
+AS_TIMM = {"rand_variant": "timm", "train_interpolation": "random", "erase_noise": "normal"}
 
 
 def augmented(image, count, **fields):
@@ -21,7 +22,9 @@ def augmented(image, count, **fields):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("fields", [EFFECTS, {**EFFECTS, "random_crop": False}, {"mixup": 0.4, "cutmix": 1}])
+@pytest.mark.parametrize(
+    "fields", [EFFECTS, EFFECTS | AS_TIMM, {**EFFECTS, "random_crop": False}, {"mixup": 0.4, "cutmix": 1}]
+)
 def test_every_change_depends_only_on_seed_epoch_and_position(channels, fields, monkeypatch):
     path = write_with_mxnet("a.rec", [(n % 4, noisy(n)) for n in range(24)])
 
@@ -65,16 +68,15 @@ def test_pca_noise_is_distributed_as_mxnets():
     assert np.cov(ours.T) == pytest.approx(theirs, rel=0.1)
 
 
-@pytest.mark.parametrize("name", sorted(set(effects.OPERATIONS) - {"identity"}))
+@pytest.mark.parametrize("name", sorted(set(rand_augment.OF_TORCHVISION) - {"identity"}))
 def test_each_randaugment_operation_grows_with_the_magnitude(name):
     image = (
         Image.open(io.BytesIO(noisy(shape=(6, 6, 3))))
         .resize((64, 64), Image.BICUBIC)
         .point(lambda x: x * 0.8)
     )
-    weak, strong = (
-        np.abs(np.asarray(effects.OPERATIONS[name](image, x), float) - image).mean() for x in (0.3, 1)
-    )
+    operation, warp = rand_augment.OF_TORCHVISION[name], rand_augment.Warp(Image.NEAREST, "gray")
+    weak, strong = (np.abs(np.asarray(operation(image, x, warp), float) - image).mean() for x in (0.3, 1))
     assert strong > weak if name not in ("autocontrast", "equalize") else strong == weak > 0
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.errors import ZooError, raise_together
+from zoo.errors import ZooError, raise_together, suggest
 
 MAX_MAGNITUDE = 30
 _AT_MOST = {
@@ -17,6 +17,11 @@ _AT_MOST = {
     "rotate": 180,
     "blur": 100,
     "rand_magnitude": MAX_MAGNITUDE,
+}
+_CHOICES = {
+    "train_interpolation": ("bilinear", "bicubic", "random"),
+    "rand_variant": ("torchvision", "timm"),
+    "erase_noise": ("uniform", "normal"),
 }
 
 
@@ -27,15 +32,18 @@ class Augment:
     random_crop: bool = True
     min_area: float = 0.08
     crop_aspect: float = 1
+    train_interpolation: str = "bilinear"
     pad: int = 0
     vertical_flip: bool = False
     rotate: float = 0
     blur: float = 0
     rand_augment: int = 0
     rand_magnitude: float = 9
+    rand_variant: str = "torchvision"
     color_jitter: float = 0
     pca_noise: float = 0
     erase: float = 0
+    erase_noise: str = "uniform"
     # From a uint8 image of (height, width, channels) and a NumPy generator to an image of the same size
     function: Callable[[Any, np.random.Generator], Any] | None = None
     mirror: bool = True
@@ -44,7 +52,7 @@ class Augment:
     mix_probability: float = 1
 
     def __post_init__(self) -> None:
-        raise_together([problem for key in _AT_MOST if (problem := value_problem(key, getattr(self, key)))])
+        raise_together([problem for key in SETTINGS if (problem := value_problem(key, getattr(self, key)))])
         if self.function is not None and not callable(self.function):
             raise ZooError(
                 f"function must take (image, generator) and return an image, not {self.function!r}."
@@ -64,6 +72,12 @@ class Augment:
     def is_random(self) -> bool:
         return self.random_crop or self.mirror or self.has_effects or self.mixes
 
+    def interpolation_for(self, draw: float) -> str:
+        """Choose a filter, from a number that is uniform in [0, 1)."""
+        if self.train_interpolation != "random":
+            return self.train_interpolation
+        return "bilinear" if draw < 0.5 else "bicubic"
+
 
 # The fields that a config can hold
 SETTINGS = tuple(one.name for one in fields(Augment) if one.name != "function")
@@ -71,6 +85,8 @@ SETTINGS = tuple(one.name for one in fields(Augment) if one.name != "function")
 
 def value_problem(key: str, value: object) -> str | None:
     """Say what is wrong with a field's value, starting with its name."""
+    if key in _CHOICES and value not in _CHOICES[key]:
+        return f"{key} cannot be {value!r}. {suggest(str(value), _CHOICES[key])}"
     if key not in _AT_MOST:
         return None
     most, is_count = _AT_MOST[key], key in ("pad", "rand_augment")

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
 
+from zoo.card import Preprocess
 from zoo.card.pixels import as_array
-from zoo.data.augment import MAX_MAGNITUDE, Augment
+from zoo.data.augment import Augment
+from zoo.data.augment.rand_augment import rand_augmented
 from zoo.data.decode.pictures import Pixels, RawPicture, to_pixels
 from zoo.errors import ZooError
 
@@ -19,10 +22,26 @@ _COMPONENTS = np.array(
     [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
 ) * [55.46, 4.794, 1.148]
 _ERASED_AREA, _ERASED_ASPECT, _ERASE_ATTEMPTS = (0.02, 1 / 3), 0.3, 10
-_MAX_SHIFT = 150 / 331
 
 
-def apply_effects(pixels: Pixels, augment: Augment, random: Random) -> Pixels:
+class Colours(NamedTuple):
+    """The mean and the std with which a model normalises each channel, in RGB order."""
+
+    mean: NDArray[np.float32]
+    std: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, preprocess: Preprocess, channels: int) -> "Colours":
+        step = -1 if preprocess.channel_order == "bgr" else 1
+        mean, std = (one.mean(axis=(0, 2, 3))[::step] for one in preprocess.mean_and_std())
+        return cls(np.resize(mean, channels), np.resize(std, channels))
+
+    @property
+    def mean_pixel(self) -> tuple[int, ...]:
+        return tuple(_as_pixels(self.mean).tolist())
+
+
+def apply_effects(pixels: Pixels, augment: Augment, colours: Colours, random: Random) -> Pixels:
     if augment.pad:
         pixels = _shifted(pixels, augment.pad, random)
     if augment.vertical_flip and random.random() < 0.5:
@@ -33,13 +52,13 @@ def apply_effects(pixels: Pixels, augment: Augment, random: Random) -> Pixels:
             image = image.rotate(random.uniform(-augment.rotate, augment.rotate), Image.Resampling.BILINEAR)
         if augment.blur and random.random() < 0.5:
             image = image.filter(ImageFilter.GaussianBlur(random.uniform(0, augment.blur)))
-        for operation in random.choices(list(OPERATIONS.values()), k=augment.rand_augment):
-            image = operation(image, random.choice((-1, 1)) * augment.rand_magnitude / MAX_MAGNITUDE)
+        if augment.rand_augment:
+            image = rand_augmented(image, augment, colours.mean_pixel, random)
         if augment.color_jitter or augment.pca_noise:
             image = _recoloured(image, augment, random)
         pixels = to_pixels(image)
     if random.random() < augment.erase:
-        pixels = _erased(pixels, random)
+        pixels = _erased(pixels, augment.erase_noise, colours, random)
     if augment.function:
         pixels = changed_by(augment.function, pixels, seed=random.getrandbits(64))
     return pixels
@@ -91,7 +110,7 @@ def _recoloured(image: Image.Image, augment: Augment, random: Random) -> Image.I
     return image.convert("RGB", tuple(np.column_stack([matrix, offsets]).ravel()))
 
 
-def _erased(pixels: Pixels, random: Random) -> Pixels:
+def _erased(pixels: Pixels, noise: str, colours: Colours, random: Random) -> Pixels:
     """Fill a rectangle with noise."""
     height, width, _ = pixels.shape
     pixels = pixels.copy()
@@ -101,29 +120,17 @@ def _erased(pixels: Pixels, random: Random) -> Pixels:
         if rows < height and columns < width:
             top, left = random.randint(0, height - rows), random.randint(0, width - columns)
             patch = pixels[top : top + rows, left : left + columns]
-            patch[:] = np.frombuffer(random.randbytes(patch.size), np.uint8).reshape(patch.shape)
+            patch[:] = _noise(patch.shape, noise, colours, random)
             break
     return pixels
 
 
-def _warped(image: Image.Image, *matrix: float) -> Image.Image:
-    return image.transform(image.size, Image.Transform.AFFINE, matrix, fillcolor="gray")
+def _noise(shape: tuple[int, ...], kind: str, colours: Colours, random: Random) -> Pixels:
+    if kind == "uniform":
+        return np.frombuffer(random.randbytes(math.prod(shape)), np.uint8).reshape(shape)
+    normal = np.random.default_rng(random.getrandbits(64)).standard_normal(shape, np.float32)
+    return _as_pixels(colours.mean + colours.std * normal)
 
 
-# RandAugment's fourteen, over torchvision's ranges. Each takes a strength from -1 to 1.
-OPERATIONS: dict[str, Callable[[Image.Image, float], Image.Image]] = {
-    "identity": lambda image, _: image,
-    "shear_x": lambda image, x: _warped(image, 1, 0.3 * x, 0, 0, 1, 0),
-    "shear_y": lambda image, x: _warped(image, 1, 0, 0, 0.3 * x, 1, 0),
-    "translate_x": lambda image, x: _warped(image, 1, 0, int(_MAX_SHIFT * image.width * x), 0, 1, 0),
-    "translate_y": lambda image, x: _warped(image, 1, 0, 0, 0, 1, int(_MAX_SHIFT * image.height * x)),
-    "rotate": lambda image, x: image.rotate(30 * x, fillcolor="gray"),
-    "brightness": lambda image, x: ImageEnhance.Brightness(image).enhance(1 + 0.9 * x),
-    "color": lambda image, x: ImageEnhance.Color(image).enhance(1 + 0.9 * x),
-    "contrast": lambda image, x: ImageEnhance.Contrast(image).enhance(1 + 0.9 * x),
-    "sharpness": lambda image, x: ImageEnhance.Sharpness(image).enhance(1 + 0.9 * x),
-    "posterize": lambda image, x: ImageOps.posterize(image, 8 - round(4 * abs(x))),
-    "solarize": lambda image, x: ImageOps.solarize(image, math.ceil(255 * (1 - abs(x)))),
-    "autocontrast": lambda image, _: ImageOps.autocontrast(image),
-    "equalize": lambda image, _: ImageOps.equalize(image),
-}
+def _as_pixels(levels: NDArray[np.float32]) -> Pixels:
+    return levels.round().clip(0, 255).astype(np.uint8)

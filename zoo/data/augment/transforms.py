@@ -15,6 +15,7 @@ from zoo.data.decode.resample import Box, resized
 
 _CROP_ATTEMPTS = 10
 _MAX_ASPECT = 4 / 3
+_FILTER_RADII = {"bilinear": 1, "bicubic": 2}
 # A sample's random numbers: the horizontal flip, the crop's place, an area and an aspect for each attempt,
 # and the seed of all other augmentation
 FLIP_DRAW = 0
@@ -50,19 +51,30 @@ def reduction_for(box: Box, shape: ImageShape) -> int:
     return next((factor for factor in (8, 4, 2) if spare >= factor), 1)
 
 
-def rows_needed(box: Box, shape: ImageShape) -> int:
+def rows_needed(box: Box, shape: ImageShape, interpolation: str = "bilinear") -> int:
     """Count the rows to decode for a crop.
 
     The resizing filter reads past the box, and libjpeg blends in the colour of the rows below those.
     """
-    return math.ceil(box[3] + (box[3] - box[1]) / shape[1]) + 6 * reduction_for(box, shape)
+    beyond = (box[3] - box[1]) / shape[1] + 6 * reduction_for(box, shape)
+    return math.ceil(box[3] + _FILTER_RADII[interpolation] * beyond)
 
 
-def resized_crop(picture: Picture, box: Box, shape: ImageShape, flip: bool = False) -> Pixels:
+def resized_crop(
+    picture: Picture, box: Box, shape: ImageShape, flip: bool = False, interpolation: str = "bilinear"
+) -> Pixels:
     pixels, reduction = picture.padded_pixels(shape[0], reduction_for(box, shape))
     left, top, right, bottom = (edge / reduction for edge in box)
-    image = resized(pixels, (shape[2], shape[1]), (left, top, right, bottom))
+    resize = resized if interpolation == "bilinear" else _resized_bicubic
+    image = resize(pixels, (shape[2], shape[1]), (left, top, right, bottom))
     return to_pixels(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image)
+
+
+def _resized_bicubic(padded_pixels: Pixels, size: tuple[int, int], box: Box) -> Image.Image:
+    height, width, channels = padded_pixels.shape
+    mode = "L" if channels == 1 else "RGBX"
+    image = Image.frombuffer(mode, (width, height), padded_pixels, "raw", mode, 0, 1)
+    return image.resize(size, Image.Resampling.BICUBIC, (*box[:2], min(box[2], width), min(box[3], height)))
 
 
 def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) -> Pixels:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from zoo.card import ImageShape, Preprocess
 from zoo.data.augment import Augment, transforms
-from zoo.data.augment.effects import apply_effects
+from zoo.data.augment.effects import Colours, apply_effects
 from zoo.data.augment.mixing import mix
 from zoo.data.augment.transforms import FLIP_DRAW, SEED_DRAW
 from zoo.data.decode.pictures import KeptPicture, Picture, Pixels, UndecodableError
@@ -92,7 +92,7 @@ class Batcher:
         if not source.preprocessed and shape[0] not in (1, 3):
             raise ZooError(f"Images have 1 or 3 channels, not {shape[0]}. For others, pass float arrays.")
         self._source, self._shape, self._augment, self._preprocess = source, shape, augment, preprocess
-        self._has_effects = augment.has_effects
+        self._has_effects, self._colours = augment.has_effects, Colours.of(preprocess, shape[0])
         # Five times as fast there, but the flip must come after any effects.
         self._flips_in_crop = augment.mirror and augment.random_crop and not augment.has_effects
         # A JPEG that has once been read to its end is afterwards read only as far as its crop reaches.
@@ -187,7 +187,9 @@ class Batcher:
 
     def _image(self, index: int, draws: list[float]) -> Pixels:
         pixels = self._random_crop(index, draws) if self._augment.random_crop else self._central_crop(index)
-        return apply_effects(pixels, self._augment, Random(draws[SEED_DRAW])) if self._has_effects else pixels
+        if not self._has_effects:
+            return pixels
+        return apply_effects(pixels, self._augment, self._colours, Random(draws[SEED_DRAW]))
 
     def _central_crop(self, index: int) -> Pixels:
         if self._crops is not None and self._is_cropped[index]:
@@ -204,10 +206,12 @@ class Batcher:
         if self._preprocess.resize == "letterbox":  # The crop takes the place that the whole image would.
             aspect, shape = picture.size[0] / picture.size[1], transforms.fitted_shape(picture.size, shape)
         box = transforms.random_box(picture.size, self._augment.min_area, draws, aspect)
+        # The flip uses only the first bit of its number.
+        interpolation = self._augment.interpolation_for(2 * draws[FLIP_DRAW] % 1)
         if self._is_flawless[index]:
-            picture = picture.top(transforms.rows_needed(box, shape))
+            picture = picture.top(transforms.rows_needed(box, shape, interpolation))
         flip = self._flips_in_crop and draws[FLIP_DRAW] < 0.5
-        pixels = transforms.resized_crop(picture, box, shape, flip)
+        pixels = transforms.resized_crop(picture, box, shape, flip, interpolation)
         if picture.is_flawless:
             self._is_flawless[index] = True
         return pixels if shape == self._shape else transforms.between_bars(pixels, self._shape)
