@@ -67,6 +67,15 @@ def test_the_stand_in_notices_waits_and_misplaced_tensors(monkeypatch, normed):
     assert traffic.misplaced == ["mul"]
 
 
+def test_a_process_that_drives_a_gpu_copies_with_one_thread(monkeypatch, normed):
+    monkeypatch.setattr("zoo.runtime.devices.usable_cores", lambda: 112)
+    monkeypatch.setattr("zoo.runtime.devices._MACS_PER_THREAD", 1)
+    torch.set_num_threads(2)
+    with stand_in_for_gpu(monkeypatch):
+        engine_and_batch(normed())
+    assert torch.get_num_threads() == 1
+
+
 def test_the_update_of_a_deep_model_takes_a_few_calls(monkeypatch):
     model = zoo.get_model("resnet18_v2", input_shape=(3, 64, 64), num_classes=4)
     with stand_in_for_gpu(monkeypatch) as traffic:

@@ -37,7 +37,7 @@ class TorchEngine(EngineBase):
         self, model: Model, settings: Settings, preprocessed: bool, objective: Objective, team: Team
     ) -> None:
         super().__init__(model, settings, objective, team)
-        self._threads = settings.threads or threads_for(self._work_of_a_pass, team.sharing_threads)
+        self._threads = settings.threads or self._usual_threads()
         self._has_dropout = any(node.op == "Dropout" for node in self._graph.operators)
         self._preprocessed = preprocessed
         dismiss_idle_threads()
@@ -151,6 +151,12 @@ class TorchEngine(EngineBase):
         operators = self._profiler.key_averages()
         times = [OperatorTime(one.key, one.count, getattr(one, time) / 1e6) for one in operators]
         return [one for one in times if one.seconds and one.name.startswith(("aten::", "triton"))]
+
+    def _usual_threads(self) -> int:
+        """Beside a GPU they only copy batches. Any more would spin after each copy, on the loader's cores."""
+        if self._on_cpu:
+            return threads_for(self._work_of_a_pass, self._team.sharing_threads)
+        return 1
 
     def _pass(self, run: Callable[[Tensor], Tensor], batch: Batch, factor: Tensor, is_last: bool) -> Outputs:
         is_synchronized = is_last or self._team.size == 1
