@@ -20,6 +20,12 @@ class Traffic(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.calls, self.waits, self.misplaced = Counter(), [], []
+        # The type and shape of each tensor that is copied to the device
+        self.uploads = []
+
+    @property
+    def convolutions(self):
+        return self.calls["convolution"] + self.calls["convolution_backward"]
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -30,6 +36,8 @@ class Traffic(TorchDispatchMode):
         crosses = target is not None and {target.type} != places
         if crosses and not kwargs.get("non_blocking"):
             self.waits.append(f"a blocking copy to {target.type}")
+        if crosses and target.type == "meta":
+            self.uploads.append((args[0].dtype, tuple(args[0].shape)))
         if crosses and target.type == "cpu":
             return torch.ones(args[0].shape, dtype=args[0].dtype)
         if function.overloadpacket in READS and "meta" in places:
@@ -55,11 +63,11 @@ def stand_in_for_gpu(monkeypatch):
 
     class Event:
         def record(self):
-            self._backward_calls = traffic.calls["convolution_backward"]
+            self._convolutions = traffic.convolutions
 
         def synchronize(self):
-            """The GPU stays busy if a backward pass has been queued behind the event."""
-            if traffic.calls["convolution_backward"] == self._backward_calls:
+            """The GPU stays busy if a pass has been queued behind the event."""
+            if traffic.convolutions == self._convolutions:
                 traffic.waits.append("an event with no work behind it")
 
     replaced = {

@@ -24,6 +24,7 @@ from tests.support import (
 )
 from train.config.settings import OPTIMIZERS, Settings
 from train.engines.choice import create_engine
+from train.engines.inference import Inference
 from train.objective import Objective
 from zoo.data import Batch
 from zoo.runtime import cuda, frameworks
@@ -143,6 +144,35 @@ def test_it_learns_and_its_checkpoint_scores_the_same_on_the_cpu(precision, engi
     on_cpu = cross_entropy(saved(saved.preprocess.normalize(images)), labels)
     assert summary["val_top1"] > 0.8
     assert summary["val_loss"] == pytest.approx(on_cpu, abs=0.02)
+
+
+@pytest.mark.parametrize("size", [64, 48])
+@pytest.mark.parametrize(("precision", "bound"), [("float32", 1e-4), ("float16", 0.02)])
+def test_a_teacher_on_the_gpu_answers_as_on_the_cpu(precision, bound, size, on_one):
+    teacher = randomize(zoo.get_model("resnet18_v1b", input_shape=(3, 64, 64), num_classes=10, seed=0))
+    images = np.random.default_rng(0).integers(0, 256, (5, size, size, 3), np.uint8)
+    expected = Inference(teacher, Settings(), False, 2).queue(images)()
+    settings = Settings(precision=precision, **on_one)
+    run = Inference(teacher, settings, False, 2).queue
+    if not settings.gpus:
+        from train.engines.torch.inference import TorchInference
+
+        run = TorchInference(teacher, settings, False)
+    assert relative_error(run(images)(), expected) < (bound if size == 64 else 0.02)
+
+
+@pytest.mark.parametrize("feature", ["teacher", "kept_views"])
+def test_a_run_with_a_teacher_or_cached_features_follows_the_cpu(feature, on_one, normed, digits):
+    options = {
+        "teacher": {"teacher": randomize(normed())},
+        "kept_views": {"kept_views": 1, "freeze": "backbone"},
+    }
+    recipe = {"epochs": 2, "lr": 0.01, "batch_size": 50, **options[feature]}
+    summaries = [
+        train.fit(normed(dropout=0), first(digits, 300), first(digits, 133), **recipe, **where)
+        for where in ({}, on_one | {"precision": "float16"})
+    ]
+    assert summaries[1]["val_loss"] == pytest.approx(summaries[0]["val_loss"], rel=0.05)
 
 
 def test_statistics_that_no_gradient_reaches_still_follow_the_data(on_one, digits):

@@ -129,11 +129,6 @@ class Settings(Recipe):
         return list(range(self.gpus)) if isinstance(self.gpus, int) else list(self.gpus)
 
     @property
-    def first_device(self) -> str:
-        """This process's first device, as ``Model.to`` names it."""
-        return f"gpu:{self.gpu_ids[0]}" if self.gpu_ids else "cpu"
-
-    @property
     def devices(self) -> int:
         return len(self.gpu_ids) or self.cpu_replicas
 

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from zoo import Model
 from zoo.data import Batch, Loader
-from zoo.data.augment.transforms import central_crop
-from zoo.data.decode.pictures import RawPicture
+from zoo.data.loader.lookahead import one_ahead
 from zoo.data.samples import Dataset
 from zoo.graph.digest import graph_digest
-from zoo.model import forward_of, stored
+from zoo.model import stored
 from zoo.scoring.prediction import require_finite
 
-_IMAGES_AT_ONCE = 128
+# Waits for a device, and gives a model's outputs.
+QueuedOutputs = Callable[[], NDArray[np.float32]]
 # Stands for the minus infinity with which a model rules a class out.
 _LOWEST_LOGIT = -1e4
 
@@ -44,32 +44,26 @@ class Distillation:
 
 
 class Teacher:
-    """It runs on one device, and leaves the model that it was made from as it is."""
+    """``queue`` starts the teacher's model on a batch of the student's crops."""
 
-    def __init__(self, distillation: Distillation, device: str) -> None:
-        self._model = Model(*stored(distillation.teacher)).to(device)
+    def __init__(self, distillation: Distillation, queue: Callable[[NDArray[Any]], QueuedOutputs]) -> None:
+        self._card, self._queue = distillation.teacher.card, queue
         # The loss ignores what stands in the place of a class that the teacher does not know.
         known = next(column for column in distillation.columns if column is not None)
         self._columns = [known if column is None else column for column in distillation.columns]
-        self._forward = forward_of(self._model)
-        self._whole_crop = replace(self._model.preprocess, resize="stretch", crop_fraction=1)
 
-    def logits(self, images: NDArray[Any]) -> NDArray[np.float32]:
-        """Give the logits of the student's classes, in the student's order."""
-        parts = [np.zeros((0, len(self._columns)), np.float32)]
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
-            logits = self._forward(self._as_input(images[start : start + _IMAGES_AT_ONCE]))
-            require_finite(logits, self._model.card)
-            parts.append(np.maximum(logits[:, self._columns], _LOWEST_LOGIT))
-        return np.concatenate(parts)
+    def ask(self, images: NDArray[Any]) -> QueuedOutputs:
+        """Queue the logits of the student's classes, in the student's order."""
+        if not len(images):
+            return lambda: np.zeros((0, len(self._columns)), np.float32)
+        fetch = self._queue(images)
 
-    def _as_input(self, images: NDArray[Any]) -> NDArray[np.float32]:
-        if images.dtype != np.uint8:
-            return images
-        channels, height, width = shape = self._model.input_shape
-        if images.shape[1:] != (height, width, channels):
-            images = np.stack([central_crop(RawPicture(image), shape, self._whole_crop) for image in images])
-        return self._model.preprocess.normalize(images)
+        def answer() -> NDArray[np.float32]:
+            logits = fetch()
+            require_finite(logits, self._card)
+            return np.maximum(logits[:, self._columns], _LOWEST_LOGIT)
+
+        return answer
 
 
 class DistillationLoader(Loader):
@@ -81,6 +75,6 @@ class DistillationLoader(Loader):
 
     def epoch(self, epoch: int, skip: int = 0) -> Generator[Batch, None, None]:
         with closing(super().epoch(epoch, skip)) as batches:
-            for images, labels in batches:
-                answers = self._teacher.logits(images)
-                yield Batch(images, np.column_stack([labels.astype(np.float32), answers]))
+            asked = ((batch, self._teacher.ask(batch.images)) for batch in batches)
+            for (images, labels), answer in one_ahead(asked):
+                yield Batch(images, np.column_stack([labels.astype(np.float32), answer()]))

@@ -9,6 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from train.engines import Engine, Evaluator
+from train.engines.inference import Inference
 from train.loop.epochs import ChangingLoader
 from train.plan import Plan
 from train.plan.cached_views import parts_for_caching
@@ -18,14 +19,15 @@ from zoo import Model
 from zoo.cluster.team import Team
 from zoo.data import Batch, Loader
 from zoo.data.augment import UNCHANGED
+from zoo.data.loader.lookahead import one_ahead
 from zoo.data.samples.arrays import ArrayDataset
 from zoo.data.samples.labels import Labels
 from zoo.graph import Arrays
-from zoo.model import forward_of, stored
+from zoo.model import stored
 from zoo.system.progress import progress
 
-# Features are computed in batches of this size, so that each run gets the same bits.
-_BATCH_SIZE = 16
+# Features are computed in batches of a fixed size, so that each run gets the same bits.
+_BATCH_SIZE_ON_CPU, _BATCH_SIZE_ON_GPU = 16, 128
 
 
 class CachedFeatures:
@@ -33,7 +35,10 @@ class CachedFeatures:
         """``model`` has the graph to train, and the weights that the run starts from."""
         self._card, self._data, self._settings, self._team = model.card, plan.sets, plan.settings, team
         self._frozen, self.learning = parts_for_caching(model, plan.sets, plan.settings.kept_views)
-        self._forward = forward_of(self._frozen.to(plan.settings.first_device))
+        self._batch_size = _BATCH_SIZE_ON_GPU if plan.settings.gpu_ids else _BATCH_SIZE_ON_CPU
+        self._backbone = Inference(
+            self._frozen, plan.settings, plan.sets.train.preprocessed, self._batch_size
+        )
         self._views: list[Loader] = []
         self._of_validation: dict[int, NDArray[np.float32]] = {}
         self.unreadable: dict[str, str] = {}
@@ -45,10 +50,12 @@ class CachedFeatures:
             for view in range(count):
                 features, labels = np.empty((len(dataset), *self.learning.input_shape), np.float32), []
                 with closing(self._images_of(view)) as loader, closing(loader.epoch(view)) as batches:
-                    for start, batch in zip(range(0, len(dataset), _BATCH_SIZE), batches, strict=True):
+                    queued = one_ahead((batch, self._backbone.queue(batch.images)) for batch in batches)
+                    starts = range(0, len(dataset), self._batch_size)
+                    for start, (batch, fetch) in zip(starts, queued, strict=True):
                         if is_stopped():
                             return
-                        features[start : start + _BATCH_SIZE] = self._features(batch.images)
+                        features[start : start + self._batch_size] = fetch()
                         labels.append(batch.labels.astype(dataset.labels.dtype))
                         self._team.note_progress()
                         advance(len(batch.labels))
@@ -73,7 +80,7 @@ class CachedFeatures:
     def _images_of(self, view: int) -> Loader:
         return Loader(
             self._data.train,
-            _BATCH_SIZE,
+            self._batch_size,
             shape=self._frozen.input_shape,
             preprocess=self._frozen.preprocess,
             augment=self._data.augment if view else None,
@@ -84,18 +91,10 @@ class CachedFeatures:
             workers=self._settings.workers,
         )
 
-    def _features(self, images: NDArray[Any]) -> NDArray[np.float32]:
-        return self._forward(
-            images if self._data.train.preprocessed else self._frozen.preprocess.normalize(images)
-        )
-
     def _validation_features(self, images: NDArray[Any]) -> NDArray[np.float32]:
         key = xxhash.xxh3_128_intdigest(np.ascontiguousarray(images).data)
         if key not in self._of_validation:
-            starts = range(0, len(images), _BATCH_SIZE)
-            self._of_validation[key] = np.concatenate(
-                [self._features(images[at : at + _BATCH_SIZE]) for at in starts]
-            )
+            self._of_validation[key] = self._backbone.queue(images)()
         return self._of_validation[key]
 
 

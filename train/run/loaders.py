@@ -4,6 +4,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from train.config.settings import Settings
+from train.engines.inference import Inference
 from train.loop.epochs import ChangingLoader, TrainingData
 from train.objective.teacher import DistillationLoader, Teacher
 from train.plan import Plan
@@ -15,11 +16,12 @@ from zoo.data import Loader
 from zoo.data.samples import Dataset
 from zoo.system.parallel import default_workers
 
+_TEACHERS_BATCH_SIZE = 128
+
 
 def training_data(plan: Plan, team: Team) -> TrainingData:
     """Give the training batches, with a teacher's answers and each epoch's size if the plan has those."""
-    settings, card, distillation = plan.settings, plan.model.card, plan.objective.distillation
-    teacher = Teacher(distillation, settings.first_device) if distillation else None
+    settings, card, teacher = plan.settings, plan.model.card, _teacher(plan)
     loader_for = lru_cache(maxsize=1)(partial(training_loader, card, plan.sets, settings, team, teacher))
     usual = loader_for(card.input_shape)
     if not settings.sizes:
@@ -57,6 +59,16 @@ def training_loader(
 def validation_loader(plan: Plan, val: Dataset, team: Team) -> Loader:
     options = _of_both_sets(plan.model.card, plan.settings, team)
     return Loader(val, shape=plan.model.input_shape, bad_records="omit", max_bad_share=1, **options)
+
+
+def _teacher(plan: Plan) -> Teacher | None:
+    distillation = plan.objective.distillation
+    if not distillation:
+        return None
+    inference = Inference(
+        distillation.teacher, plan.settings, plan.sets.train.preprocessed, _TEACHERS_BATCH_SIZE
+    )
+    return Teacher(distillation, inference.queue)
 
 
 def _of_both_sets(card: Card, settings: Settings, team: Team) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import zoo
 from tests.support import first, largest_difference, randomize, train_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
+from train.engines.inference import Inference
 from train.objective import Objective
 from train.objective.teacher import Distillation, DistillationLoader, Teacher
 from train.plan.objective import distillation_from
@@ -69,7 +70,8 @@ def test_the_teacher_sees_the_students_crop_in_its_own_way(digits):
     source, options = open_dataset(first(digits, 8)), {"augment": Augment(erase=1), "shuffle": True}
     (plain,) = Loader(source, **options)
     distillation = distillation_from(teacher, model.card, source, Settings(), trusts_order=False)
-    (taught,) = DistillationLoader(source, teacher=Teacher(distillation, "cpu"), **options)
+    on_cpu = Teacher(distillation, Inference(teacher, Settings(), False, images_at_once=3).queue)
+    (taught,) = DistillationLoader(source, teacher=on_cpu, **options)
     larger = [
         Image.fromarray(one[..., 0]).convert("RGB").resize((36, 40), Image.BILINEAR) for one in plain.images
     ]
