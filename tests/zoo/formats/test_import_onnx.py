@@ -273,3 +273,20 @@ def test_class_names_and_the_order_of_the_channels_come_from_the_metadata(names,
     onnx.save(net, path)
     model = zoo.import_model(path, scale=1 / 255)
     assert (model.classes, model.preprocess.channel_order) == (classes, "bgr")
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)])
+def test_a_local_response_norm_with_the_if_that_pytorch_writes_for_it(dynamic):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 6, 3), nn.LocalResponseNorm(4, alpha=2), nn.Flatten(), nn.Linear(54, 3))
+    model = zoo.import_model(exported(net, (3, 5, 5), dynamic))
+    batch = noise(model, 3)
+    assert relative_error(model(batch), net(torch.from_numpy(batch)).detach().numpy()) < 1e-5
+    zoo_command("convert", "net.onnx", "-o", "again.onnx")
+
+
+def test_an_if_on_the_images_is_refused():
+    branch = "{0} () => (float[N,2,1,1] {0}_y) {{ {0}_y = {1}(x) }}".format
+    body = f"y = If <then_branch = {branch('a', 'Relu')}, else_branch = {branch('b', 'Neg')}> (x)"
+    with pytest.raises(zoo.ZooError, match="If whose condition is not a constant"):
+        zoo.import_model(written(f"(float[N,2,1,1] x) => (float[N,2,1,1] y) {{ {body} }}"))

@@ -83,6 +83,11 @@ FUNCTIONS = {
         + F.instance_norm(x)
         + F.rms_norm(x, (6,), p[0, 0, 0], 1e-5)
     ),
+    "local response norms": lambda x, _: (
+        nn.LocalResponseNorm(3, alpha=2)(x)
+        + nn.LocalResponseNorm(2, alpha=1, beta=0.5, k=2)(x)
+        + nn.LocalResponseNorm(5, alpha=3)(x.flatten(2)).view_as(x)
+    ),
     "pools": lambda x, _: (
         F.max_pool2d(x, 3, 2, 1, ceil_mode=True)
         + F.avg_pool2d(x, 3, 2, 1, True, False)

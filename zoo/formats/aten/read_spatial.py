@@ -1,6 +1,7 @@
 """ATen's convolutions, pools and resizing."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -116,6 +117,19 @@ def _average_pool(call: AtenCall, x: Tensor, *settings: Any) -> Result:
     return _pool(call, x, kernel, stride, padding, pool_type="avg", count_include_pad=counts_padding)
 
 
+def _average_pool_in_depth(call: AtenCall, x: Tensor, *settings: Any) -> Result:
+    """Pool along the first of three axes only, as LocalResponseNorm does."""
+    kernel, stride, padding, *others = settings
+    kernel, stride, padding = (_for_each(one, 3) for one in (kernel, stride or kernel, padding))
+    if (kernel[1:], stride[1:], padding[1:]) != ((1, 1), (1, 1), (0, 0)):
+        raise UnsupportedError("along more than its first axis")
+    columns = call.net.reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+    flat = replace(call, shapes=[(*call.shape[:-2], columns.shape[-1])])
+    pooled = _average_pool(flat, columns, kernel[:2], stride[:2], padding[:2], *others)
+    assert isinstance(pooled, Tensor)
+    return call.net.reshape(pooled, call.shape)
+
+
 def _adaptive_pool(call: AtenCall, x: Tensor, _sizes: Sizes) -> Result:
     count, kind = _spatial_rank(call), "max" if "max" in call.op else "avg"
     sizes, wanted = x.shape[-count:], call.shape[-count:]
@@ -171,6 +185,7 @@ SPATIAL: dict[str, Converter] = {
     **dict.fromkeys(("upsample_bilinear2d", "_upsample_bilinear2d_aa"), _resize),
     **dict.fromkeys(("upsample_bicubic2d", "_upsample_bicubic2d_aa"), _resize),
     "_adaptive_avg_pool2d": _adaptive_pool,
+    "avg_pool3d": _average_pool_in_depth,
     "conv_transpose2d": _transposed,
     "convolution": _either_convolution,
     "upsample_linear1d": _resize_line,

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner
 
-from zoo.card import CARD_KEY, CLASSIFICATION, MULTI_LABEL, Card, ImageShape
+from zoo.card import CARD_KEY, Card, ImageShape
 from zoo.card.class_names import listed
 from zoo.errors import ZooError, suggest
 from zoo.formats import limits
@@ -26,12 +25,11 @@ from zoo.formats.onnx.read_arithmetic import FLOATS
 from zoo.formats.onnx.reader import OnnxReader, needed_nodes, opset_of
 from zoo.formats.onnx.values import OnnxTensor
 from zoo.graph import INPUT, Shape
-from zoo.runtime import mx
+from zoo.graph.heads import before_probabilities
+from zoo.runtime import Symbol, mx
 from zoo.system.storage import reading
 
 OLDEST_OPSET = 7
-_PASS_ON = ("Identity", "Reshape", "Flatten", "Squeeze")
-_TO_PROBABILITIES = {"Softmax": CLASSIFICATION, "LogSoftmax": CLASSIFICATION, "Sigmoid": MULTI_LABEL}
 
 
 @dataclass(frozen=True)
@@ -98,15 +96,14 @@ def translate(path: Path, request: Request) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)
         variables = Variables(multipliers)
         reader = OnnxReader(model, str(path), variables, source.sizes[0] or None)
-        reader.read({source.name: _fed(source, shape, path)}, [output])
-        end, task = output, None
+        (last,) = reader.read({source.name: _fed(source, shape, path)}, [output])
+        symbol, task = last.symbol, None
         if not card and request.output is None:
-            end, task = _before_softmax(model.graph, output, reader)
-        names = [name for node in needed_nodes(model.graph, [end], [source.name])[0] for name in node.output]
-        tensors = {name: one for name in names if isinstance(one := reader.values.get(name), OnnxTensor)}
+            symbol, task = before_probabilities(symbol, shape)
+        nodes, _ = needed_nodes(model.graph, [output], [source.name])
+        tensors = _tensors_up_to(symbol, nodes, reader)
         if not tensors:
             raise ZooError(f"{path} computes nothing from its input. Check the file and output=.")
-        symbol = tensors[end].symbol
         arrays = {name: variables.arrays[name] for name in symbol.list_inputs() if name != INPUT}
         imported = Imported(symbol, arrays, shape, "onnx", task=task)
         if card:
@@ -121,6 +118,17 @@ def translate(path: Path, request: Request) -> Translation:
     if len(stated) == 3 and stated[0]:
         return first_fitting(path, attempt, channels=stated[:1])
     return first_fitting(path, attempt)
+
+
+def _tensors_up_to(symbol: Symbol, nodes: list[Any], reader: OnnxReader) -> dict[str, OnnxTensor]:
+    """List what the nodes compute from the images, as far as ``symbol``. Nothing, if none computes that."""
+    tensors = {}
+    for name in (name for node in nodes for name in node.output):
+        if isinstance(tensor := reader.values.get(name), OnnxTensor):
+            tensors[name] = tensor
+            if tensor.symbol.name == symbol.name:
+                return tensors
+    return {}
 
 
 def _load(path: Path) -> Any:
@@ -235,16 +243,3 @@ def _fed(source: OnnxInput, shape: ImageShape, path: Path) -> OnnxTensor:
     if source.has_channels_last:
         data = mx.sym.transpose(data, (0, 2, 3, 1), name="data_nhwc")
     return OnnxTensor(data, shapes)
-
-
-def _before_softmax(graph: Any, output: str, reader: OnnxReader) -> tuple[str, str | None]:
-    """Find the logits before a final softmax or sigmoid, and the task. A softmax at each pixel stays."""
-    producers, name = {name: node for node in graph.node for name in node.output}, output
-    while name in producers and producers[name].op_type in _PASS_ON:
-        name = producers[name].input[0]
-    if name in producers and producers[name].op_type in _TO_PROBABILITIES:
-        logits = producers[name].input[0]
-        shape = reader.values[logits].shape
-        if len(shape) > 1 and math.prod(shape[2:]) == 1:
-            return logits, _TO_PROBABILITIES[producers[name].op_type]
-    return output, None

@@ -18,6 +18,7 @@ from zoo.runtime import Symbol, mx
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _ACTIVATIONS = {op: act_type for act_type, op in ACTIVATIONS.items()}
 _UNARY = ("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Sqrt")
+_REDUCTIONS = ("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare")
 # MXNet's name for each
 _BINARY = {
     **dict.fromkeys(("Add", "Sum", "Mean"), "add"),
@@ -92,15 +93,17 @@ def _softmax(call: OnnxCall) -> Symbol:
 def _reduce(call: OnnxCall) -> Symbol:
     keeps, axes = bool(call.attribute("keepdims", 1)), call.setting("axes", 1)
     if call.attribute("noop_with_empty_axes", 0) and not axes:
-        return mx.sym.abs(call.x) if call.op == "ReduceL2" else call.x
+        of_one_value = {"ReduceL2": mx.sym.abs, "ReduceSumSquare": mx.sym.square}
+        return of_one_value.get(call.op, mx.sym.identity)(call.x)
     axes = tuple(sorted(map(call.axis, axes or range(len(call.shape)))))
     if not keeps and len(axes) == len(call.shape):
         raise UnsupportedError("to a single number")
     if call.op == "ReduceMean" and axes == (2, 3) and len(call.shape) == 4:
         pooled = global_average(call.x, f"{call.name}_pool")
         return pooled if keeps else mx.sym.flatten(pooled)
-    if call.op == "ReduceL2":
-        return mx.sym.sqrt(mx.sym.sum(mx.sym.square(call.x), axis=axes, keepdims=keeps))
+    if call.op in ("ReduceL2", "ReduceSumSquare"):
+        squares = mx.sym.sum(mx.sym.square(call.x), axis=axes, keepdims=keeps)
+        return mx.sym.sqrt(squares) if call.op == "ReduceL2" else squares
     return getattr(mx.sym, call.op.removeprefix("Reduce").lower())(call.x, axis=axes, keepdims=keeps)
 
 
@@ -125,7 +128,7 @@ ARITHMETIC: dict[str, Callable[[OnnxCall], Any]] = {
     **dict.fromkeys(_UNARY, lambda call: getattr(mx.sym, call.op.lower())(call.x)),
     **dict.fromkeys(_BINARY, _combine),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
-    **dict.fromkeys(("ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduce),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
     "Cast": _cast,
     "Clip": _clip,
     "ConstantOfShape": _filled,

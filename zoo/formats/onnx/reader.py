@@ -1,6 +1,6 @@
 """Walks an ONNX graph, folding or converting each node."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 from onnx import numpy_helper
@@ -56,6 +56,9 @@ class OnnxReader:
         return found
 
     def _read_node(self, node: Any, read: set[str]) -> None:
+        if node.op_type == "If" and not node.domain:
+            self._read_branch(node, read)
+            return
         if not is_standard(node):
             raise UnsupportedError
         if any(name in self._missing for name in node.input):
@@ -66,6 +69,25 @@ class OnnxReader:
         if read.intersection(node.output[len(results) :]):
             raise UnsupportedError("with more than its first output in use")
         self.values.update(zip(node.output, results, strict=False))
+
+    def _read_branch(self, node: Any, read: set[str]) -> None:
+        """Read the branch that a constant chooses. PyTorch writes a squeeze so, if it knows no shape."""
+        if any(self._missing.get(name) is False for name in node.input):  # Of the shape of a refused node
+            self._missing.update(dict.fromkeys(node.output, True))
+            return
+        condition = None if node.input[0] in self._missing else self._value(node.input[0])
+        if not isinstance(condition, Known):
+            raise UnsupportedError("whose condition is not a constant")
+        chosen = "then_branch" if condition.fixed().item() else "else_branch"
+        branch = {one.name: one.g for one in node.attribute}[chosen]
+        self._stored |= {one.name: one for one in branch.initializer}
+        for inner in branch.node:
+            self._read_node(inner, read)
+        for name, result in zip(node.output, branch.output, strict=True):
+            if result.name in self._missing:
+                self._missing[name] = self._missing[result.name]
+            else:
+                self.values[name] = self._value(result.name)
 
     def _skip(self, node: Any) -> None:
         """Skip a node that reads a refused one. Without input shapes, only its type can be checked."""
@@ -105,5 +127,14 @@ def needed_nodes(graph: Any, outputs: list[str], given: Container[str]) -> tuple
     for node in reversed(graph.node):
         if any(name in wanted and name not in given for name in node.output):
             nodes.append(node)
-            wanted.update(filter(None, node.input))
+            wanted.update(filter(None, _names_read(node)))
     return nodes[::-1], wanted
+
+
+def _names_read(node: Any) -> Iterator[str]:
+    """Name a node's inputs, and what its branches read."""
+    yield from node.input
+    for branch in (attribute.g for attribute in node.attribute):
+        yield from (one.name for one in branch.output)
+        for inner in branch.node:
+            yield from _names_read(inner)
