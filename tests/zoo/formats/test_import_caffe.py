@@ -483,3 +483,17 @@ def test_a_converter_for_a_layer_of_ones_own(monkeypatch):
 
     model = zoo.import_model(*write(net("Gain gain_param { offset: 2 }"), {"a": [values(4)]}))
     assert relative_error(model(X), X * BY_CHANNEL + 2) < 1e-6
+
+
+def test_a_missing_mean_file_is_refused_unless_it_is_that_of_caffes_imagenet_models():
+    def files(mean_file):
+        transform = f'transform_param {{ crop_size: 4 mean_file: "{mean_file}" }}'
+        data = f'layer {{ type: "Data" top: "data" {transform} }}'
+        return write(data + DENSE, {"fc": [values(3, 48), values(3)]})
+
+    with pytest.raises(zoo.ZooError, match=r"subtracts my/mean\.binaryproto, which is missing.*pass mean="):
+        zoo.import_model(*files("my/mean.binaryproto"))
+    assert zoo.import_model(*files("my/mean.binaryproto"), mean=7).preprocess.mean == (7,)
+    assert zoo.import_model(files("my/mean.binaryproto")[0]).preprocess.mean == (0,)
+    model = zoo.import_model(*files("data/ilsvrc12/imagenet_mean.binaryproto"))
+    assert model.preprocess.mean == pytest.approx((104, 116.7, 122.7), abs=0.05)

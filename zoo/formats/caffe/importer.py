@@ -32,7 +32,6 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
     _fill_in_class_count(definition, wiring, weights, request.num_classes)
     declared = inputs.declared_shape(definition, wiring)
     transform = inputs.transform_of(wiring) or (weights and weights.transform)
-    folders = [file.parent for file in (path, request.weights) if file]
 
     def build(shape: ImageShape) -> Imported:
         batch_shape = (min(declared[0], 1 << 12) if declared else 1, *shape)
@@ -42,7 +41,7 @@ def import_caffe(path: Path, text: str, request: Request) -> Imported:
         arrays = weights.arrays_for(converted, partial=request.backbone_only) if weights else None
         imported = Imported(converted.symbol, arrays, shape, "caffe", None, inputs.UNSTATED, task=task)
         if transform:
-            preprocess = inputs.stated_preprocess(transform, wiring, shape, folders, request.has_mean)
+            preprocess = inputs.stated_preprocess(transform, wiring, shape, path, request)
             return replace(imported, preprocess=preprocess)
         if weights and weights.card:
             return with_card(imported, weights.card)

@@ -11,6 +11,7 @@ from zoo.errors import ZooError
 from zoo.formats.caffe.caffemodel import read_mean
 from zoo.formats.caffe.prototxt import Definition
 from zoo.formats.caffe.wiring import Wiring
+from zoo.formats.imported import Request
 from zoo.graph import Shape
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,9 @@ log = logging.getLogger(__name__)
 UNSTATED = Preprocess(std=(1,), channel_order="bgr", resize="stretch")
 # The size that its ImageNet recipe stretches to before it crops
 _IMAGENET_SIZE = 256
+# The file that Caffe's reference models name, and its average blue, green and red
+_IMAGENET_MEAN_FILE = ("ilsvrc12", "imagenet_mean.binaryproto")
+_IMAGENET_MEAN = (104.00699, 116.66877, 122.67892)
 
 
 def declared_shape(definition: Definition, wiring: Wiring) -> Shape | None:
@@ -69,7 +73,7 @@ def transform_of(wiring: Wiring) -> Any:
 
 
 def stated_preprocess(
-    transform: Any, wiring: Wiring, shape: ImageShape, folders: list[Path], skip_mean: bool
+    transform: Any, wiring: Wiring, shape: ImageShape, definition: Path, request: Request
 ) -> Preprocess:
     if not 0 < transform.scale < float("inf"):
         raise ZooError(f"The data layer's scale is {transform.scale}. Make it a number above 0.")
@@ -77,24 +81,35 @@ def stated_preprocess(
     if not uncropped and transform.crop_size in (224, 227):
         uncropped = _IMAGENET_SIZE
     mean: Any = [0]
-    if not skip_mean:
+    if not request.has_mean:
         mean = list(getattr(transform, "mean_value", [])) or mean
-        path = transform.mean_file and _find_mean(transform.mean_file, folders)
+    if not request.has_mean and transform.mean_file:
+        stated = Path(os.fsdecode(transform.mean_file))
+        path = _find_mean(stated, [file.parent for file in (definition, request.weights) if file])
         if path:
             image = read_mean(path)
             mean, uncropped = fitted_mean(image, shape), image.shape[2]
+        else:
+            mean = _in_place_of_missing_mean(stated, shape, has_weights=bool(request.weights))
     fraction = min(1, transform.crop_size / uncropped) if transform.crop_size and uncropped else 1
     return replace(UNSTATED, mean=mean, std=(1 / transform.scale,), crop_fraction=fraction)
 
 
-def _find_mean(stated: str | bytes, folders: list[Path]) -> Path | None:
+def _find_mean(stated: Path, folders: list[Path]) -> Path | None:
     """Find the mean file, also beside the model's files, since its path is usually the author's."""
-    given = Path(stated.decode(errors="replace") if isinstance(stated, bytes) else stated)
-    candidates = [*(folder / name for folder in folders for name in (given, given.name)), given]
-    found = next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113 - never raises
-    if not found:
-        log.warning(
-            f"The net subtracts {given}, which is missing, so predict and training subtract nothing. "
-            "Put it beside the definition, or pass mean=."
-        )
-    return found
+    candidates = [*(folder / name for folder in folders for name in (stated, stated.name)), stated]
+    return next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113 - never raises
+
+
+def _in_place_of_missing_mean(stated: Path, shape: ImageShape, has_weights: bool) -> tuple[float, ...]:
+    missing, remedy = (
+        f"The net subtracts {stated}, which is missing",
+        "Put it beside the definition, or pass mean=.",
+    )
+    if stated.parts[-2:] == _IMAGENET_MEAN_FILE and shape[0] == 3:
+        log.warning(f"{missing}. Its average for each channel is subtracted, as in Caffe's own examples.")
+        return _IMAGENET_MEAN
+    if has_weights:
+        raise ZooError(f"{missing}, and the weights give wrong results without it. {remedy}")
+    log.warning(f"{missing}, so training subtracts nothing. {remedy}")
+    return (0,)
