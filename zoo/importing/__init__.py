@@ -1,6 +1,7 @@
 """The ways to a Model: by name, or from any supported source, exactly or not at all."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -44,6 +45,8 @@ from zoo.system.text import check_encoding
 from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
+
+_NON_COMMERCIAL = re.compile(r"\bnc\b|non.?commercial", re.IGNORECASE)
 
 
 @out_of_memory("Ask for a smaller model or input.")
@@ -155,6 +158,7 @@ def _imported(spec: Spec, request: Request, stated: Stated, has_class_names: boo
     if isinstance(spec, ModelFile) and spec.format is Format.INT8_ONNX:
         model = open_quantized(spec.path, request)
         model.card = replace(model.card, preprocess=corrected(model.preprocess, model.input_shape, stated))
+        _show_licence(model, is_saved=True)
         return model
     with mx.name.NameManager():  # Numbers unnamed operators from 0: the same files give the same graph.
         imported = resolve(spec, request)
@@ -162,9 +166,18 @@ def _imported(spec: Spec, request: Request, stated: Stated, has_class_names: boo
     model = _assemble(imported, request, name, preprocess_for(imported, stated), has_class_names)
     if imported.reference:
         check_import(imported.reference, model.name)
-    if model.card.licence and imported.format != SAVED:
-        log.info(f"The weights of {model.name} are under the licence {model.card.licence}.")
+    _show_licence(model, is_saved=imported.format == SAVED)
     return model
+
+
+def _show_licence(model: Model, is_saved: bool) -> None:
+    """Warn of a non-commercial licence, since a script shows nothing less than a warning."""
+    licence = model.card.licence or ""
+    notice = f"The weights of {model.name} are under the licence {licence}"
+    if _NON_COMMERCIAL.search(licence):
+        log.warning(f"{notice}, which allows no commercial use.")
+    elif licence and not is_saved:
+        log.info(f"{notice}.")
 
 
 def _with_class_count(model: Model, request: Request) -> Model:
