@@ -20,7 +20,7 @@ RESIZES = ("cover", "stretch", "letterbox")
 CLASSIFICATION, MULTI_LABEL, FEATURES = "classification", "multi_label", "features"
 USUAL_THRESHOLD = 0.5
 PHOTO_CROP_FRACTION = 0.875
-_INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "darknet")
+_INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "hamming", "darknet")
 ImageShape = tuple[int, int, int]
 
 

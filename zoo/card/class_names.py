@@ -1,8 +1,9 @@
 """Lists of class names: reading one, and finding the classes of one list in another."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from zoo.card import imagenet
 from zoo.system.text import read_text
@@ -26,6 +27,11 @@ def positions(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
         return list(range(len(names)))
     exact, loose = _unique_positions(among, tidy), _unique_positions(among, _loose)
     return [exact.get(tidy(name), loose.get(_loose(name))) for name in names]
+
+
+def in_numbered_order(names: Mapping[Any, str]) -> list[str]:
+    """List names by their numbers, which may be text, and may start at 1."""
+    return [names[number] for number in sorted(names, key=int)]
 
 
 def are_just_numbers(names: Sequence[str]) -> bool:

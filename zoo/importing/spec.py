@@ -239,7 +239,8 @@ def _exists(named: ModelName | HubRepository) -> bool:
 
 
 def _is_model_folder(path: Path) -> bool:
-    return os.path.isfile(path / hub.WEIGHTS_FILE) or holds_model(path) or is_run(path)  # noqa: PTH113
+    has_weights_file = any(os.path.isfile(path / name) for name in (hub.WEIGHTS_FILE, hub.INDEX_FILE))  # noqa: PTH113
+    return has_weights_file or holds_model(path) or is_run(path)
 
 
 def _text_format(path: Path) -> Format:

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class Weights:
     bytes: int
     input_shape: ImageShape
     preprocess: Preprocess
+    # The crop fraction at another side, at which the publisher also validates the weights
+    test_crops: dict[str, float] = field(default_factory=dict)
     dataset: str
     # Options for the builder, where the published network differs from the zoo's
     variant: dict[str, Any]
@@ -51,6 +53,11 @@ class Weights:
     def classes(self) -> tuple[str, ...]:
         names = _publishers()["classes"].get(self.dataset)
         return tuple(names or imagenet.names_by_synset().values())
+
+    def preprocess_at(self, shape: ImageShape) -> Preprocess:
+        if shape[1] == shape[2] and str(shape[1]) in self.test_crops:
+            return replace(self.preprocess, crop_fraction=self.test_crops[str(shape[1])])
+        return self.preprocess
 
 
 @cache
@@ -98,6 +105,7 @@ def _parse(row: dict[str, str]) -> Weights:
         bytes=int(row["bytes"]),
         input_shape=(3, int(row["size"]), int(row["size"])),
         preprocess=Preprocess(**_publishers()["preprocess"][row["preprocess"]]),
+        test_crops=_publishers()["test_crops"].get(row["preprocess"], {}),
         dataset=row["dataset"],
         variant={"variant": row["variant"]} if row["variant"] else {},
         top1=float(row["top1"]) if row["top1"] else None,

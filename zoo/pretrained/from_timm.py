@@ -4,17 +4,26 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
+from timm.data.config import resolve_data_config
+from timm.data.transforms_factory import create_transform
 from torch import nn
 
 from zoo.card import ImageShape
 from zoo.errors import ZooError, suggest
 from zoo.formats.aten.checkpoints import load_weights
 from zoo.formats.imported import Imported, Request
-from zoo.pretrained.hub import download_repository
+from zoo.pretrained.hub import (
+    PICKLED_WEIGHTS_FILE,
+    download_repository,
+    is_saved_by_transformers,
+    read_weights,
+)
 from zoo.pretrained.libraries import DEFAULT_TAG
 from zoo.pretrained.loading import with_licence
 from zoo.pretrained.modules import building, import_with_card
-from zoo.pretrained.timm_config import class_names_of, input_of
+from zoo.pretrained.probing import require_equal
+from zoo.pretrained.timm_config import class_names_of, input_of, is_test_size
 from zoo.system.download import is_switched_on
 
 
@@ -49,6 +58,9 @@ def import_repository(weights: Path, config: dict[str, Any], request: Request) -
             f"{weights.parent} holds a {architecture}, which timm {timm.__version__} lacks. Upgrade timm."
         )
     stated = {**config.get("pretrained_cfg", {}), "file": str(weights), "custom_load": False}
+    if is_saved_by_transformers(config) and weights.name != PICKLED_WEIGHTS_FILE:
+        # timm reads neither shards nor the wrapper's names.
+        stated["state_dict"] = {name: torch.tensor(array) for name, array in read_weights(weights).items()}
     stated["num_classes"] = config.get("num_classes", stated.get("num_classes", 1000))
     known = {key: value for key, value in stated.items() if hasattr(timm.models.PretrainedCfg, key)}
     options = {"pretrained": True, "pretrained_cfg": known, **config.get("model_args", {})}
@@ -63,7 +75,9 @@ def import_timm_module(
 ) -> Imported:
     stated = module.pretrained_cfg
     channels = request.input_shape[0] if request.input_shape else _channels_of(module)
-    own_shape, preprocess = input_of(stated, channels)
+    own_shape, preprocess = input_of(stated, channels, request.input_shape)
+    if has_weights and not request.has_mean:
+        check_input(stated, request.input_shape, name)
     count = getattr(module, "num_classes", None)
     config = config or stated
     classes: tuple[str, ...] | None = None
@@ -74,6 +88,17 @@ def import_timm_module(
     return import_with_card(
         module, request, name, request.input_shape or own_shape, preprocess, classes, has_weights
     )
+
+
+def check_input(config: dict[str, Any], wanted: ImageShape | None, name: str) -> None:
+    """Refuse a config that the zoo does not read as timm does."""
+    settings = resolve_data_config(pretrained_cfg=config, use_test_size=is_test_size(config, wanted))
+    channels = len(settings["mean"])
+    if channels not in (1, 3):  # Such a model takes arrays, and no image files.
+        return
+    shape = channels, settings["input_size"][1], settings["input_size"][2]
+    _, preprocess = input_of(config, channels, wanted)
+    require_equal(preprocess, shape, create_transform(**settings), name)
 
 
 def _create(architecture: str, name: str, request: Request, options: dict[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from zoo.formats.imported import Imported, Request
 from zoo.pretrained.libraries import DEFAULT_TAG
 from zoo.pretrained.loading import with_licence
 from zoo.pretrained.modules import building, import_with_card
+from zoo.pretrained.probing import require_equal
 from zoo.pretrained.timm_config import by_channel
 from zoo.system.download import is_switched_on
 
@@ -28,7 +29,10 @@ def import_named(name: str, tag: str | None, request: Request) -> Imported:
     weights = choices.get((tag or DEFAULT_TAG).upper())
     if weights is None:
         raise ZooError(f"{title} has no weights tagged {tag!r}. {suggest(str(tag), choices)}")
-    own_shape, preprocess = _input_of(weights.transforms())
+    has_weights = bool(tag or request.weights)
+    own_shape, preprocess = input_of(weights.transforms())
+    if has_weights and not request.has_mean:
+        require_equal(preprocess, own_shape, weights.transforms(), title)
     shape = request.input_shape or own_shape
     if shape[0] != 3:
         raise ZooError(
@@ -42,7 +46,6 @@ def import_named(name: str, tag: str | None, request: Request) -> Imported:
             module = _fresh(name, shape, request)
     if request.weights:
         load_weights(module, request.weights, request.backbone_only)
-    has_weights = bool(tag or request.weights)
     classes = weights.meta["categories"] if has_weights else None
     imported = import_with_card(module, request, title, shape, preprocess, classes, has_weights)
     return with_licence(imported, licence)
@@ -72,7 +75,7 @@ def _with_weights(name: str, weights: Any, shape: ImageShape, request: Request) 
     return resized
 
 
-def _input_of(transforms: Any) -> tuple[ImageShape, Preprocess]:
+def input_of(transforms: Any) -> tuple[ImageShape, Preprocess]:
     side = transforms.crop_size[0]
     return (3, side, side), Preprocess(
         mean=by_channel(transforms.mean, 3),

@@ -33,7 +33,7 @@ def import_published(weights: Weights, request: Request) -> Imported:
     imported = importer(weights, path, shape, replace(request, weights=path, input_shape=shape))
     origin = {"pretrained": weights.name, "url": weights.url, "hash": weights.hash}
     facts = {"name": weights.model, "classes": weights.classes, "licence": weights.licence}
-    return with_new_card(imported, weights.preprocess, trained=True, origin=origin, **facts)
+    return with_new_card(imported, weights.preprocess_at(shape), trained=True, origin=origin, **facts)
 
 
 def with_new_card(imported: Imported, preprocess: Preprocess, **facts: Any) -> Imported:

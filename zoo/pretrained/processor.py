@@ -6,6 +6,7 @@ Each processor reads its settings in its own way, so the settings only give the 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,48 +15,31 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from zoo.card import ImageShape, Preprocess, image_shape
-from zoo.data.augment.transforms import central_crop
-from zoo.data.decode.pictures import Pixels, RawPicture, to_pixels
+from zoo.data.decode.pictures import Pixels
 from zoo.errors import ZooError
+from zoo.pretrained.probing import first_equal
 from zoo.pretrained.timm_config import by_channel
 
-_BICUBIC = 3
 # From this size on, the processors that have a crop_pct stretch the whole image instead.
 _STRETCHED_FROM = 384
-# In levels of 255, on average. Libraries round a resized pixel differently.
-_TOLERANCE = 1
-# In multiples of the input's height and width. Several aspects show how a side's length is rounded.
-_PROBE_SIZES = ((1.2, 1.7), (1.9, 1.3), (1.25, 1.45), (1.6, 1.35), (0.7, 0.9))
-_METHODS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 
 def matching_input(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:
     """Give the input shape and the preprocessing with which images become what the processor makes."""
     with suppress(LookupError, TypeError, ValueError, ZooError):
         shape = image_shape(_processed(processor, np.zeros((64, 64, channels), np.uint8)).shape)
-        probes = [_probe(shape, down, across) for down, across in _PROBE_SIZES]
-        results = [(probe, _processed(processor, probe)) for probe in probes]
-        for preprocess in _candidates(processor, shape):
-            if all(_is_equal(preprocess, shape, probe, expected) for probe, expected in results):
-                return shape, preprocess
+        preprocess = first_equal(_candidates(processor, shape), shape, partial(processed, processor))
+        if preprocess:
+            return shape, preprocess
     return None
 
 
-def _is_equal(preprocess: Preprocess, shape: ImageShape, probe: Pixels, expected: NDArray[Any]) -> bool:
-    ours = preprocess.normalize(central_crop(RawPicture(probe), shape, preprocess)[None])
-    return bool((np.abs(ours - expected) * preprocess.mean_and_std()[1]).mean() <= _TOLERANCE)
-
-
-def _processed(processor: Any, pixels: Pixels) -> NDArray[np.float32]:
-    image = Image.fromarray(pixels.squeeze())
+def processed(processor: Any, image: Image.Image) -> NDArray[np.float32]:
     return processor(images=image, return_tensors="pt")["pixel_values"][0].numpy()
 
 
-def _probe(shape: ImageShape, down: float, across: float) -> Pixels:
-    """Make blotches, which are fine enough to tell the methods of resizing apart."""
-    height, width = round(shape[1] * down), round(shape[2] * across)
-    noise = np.random.default_rng(0).integers(0, 256, (height // 3, width // 3, shape[0]), np.uint8)
-    return to_pixels(Image.fromarray(noise.squeeze()).resize((width, height), Image.Resampling.BICUBIC))
+def _processed(processor: Any, pixels: Pixels) -> NDArray[np.float32]:
+    return processed(processor, Image.fromarray(pixels.squeeze()))
 
 
 def _candidates(processor: Any, shape: ImageShape) -> Iterator[Preprocess]:
@@ -65,7 +49,8 @@ def _candidates(processor: Any, shape: ImageShape) -> Iterator[Preprocess]:
     frame = round(shape[2] / _measured_crop_fraction(processor, shape, scaling))
     frames = [one for one in (frame, frame - 1, frame + 1, frame - 2, frame + 2) if one >= shape[2]]
     resizes, roundings = ("cover", "stretch", "letterbox"), ("down", "even")
-    for side, resize, method, rounding in product(frames, resizes, _METHODS, roundings):
+    method = _interpolation_in(processor.to_dict())
+    for side, resize, rounding in product(frames, resizes, roundings):
         geometry: dict[str, Any] = {"resize": resize, "interpolation": method, "crop_rounding": rounding}
         yield replace(scaling, crop_fraction=shape[2] / side, **geometry)
 
@@ -116,9 +101,15 @@ def _as_stated(processor: dict[str, Any], channels: int) -> Preprocess:
         channel_order="bgr" if processor.get("do_flip_channel_order") else "rgb",
         crop_fraction=fraction,
         resize="stretch" if is_stretched else "cover",
-        interpolation="bicubic" if processor.get("resample") == _BICUBIC else "bilinear",
+        interpolation=_interpolation_in(processor),
         crop_rounding="down",
     )
+
+
+def _interpolation_in(processor: dict[str, Any]) -> str:
+    if "data_config" in processor:  # It wraps timm's transform.
+        return processor["data_config"]["interpolation"]
+    return Image.Resampling(processor.get("resample", Image.Resampling.BILINEAR)).name.lower()
 
 
 def _sizes_in(given: Any) -> dict[str, Any]:

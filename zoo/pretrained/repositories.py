@@ -1,9 +1,11 @@
 """Chooses who builds the network of a repository or a module: the zoo, timm or transformers."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from zoo.card import MULTI_LABEL
 from zoo.errors import ZooError
 from zoo.formats.imported import Imported, Request
 from zoo.pretrained import hub, timm
@@ -37,6 +39,9 @@ def import_repository(weights: Path, request: Request, name: str = "") -> Import
         from zoo.pretrained import from_timm
 
         imported = from_timm.import_repository(weights, config, request)
+    has_sigmoid = hub.has_sigmoid_in_pipeline(config.get("problem_type"), config.get("num_classes", 0))
+    if hub.is_saved_by_transformers(config) and has_sigmoid:
+        imported = replace(imported, task=MULTI_LABEL)
     return with_licence(imported, hub.licence_in(weights.parent, config))
 
 
@@ -58,7 +63,7 @@ def import_any_module(module: Any, request: Request) -> Imported:
     if type(module).__module__.startswith("transformers."):
         from zoo.pretrained import from_transformers
 
-        return from_transformers.import_transformers_module(module, request)
+        return from_transformers.import_loaded(module, request)
     if not request.input_shape:
         log.warning(f"A {name} does not state its input. Assuming (3, 224, 224); input_shape= sets another.")
     return importer.import_module(module, request.input_shape or (3, 224, 224), request, name)

@@ -12,12 +12,11 @@ from zoo.builders.registry import build_symbol, usual_input
 from zoo.builders.resnet import DEPTHS, resnet_units
 from zoo.card import Preprocess
 from zoo.errors import ZooError
-from zoo.formats.array_files import read_safetensors
 from zoo.formats.imported import Imported, Request
 from zoo.graph import Arrays
 from zoo.pretrained import hub
 from zoo.pretrained.loading import checked_shape, import_renamed, with_new_card
-from zoo.pretrained.timm_config import class_names_of, input_of
+from zoo.pretrained.timm_config import adds_border, class_names_of, input_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ def has_builder(config: dict[str, Any]) -> bool:
     has_changes = set(config.get("model_args", ())) - _HARMLESS_ARGUMENTS
     if has_changes or config.get("global_pool", usual_pool) != usual_pool or config.get("num_classes") == 0:
         return False
-    return architecture in _ARCHITECTURES
+    return architecture in _ARCHITECTURES and not adds_border(config)
 
 
 def options_for(name: str) -> dict[str, Any]:
@@ -65,13 +64,13 @@ def options_for(name: str) -> dict[str, Any]:
 
 def import_timm(path: Path, config: dict[str, Any] | None, request: Request, name: str = "") -> Imported:
     """Import a file whose config has a builder. Without a config, it is of ``name``, or a ResNet."""
-    saved = {key.removeprefix("module."): array for key, array in read_safetensors(path).items()}
+    saved = hub.read_weights(path)
     model = _BUILDERS.get(config["architecture"], "") if config else name
     if model not in _BUILDERS.values():
         model = _resnet_in(path, saved)
     first, head = (_weight_of(layers, saved, path, model) for layers in (_FIRST_LAYERS, _HEADS))
     try:
-        own_shape, preprocess = input_of(config or {}, first.shape[1])
+        own_shape, preprocess = input_of(config or {}, first.shape[1], request.input_shape)
         classes = class_names_of(config or {}, len(head))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         beside = path.with_name(hub.CONFIG_FILE)

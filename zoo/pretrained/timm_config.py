@@ -5,23 +5,48 @@ from typing import Any
 import numpy as np
 
 from zoo.card import ImageShape, Preprocess, image_shape, imagenet, numbered
+from zoo.card.class_names import in_numbered_order
 
-_DEFAULTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop_pct": 0.875}
-# A border is white or grey, which no model card can say, so the whole image is stretched instead.
-_RESIZES = {"center": "cover", "squash": "stretch", "border": "stretch"}
+# What timm takes for a setting that is missing or null
+_DEFAULTS = {
+    "input_size": (3, 224, 224),
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+    "crop_pct": 0.875,
+    "crop_mode": "center",
+    "interpolation": "bicubic",
+}
+_RESIZES = {"squash": "stretch", "border": "stretch"}
 
 
-def input_of(config: dict[str, Any], channels: int) -> tuple[ImageShape, Preprocess]:
-    stated = {**_DEFAULTS, **config.get("pretrained_cfg", config)}
-    shape = image_shape((channels, *stated.get("input_size", (224, 224))[-2:]))
-    interpolation = stated.get("interpolation", "bilinear")
-    return shape, Preprocess(
+def input_of(
+    config: dict[str, Any], channels: int, wanted: ImageShape | None = None
+) -> tuple[ImageShape, Preprocess]:
+    """Give the model's own input shape, and its preprocessing at that or at the ``wanted`` one."""
+    stated = _settings_in(config)
+    crop_pct = stated["crop_pct"]
+    if is_test_size(config, wanted):
+        crop_pct = stated.get("test_crop_pct", crop_pct)
+    return image_shape((channels, *stated["input_size"][-2:])), Preprocess(
         mean=by_channel(stated["mean"], channels),
         std=by_channel(stated["std"], channels),
-        crop_fraction=min(1, stated["crop_pct"]),
-        resize=_RESIZES[stated.get("crop_mode", "center")],
-        interpolation="bicubic" if interpolation == "lanczos" else interpolation,
+        crop_fraction=min(1, crop_pct),
+        resize=_RESIZES.get(stated["crop_mode"], "cover"),
+        interpolation=stated["interpolation"],
     )
+
+
+def is_test_size(config: dict[str, Any], shape: ImageShape | None) -> bool:
+    """Say whether it is the larger size at which timm validates the model, with a crop of its own."""
+    stated = _settings_in(config)
+    size = tuple(stated.get("test_input_size", ())[-2:])
+    return shape is not None and shape[1:] == size != tuple(stated["input_size"][-2:])
+
+
+def adds_border(config: dict[str, Any]) -> bool:
+    """Say whether timm pads the image, which a model card cannot state."""
+    stated = _settings_in(config)
+    return stated["crop_pct"] > 1 or stated["crop_mode"] == "border"
 
 
 def by_channel(values: Any, channels: int) -> tuple[float, ...]:
@@ -45,5 +70,9 @@ def class_names_of(config: dict[str, Any], count: int) -> tuple[str, ...]:
     if len(names) != count:
         raise ValueError(f"it names {len(names)} classes, and the weights have {count}")
     if isinstance(names, dict):
-        names = [names[str(number)] for number in range(count)]
+        names = in_numbered_order(names)
     return tuple(imagenet.readable(str(name)) for name in names)
+
+
+def _settings_in(config: dict[str, Any]) -> dict[str, Any]:
+    return _DEFAULTS | {key: value for key, value in config.get("pretrained_cfg", config).items() if value}
