@@ -1,10 +1,12 @@
-"""``make census``: imports the smallest model of each of timm's modules and of torchvision's families."""
+"""``make census``: imports the smallest model of each family, and tries each setting of preprocessing."""
 
 import json
 import logging
+import os
 import re
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from torchvision import models
 import zoo
 from zoo.importing.checking import TOLERANCE, relative_error
 
+_PHOTOS = Path(os.environ.get("ZOO_REFERENCE_DATA", "../shared/data"), "imagenet/images")
 # The variants whose layers differ from the rest of their family's
 _TORCHVISION_VARIANTS = (
     "efficientnet_v2",
@@ -109,22 +112,52 @@ def examine(name: str) -> dict[str, Any]:
     return {"name": name, "outcome": outcome, "error": error_of_logits, "seconds": round(seconds, 1)}
 
 
-@click.command()
-@click.argument("names", nargs=-1)
-@click.option(
-    "--json", "target", type=click.Path(dir_okay=False, path_type=Path), help="Also write this file."
-)
-def main(names: tuple[str, ...], target: Path | None) -> None:
-    """Examine NAMES, such as timm:resnet18, or all. Exits with 1 if any import is wrong."""
-    logging.disable(logging.WARNING)
-    results = []
-    for name in names or smallest_models():
-        results.append(examine(name))
-        print(*results[-1].values(), flush=True)
+def census_of_models(names: Sequence[str]) -> list[dict[str, Any]]:
+    results = _printed(map(examine, names))
     for library in ("timm", "torchvision"):
         outcomes = [one["outcome"] for one in results if one["name"].startswith(library)]
         exact, refused = outcomes.count("exact"), outcomes.count("refused")
         print(f"{library}: {exact} of {len(outcomes)} exact, {refused} refused")
+    return results
+
+
+def census_of_inputs(folder: Path, count: int) -> list[dict[str, Any]]:
+    from benchmarks.census_of_inputs import examine_inputs, summary  # transformers is slow to import.
+
+    photos = sorted(path for path in folder.glob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not photos:
+        raise click.UsageError(
+            f"There are no JPEG files in {folder}. Pass --photos FOLDER, or --only models."
+        )
+    results = _printed(examine_inputs(photos[:: max(1, len(photos) // count)][:count]))
+    print(*summary(results), sep="\n")
+    return results
+
+
+def _printed(results: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    kept = []
+    for result in results:
+        print(*result.values(), flush=True)
+        kept.append(result)
+    return kept
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@click.option("--only", type=click.Choice(["models", "inputs"]), help="Run one of the two parts.")
+@click.option("--photos", type=click.Path(path_type=Path), default=_PHOTOS, help="A folder of JPEG files.")
+@click.option("--count", type=click.IntRange(1), default=20, help="How many of those to use.")
+@click.option(
+    "--json", "target", type=click.Path(dir_okay=False, path_type=Path), help="Also write this file."
+)
+def main(names: tuple[str, ...], only: str | None, photos: Path, count: int, target: Path | None) -> None:
+    """Examine the models NAMES, such as timm:resnet18, or everything. Exits with 1 if any import is wrong."""
+    logging.disable(logging.WARNING)
+    results = []
+    if only != "models" and not names:
+        results += census_of_inputs(photos, count)
+    if only != "inputs":
+        results += census_of_models(names or smallest_models())
     if target:
         target.write_text(json.dumps(results, indent=1))
     sys.exit(any(one["outcome"] == "WRONG" for one in results))
