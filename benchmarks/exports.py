@@ -7,11 +7,12 @@ from pathlib import Path
 import zoo
 from zoo.diagnostics.conversion import convert
 from zoo.formats.plain.written import Written
-from zoo.model.exporting import Options
+from zoo.model.targets import Options
 
 FAMILIES = {
     "MLP": "mlp",
     "LeNet": "lenet",
+    "ConvNet": "convnet9",
     "ResNet v1b": "resnet18_v1b",
     "ResNet v2": "resnet18_v2",
     "Darknet": "darknet_tiny",
@@ -30,9 +31,17 @@ def table() -> str:
     rows = [["Family", *FORMATS]]
     with tempfile.TemporaryDirectory() as folder:
         for family, name in FAMILIES.items():
-            shape = None if name in ("mlp", "lenet") else (3, 64, 64)
-            model = zoo.get_model(name, input_shape=shape, num_classes=10, seed=0)
+            model = smallest(name)
             rows.append([family, *(_verdict(model, Path(folder, file)) for file in FORMATS.values())])
+    return markdown(rows)
+
+
+def smallest(name: str) -> zoo.Model:
+    shape = None if name in ("mlp", "lenet", "convnet9") else (3, 64, 64)
+    return zoo.get_model(name, input_shape=shape, num_classes=10, seed=0)
+
+
+def markdown(rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 

@@ -7,7 +7,7 @@ import click
 
 import zoo
 from zoo.diagnostics.conversion import convert
-from zoo.model.exporting import Options
+from zoo.model.targets import Options
 
 MODELS = ("resnet50_v1b.a1_in1k", "mobilenetv3_small_100.lamb_in1k", "efficientnet_b0.ra_in1k")
 

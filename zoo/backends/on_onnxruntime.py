@@ -12,11 +12,10 @@ from zoo.graph import INPUT, Arrays, Graph
 def prepare(graph: Graph, params: Arrays, _gpu: int | None) -> Runner:
     shape: Any = (graph.input_shapes or {})[INPUT][1:]
     card = Card(name="The model", input_shape=shape, classes=(), preprocess=Preprocess())
-    return prepare_export(to_onnx(graph.symbol, params, card, preprocess=False))
+    return prepare_export(to_onnx(graph.symbol, params, card))
 
 
 def prepare_export(model: Any) -> Runner:
     """Set up one of the zoo's exports, such as a quantised one. Any preprocessing in it is passed over."""
     has_preprocessing = model.graph.input[0].name != INPUT
-    session = Session(model, [model.graph.output[0].name], INPUT) if has_preprocessing else Session(model)
-    return lambda batch: session.run(batch)[0]
+    return Session(model, [model.graph.output[0].name], INPUT) if has_preprocessing else Session(model)

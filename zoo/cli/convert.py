@@ -11,13 +11,14 @@ import zoo
 from zoo.cli.options import json_option, model_options
 from zoo.cli.output import echo_json
 from zoo.diagnostics import conversion
-from zoo.diagnostics.runtimes import READ_BACK
 from zoo.formats.imported import Request
 from zoo.formats.plain.written import Written
 from zoo.importing.spec import Format, ModelFile, has_weights, parse
 from zoo.model import require_usable
-from zoo.model.exporting import SUFFIXES, Options, advice_on_name, check_target, files_of
+from zoo.model.exporting import Exported
 from zoo.model.folder import FILES, holds_model
+from zoo.model.runtimes import READ_BACK
+from zoo.model.targets import SUFFIXES, Options, advice_on_name, check_target, files_of
 from zoo.system.partials import claimed
 from zoo.system.storage import user_path, writing_to
 
@@ -32,9 +33,13 @@ from zoo.system.storage import user_path, writing_to
     help=f"A folder, or a file that ends in {', '.join(SUFFIXES)}.",
 )
 @click.option("--preprocess", is_flag=True, help="Make an ONNX graph take uint8 NHWC RGB images.")
+@click.option("--opset", type=int, help="ONNX's opset, from 11 to 21.  [default: the lowest that is needed]")
+@click.option("--batch-size", type=int, help="Fix the batch size of an ONNX, .pt2 or Caffe file.")
+@click.option("--half", is_flag=True, help="Write an ONNX file or the arrays in float16.")
 @click.option("--stock-layers", is_flag=True, help="Keep a Caffe net to BVLC's layers.")
 @click.option("--int8", metavar="DATA", help="Quantise, on a folder of images or on labelled data.")
 @click.option("--int8-budget", type=float, metavar="POINTS", help="The accuracy it may lose.  [default: 1]")
+@click.option("--int8-symmetric", is_flag=True, help="Use signed values without zero points, for TensorRT.")
 @click.option("--force", is_flag=True, help="Replace what is already there.")
 @json_option
 def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
@@ -68,20 +73,18 @@ def convert(target: Path, force: bool, as_json: bool, **source: Any) -> None:
     is_random = not source["weights"] and not has_weights(spec)
     note = " No weights were given, so they are random." if is_random else ""
     click.echo(f"Wrote {model} to {', '.join(map(str, result.files))}{_verdict(result)}.{note}")
-    if result.unchecked:
-        click.echo(f"It was only read back by the zoo itself: {result.unchecked}.")
-    if result.outcome:
-        click.echo(result.outcome.description())
+    for line in result.notes():
+        click.echo(line)
 
 
-def _verdict(result: conversion.ConversionResult) -> str:
+def _verdict(result: Exported) -> str:
     if result.error is None:
         return ", in INT8"
     finding = "it reads back" if result.runner == READ_BACK else f"{result.runner} agrees with MXNet"
     return f"; {finding} within {result.error:.1e}"
 
 
-def _as_json(result: conversion.ConversionResult) -> dict[str, Any]:
+def _as_json(result: Exported) -> dict[str, Any]:
     content: dict[str, Any] = {
         "files": list(map(str, result.files)),
         "checked_in": None if result.runner == READ_BACK else result.runner,

@@ -28,8 +28,10 @@ _COMMENT_MARK, _LONGEST_COMMENT = CARD_KEY.encode() + b" ", 0xFFFF
 _DTYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
 
 
-def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str) -> None:
+def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str, half: bool) -> None:
     """Write the weights under the names of ``state_dict()``."""
+    if half:
+        arrays = {name: array.astype(np.float16) for name, array in arrays.items()}
     state = state_dict(arrays, card.origin.get(STATE_KEY))
     origin = {key: value for key, value in card.origin.items() if key != STATE_KEY}
     stated = json.dumps(replace(card, origin=origin).to_json())

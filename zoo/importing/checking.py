@@ -1,25 +1,13 @@
 """Compares an import with what its source gives."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from zoo.backends import Backend
 from zoo.backends.placement import ON_CPU
 from zoo.errors import ZooError
 from zoo.formats.imported import Reference
+from zoo.model.checking import TOLERANCE, relative_error
 from zoo.runtime import explained
-
-TOLERANCE = 1e-4
-
-
-def relative_error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
-    """Divide the largest difference by the largest value."""
-    if ours.shape != theirs.shape:
-        return np.inf
-    with np.errstate(invalid="ignore", over="ignore"):
-        return float(np.nan_to_num(np.abs(ours - theirs).max() / (np.abs(theirs).max() or 1), nan=np.inf))
 
 
 def check_import(reference: Reference, name: str) -> None:

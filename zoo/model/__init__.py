@@ -20,8 +20,9 @@ from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
 from zoo.graph.structure import Structure
 from zoo.graph.summary import Summary, summarize
 from zoo.model.classes import class_names_from
-from zoo.model.exporting import Options, export, torch_module
+from zoo.model.exporting import export, torch_module
 from zoo.model.folder import Stored, holds_model, save_model
+from zoo.model.targets import Options
 from zoo.runtime import Symbol, explained, mx
 from zoo.scoring.batches import batches_of
 from zoo.scoring.evaluate import score
@@ -233,24 +234,41 @@ class Model:
         path: PathLike,
         *,
         preprocess: bool = False,
+        opset: int | None = None,
+        batch_size: int | None = None,
+        half: bool = False,
         stock_layers: bool = False,
         int8: Any = None,
         int8_budget: float | None = None,
+        int8_symmetric: bool = False,
     ) -> None:
-        """Write the model for another runtime, in the format that the name ends in.
+        """Write the model for another runtime, and run the result. If that differs, nothing is written.
 
-        Those are ``.onnx``, ``.pt`` (TorchScript), ``.pt2`` (torch.export), ``.prototxt`` (Caffe), ``.cfg``
-        (Darknet), and for the arrays alone ``.safetensors`` and ``.npz``. With ``preprocess``, an ONNX graph
-        takes uint8 NHWC RGB images of the input's size. ``int8`` takes images to calibrate it on, and
-        ``int8_budget`` the points of accuracy that it may lose. ``stock_layers`` keeps a Caffe net to BVLC's.
+        Args:
+            path: Its ending is the format: ``.onnx``, ``.pt`` (TorchScript), ``.pt2`` (torch.export),
+                ``.prototxt`` (Caffe), ``.cfg`` (Darknet), or ``.safetensors`` or ``.npz`` (the arrays alone).
+            preprocess: Make an ONNX graph take uint8 NHWC RGB images of the input's size.
+            opset: ONNX's opset, from 11 to 21. The default is the lowest that the graph needs.
+            batch_size: Fix the batch size of an ONNX, ``.pt2`` or Caffe file.
+            half: Write an ONNX file or the arrays in float16. ONNX's input and output stay float32.
+            stock_layers: Keep a Caffe net to BVLC's layers.
+            int8: Images on which to calibrate an INT8 ONNX file.
+            int8_budget: The points of accuracy that INT8 may lose. The default is 1.
+            int8_symmetric: Use signed values without zero points, as TensorRT requires.
         """
         require_usable(self)
         options = Options(
-            preprocess=preprocess, stock_layers=stock_layers, int8=int8, int8_budget=int8_budget
+            preprocess=preprocess,
+            opset=opset,
+            batch_size=batch_size,
+            half=half,
+            stock_layers=stock_layers,
+            int8=int8,
+            int8_budget=int8_budget,
+            int8_symmetric=int8_symmetric,
         )
-        outcome = export(stored(self), user_path(path), options)
-        if outcome:
-            log.info(outcome.description())
+        for note in export(stored(self), user_path(path), options).notes():
+            log.info(note)
 
     def save(self, folder: PathLike) -> None:
         """Write a checkpoint that plain MXNet loads, and the model card. Other files in the folder stay."""

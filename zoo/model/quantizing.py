@@ -14,9 +14,11 @@ from zoo.backends.on_onnxruntime import prepare_export
 from zoo.card import Card
 from zoo.card.class_names import listed
 from zoo.errors import ZooError
-from zoo.formats.onnx.exporter import to_onnx
-from zoo.formats.onnx.quantizer import Quantizer, with_input_of
+from zoo.formats.onnx.exporter import add_preprocessing, fixed_batch_size, lowest_opset, to_onnx
+from zoo.formats.onnx.quantizer import LOWEST_OPSET, Quantizer
+from zoo.formats.onnx.running import full_batches
 from zoo.model.folder import Stored
+from zoo.model.targets import Options
 from zoo.scoring.batches import Floats
 from zoo.scoring.prediction import require_finite, task_of
 from zoo.scoring.sampling import sampled
@@ -96,19 +98,24 @@ def agreement(exact: Floats, approximate: Floats, card: Card, views: int = 1) ->
     )
 
 
-def write_int8(
-    model: Stored, file: BinaryIO, data: Any, budget: float | None, preprocess: bool
-) -> Quantization:
+def write_int8(model: Stored, file: BinaryIO, options: Options) -> Quantization:
     """Write the INT8 graph, or raise if that would lose more than the budget."""
-    budget, card = _checked_budget(budget), model.card
+    budget, card = _checked_budget(options.int8_budget), model.card
+    opset = options.opset or max(LOWEST_OPSET, lowest_opset(model.symbol))
+    if opset < LOWEST_OPSET:
+        raise ZooError(
+            f"INT8 has a scale for each channel, which opset {opset} lacks. Ask for {LOWEST_OPSET} or later."
+        )
     if not card.classes:
         raise ZooError(f"INT8 is for classifiers, and {card.name} gives features. Keep it in float.")
     task_of(card)  # It refuses a model that cannot classify.
-    calibration, held_out = _split(sampled(data, card, _CALIBRATING + _CHECKING))
-    original, views = to_onnx(*model, preprocess=False), _with_shifts(held_out)
+    calibration, held_out = _split(sampled(options.int8, card, _CALIBRATING + _CHECKING))
+    original = to_onnx(*model, opset=opset, batch_size=options.batch_size)
+    views = _with_shifts(held_out)
     exact = _logits(original, views)
     require_finite(exact, card)
-    quantizer = Quantizer(original, with_progress(_batches(calibration), "Calibrating", "batches"))
+    batches = full_batches(calibration, options.batch_size or _BATCH_SIZE)
+    quantizer = Quantizer(original, with_progress(batches, "Calibrating", "batches"), options.int8_symmetric)
     counts = quantizer.weight_counts()
     if not counts:
         raise ZooError(f"{card.name} has no convolution or dense layer to quantise. Export it in float.")
@@ -130,8 +137,8 @@ def write_int8(
         kept = _without_needless(kept, counts, suffices)
     result = quantizer.with_int8(counts.keys() - kept)
     float_ms, int8_ms = _milliseconds(original, views[:1]), _milliseconds(result, views[:1])
-    if preprocess:
-        result = with_input_of(result, to_onnx(*model, preprocess=True))
+    if options.preprocess:
+        add_preprocessing(result, card)
     return Quantization(
         float_bytes=original.ByteSize(),
         int8_bytes=file.write(result.SerializeToString()),
@@ -172,12 +179,9 @@ def _with_shifts(images: Floats) -> Floats:
     return np.concatenate([np.roll(images, shift, axis=(2, 3)) for shift in shifts])
 
 
-def _batches(images: Floats) -> list[Floats]:
-    return [images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE)]
-
-
 def _logits(graph: Any, images: Floats) -> Floats:
-    return np.concatenate(list(map(prepare_export(graph), _batches(images))))
+    batches = full_batches(images, fixed_batch_size(graph) or _BATCH_SIZE)
+    return np.concatenate(list(map(prepare_export(graph), batches)))[: len(images)]
 
 
 def _by_sensitivity(quantizer: Quantizer, original: Any, images: Floats) -> list[str]:
@@ -229,4 +233,4 @@ def _past_budget(name: str, best: Agreement, budget: float, kept: Sequence[str])
 def _milliseconds(graph: Any, image: Floats) -> float:
     """Time a graph in a session that then ends, since an idle session's threads spin."""
     seconds = timeit.repeat(partial(prepare_export(graph), image), number=1, repeat=_TIMED_RUNS)
-    return 1000 * float(np.median(seconds))
+    return 1000 * float(np.median(seconds)) / (fixed_batch_size(graph) or 1)

@@ -1,7 +1,7 @@
 """Draws some images, with or without labels, from whatever a user passes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -50,8 +50,17 @@ def _are_images(data: Any) -> bool:
             one.name.lower().endswith(IMAGE_ENDINGS) for one in (path.rglob("*") if path.is_dir() else [path])
         )
     if isinstance(data, list | tuple) and len(data) > 2:
+        if _is_labelled(data[0]):
+            return False
         return not inputs.is_path(data[0]) or _are_images(data[0])
     return is_array(data) and not hasattr(data, "columns")
+
+
+def _is_labelled(item: Any) -> bool:
+    """Say whether a list's item is a data set's, such as (image, label), and not an image's rows."""
+    if isinstance(item, Mapping):
+        return True
+    return isinstance(item, list | tuple) and len(item) == 2 and inputs.numbers_in(item) is None
 
 
 def _unlabelled(data: Any, card: Card, count: int) -> Iterator[Floats]:

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import zoo
+from benchmarks.responsive import responsive
 from tests.support import (
     IS_FULL,
     is_a_sibling,
@@ -24,7 +25,7 @@ from tests.support import (
     sample,
     zoo_command,
 )
-from tests.translations import bare_model, in_onnxruntime, responsive
+from tests.translations import bare_model, in_onnxruntime
 from zoo import mx
 from zoo.formats.onnx import exporter
 from zoo.formats.torch import module as torch_module

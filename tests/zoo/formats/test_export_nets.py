@@ -11,6 +11,7 @@ import pytest
 
 import train
 import zoo
+from benchmarks.responsive import responsive
 from tests.exports import error_in_libdarknet, error_in_opencv, error_read_back, pixels_for
 from tests.support import (
     IS_FULL,
@@ -25,7 +26,7 @@ from tests.support import (
     unavailable,
     zoo_command,
 )
-from tests.translations import bare_model, responsive
+from tests.translations import bare_model
 from zoo import mx
 from zoo.formats.caffe import write_layers
 from zoo.formats.caffe.prototxt import parse_prototxt
@@ -165,7 +166,7 @@ def test_convert_says_when_it_could_only_read_the_files_back(model):
         (["net.weights"], "Name net.cfg, and net.weights is written beside it"),
         (["net.cfg", "--stock-layers"], "a choice for Caffe"),
         (["net.cfg", "--int8", "."], "Only an ONNX file can be INT8"),
-        (["net.onnx", "--int8-budget", "2"], "A budget is for INT8"),
+        (["net.onnx", "--int8-budget", "2"], "int8_budget is for INT8"),
     ],
 )
 def test_options_of_another_format_are_refused(arguments, message):

@@ -15,9 +15,10 @@ from zoo.execution import hybridized, upload
 from zoo.execution.buckets import Buckets, in_groups, laid_out, needing_own_memory
 from zoo.execution.passes import Target, for_training
 from zoo.formats.darknet.activations import ACTIVATIONS
-from zoo.formats.onnx.exporter import WRITERS
+from zoo.formats.onnx.exporter import WRITERS, to_onnx
 from zoo.formats.torch.module import TRANSLATORS
 from zoo.graph import Graph
+from zoo.model import stored
 
 S = mx.sym
 SHAPE = 4, 7, 6
@@ -157,6 +158,8 @@ CASES = {
     },
     "batch_dot": lambda x: S.batch_dot(S.batch_dot(x, x, transpose_b=True), x, transpose_a=True),
 }
+# Rounding to float16 may carry a value over one of their steps.
+JUMPS = ("steps",)
 # What a loss needs, and no model
 ONLY_IN_PYTORCH = {
     "pick": lambda x: S.pick(x, S.ones_like(x.sum(1)), axis=1, keepdims=True),
@@ -214,6 +217,23 @@ def check_gradients(model):
 @pytest.mark.parametrize("name", CASES)
 def test_outputs_agree(name):
     check_outputs(model_of(CASES[name]))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", CASES)
+def test_each_opset_agrees_and_so_does_float16_at_a_fixed_batch(name):
+    model = model_of(CASES[name])
+    batch, lowest = batch_of(model), 16 if name in ("spatial_transformer", "sampler") else 11
+    expected = model(batch)
+    forms = [{"opset": opset} for opset in (11, 12, 13, 18, 21) if opset >= lowest]
+    if name not in JUMPS:
+        forms.append({"opset": lowest, "half": True, "batch_size": 3})
+    for options in forms:
+        graph, tolerance = to_onnx(*stored(model), **options), 1e-2 if "half" in options else 1e-5
+        onnx.checker.check_model(graph, full_check=True)
+        onnx.save(graph, "net.onnx")
+        assert relative_error(in_onnxruntime("net.onnx", batch), expected) < tolerance, options
+        assert relative_error(zoo.import_model("net.onnx")(batch), expected) < tolerance, options
 
 
 @pytest.mark.parametrize("name", CASES | ONLY_IN_PYTORCH)

@@ -115,6 +115,57 @@ def test_it_takes_labelled_data_and_can_hold_the_preprocessing(model, digits):
     np.testing.assert_allclose(copy.deepcopy(zoo.import_model("net.onnx"))(images), expected, atol=1e-5)
 
 
+def broken_rules_of_tensorrt(graph):
+    """By "Explicit Quantization" in TensorRT's manual and onnx-tensorrt's table of operators."""
+    constants = {one.name: onnx.numpy_helper.to_array(one) for one in graph.graph.initializer}
+    broken = {f"domain {node.domain}" for node in graph.graph.node if node.domain}
+    for node in graph.graph.node:
+        if node.op_type.startswith(("QLinear", "Dynamic")) or node.op_type.endswith("Integer"):
+            broken.add(node.op_type)
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            scale, zero_point = (constants[name] for name in node.input[1:])
+            axis = next((one.i for one in node.attribute if one.name == "axis"), 1)
+            faults = {
+                zero_point.dtype.name: zero_point.dtype != np.int8,
+                "zero point": zero_point.any(),
+                "scale": scale.dtype != np.float32 or (scale <= 0).any(),
+                "axis": scale.size > 1 and (node.input[0] not in constants or axis != 0),
+                "-128": node.input[0] in constants and constants[node.input[0]].min() == -128,
+            }
+            broken |= {fault for fault, is_there in faults.items() if is_there}
+    return broken
+
+
+def test_the_symmetric_form_keeps_tensorrts_rules_and_the_budget(model, digits):
+    model.export("usual.onnx", int8=digits[0][:60])
+    assert {"uint8", "int32"} <= broken_rules_of_tensorrt(onnx.load("usual.onnx"))
+    model.save("saved")
+    options = "--int8", folder_of(digits[0][:150]), "--int8-symmetric", "--json"
+    report = zoo_command("convert", "saved", "-o", "net.onnx", *options)["int8"]
+    assert report["kept_in_float"] == []
+    assert report["int8_bytes"] < report["float_bytes"] / 2
+    onnx.checker.check_model(graph := onnx.load("net.onnx"), full_check=True)
+    assert not broken_rules_of_tensorrt(graph)
+    makers = {name: node.op_type for node in graph.graph.node for name in node.output}
+    layers = [node for node in graph.graph.node if node.op_type in ("Conv", "Gemm")]
+    assert [makers[name] for node in layers for name in node.input[:2]] == ["DequantizeLinear"] * 8
+    test_set = digits[0][600:], digits[1][600:]
+    assert zoo.import_model("net.onnx").evaluate(test_set).top1 > model.evaluate(test_set).top1 - 0.02
+
+
+@pytest.mark.parametrize(("opset", "symmetric"), [(None, False), (21, True)])
+def test_it_takes_pairs_an_opset_and_a_fixed_batch_size(model, digits, opset, symmetric):
+    pairs = list(zip(*first(digits, 61), strict=True))
+    model.export("net.onnx", int8=pairs, int8_symmetric=symmetric, opset=opset, batch_size=7, preprocess=True)
+    onnx.checker.check_model(graph := onnx.load("net.onnx"), full_check=True)
+    assert [(one.domain, one.version) for one in graph.opset_import] == [("", opset or 13)]
+    assert graph.ir_version == (10 if opset else 7)
+    images = digits[0][600:620]
+    logits = zoo.import_model("net.onnx")(images)
+    np.testing.assert_allclose(in_onnxruntime("net.onnx", images[:7]), logits[:7], atol=1e-5)
+    assert (logits.argmax(axis=1) == model(images).argmax(axis=1)).mean() >= 0.9
+
+
 def test_what_cannot_be_done_is_said(model, digits):
     with pytest.raises(zoo.ZooError, match=r"at least 20 images.*got 5"):
         model.export("net.onnx", int8=folder_of(digits[0][:5]))

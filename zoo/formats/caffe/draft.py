@@ -17,8 +17,9 @@ class Blob(NamedTuple):
 
 
 class CaffeDraft:
-    def __init__(self, layers: Sequence[PlainLayer], stock_layers: bool) -> None:
+    def __init__(self, layers: Sequence[PlainLayer], stock_layers: bool, batch_size: int) -> None:
         self.net, self.stock_layers = new_message("Net"), stock_layers
+        self.batch_size = batch_size
         self.arrays: dict[str, Sequence[Array]] = {}
         self.blobs: dict[PlainLayer, Blob] = {}
         self.readers = readers_of(layers)

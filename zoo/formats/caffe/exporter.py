@@ -32,14 +32,14 @@ _MESSAGES = {
 }
 
 
-def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> Written:
+def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool, batch_size: int) -> Written:
     """Write a deploy net. It takes what ``model(batch)`` takes."""
     limits.check_protobuf_size(arrays, card.name, "a caffemodel")
     unsupported = Unsupported()
     layers = in_caffes_terms(lowered(symbol, arrays, card.input_shape, {}, unsupported))
     if ends_in_softmax(card):
         layers.append(Softmax("prob", [layers[-1]], layers[-1].shape))
-    draft = CaffeDraft(layers, stock_layers)
+    draft = CaffeDraft(layers, stock_layers, batch_size)
     draft.net.name = card.name
     for layer in layers:
         try:
@@ -52,7 +52,7 @@ def to_caffe(symbol: Symbol, arrays: Arrays, card: Card, stock_layers: bool) -> 
     text = opening_comment(card, card.preprocess, needs)
     text += text_format.MessageToString(draft.net, as_utf8=True)
     files = {".prototxt": text.encode(), ".caffemodel": _caffemodel(draft, card)}
-    return Written(files, needs, card.preprocess, _why_opencv_errs(layers))
+    return Written(files, needs, card.preprocess, _why_opencv_errs(layers), bool(draft.arrays))
 
 
 def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:

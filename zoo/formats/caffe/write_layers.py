@@ -54,7 +54,7 @@ def _spatial(draft: CaffeDraft, layer: PlainLayer, kind: str, **settings: Any) -
 
 
 def _input(draft: CaffeDraft, layer: plain.Input) -> Blob:
-    settings = {"shape": [{"dim": [1, *layer.shape]}]}
+    settings = {"shape": [{"dim": [draft.batch_size, *layer.shape]}]}
     return Blob(draft.add(layer.name, "Input", [], input_param=settings), is_flat=False)
 
 

@@ -7,47 +7,114 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from zoo.card import CARD_KEY, Card
+from zoo.card.class_names import listed
+from zoo.errors import ZooError
 from zoo.formats import limits
 from zoo.formats.onnx.builder import OnnxBuilder
-from zoo.formats.onnx.write_layers import LAYERS
+from zoo.formats.onnx.write_layers import GRID_SAMPLE_OPSET, LAYER_NORM_OPSET, LAYERS
 from zoo.formats.onnx.write_tensors import TENSORS
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.normalization import normalization
 from zoo.graph.translation import translate_each
 from zoo.runtime import Symbol
 
-OPSET, _IR_VERSION = 21, 10
+OPSETS = range(11, 22)
 MULTIPLIERS_KEY = "symbol_zoo.multipliers"
 WRITERS = LAYERS | TENSORS
+_SAMPLERS = ("BilinearSampler", "SpatialTransformer")
 
 
-def to_onnx(symbol: Symbol, arrays: Arrays, card: Card, preprocess: bool) -> Any:
-    """Build the ONNX model. Values keep the names of their layers, and initializers those of the weights."""
+def lowest_opset(symbol: Symbol) -> int:
+    """Give the first opset in which LayerNorm stays one operator, and every other layer can be written."""
+    operators = {node.op for node in Graph(symbol).operators}
+    if "LayerNorm" in operators:
+        return LAYER_NORM_OPSET
+    if operators.intersection(_SAMPLERS):
+        return GRID_SAMPLE_OPSET
+    return OPSETS[0]
+
+
+def to_onnx(
+    symbol: Symbol,
+    arrays: Arrays,
+    card: Card,
+    *,
+    opset: int | None = None,
+    batch_size: int | None = None,
+    half: bool = False,
+) -> Any:
+    """Build the ONNX model. Values keep the names of their layers, and initializers those of the weights.
+
+    With ``half``, the weights and all between the input and the output are float16.
+    """
     limits.check_protobuf_size(arrays, card.name, "one ONNX file")
-    graph, images = Graph(symbol, (2, *card.input_shape)), INPUT
-    if preprocess:
-        images = "preprocess/images" if any(node.name == "images" for node in graph.nodes) else "images"
-        first, constants = normalization(card, images)
-        graph, arrays = Graph(symbol(**{INPUT: first.symbol}), first.input_shapes), arrays | constants
-    image_shape = (graph.input_shapes or {})[images][1:]
-    builder = OnnxBuilder(graph, Graph(graph.symbol, {images: (3, *image_shape)}))
+    opset = opset or lowest_opset(symbol)
+    graph = Graph(symbol, (batch_size or 2, *card.input_shape))
+    _check_opset(graph, opset)
+    builder = OnnxBuilder(graph, Graph(symbol, (batch_size or 3, *card.input_shape)), opset, half)
+    fed = builder.narrowed(INPUT)
+    builder.names |= {node: [fed] for node in graph.nodes if node.is_variable and node.name == INPUT}
     translate_each(graph, WRITERS, builder.write, "ONNX")
-    source = _value(images, (-1, *image_shape), TensorProto.UINT8 if preprocess else TensorProto.FLOAT)
     head, slot = graph.heads[0]
-    result = _result_name(builder, builder.names[head][slot], "logits" if card.classes else "output")
-    output = _value(result, builder.free_shape(head, slot))
+    result = builder.widened(builder.names[head][slot])
+    result = _result_name(builder, result, "logits" if card.classes else "output")
     arrays = arrays | {name: np.ones_like(arrays[name]) for name in graph.fixed_gammas() if name in arrays}
-    read = {name for node in builder.nodes for name in node.input}
-    initializers = [numpy_helper.from_array(array, name) for name, array in arrays.items() if name in read]
-    model = helper.make_model(
-        helper.make_graph(builder.nodes, card.name or "model", [source], [output], initializers),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="symbol-zoo",
+    body = helper.make_graph(
+        builder.nodes,
+        card.name or "model",
+        [_value(INPUT, (batch_size or -1, *card.input_shape))],
+        [_value(result, builder.free_shape(head, slot))],
+        _initializers(builder, arrays),
+    )
+    model = helper.make_model_gen_version(
+        body, opset_imports=[helper.make_opsetid("", opset)], producer_name="symbol-zoo"
     )
     metadata = {CARD_KEY: json.dumps(card.to_json()), MULTIPLIERS_KEY: _multipliers(symbol)}
     helper.set_model_props(model, metadata)
     return model
+
+
+def add_preprocessing(model: Any, card: Card) -> None:
+    """Make an export take uint8 NHWC RGB images. The steps are in float32, whatever follows them."""
+    body = model.graph
+    taken = {one.name for one in body.initializer}.union(*(node.output for node in body.node))
+    images = "preprocess/images" if "images" in taken else "images"
+    steps, constants = normalization(card, images)
+    builder = OnnxBuilder(steps, steps, model.opset_import[0].version)
+    translate_each(steps, WRITERS, builder.write, "ONNX")
+    for node in reversed(builder.nodes):
+        body.node.insert(0, node)
+    body.initializer.extend(_initializers(builder, constants))
+    channels, height, width = card.input_shape
+    batch_size = fixed_batch_size(model) or -1
+    body.input[0].CopyFrom(_value(images, (batch_size, height, width, channels), TensorProto.UINT8))
+
+
+def fixed_batch_size(model: Any) -> int | None:
+    """Give the batch size that a graph's input states, if it states one."""
+    sizes = [axis.dim_value for one in model.graph.input[:1] for axis in one.type.tensor_type.shape.dim]
+    return sizes[0] if sizes and sizes[0] > 0 else None
+
+
+def _check_opset(graph: Graph, opset: int) -> None:
+    if opset not in OPSETS:
+        raise ZooError(f"Opset {opset} cannot be written. Ask for one from {OPSETS[0]} to {OPSETS[-1]}.")
+    samplers = [node.name for node in graph.operators if node.op in _SAMPLERS]
+    if samplers and opset < GRID_SAMPLE_OPSET:
+        raise ZooError(
+            f"Opset {opset} has no GridSample, which {listed(samplers)} needs. "
+            f"Ask for opset {GRID_SAMPLE_OPSET} or later."
+        )
+
+
+def _initializers(builder: OnnxBuilder, arrays: Arrays) -> list[Any]:
+    read = {name for node in builder.nodes for name in node.input}
+    initializers = []
+    for name, array in arrays.items():
+        if name in read:
+            dtype = "f4" if name in builder.unrounded else builder.floats
+            initializers.append(numpy_helper.from_array(np.asarray(array, dtype), name))
+    return initializers
 
 
 def _result_name(builder: OnnxBuilder, result: str, usual: str) -> str:

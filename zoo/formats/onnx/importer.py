@@ -20,7 +20,7 @@ from zoo.formats import limits
 from zoo.formats.imported import Imported, Request, first_fitting
 from zoo.formats.onnx.call import Variables
 from zoo.formats.onnx.cleanup import drop_nan_guards, sort_nodes
-from zoo.formats.onnx.exporter import MULTIPLIERS_KEY
+from zoo.formats.onnx.exporter import MULTIPLIERS_KEY, fixed_batch_size
 from zoo.formats.onnx.read_arithmetic import FLOATS
 from zoo.formats.onnx.reader import OnnxReader, needed_nodes, opset_of
 from zoo.formats.onnx.values import OnnxTensor
@@ -90,7 +90,10 @@ def translate(path: Path, request: Request) -> Translation:
     model = _load(path)
     card, multipliers = _own_metadata(model, path)
     output = _output_name(model.graph, request.output, path)
-    source = OnnxInput(INPUT, (0, *card.input_shape)) if card else _input(model.graph, output, path)
+    if card:
+        source = OnnxInput(INPUT, (fixed_batch_size(model) or 0, *card.input_shape))
+    else:
+        source = _input(model.graph, output, path)
 
     def attempt(shape: ImageShape) -> Translation:
         limits.check_tensor(f"The input of {path}", shape)

@@ -19,7 +19,6 @@ from onnxruntime.quantization import CalibrationMethod, QuantType, create_calibr
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from zoo.formats.files import INT8_PRODUCER
-from zoo.formats.onnx.reader import needed_nodes
 from zoo.formats.onnx.running import explained, write_simplified
 from zoo.graph import INPUT
 
@@ -27,23 +26,35 @@ _WEIGHTED = ("Conv", "Gemm", "MatMul")
 # These go with the convolution before them, so that a residual net stays in INT8 from end to end.
 _FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add", "Concat")
 # The rarest values are clipped, which gives all others finer steps.
-_CALIBRATION = {"percentile": 99.99, "symmetric": False}
+_PERCENTILE = 99.99
 # A dense layer gives floats. Logits of 8 bits would tie.
 _OPTIONS = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+# TensorRT takes only zero points of 0 and no int32, so the bias stays float. Only a layer's inputs are
+# quantised, since TensorRT fuses the layer with what follows it and picks the output's precision itself.
+_SYMMETRIC_OPTIONS = {
+    "ActivationSymmetric": True,
+    "QuantizeBias": False,
+    "OpTypesToExcludeOutputQuantization": list(_WEIGHTED),
+}
+# The first with a scale for each channel
+LOWEST_OPSET = 13
 
 
 class Quantizer:
-    def __init__(self, model: Any, batches: Iterable[NDArray[Any]]) -> None:
+    def __init__(self, model: Any, batches: Iterable[NDArray[Any]], symmetric: bool) -> None:
         """Fold BatchNorm away, and record the range of each value over the batches."""
+        self._symmetric = symmetric
         with TemporaryDirectory() as folder:
             path = Path(folder, "float.onnx")
             write_simplified(model, path)
             self._model = onnx.shape_inference.infer_shapes(onnx.load(path))
-            self._ranges = _calibrated(path, batches)
+            self._ranges = _calibrated(path, batches, symmetric)
         # onnxruntime has listed all of its own domains.
         del self._model.opset_import[:]
         self._model.opset_import.extend(model.opset_import)
         self._owners = _owners(self._model.graph)
+        if symmetric:
+            self._owners = {node: owner for node, owner in self._owners.items() if node == owner}
 
     def weight_counts(self) -> dict[str, int]:
         """Count the weights of each layer that can be INT8, in running order."""
@@ -63,30 +74,18 @@ class Quantizer:
                 # Without VNNI, an x86 processor's sums of full 8-bit products overflow.
                 reduce_range=True,
                 weight_qType=QuantType.QInt8,
-                activation_qType=QuantType.QUInt8,
+                activation_qType=QuantType.QInt8 if self._symmetric else QuantType.QUInt8,
                 tensors_range=copy.deepcopy(self._ranges),
                 nodes_to_quantize=[node for node, owner in self._owners.items() if owner in layers],
                 nodes_to_exclude=[],
                 op_types_to_quantize=[*_WEIGHTED, *_FOLLOWERS],
-                extra_options=_OPTIONS,
+                extra_options=_SYMMETRIC_OPTIONS if self._symmetric else _OPTIONS,
             )
             quantizer.quantize_model()
             quantizer.model.topological_sort()
         model = quantizer.model.model
         model.producer_name, model.producer_version = INT8_PRODUCER, ""
         return model
-
-
-def with_input_of(model: Any, other: Any) -> Any:
-    """Put another graph's input, and its preprocessing steps, in front of a model."""
-    steps, read = needed_nodes(other.graph, [INPUT], [other.graph.input[0].name])
-    nodes = [*steps, *copy.deepcopy(model.graph.node)]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    present = {one.name for one in model.graph.initializer}
-    model.graph.initializer.extend(one for one in other.graph.initializer if one.name in read - present)
-    model.graph.input[0].CopyFrom(other.graph.input[0])
-    return model
 
 
 @contextmanager
@@ -105,14 +104,14 @@ def _quietly() -> Iterator[None]:
         root.setLevel(level)
 
 
-def _calibrated(path: Path, batches: Iterable[NDArray[Any]]) -> Any:
+def _calibrated(path: Path, batches: Iterable[NDArray[Any]], symmetric: bool) -> Any:
     with _quietly():
         calibrator = create_calibrator(
             path,
             [*_WEIGHTED, *_FOLLOWERS],
             str(path.with_name("observed.onnx")),
             CalibrationMethod.Percentile,
-            extra_options=_CALIBRATION,
+            extra_options={"percentile": _PERCENTILE, "symmetric": symmetric},
         )
     for batch in batches:  # One at a time, since the calibrator keeps every feature map of a reader in memory
         reader = SimpleNamespace(get_next=partial(next, iter([{INPUT: batch}]), None))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from zoo.errors import ZooError
+from zoo.formats.onnx.exporter import fixed_batch_size
 from zoo.formats.onnx.reader import needed_nodes
 from zoo.system.parallel import default_workers
 
@@ -22,13 +23,16 @@ _TYPES = {"tensor(float16)": "f2", "tensor(double)": "f8", "tensor(uint8)": "u1"
 class Session:
     def __init__(self, model: Any, outputs: Sequence[str] = (), start: str | None = None) -> None:
         """Load a path or a ModelProto. ``outputs`` and ``start`` name values to cut the graph at."""
+        if isinstance(model, Path):
+            model = onnx.load(model, format="protobuf")
+        self._batch_size = fixed_batch_size(model)
         if outputs:
-            model = _cut(onnx.load(model) if isinstance(model, Path) else model, list(outputs), start)
+            model = _cut(model, list(outputs), start)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = default_workers()  # It would count the cores outside a container too.
         with explained():
-            content = model.read_bytes() if isinstance(model, Path) else model.SerializeToString()
+            content = model.SerializeToString()
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
@@ -36,6 +40,19 @@ class Session:
         batch = np.ascontiguousarray(batch, _TYPES.get(fed.type, "f4"))
         with explained():
             return self._session.run(None, {fed.name: batch})
+
+    def __call__(self, images: NDArray[Any]) -> NDArray[Any]:
+        """Give the first output for any number of images, even if the graph's batch size is fixed."""
+        if not self._batch_size:
+            return self.run(images)[0]
+        outputs = [self.run(batch)[0] for batch in full_batches(images, self._batch_size)]
+        return np.concatenate(outputs)[: len(images)]
+
+
+def full_batches(images: NDArray[Any], size: int) -> list[NDArray[Any]]:
+    """Cut images into batches. The last is filled up with repeats."""
+    starts = range(0, len(images), size)
+    return [np.resize(images[start : start + size], (size, *images.shape[1:])) for start in starts]
 
 
 def write_simplified(model: Any, path: Path) -> None:

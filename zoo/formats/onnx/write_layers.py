@@ -12,7 +12,8 @@ from zoo.graph.node import Node
 
 Writer = Callable[..., Any]
 _WITH_SLOPE = {"leaky": "LeakyRelu", "elu": "Elu"}
-_LOWEST = float(np.finfo(np.float32).min)
+# The first opset that has each as one operator
+LAYER_NORM_OPSET, GRID_SAMPLE_OPSET, _GELU_OPSET = 17, 16, 20
 ACTIVATIONS = {
     "relu": "Relu",
     "sigmoid": "Sigmoid",
@@ -40,17 +41,41 @@ def _dense(graph: OnnxBuilder, node: Node, x: str, weight: str, *bias: str) -> s
     return graph.add("Reshape", rows, graph.free_shape(node))
 
 
-def _normalization(graph: OnnxBuilder, node: Node, x: str, *parameters: str) -> str:
-    """Write a BatchNorm or a LayerNorm, between transposes unless its axis is the one that ONNX's takes."""
-    op, usual_axis, numbers = "LayerNormalization", node.rank - 1, {"epsilon": node["eps"]}
-    if node.op == "BatchNorm":
-        op, usual_axis, numbers["momentum"] = "BatchNormalization", 1, node["momentum"]
-    if node.axis() == usual_axis:
-        return graph.add(op, x, *parameters, **numbers)
-    order = list(range(node.rank))
-    order[node.axis()], order[usual_axis] = usual_axis, node.axis()
-    x = graph.add(op, graph.add("Transpose", x, perm=order), *parameters, **numbers)
-    return graph.add("Transpose", x, perm=order)
+def _along(graph: OnnxBuilder, x: str, rank: int, axis: int, wanted: int, write: Callable[[str], str]) -> str:
+    """Write a step that works on the axis ``wanted``, between transposes if the layer's axis is another."""
+    if axis == wanted:
+        return write(x)
+    order = list(range(rank))
+    order[axis], order[wanted] = wanted, axis
+    return graph.add("Transpose", write(graph.add("Transpose", x, perm=order)), perm=order)
+
+
+def _batch_norm(graph: OnnxBuilder, node: Node, x: str, *parameters: str) -> str:
+    def write(x: str) -> str:
+        return graph.add("BatchNormalization", x, *parameters, epsilon=node["eps"], momentum=node["momentum"])
+
+    return _along(graph, x, node.rank, node.axis(), 1, write)
+
+
+def _layer_norm(graph: OnnxBuilder, node: Node, x: str, gamma: str, beta: str) -> str:
+    last = node.rank - 1
+
+    def write(x: str) -> str:
+        if graph.opset >= LAYER_NORM_OPSET:
+            return graph.add("LayerNormalization", x, gamma, beta, epsilon=node["eps"])
+        return graph.add("Add", graph.add("Mul", _standardized(graph, x, last, node["eps"]), gamma), beta)
+
+    return _along(graph, x, node.rank, node.axis(), last, write)
+
+
+def _standardized(graph: OnnxBuilder, x: str, axis: int, eps: float) -> str:
+    """Write the steps in the order of PyTorch's exporter, which runtimes recognise and fuse again."""
+    x = graph.widened(x)
+    with graph.in_float32():
+        centred = graph.add("Sub", x, graph.add_reduction("ReduceMean", x, [axis]))
+        variance = graph.add_reduction("ReduceMean", graph.add("Pow", centred, 2.0), [axis])
+        x = graph.add("Div", centred, graph.add("Sqrt", graph.add("Add", variance, eps)))
+    return graph.narrowed(x)
 
 
 def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -58,7 +83,7 @@ def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     kind, sizes = node["pool_type"], node.input_shapes[0][2:]
     if node["global_pool"]:
         if kind == "sum":
-            return graph.add("ReduceSum", x, list(range(2, node.rank)))
+            return graph.add_reduction("ReduceSum", x, list(range(2, node.rank)))
         return graph.add("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
     kernel = kernel_of(node)
     before, over = list(kernel.pad), kernel.overhang(sizes)
@@ -72,7 +97,8 @@ def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     after = [max(0, p - s * drops) for p, s, drops in zip(after, kernel.stride, empty, strict=True)]
     options = {"kernel_shape": kernel.size, "strides": kernel.stride, "pads": before + after}
     if kind == "max":
-        return _padded(graph, graph.add("MaxPool", x, **options), [0] * len(empty), empty, _LOWEST)
+        lowest = float(np.finfo(graph.floats).min)
+        return _padded(graph, graph.add("MaxPool", x, **options), [0] * len(empty), empty, lowest)
     x = graph.add("AveragePool", x, count_include_pad=int(counts_padding), **options)
     if kind == "sum":
         x = graph.add("Mul", x, float(math.prod(kernel.size)))
@@ -89,6 +115,9 @@ def _leaky(graph: OnnxBuilder, node: Node, x: str, slope: str = "") -> str:
     kind = node["act_type"]
     if kind in _WITH_SLOPE:
         return graph.add(_WITH_SLOPE[kind], x, alpha=node["slope"])
+    if kind == "gelu" and graph.opset < _GELU_OPSET:
+        gate = graph.add("Add", graph.add("Erf", graph.add("Div", x, math.sqrt(2))), 1.0)
+        return graph.add("Mul", graph.add("Mul", x, gate), 0.5)
     if kind != "prelu":
         return graph.add(kind.capitalize(), x)
     if len(node.input_shapes[1]) == 1 and node.rank > 2:
@@ -100,14 +129,20 @@ def _dropout(graph: OnnxBuilder, node: Node, x: str) -> str:
     """Write a dropout, which does nothing at inference, but keeps its rate for whoever trains the file."""
     if node["axes"]:
         return x
-    return graph.add("Dropout", x, node["p"])
+    if graph.opset < 12:
+        return graph.add("Dropout", x, ratio=float(node["p"]))
+    return graph.add("Dropout", x, graph.constant(node["p"], "f4"))
 
 
 def _softmax(graph: OnnxBuilder, node: Node, x: str) -> str:
     axis, temperature = softmax_axis_and_temperature(node)
     if temperature != 1:
         x = graph.add("Div", x, temperature)
-    return graph.add("LogSoftmax" if node.op == "log_softmax" else "Softmax", x, axis=axis)
+    op = "LogSoftmax" if node.op == "log_softmax" else "Softmax"
+    if graph.opset >= 13:
+        return graph.add(op, x, axis=axis)
+    last = node.rank - 1  # Earlier opsets take all the later axes together.
+    return _along(graph, x, node.rank, axis % node.rank, last, lambda x: graph.add(op, x, axis=last))
 
 
 def _lrn(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -120,20 +155,31 @@ def _instance_norm(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
 
 
 def _l2_normalization(graph: OnnxBuilder, node: Node, x: str) -> str:
-    squares = graph.add("ReduceSum", graph.add("Mul", x, x), normalized_axes(node))
-    return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, node["eps"])))
+    x = graph.widened(x)
+    with graph.in_float32():
+        squares = graph.add_reduction("ReduceSum", graph.add("Mul", x, x), normalized_axes(node))
+        x = graph.add("Div", x, graph.add("Sqrt", graph.add("Add", squares, node["eps"])))
+    return graph.narrowed(x)
 
 
 def _upsampling(graph: OnnxBuilder, node: Node, x: str) -> str:
-    scales = [1.0, 1.0, *[float(node["scale"])] * 2]
+    scales = graph.constant([1, 1, node["scale"], node["scale"]], "f4")
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return graph.add("Resize", x, "", scales, **modes)
+    return graph.add("Resize", x, _left_out(graph), scales, **modes)
 
 
 def _bilinear_resize(graph: OnnxBuilder, node: Node, x: str, *_like: str) -> str:
     corners = "align_corners" if node["align_corners"] else "half_pixel"
     modes = {"coordinate_transformation_mode": corners, "mode": "linear"}
-    return graph.add("Resize", x, "", "", node.shape[2:], axes=[2, 3], **modes)
+    sizes: Any = graph.free_shape(node)
+    if -1 in sizes:
+        sizes = graph.add("Concat", graph.add("Slice", graph.add("Shape", x), [0], [2]), sizes[2:], axis=0)
+    return graph.add("Resize", x, _left_out(graph), _left_out(graph), sizes, **modes)
+
+
+def _left_out(graph: OnnxBuilder) -> str:
+    """Give an input that Resize does not use. Before opset 13, that is an empty tensor."""
+    return "" if graph.opset >= 13 else graph.constant([], "f4")
 
 
 def _adaptive_average(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -161,14 +207,14 @@ def _sample(graph: OnnxBuilder, _node: Node, x: str, grid: str) -> str:
 
 LAYERS: dict[str, Writer] = {
     "Activation": lambda graph, node, x: graph.add(ACTIVATIONS[node["act_type"]], x),
-    "BatchNorm": _normalization,
+    "BatchNorm": _batch_norm,
     "BilinearSampler": _sample,
     **dict.fromkeys(("Convolution", "Deconvolution"), _convolution),
     "Dropout": _dropout,
     "FullyConnected": _dense,
     "InstanceNorm": _instance_norm,
     "L2Normalization": _l2_normalization,
-    "LayerNorm": _normalization,
+    "LayerNorm": _layer_norm,
     "LeakyReLU": _leaky,
     "LRN": _lrn,
     "Pooling": _pooling,

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import numpy_helper
 
 from zoo.formats.onnx.builder import OnnxBuilder
 from zoo.formats.onnx.write_layers import Writer
@@ -37,7 +37,7 @@ def _reduction(graph: OnnxBuilder, node: Node, x: str) -> str:
     axes, keeps = reduced_axes(node), node["keepdims"]
     if not axes:
         return x
-    x = graph.add(f"Reduce{node.op.capitalize()}", x, axes, keepdims=int(keeps))
+    x = graph.add_reduction(f"Reduce{node.op.capitalize()}", x, axes, keepdims=int(keeps))
     if keeps or len(axes) < node.rank:
         return x
     return graph.add("Reshape", x, [1])
@@ -50,7 +50,7 @@ def _hard_sigmoid(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 
 def _filled(graph: OnnxBuilder, node: Node, x: str) -> str:
-    value = numpy_helper.from_array(np.array([node.op == "ones_like"], np.float32))
+    value = numpy_helper.from_array(np.array([node.op == "ones_like"], graph.floats))
     return graph.add("ConstantOfShape", graph.add("Shape", x), value=value)
 
 
@@ -64,8 +64,11 @@ def _transpose(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 def _split(graph: OnnxBuilder, node: Node, x: str) -> Any:
     count, axis = len(node.shapes), node.axis()
-    parts = graph.add("Split", x, axis=axis, num_outputs=count) if count > 1 else [x]
-    return [graph.add("Squeeze", part, [axis]) for part in parts] if node["squeeze_axis"] else parts
+    stated = {"num_outputs": count} if graph.opset >= 18 else {}
+    parts = graph.add("Split", x, outputs=count, axis=axis, **stated) if count > 1 else [x]
+    if node["squeeze_axis"]:  # Where the batch size is free, OpenCV 4.11 gets a Squeeze wrong.
+        return [graph.add("Reshape", part, graph.free_shape(node)) for part in parts]
+    return parts
 
 
 def _slice(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -76,8 +79,11 @@ def _slice(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 
 def _slice_like(graph: OnnxBuilder, node: Node, x: str, _like: str) -> str:
-    ends = [_TO_THE_END if size == -1 else size for size in graph.free_shape(node)]
-    return graph.add("Slice", x, [0] * len(ends), ends)
+    sizes = zip(node.input_shapes[0], graph.free_shape(node), strict=True)
+    ends = {axis: wanted for axis, (size, wanted) in enumerate(sizes) if wanted not in (size, -1)}
+    if not ends:
+        return x
+    return graph.add("Slice", x, [0] * len(ends), list(ends.values()), list(ends))
 
 
 def _reverse(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -86,12 +92,19 @@ def _reverse(graph: OnnxBuilder, node: Node, x: str) -> str:
 
 
 def _broadcast_like(graph: OnnxBuilder, node: Node, x: str, like: str) -> str:
-    axes = matched_axes(node)
-    sizes = [
-        graph.add("Shape", like, start=axes[axis], end=axes[axis] + 1) if axis in axes else [1]
-        for axis in range(node.rank)
-    ]
-    return graph.add("Expand", x, graph.add("Concat", *sizes, axis=0))
+    sizes = zip(node.input_shapes[0], graph.free_shape(node), strict=True)
+    repeats = [wanted if size == 1 else 1 for size, wanted in sizes]
+    if max(repeats) > 1:
+        x = graph.add("Expand", x, np.abs(repeats))
+    if -1 not in repeats:
+        return x
+    # OpenCV reads a Shape once, at batch size 1. So a zero for each image is added instead.
+    batch_axis = matched_axes(node)[repeats.index(-1)]
+    others = [axis for axis in range(len(node.input_shapes[1])) if axis != batch_axis]
+    if others:
+        like = graph.add("Slice", like, [0] * len(others), [1] * len(others), others)
+    one_each = graph.add("Reshape", like, np.minimum(repeats, 1))
+    return graph.add("Add", graph.add("Mul", one_each, 0.0), x)
 
 
 def _pad(graph: OnnxBuilder, node: Node, x: str) -> str:
@@ -109,11 +122,14 @@ def _batch_dot(graph: OnnxBuilder, node: Node, first: str, second: str) -> str:
 
 
 def _take(graph: OnnxBuilder, node: Node, x: str, indices: str) -> str:
-    size, places = node.input_shapes[0][node.axis()], graph.add("Cast", indices, to=TensorProto.INT64)
+    size = node.input_shapes[0][node.axis()]
+    graph.unrounded.add(indices)  # float16 has no odd number above 2,048.
     if node["mode"] == "wrap":
-        places = graph.add("Mod", places, size)
+        places = graph.add("Mod", graph.cast(indices, "i8"), size)
     else:
-        places = graph.add("Clip", places, 0, size - 1)
+        indices = graph.widened(indices)
+        with graph.in_float32():  # Opset 11 clips no integers.
+            places = graph.cast(graph.add("Clip", indices, 0.0, size - 1.0), "i8")
     return graph.add("Gather", x, places, axis=node.axis())
 
 
@@ -125,7 +141,7 @@ TENSORS: dict[str, Writer] = {
     **dict.fromkeys(("Reshape", "reshape_like", "expand_dims", "squeeze"), _reshape),
     **dict.fromkeys(("slice", "slice_axis"), _slice),
     **dict.fromkeys(("transpose", "SwapAxis"), _transpose),
-    "Cast": lambda graph, _, x: graph.add("Cast", x, to=TensorProto.FLOAT),
+    "Cast": lambda graph, _, x: graph.cast(x, graph.floats),
     "Concat": lambda graph, node, *parts: graph.add("Concat", *parts, axis=node.axis("dim")),
     "Pad": _pad,
     "SliceChannel": _split,

@@ -18,6 +18,7 @@ class Written:
     preprocess: Preprocess
     # Why OpenCV would compute something else, without an error
     misleads_opencv: str | None = None
+    has_weights: bool = True
 
     def description(self) -> str:
         return f"The files are for {self.needs}."

@@ -14,14 +14,16 @@ from zoo.formats.torch.module import SymbolModule
 CARD_FILE = "model.json"
 
 
-def write_torch(module: SymbolModule, card: Card, file: BinaryIO, suffix: str) -> None:
-    """Write a TorchScript or torch.export file: one inference pass at the model's size, for any batch."""
+def write_torch(
+    module: SymbolModule, card: Card, file: BinaryIO, suffix: str, batch_size: int | None
+) -> None:
+    """Write a TorchScript or torch.export file: one inference pass at the model's size."""
     buffer = io.BytesIO()  # PyTorch's writer would abort on a full disk.
-    example, extra = torch.zeros(2, *card.input_shape), {CARD_FILE: json.dumps(card.to_json())}
+    example, extra = torch.zeros(batch_size or 2, *card.input_shape), {CARD_FILE: json.dumps(card.to_json())}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The tracer's, of sizes that are indeed fixed
         if suffix == ".pt2":
-            any_batch = (({0: torch.export.Dim.DYNAMIC},),)
+            any_batch = None if batch_size else (({0: torch.export.Dim.DYNAMIC},),)
             program = torch.export.export(module, (example,), dynamic_shapes=any_batch)
             torch.export.save(program, buffer, extra_files=extra)
         else:

@@ -9,15 +9,18 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from zoo.card.state import CONSTANT
+from zoo.backends import Backend
+from zoo.backends.placement import ON_CPU
+from zoo.card import Preprocess
+from zoo.card.state import CONSTANT, STATE_KEY, with_state
 from zoo.execution import node_by_node, upload
 from zoo.formats.array_files import read_npz
-from zoo.formats.files import is_npz
+from zoo.formats.imported import Request
 from zoo.formats.plain.written import Written, ends_in_softmax
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.translation import value_names
-from zoo.model import Model, stored
-from zoo.model.exporting import CAFFE, ONNX, TORCH, files_of
+from zoo.model.folder import Stored
+from zoo.model.targets import CAFFE, ONNX, TORCH, files_of
 from zoo.runtime import Symbol, mx
 
 READ_BACK = "the zoo's own reader"
@@ -27,8 +30,8 @@ Array = NDArray[Any]
 @dataclass(frozen=True)
 class Side:
     title: str
-    # From uint8 NHWC images to the batch that the other two take
-    prepare: Callable[[Array], Array]
+    # What makes the batch that the other two take. It is None if they take uint8 NHWC images.
+    preprocess: Preprocess | None
     run: Callable[[Array], Array]
     # Each layer's output in running order, if it has the model's own layers
     layers: Callable[[Array], list[Array]] | None = None
@@ -45,20 +48,38 @@ def layer_outputs(symbol: Symbol, params: Arrays, batch: Array) -> Iterator[tupl
             yield f"{node.name} ({node.op})", outputs[0].asnumpy()
 
 
-def for_one_file(model: Model, path: Path, preprocess: bool) -> Side:
-    if path.suffix.lower() in ONNX:
+def in_mxnet(symbol: Symbol, arrays: Arrays, preprocess: Preprocess) -> Side:
+    """Run what the zoo has read back."""
+    run = Backend(symbol, ON_CPU)
+    return Side(READ_BACK, preprocess, lambda batch: run(batch, arrays))
+
+
+def for_one_file(model: Stored, path: Path, suffix: str, preprocess: bool) -> Side:
+    if suffix in ONNX:
         return _in_onnxruntime(model, path, preprocess)
-    if path.suffix.lower() in TORCH:
-        return _in_pytorch(model, path)
-    symbol, params, card = stored(model)
+    if suffix in TORCH:
+        return _in_pytorch(model, path, suffix)
+    symbol, params, card = model
     zeros = {name: np.zeros_like(one) for name, one in params.items() if not name.startswith(CONSTANT)}
-    again = Model(symbol, params | zeros, card)
-    read = read_npz if is_npz(path) else safetensors.numpy.load_file
-    again.load_state_dict(read(path))
-    return Side(READ_BACK, card.preprocess.normalize, again)
+    read = read_npz if suffix == ".npz" else safetensors.numpy.load_file
+    arrays, _ = with_state(read(path), params, card.origin.get(STATE_KEY))
+    return in_mxnet(symbol, params | zeros | arrays, card.preprocess)
 
 
-def in_opencv(model: Model, path: Path, written: Written) -> Side:
+def read_back(path: Path, written: Written) -> Side:
+    """Import a Caffe or Darknet export again."""
+    from zoo.formats.caffe.importer import import_caffe
+    from zoo.formats.darknet.importer import import_darknet
+
+    suffix = path.suffix.lower()
+    read = import_caffe if suffix == CAFFE else import_darknet
+    request = Request(weights=files_of(path)[1] if written.has_weights else None)
+    with mx.name.NameManager():  # The numbers of the caller's unnamed layers stay as they are.
+        imported = read(path, written.files[suffix].decode(), request)
+    return in_mxnet(imported.symbol, imported.arrays or {}, written.preprocess)
+
+
+def in_opencv(model: Stored, path: Path, written: Written) -> Side:
     if written.misleads_opencv:
         raise NoRuntimeError(f"OpenCV cannot check it, since {written.misleads_opencv}")
     try:
@@ -83,34 +104,36 @@ def in_opencv(model: Model, path: Path, written: Written) -> Side:
         finally:
             cv2.setLogLevel(level)
 
-    return Side("OpenCV", written.preprocess.normalize, run)
+    return Side("OpenCV", written.preprocess, run)
 
 
-def _in_onnxruntime(model: Model, written: Path, preprocess: bool) -> Side:
+def _in_onnxruntime(model: Stored, written: Path, preprocess: bool) -> Side:
     from zoo.formats.onnx.running import Session
 
     session = Session(written)
     names = [own[0] for node, own in value_names(Graph(model.symbol)).items() if not node.is_variable]
     return Side(
         "onnxruntime",
-        np.asarray if preprocess else model.preprocess.normalize,
+        None if preprocess else model.card.preprocess,
         lambda batch: session.run(batch)[0],
         lambda batch: Session(written, names).run(batch),
     )
 
 
-def _in_pytorch(model: Model, written: Path) -> Side:
+def _in_pytorch(model: Stored, written: Path, suffix: str) -> Side:
     import torch
 
     from zoo.formats.torch.files import read_torch
+    from zoo.formats.torch.module import SymbolModule
 
-    loaded = read_torch(written, written.suffix.lower())
+    loaded = read_torch(written, suffix)
 
     @torch.no_grad()
     def layers(batch: Array) -> list[Array]:
         found: list[Array] = []
-        model.to_torch().run((torch.tensor(batch),), lambda _, one: found.append(one.numpy().copy()))
+        module = SymbolModule(Graph(model.symbol, batch.shape), model.arrays).eval()
+        module.run((torch.tensor(batch),), lambda _, one: found.append(one.numpy().copy()))
         return found
 
     run = torch.no_grad()(lambda batch: loaded(torch.tensor(batch)).numpy())
-    return Side("PyTorch", model.preprocess.normalize, run, layers)
+    return Side("PyTorch", model.card.preprocess, run, layers)
