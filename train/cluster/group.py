@@ -1,7 +1,9 @@
 """The processes of a job, joined by torch.distributed: gloo for their messages, and NCCL between GPUs."""
 
+import logging
 import os
 import socket
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -14,13 +16,21 @@ from numpy.typing import NDArray
 from torch import distributed
 from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined]
 
+from train.cluster.failures import FailureListener, post_failure, wait_for_workers
 from zoo import ZooError
 from zoo.cluster import network
 from zoo.cluster.roles import Role
-from zoo.cluster.team import LinkedTeam
+from zoo.cluster.team import LinkedTeam, TeammateError
 from zoo.cluster.watchdog import Timeouts, Watchdog
+from zoo.cluster.worker import interruptible
+from zoo.errors import ClusterLostError
 from zoo.runtime.pytorch import explained
 from zoo.system.child import Child, exit_code_of
+
+log = logging.getLogger(__name__)
+
+_SECONDS_OF_SILENCE = 10
+_JOINING_FAILED = "Joining the other processes failed"
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,11 @@ class ProcessPlace:
     def rank(self) -> int:
         return (self.role.index or 0) * self.devices + self.device
 
+    @property
+    def has_other_workers_to_tell(self) -> bool:
+        """Say whether an error must be passed on. torchrun ends the others itself."""
+        return self.role.workers > 1 and not self.role.by_torchrun
+
 
 class Group(LinkedTeam):
     def __init__(self, place: ProcessPlace, timeouts: Timeouts, children: list[Child]) -> None:
@@ -46,23 +61,46 @@ class Group(LinkedTeam):
             )
         super().__init__(place.rank, place.role.workers * place.devices, self._merge_bytes)
         self._place, self._timeouts = place, timeouts
+        self._limit = timedelta(seconds=timeouts.start + timeouts.step)
+        self._has_left = False
+        self._store: Any = None
+        self._listener: FailureListener | None = None
         self._watchdog = Watchdog(replace(place.role, servers=0), "", timeouts, children)
         self._watchdog.silent = dict  # gloo notices a death by itself.
         self._watchdog.allow_for_setting_up()
 
+    def connect(self) -> None:
+        """Open the job's store, and from then on listen for the other workers' errors."""
+        role, timeouts = self._place.role, self._timeouts
+        self._address = address = network.wait_for(
+            role.host, role.port if self.rank else None, timeouts.start
+        )
+        is_hosted = role.by_torchrun and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        prefix = f"symbol-zoo/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self._place.job}"
+        with explained(_JOINING_FAILED, ""):
+            self._store = PrefixStore(
+                prefix, _store(address, role.port, not self.rank and not is_hosted, self._limit)
+            )
+            if self._place.has_other_workers_to_tell and not self._place.device:
+                self._listener = FailureListener(
+                    PrefixStore(prefix, TCPStore(address, role.port, timeout=self._limit)),
+                    partial(network.listens, address, role.port),
+                    role,
+                    timeouts,
+                    on_failure=partial(self._watchdog.expect, timeouts.heartbeat, code=1),
+                )
+
     def join(self, on_gpus: bool) -> None:
-        role, limit = self._place.role, timedelta(seconds=self._timeouts.start + self._timeouts.step)
-        address = network.wait_for(role.host, role.port if self.rank else None, self._timeouts.start)
+        self.connect()
+        store, limit = self._store, self._limit
         # gloo would take the host name's address, which on Debian no other machine can reach, and NCCL any.
-        interface = os.environ.get("GLOO_SOCKET_IFNAME") or network.interface_towards(address)
+        interface = os.environ.get("GLOO_SOCKET_IFNAME") or network.interface_towards(self._address)
         os.environ["GLOO_SOCKET_IFNAME"] = interface
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
-        with explained("Joining the other processes failed", ""):
-            is_hosted = role.by_torchrun and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-            store = _store(address, role.port, not self.rank and not is_hosted, limit)
-            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            store = PrefixStore(f"symbol-zoo/{attempt}/{self._place.job}", store)
+        with explained(_JOINING_FAILED, ""):
             _check_size(store, self.size)
+            if self._listener:
+                wait_for_workers(store, self._place.role)
             backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
             # PyTorch names a group by a count, which an earlier failure to join leaves ahead of the others'.
             distributed.distributed_c10d._world.group_count = 0
@@ -93,7 +131,24 @@ class Group(LinkedTeam):
     def note_progress(self) -> None:
         self._watchdog.allow_for_step()
 
+    def share_error(self, error: BaseException) -> TeammateError | None:
+        """Tell the other workers of an error that a restart would not cure. Returns the job's first."""
+        if self._has_left or not self._place.has_other_workers_to_tell:
+            return None
+        self._watchdog.stop_asking()
+        seconds = self._timeouts.start + self._timeouts.heartbeat
+        self._watchdog.expect(seconds, str(error) or repr(error), exit_code_of(error))
+        if not isinstance(error, ClusterLostError | TeammateError):
+            with suppress(ZooError, RuntimeError):  # The chief cannot be reached.
+                if not self._store:
+                    self.connect()
+                post_failure(self._store, self._place.role, error)
+        return self._listener.close() if self._listener else None
+
     def leave(self) -> None:
+        self._has_left = True
+        if self._listener:
+            self._listener.close()
         if distributed.is_initialized():
             distributed.destroy_process_group()
         self._watchdog.finish()
@@ -115,6 +170,20 @@ class Group(LinkedTeam):
         with explained("An exchange between the workers failed", ""):
             distributed.all_reduce(torch.from_numpy(message))
         return message
+
+
+def decline(role: Role, job: int, timeouts: Timeouts, error: Exception) -> None:
+    """Tell the other workers, who would wait for this one, why it cannot start."""
+    reminder = threading.Timer(
+        _SECONDS_OF_SILENCE, log.error, [f"{error} Waiting to tell the other workers."]
+    )
+    reminder.daemon = True
+    reminder.start()
+    group = Group(ProcessPlace(role, 0, 1, job), timeouts, [])
+    with interruptible():
+        group.share_error(error)
+    reminder.cancel()
+    group.leave()
 
 
 def _check_size(store: Any, size: int) -> None:

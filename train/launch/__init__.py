@@ -22,4 +22,4 @@ def start(job: Job, place: Team | Seat, hand_over: Callable[[Model], None] | Non
         return run(plan, place, early, hand_over)
     from train.launch.devices import on_each_device  # It loads PyTorch.
 
-    return on_each_device(plan, place.role, early, hand_over)
+    return on_each_device(plan, place, early, hand_over)

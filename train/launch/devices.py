@@ -5,12 +5,12 @@ import pickle
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from train.cluster.group import Group, ProcessPlace
 from train.config.checks import split_problems
 from train.config.settings import Settings
+from train.launch.membership import Seat
 from train.plan import Plan
 from train.reporting.console import EarlyLines, logging_to_console, warnings_only
 from train.run import run
@@ -27,21 +27,22 @@ from zoo.system.child import Child, handed_over, taken_over
 _SECONDS_TO_EXPLAIN = 2
 # The devices of one run get as long as one process would. PyTorch needs a number.
 _NO_LIMITS = Timeouts(start=1e6, step=1e6)
-_jobs = count()
 _HandOver = Callable[[Model], None] | None
 
 
-def on_each_device(plan: Plan, role: Role | None, early: EarlyLines, hand_over: _HandOver) -> dict[str, Any]:
-    """Train on this machine's devices. Without a role, this machine is the whole job."""
+def on_each_device(plan: Plan, seat: Seat, early: EarlyLines, hand_over: _HandOver) -> dict[str, Any]:
+    """Train on this machine's devices."""
+    role = seat.role
     with ExitStack() as stack:
         if role and role.by_torchrun:
             _check_gpus(plan.settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         own = role or Role(WORKER, 0, 1, 0, LOOPBACK, stack.enter_context(reserved_port()))
         devices = 1 if own.by_torchrun else plan.settings.devices  # torchrun has started one for each.
-        place = ProcessPlace(own, 0, devices, next(_jobs))
+        place = ProcessPlace(own, 0, devices, seat.job)
         helpers = _start_helpers(stack, plan, place) if devices > 1 else []
         # A script gets its KeyboardInterrupt, unless this process may have to wait for other machines.
         stack.enter_context(interruptible() if role else nullcontext())
+        seat.is_taken = True
         return _train(plan, place, helpers, early, hand_over)
 
 
@@ -89,7 +90,8 @@ def _train(
         with nullcontext() if group.is_chief else warnings_only():
             summary = run(replace(plan, settings=settings), group, early, hand_over)
     except BaseException as error:
-        cause = _cause_among(helpers) if isinstance(error, ClusterLostError) else None
+        posted = group.share_error(error)
+        cause = _cause_of_loss(helpers, posted) if isinstance(error, ClusterLostError) else None
         group.abandon(cause or error)
         if cause:
             raise cause from error
@@ -109,14 +111,14 @@ def _for_one_device(settings: Settings, group: Group) -> Settings:
     return replace(settings, gpus=[ids[group.local_rank % len(ids)]] if ids else 0, cpu_replicas=1)
 
 
-def _cause_among(helpers: list[Child]) -> ZooError | None:
+def _cause_of_loss(helpers: list[Child], posted: ZooError | None) -> ZooError | None:
     for helper in helpers:
         helper.wait(_SECONDS_TO_EXPLAIN / len(helpers))
     failed = min(
         (one for one in helpers if one.has_failed), key=lambda one: one.process.returncode, default=None
     )
-    if not failed:
-        return None
-    if failed.process.returncode == 1:
+    if failed and failed.process.returncode == 1:
         return ZooError(f"On {failed.label}: {failed.how_it_ended()}")
+    if posted or not failed:
+        return posted
     return ClusterLostError(f"{failed.how_it_ended()} Once started again, a run continues with resume=true.")

@@ -1,9 +1,10 @@
 """A run's place in a cluster: its team, and its part of the machine."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from train.config.checks import split_problems
@@ -16,17 +17,22 @@ from zoo.cluster.team import ALONE, Team
 from zoo.cluster.worker import Worker, in_cluster
 from zoo.errors import raise_together
 from zoo.runtime.cuda import visible_gpus
+from zoo.system import extras
 from zoo.system.cores import usable_cores
 
 _S = TypeVar("_S", bound=Settings)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Seat:
     """A place in a PyTorch job, whose processes join once the model and the data are ready."""
 
     # None if this machine is the whole job
     role: Role | None
+    # Tells apart the jobs that one set of workers runs in turn
+    job: int = field(default_factory=itertools.count().__next__)
+    # Whether this worker has begun to join the others
+    is_taken: bool = False
 
     def __post_init__(self) -> None:
         role = self.role
@@ -54,7 +60,8 @@ def joined(settings: _S, role: Role | None = None) -> Iterator[tuple[Team | Seat
     # A server need not have the workers' GPUs.
     engine = choose_engine(settings).name if not role or role.kind == WORKER else settings.engine
     if engine == "torch" and (role or settings.devices > 1):
-        yield Seat(role), settings
+        with _seated(role, settings) as seat:
+            yield seat, settings
         return
     if not role:
         yield ALONE, settings
@@ -66,6 +73,20 @@ def joined(settings: _S, role: Role | None = None) -> Iterator[tuple[Team | Seat
     with in_cluster(role, dist.timeouts) as team, nullcontext() if team.is_chief else warnings_only():
         raise_together(split_problems(settings, team.size))
         yield team, _with_own_part_of_machine(settings, team)
+
+
+@contextmanager
+def _seated(role: Role | None, settings: Settings) -> Iterator[Seat]:
+    """Make an error that comes before this worker joins an error on every worker."""
+    seat = Seat(role)
+    try:
+        yield seat
+    except Exception as error:
+        if role and not seat.is_taken and extras.is_installed("torch"):
+            from train.cluster.group import decline  # It loads PyTorch.
+
+            decline(role, seat.job, settings.dist.timeouts, error)
+        raise
 
 
 def _with_own_part_of_machine(settings: _S, team: Worker) -> _S:

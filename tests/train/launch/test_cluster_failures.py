@@ -143,6 +143,56 @@ def test_one_workers_trouble_ends_all(machine, fault, seconds, code, message):
     assert not machine.orphans()
 
 
+_FAULTS_OF_ONE_WORKER = """
+import os
+from pathlib import Path
+import numpy as np
+import train, zoo
+
+rank = os.environ["SLURM_PROCID"]
+data = np.zeros((64, 28, 28), np.uint8), np.arange(64) % 10
+
+def fail(event):
+    raise KeyError("mine")
+
+def attempt(culprit, data=data, **fault):
+    settings = {"run_dir": "run", "resume": True, "engine": "torch", "dist": "cluster", "batch_size": 8}
+    try:
+        train.fit(zoo.get_model("mlp", widths=[4]), data, **settings | (fault if rank == culprit else {}))
+    except Exception as error:
+        print("ended with", zoo.system.child.exit_code_of(error), repr(error))
+
+attempt("1", data="missing.rec" if rank == "1" else data)
+attempt("0", run_dir="taken")
+attempt("0", callbacks=[fail])
+"""
+
+
+@pytest.mark.thorough
+def test_on_pytorch_one_workers_error_before_or_after_joining_is_every_workers(machine):
+    put("script.py", _FAULTS_OF_ONE_WORKER.encode())
+    put("taken/train.log", b"")
+    processes = [machine.start(sys.executable, "script.py", env=env) for env in machine.ranks()]
+    for process in processes:
+        process.wait(120)
+    for rank, process in enumerate(processes):
+        endings = re.findall(r"ended with (\d+) (.*)", process.output)
+        assert [code for code, _ in endings] == ["1"] * 3, process.output
+        assert all(
+            cause in text for cause, (_, text) in zip(["missing", "overwrite", "mine"], endings, strict=True)
+        )
+        assert ["has failed" in text for _, text in endings] == [rank == 0, rank == 1, rank == 1]
+
+
+@pytest.mark.thorough
+def test_on_pytorch_a_run_dir_that_cannot_be_written_is_not_worth_a_restart(machine):
+    put("file", b"")
+    keys = "dist=cluster", "engine=torch", "run_dir=file/run"
+    for process in [machine.start(*TRAIN, *keys, env=env) for env in machine.ranks()]:
+        assert "choose another run_dir" in process.finish(1)
+    assert not machine.orphans()
+
+
 @pytest.mark.thorough
 def test_a_server_with_another_count_is_noticed(machine):
     roles = machine.dmlc()
