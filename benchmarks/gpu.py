@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 import click
 
-from benchmarks.harness import Case, SideFailedError, report, torch_peer
+from benchmarks.harness import OURS, Case, Side, SideFailedError, report, torch_peer
 from benchmarks.inputs import Inputs
 from benchmarks.machine import describe_machine
 from benchmarks.training import logged_steps, speed_after
@@ -129,22 +129,25 @@ def _compare_with_timm(
 ) -> dict[str, Any]:
     gpus = int(device == "cuda")
     batch_size, steps = batch_size or (256 if gpus else 4), steps or (300 if gpus else 4)
-    precision = native_precisions(Settings(engine="torch", gpus=gpus))[0]
+    # timm gets each precision too, so that a poor choice of precision=auto shows.
+    first, *others = precisions = native_precisions(Settings(engine="torch", gpus=gpus))[:2]
     warm_up, mode = int(steps * _WARM_UP), "compiled" if compiled else "eager"
-    keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"precision={precision}", f"compile={compiled}"]
+    keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"compile={compiled}"]
     with tempfile.TemporaryDirectory() as scratch:
         inputs, count = Inputs(Path(scratch), photos), batch_size * steps
-        theirs = [inputs.folder(count), batch_size, warm_up, device, precision, mode]
-        case = Case(
-            f"resnet50_v2, {mode} in {precision}, from {inputs.kind}, batch {batch_size}, "
-            f"steps {warm_up + 1} to {steps}",
-            partial(_ours, inputs.records(count=count), keys, warm_up),
-            {"timm, with its own loader": torch_peer(peer_python, "timm_from_jpegs", *theirs)},
+        ours = partial(_ours, inputs.records(count=count), keys, warm_up)
+        timms = partial(torch_peer, peer_python, "timm_from_jpegs", inputs.folder(count), batch_size, warm_up)
+        sides: dict[str, Side] = {f"{OURS}, in {one}": partial(ours, one) for one in others}
+        sides |= {f"timm, in {one}": timms(device, one, mode) for one in precisions}
+        title = (
+            f"resnet50_v2, {mode} in {first}, from {inputs.kind}, batch {batch_size}, "
+            f"steps {warm_up + 1} to {steps}"
         )
-        return report(case, rounds, deadline, keep)
+        return report(Case(title, partial(ours, first), sides), rounds, deadline, keep)
 
 
-def _ours(data: Path, keys: list[str], warm_up: int) -> float:
+def _ours(data: Path, keys: list[str], warm_up: int, precision: str) -> float:
+    keys = [*keys, f"precision={precision}"]
     recipe = ["model=resnet50_v2", "engine=torch", "lr=0.01", "epochs=1", "data.num_classes=1000"]
     return speed_after(warm_up, logged_steps(*recipe, *keys, f"log_interval={warm_up}", f"data.train={data}"))
 
