@@ -11,6 +11,7 @@ from train.objective import Objective
 from train.plan import migration
 from train.plan.batch_size import largest_batch_size, scaled_learning_rates
 from train.plan.cached_views import cached_views
+from train.plan.classes import refuse_one_label
 from train.plan.engine import engine_for
 from train.plan.identity import Identity, run_identity
 from train.plan.inputs import TrainingSets, model_and_data
@@ -78,6 +79,8 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     model, sets, data = model_and_data(job, stopped)
     require_usable(model)
     check_sizes(model, job.settings, sets.train)
+    if not (stopped or teacher or job.loss):  # A teacher or a user's loss can do without labels.
+        refuse_one_label(sets.train, model.card)
     if job.settings.patience and not sets.val:
         raise ZooError("patience needs validation data to judge by. Give some, or leave patience out.")
 

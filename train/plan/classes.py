@@ -2,7 +2,9 @@
 
 import logging
 
-from zoo import Model
+import numpy as np
+
+from zoo import Model, ZooError
 from zoo.card import Card
 from zoo.card.class_names import are_just_numbers, listed, positions
 from zoo.data.samples import Dataset
@@ -46,6 +48,14 @@ def labelled_for(card: Card, dataset: Dataset, names: tuple[str, ...] | None) ->
         dataset = dataset.renumbered(places, card.classes)
     dataset.check_labels(len(card.classes))
     return TASKS[card.task].labelled(dataset, len(card.classes))
+
+
+def refuse_one_label(train: Dataset, card: Card) -> None:
+    """Refuse a set on which a model would learn to give one answer, and score 100 % for it."""
+    if np.ptp(train.labels, axis=0).any():
+        return
+    label = ", ".join(card.classes[number] for number in np.flatnonzero(train.class_sizes(len(card.classes))))
+    raise ZooError(f"All training images have the label {label!r}. Add images of at least one other class.")
 
 
 def name_as_checkpoint(model: Model, checkpoint: Card) -> None:

@@ -2,8 +2,6 @@
 
 import logging
 
-import numpy as np
-
 from train.config.settings import OPTIMIZERS
 from train.plan import Plan
 from train.plan.identity import UNSEEDED
@@ -20,7 +18,6 @@ _SIGNS_OF_FOLDING = ("onnx::Conv", "_fused_bn", ".weight_bias")
 
 def run_sanity_checks(plan: Plan) -> None:
     plan.sets.train.run_sanity_checks()
-    _check_labels_differ(plan)
     _check_fixed_weights(plan.model)
     settings = plan.settings
     if plan.identity.of_training["function"] == UNSEEDED:
@@ -36,14 +33,6 @@ def run_sanity_checks(plan: Plan) -> None:
     if plan.model.card.trained:
         _check_recipe(plan)
         _check_folded_batch_norm(plan.model)
-
-
-def _check_labels_differ(plan: Plan) -> None:
-    train, names = plan.sets.train, plan.model.classes
-    if np.ptp(train.labels, axis=0).any():
-        return
-    label = ", ".join(names[number] for number in np.flatnonzero(train.class_sizes(len(names))))
-    log.warning(f"All training images have the label {label!r}. Add images of at least one other class.")
 
 
 def _check_fixed_weights(model: Model) -> None:

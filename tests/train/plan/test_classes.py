@@ -130,3 +130,12 @@ def test_a_models_own_names_are_recognised_though_they_look_like_numbers_or_list
         data.to_csv(data := "set.csv", index=False)
     summary = train.fit(trained, data, data, freeze="backbone", epochs=1, lr=0)
     assert (trained.classes, summary["val_top1"], trained.evaluate(data).top1) == (names, 1, 1)
+
+
+def test_images_of_one_class_are_refused_unless_a_teacher_labels_them(trained):
+    images, labels = images_of(BGR)
+    student = built(residual, BGR, seed=1)
+    with pytest.raises(zoo.ZooError, match="All training images have the label 'blue'"):
+        train.fit(student, (images, labels * 0), **QUICK)
+    train.fit(student, (images, labels * 0), teacher=trained, teacher_weight=1, **QUICK)
+    assert student.evaluate(images_of(BGR, seed=1)).top1 == 1

@@ -213,11 +213,6 @@ def test_a_schedule_that_outlasts_the_run_is_questioned(fit, settings, doubt, ca
     assert doubt in Path("run/train.log").read_text() if doubt else "Warning" not in capsys.readouterr().out
 
 
-def test_one_class_is_questioned(digits, capsys):
-    train.fit(zoo.get_model("mlp"), (digits[0][:8], [3] * 8), epochs=1)
-    assert "have the label '3'" in capsys.readouterr().out
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("options", "is_folded"),

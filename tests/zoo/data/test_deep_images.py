@@ -41,7 +41,11 @@ def through(files, low, high):
 @pytest.mark.parametrize(("ending", "depth"), KINDS)
 def test_twelve_bits_are_noticed_and_the_advised_window_mends_them(ending, depth, caplog):
     files = scans(ending, depth)
-    pack("scans", "dark")
+    if ending == "tif":  # It would be stored with 8 bits.
+        with pytest.raises(zoo.ZooError, match=r"nearly black, so nothing was written.*--window 0,4095"):
+            pack("scans", "dark")
+        assert not Path("dark.rec").exists()
+    pack("scans", "dark", original=True)
     window = re.search(r"8 of 8 images are nearly black.*--window (\d+,\d+)", caplog.text)[1]
     report = zoo_command("inspect", "dark.rec")
     assert "nearly black" in report
@@ -124,13 +128,15 @@ def test_a_window_counts_in_the_files_own_values_or_the_image_is_refused():
 @pytest.mark.parametrize("ending", ["png", "tif"])
 def test_a_set_knows_its_low_bit_depth_wherever_it_lies(ending):
     peak = int(np.max([*scans(ending).values()]))
-    pack("scans", "whole")
-    pack("scans", "small", resize=4)
-    for data in ("scans", "whole.rec", "small.rec"):
+    pack("scans", "whole", original=True)
+    with pytest.raises(zoo.ZooError, match="nearly black"):
+        pack("scans", "small", resize=4)
+    (small,) = open_training_sets("scans", None, Packing(short_side=4))[0].paths
+    for data in ("scans", "whole.rec", small):
         assert open_dataset(data).low_bit_depth() == peak
     assert open_training_sets("scans", None, Packing())[0].low_bit_depth() == peak
     assert open_training_sets("scans", None, Packing(window=(0, 4095)))[0].low_bit_depth() is None
-    assert open_dataset("small.rec", (0, 4095)).low_bit_depth() == peak  # The bits were lost in packing.
+    assert open_dataset(small, (0, 4095)).low_bit_depth() == peak  # The bits were lost in packing.
     scans(ending, high=65535)
     cv2.imwrite(f"scans/a/dark.{ending}", np.full((8, 8), 100, np.uint16))
     assert open_training_sets("scans", None, Packing())[0].low_bit_depth() is None

@@ -245,10 +245,11 @@ def test_webdataset_samples_may_have_dots_in_their_names(path, inside):
     assert packed(path.partition("/")[0]) == (None, ONE_EACH)
 
 
-def test_an_unpacked_webdataset_is_not_one_class():
-    for number in range(3):
-        put(f"set/images/{number}.jpg", noisy(number))
-        put(f"set/images/{number}.cls", b"%d" % number)
+@pytest.mark.parametrize("folders", [["images"] * 3, ["shard-0", "shard-0", "shard-1"]])
+def test_the_folders_of_an_unpacked_webdataset_are_no_classes(folders):
+    for number, folder in enumerate(folders):
+        put(f"set/{folder}/{number}.jpg", noisy(number))
+        put(f"set/{folder}/{number}.cls", b"%d" % number)
     with pytest.raises(zoo.ZooError, match="not read as labels"):
         pack("set", "out")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from zoo.card import imagenet
 from zoo.card.class_names import are_just_numbers, listed
+from zoo.data.decode.bit_depth import how_to_brighten
 from zoo.data.records.conversion import ImageEncoder
 from zoo.data.records.options import PackOptions, PackReport
 from zoo.data.records.pack_files import PackFiles, read_class_list
@@ -52,8 +53,12 @@ def pack_with(
     spare_fraction: float = 0,
     keeps_copies_together: bool = True,
     known: Sequence[str] = (),
+    may_be_dark: bool = False,
 ) -> PackReport:
-    """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own."""
+    """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own.
+
+    ``may_be_dark`` is for the cache, whose reader finds the low bit depth in the manifest and acts on it.
+    """
     given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
     column = LabelColumn(name_of(sources), options, given, known)
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
@@ -72,6 +77,12 @@ def pack_with(
             raise ZooError(
                 f"{len(report.skipped):,} cannot be packed, so nothing was written: "
                 f"{listed([name for name, _ in report.skipped])}. Repair them, or leave out --strict."
+            )
+        lost_peak = writer.reencoded.low_bit_depth()
+        if lost_peak and not may_be_dark:
+            raise ZooError(
+                "With 8 bits the images would be nearly black, so nothing was written. "
+                f"{how_to_brighten(lost_peak)}"
             )
         publish(staging, prefixes)
     dark = writer.brightness.warning()

@@ -40,7 +40,7 @@ class Writer:
     brightness: BrightnessStats = field(default_factory=BrightnessStats)
     _duplicates: Duplicates = field(default_factory=Duplicates)
     # Of the images that were stored with 8 bits, whatever they had
-    _reencoded: BrightnessStats = field(default_factory=BrightnessStats)
+    reencoded: BrightnessStats = field(default_factory=BrightnessStats)
     _digests: dict[Path, ImagesDigest] = field(default_factory=dict)
     _packs_written: int = 0
     _has_warned: bool = False
@@ -93,7 +93,7 @@ class Writer:
                 )
                 self.brightness.add(image.peak)
                 if image.is_reencoded:
-                    self._reencoded.add(image.peak)
+                    self.reencoded.add(image.peak)
                 sources.write(
                     f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
                 )
@@ -135,7 +135,7 @@ class Writer:
             "records": records,
             "bytes": {path.name: path.stat().st_size for path in shards},
             "digests": {path.name: str(self._digests[path]) for path in shards},
-            "low_bit_depth": self._reencoded.low_bit_depth(),
+            "low_bit_depth": self.reencoded.low_bit_depth(),
             **asdict(self.encoder),
             "skipped": self.report.skipped,
             "duplicates": self.report.duplicates,

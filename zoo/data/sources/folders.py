@@ -104,6 +104,11 @@ def _question_shards(source: Path, listing: Listing, folders: list[Folder]) -> N
             f"All images of {source} are in {innermost[0][-1]}, and the files beside them are not read as "
             f"labels. {_HOW_TO_UNSHARD}"
         )
+    if ".cls" in sidecars and are_shards:
+        raise ZooError(
+            f"{innermost[0][-1]} and the others in {source} are shards and no classes, and the .cls files in "
+            f"them are not read as labels. {_HOW_TO_UNSHARD}"
+        )
     if ".cls" in sidecars or (has_archives and (are_shards or sidecars)):
         log.warning(
             f"Each archive or folder in {source} is taken for a class, such as {innermost[0][-1]}. "
