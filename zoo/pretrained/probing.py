@@ -17,8 +17,9 @@ Transform = Callable[[Image.Image], Any]
 
 # In levels of 255, on average. Libraries round a resized pixel differently.
 TOLERANCE = 1
-# In multiples of the input's height and width. Several aspects show how a side's length is rounded.
-_PROBE_SIZES = ((1.2, 1.7), (1.9, 1.3), (1.25, 1.45), (1.6, 1.35), (0.7, 0.9))
+# In multiples of the input's height and width. Several aspects show how a side's length is rounded,
+# and the nearly square ones how a border is shared out.
+_PROBE_SIZES = ((1.2, 1.7), (1.9, 1.3), (1.25, 1.45), (1.6, 1.35), (0.7, 0.9), (1, 1.05), (1.08, 1))
 
 
 def first_equal(
