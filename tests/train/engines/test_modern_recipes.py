@@ -124,7 +124,10 @@ def test_each_replica_gets_the_copies_that_timms_sampler_gives_it(replicas, monk
     settings = Settings(batch_size=12, repeats=3, cpu_replicas=replicas)
     batch = Batch(IMAGES, np.arange(12) // 3)
     forward = create_engine(model, settings, True, Objective(LossOptions(12))).compute_gradients(batch, 0, 12)
-    samplers = (RepeatAugSampler(range(12), replicas, rank, shuffle=False) for rank in range(replicas))
+    samplers = (
+        RepeatAugSampler(range(12), replicas, rank, shuffle=False, selected_round=0)
+        for rank in range(replicas)
+    )
     assert seen == list(map(list, samplers))
     assert forward.logits == pytest.approx(model(IMAGES), abs=1e-5)
 
