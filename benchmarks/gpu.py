@@ -130,7 +130,9 @@ def _compare_with_timm(
     gpus = int(device == "cuda")
     batch_size, steps = batch_size or (256 if gpus else 4), steps or (300 if gpus else 4)
     # timm gets each precision too, so that a poor choice of precision=auto shows.
-    first, *others = precisions = native_precisions(Settings(engine="torch", gpus=gpus))[:2]
+    first, *others = precisions = native_precisions(Settings(engine="torch", gpus=gpus), has_batch_norm=True)[
+        :2
+    ]
     warm_up, mode = int(steps * _WARM_UP), "compiled" if compiled else "eager"
     keys = [f"gpus={gpus}", f"batch_size={batch_size}", f"compile={compiled}"]
     with tempfile.TemporaryDirectory() as scratch:

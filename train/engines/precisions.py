@@ -13,12 +13,13 @@ def cpu_has_bfloat16() -> bool:
     return not {"amx_bf16", "avx512_bf16"}.isdisjoint(processor_flags())
 
 
-def native_precisions(settings: Settings) -> list[str]:
+def native_precisions(settings: Settings, has_batch_norm: bool) -> list[str]:
     """List the precisions that this process's engine and devices run natively, the fastest first."""
     has_bfloat16, has_float16 = cpu_has_bfloat16(), False
     if settings.gpu_ids:
         oldest = min(gpu.capability for gpu in cuda.gpus_by_id(settings.gpu_ids).values())
         has_bfloat16, has_float16 = oldest >= BFLOAT16_FROM, oldest >= _FLOAT16_FROM
-    # bfloat16 comes first, since it needs no loss scale and drops no step.
     is_native = {"bfloat16": has_bfloat16 and settings.engine == PYTORCH, "float16": has_float16}
-    return [precision for precision in is_native if is_native[precision]] + ["float32"]
+    # bfloat16 needs no loss scale and drops no step, but PyTorch takes its BatchNorm off cuDNN.
+    preferred = ("float16", "bfloat16") if has_batch_norm else ("bfloat16", "float16")
+    return [precision for precision in preferred if is_native[precision]] + ["float32"]

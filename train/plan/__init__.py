@@ -24,6 +24,7 @@ from train.reporting.hooks import Hooks
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data.augment import SETTINGS
+from zoo.graph import Graph
 from zoo.importing import import_trained
 from zoo.model import require_usable, stored
 from zoo.runtime import Symbol
@@ -127,7 +128,9 @@ def _decided_settings(
 
     precisions = [settings.precision]
     if settings.precision == AUTO:
-        precisions = sorted(native_precisions(settings), key=lambda one: one != earlier.get("precision"))
+        has_batch_norm = any(node.op == "BatchNorm" for node in Graph(model.symbol).operators)
+        native = native_precisions(settings, has_batch_norm)
+        precisions = sorted(native, key=lambda one: one != earlier.get("precision"))
     settings.precision = precisions[0]
 
     if settings.batch_size == AUTO:

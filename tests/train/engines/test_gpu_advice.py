@@ -31,9 +31,9 @@ def outcome(**settings):
     return choose_engine(settings), "\n".join(device_problems(settings))
 
 
-def planned_precision(team, **settings):
+def planned_precision(team, model=None, **settings):
     job = Job(
-        model=zoo.get_model("mlp", widths=[1]),
+        model=model or zoo.get_model("mlp", widths=[1]),
         train_data=(np.zeros((10, 28, 28), np.uint8), np.arange(10)),
         val_data=None,
         data=DataConfig(),
@@ -168,6 +168,15 @@ def test_a_cuda_build_of_the_users_own_is_recognised():
     env = fake_mxnet("from unittest.mock import Mock; runtime = Mock()")
     script = "from zoo.runtime.builds import mxnet_build; print(mxnet_build().name)"
     assert python("-c", script, env=env).stdout == "OWN_CUDA\n"
+
+
+@pytest.mark.parametrize("card", ["A100", "H100"])
+def test_batch_norm_gets_float16_unless_the_run_began_in_bfloat16(monkeypatch, card, normed, digits):
+    train.fit(normed(), first(digits, 8), precision="bfloat16", max_steps=1, run_dir="run")
+    pretend(monkeypatch, card)
+    on_gpu = {"gpus": 1, "engine": "torch"}
+    assert planned_precision(ALONE, normed(), **on_gpu) == "float16"
+    assert planned_precision(ALONE, normed(), run_dir="run", resume=True, **on_gpu) == "bfloat16"
 
 
 def test_a_team_takes_the_precision_that_all_its_cards_have(monkeypatch):
