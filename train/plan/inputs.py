@@ -176,6 +176,8 @@ def _preprocess(
     else:
         sees_whole_images = bool(small) or data.resize in _WHOLE_IMAGE_RESIZES
     crop_fraction = 1.0 if sees_whole_images else own.crop_fraction
+    if augment.train_interpolation != "bilinear" and not job.is_from_script:  # As timm's and DeiT's validate
+        own = replace(own, interpolation="bicubic")
     return replace(
         own,
         crop_fraction=data.crop_fraction or crop_fraction,

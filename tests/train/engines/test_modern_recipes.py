@@ -213,3 +213,4 @@ def test_bad_settings_are_refused(settings, message):
 def test_the_imagenet_recipes_run_from_the_command_line(model, photographs):
     train_command(*model, f"data.train={photographs}", "data.size=32", "batch_size=8", "max_steps=2")
     assert json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"] == 2
+    assert zoo.import_model("run").preprocess.interpolation == "bicubic"
