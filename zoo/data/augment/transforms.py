@@ -65,16 +65,8 @@ def resized_crop(
 ) -> Pixels:
     pixels, reduction = picture.padded_pixels(shape[0], reduction_for(box, shape))
     left, top, right, bottom = (edge / reduction for edge in box)
-    resize = resized if interpolation == "bilinear" else _resized_bicubic
-    image = resize(pixels, (shape[2], shape[1]), (left, top, right, bottom))
+    image = resized(pixels, (shape[2], shape[1]), (left, top, right, bottom), interpolation)
     return to_pixels(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image)
-
-
-def _resized_bicubic(padded_pixels: Pixels, size: tuple[int, int], box: Box) -> Image.Image:
-    height, width, channels = padded_pixels.shape
-    mode = "L" if channels == 1 else "RGBX"
-    image = Image.frombuffer(mode, (width, height), padded_pixels, "raw", mode, 0, 1)
-    return image.resize(size, Image.Resampling.BICUBIC, (*box[:2], min(box[2], width), min(box[3], height)))
 
 
 def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) -> Pixels:

@@ -1,4 +1,4 @@
-"""Bilinear resizing with antialiasing: Pillow's result within rounding, at five times its speed."""
+"""Resizing with antialiasing: Pillow's result within rounding, at five times its speed."""
 
 import numpy as np
 from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions
@@ -8,10 +8,18 @@ from PIL import Image
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
-_BILINEAR = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), use_alpha=False).rust_options
+_OPTIONS = {
+    name: ResizeOptions(ResizeAlg.convolution(kind), use_alpha=False).rust_options
+    for name, kind in (("bilinear", FilterType.bilinear), ("bicubic", FilterType.catmull_rom))
+}
 
 
-def resized(padded_pixels: NDArray[np.uint8], size: tuple[int, int], box: Box | None = None) -> Image.Image:
+def resized(
+    padded_pixels: NDArray[np.uint8],
+    size: tuple[int, int],
+    box: Box | None = None,
+    interpolation: str = "bilinear",
+) -> Image.Image:
     """Resize a box of the pixels.
 
     The library's ``Resizer`` copies the pixels with the GIL held, or takes the fourth byte for alpha.
@@ -21,7 +29,9 @@ def resized(padded_pixels: NDArray[np.uint8], size: tuple[int, int], box: Box | 
     source = Image.frombuffer(mode, (width, height), padded_pixels, "raw", mode, 0, 1)
     target = Image.new("L" if channels == 1 else "RGB", size, None)
     left, top, right, bottom = box or (0, 0, width, height)
-    options = _BILINEAR.set_crop_box(left, top, min(right, width) - left, min(bottom, height) - top)
+    options = _OPTIONS[interpolation].set_crop_box(
+        left, top, min(right, width) - left, min(bottom, height) - top
+    )
     resizer = RustResizer()  # One for each call, since it holds a buffer.
     resizer.resize_pil(PilImageWrapper(source), PilImageWrapper(target), options)
     return target
