@@ -6,7 +6,6 @@ from typing import Any
 from train.launch.membership import Seat
 from train.plan import make_plan
 from train.plan.job import Job
-from train.plan.migration import job_as_begun
 from train.reporting.console import EarlyLines, logging_to
 from train.run import run
 from zoo import Model
@@ -17,7 +16,7 @@ def start(job: Job, place: Team | Seat, hand_over: Callable[[Model], None] | Non
     """Plan a job and train, on PyTorch with one more process for each further device. Returns the summary."""
     early = EarlyLines()
     with logging_to(early):
-        plan = make_plan(job_as_begun(job), is_alone=isinstance(place, Team) and place.size == 1)
+        plan = make_plan(job, is_alone=isinstance(place, Team) and place.size == 1)
     if isinstance(place, Team):
         return run(plan, place, early, hand_over)
     from train.launch.devices import on_each_device  # It loads PyTorch.

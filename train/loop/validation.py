@@ -1,9 +1,8 @@
 """One pass over the validation set."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +16,9 @@ from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.data import Loader
 from zoo.data.loader import numbered_batches
+from zoo.data.loader.lookahead import one_ahead
 from zoo.tasks import TASKS
 from zoo.tasks.metrics import Metrics
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Validator:
         bar = progress_bar("validation", len(self.data), shown=self.team.is_chief)
         with bar, closing(numbered_batches(self.data)) as batches:
             queued = ((samples, batch, evaluate(batch)) for samples, batch in batches if len(samples))
-            for samples, batch, fetch in _one_ahead(queued):
+            for samples, batch, fetch in one_ahead(queued):
                 if self.signals.received:
                     return None
                 logits, loss = fetch()
@@ -73,12 +71,3 @@ class Validator:
         """Give the logits and the labels in the order of the set, however the workers shared it."""
         order = np.argsort(metrics.columns["samples"])
         return metrics.columns["logits"][order], metrics.columns["labels"][order]
-
-
-def _one_ahead(queued: Iterable[_T]) -> Iterator[_T]:
-    """Give each batch only once the next is queued, which keeps the devices busy."""
-    waiting: list[_T] = []
-    for batch in queued:
-        yield from waiting
-        waiting = [batch]
-    yield from waiting

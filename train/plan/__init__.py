@@ -75,6 +75,7 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     stopped = find_stopped_run(job.settings)
     if stopped:
         stopped = migration.with_all_decisions(stopped)
+        job = migration.job_as_begun(stopped, job)
     began_in_version = migration.began_in_version(stopped) if stopped else RUN_VERSION
     teacher = _open_teacher(job.teacher)
     model, sets, data = model_and_data(job, stopped)

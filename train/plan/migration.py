@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 
 from train.config.settings import Settings
 from train.plan.job import Job
-from train.plan.stopped_run import StoppedRun, find_stopped_run
+from train.plan.stopped_run import StoppedRun
 from zoo import Model, ZooError
 from zoo.card import CLASSIFICATION, Card
 from zoo.data import Augment
@@ -63,10 +63,9 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
     return begun
 
 
-def job_as_begun(job: Job) -> Job:
+def job_as_begun(run: StoppedRun, job: Job) -> Job:
     """Give a stopped run of a1, a3 or deit the weaker augmentation that those recipes had."""
-    run = find_stopped_run(job.settings)
-    if not run or began_in_version(run) > 1 or job.augment or job.data.rand_variant != "timm":
+    if began_in_version(run) > 1 or job.augment or job.data.rand_variant != "timm":
         return job
     stated = vars(Augment()) | run.progress["identity"]
     begun = {key: stated[key] for key in _CHANGED_IN_RECIPES}
