@@ -102,7 +102,7 @@ def _assumed(model_type: str, shape: ImageShape) -> Preprocess:
 
 def default_processor(model_type: str) -> Any:
     """Make a family's processor with its defaults. Like AutoImageProcessor, prefer torchvision to Pillow."""
-    classes = transformers.IMAGE_PROCESSOR_MAPPING[transformers.CONFIG_MAPPING[model_type]]
+    classes: Any = transformers.IMAGE_PROCESSOR_MAPPING[transformers.CONFIG_MAPPING[model_type]]
     if isinstance(classes, dict):  # Earlier versions have this pair.
         classes = classes.get("pil"), classes.get("torchvision")
     with_pillow, with_torchvision = classes
