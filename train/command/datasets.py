@@ -90,7 +90,7 @@ def _value_problems(data: DataConfig) -> list[str]:
         **dict.fromkeys(("samples", "num_classes"), ("at least 1", lambda value: value >= 1)),
         "size": ("at least 1, as 224 or as [height,width]", _is_size),
         "resize": ("cover, stretch or letterbox", lambda value: value in RESIZES),
-        "crop_fraction": ("above 0 and at most 1", lambda value: 0 < value <= 1),
+        "crop_fraction": ("above 0 and at most 2", lambda value: 0 < value <= 2),
         "val_fraction": ("at least 0 and below 1", lambda value: 0 <= value < 1),
         "window": ("two rising numbers, as [0,4095]", lambda value: len(value) == 2 and value[0] < value[1]),
         "channels": ("1 or 3", lambda value: value in (1, 3)),

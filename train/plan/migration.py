@@ -78,7 +78,10 @@ def job_as_begun(run: StoppedRun, job: Job) -> Job:
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:
     """Give the model the head, the preprocessing and the order of classes that the run began with."""
     model = _with_trained_head(run, given, planned)
-    if run.card.origin.get("format") == "transformers":  # That release misread some image processors.
+    # That release misread some image processors, timm's borders and test crops, and a missing Caffe mean.
+    is_from_timm = run.card.origin.get("format") == "timm" or "/timm/" in run.card.origin.get("url", "")
+    may_be_misread = is_from_timm or run.card.origin.get("format") in ("transformers", "caffe")
+    if may_be_misread and run.card.preprocess != model.preprocess:
         log.info("The run keeps the preprocessing that it began with.")
         model.card = replace(model.card, preprocess=run.card.preprocess)
     if model.classes and not model.card.heads:  # That release took even an embedding for the head.

@@ -12,7 +12,8 @@ from zoo.card.pixels import Window, as_array, as_nhwc_pixels, as_window
 from zoo.errors import ZooError
 from zoo.system.storage import parse_versioned_json
 
-# Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained and licence.
+# Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained, licence,
+# borders and resize_rounding.
 FORMAT_VERSION = 4
 # What the model card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
@@ -20,7 +21,7 @@ RESIZES = ("cover", "stretch", "letterbox")
 CLASSIFICATION, MULTI_LABEL, FEATURES = "classification", "multi_label", "features"
 USUAL_THRESHOLD = 0.5
 PHOTO_CROP_FRACTION = 0.875
-_INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "hamming", "darknet")
+_INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming", "darknet")
 ImageShape = tuple[int, int, int]
 
 
@@ -42,9 +43,11 @@ class Preprocess:
 
     The image is resized until the input covers ``crop_fraction`` of it, and cropped at the centre;
     ``resize="stretch"`` does so for each side by itself, and ``"letterbox"`` fits the image between black
-    bars. Its pixels, 0 to 255 and in ``channel_order``, then become ``(pixel - mean) / std``. In an image of
+    bars. ``"border"`` pads it with the mean instead, as timm does, and a ``crop_fraction`` above 1 pads with
+    black. Its pixels, 0 to 255 and in ``channel_order``, then become ``(pixel - mean) / std``. In an image of
     more than 8 bits, ``window`` gives the two values that become 0 and 255. ``crop_rounding`` places a crop
-    whose corner falls between two pixels: on the ``"even"`` one, or ``"down"``.
+    whose corner falls between two pixels: on the ``"even"`` one, or ``"down"``. ``resize_rounding`` rounds
+    the resized image's other side ``"down"``, or to the ``"nearest"`` pixel.
     """
 
     mean: tuple[float, ...] | MeanImage = (0.0,)
@@ -55,19 +58,23 @@ class Preprocess:
     interpolation: str = "bilinear"
     window: Window | None = None
     crop_rounding: str = "even"
+    resize_rounding: str = "down"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mean", _as_mean(self.mean))
         object.__setattr__(self, "std", tuple(map(float, np.ravel(self.std))))
         object.__setattr__(self, "window", as_window(self.window))
+        has_border = self.crop_fraction > 1 or self.resize == "border"
         rules = {
             "mean must be finite": np.size(self.mean) and np.isfinite(self.mean).all(),
             "std must be positive": self.std and all(0 < value < np.inf for value in self.std),
             "channel_order must be rgb or bgr": self.channel_order in ("rgb", "bgr"),
-            "crop_fraction must be above 0 and at most 1": 0 < self.crop_fraction <= 1,
-            "resize must be cover or stretch, or letterbox": self.resize in RESIZES,
+            "crop_fraction must be above 0 and at most 2": 0 < self.crop_fraction <= 2,
+            "darknet's interpolation adds no border": self.interpolation != "darknet" or not has_border,
+            "resize must be cover or stretch, or letterbox or border": self.resize in (*RESIZES, "border"),
             f"interpolation must be one of {_INTERPOLATIONS}": self.interpolation in _INTERPOLATIONS,
             "crop_rounding must be even or down": self.crop_rounding in ("even", "down"),
+            "resize_rounding must be down or nearest": self.resize_rounding in ("down", "nearest"),
         }
         for rule, holds in rules.items():
             if not holds:
@@ -156,6 +163,8 @@ class Card:
             del content["preprocess"]["window"]
         if self.preprocess.crop_rounding == "even":
             del content["preprocess"]["crop_rounding"]
+        if self.preprocess.resize_rounding == "down":
+            del content["preprocess"]["resize_rounding"]
         if not self.thresholds:
             del content["thresholds"]
         return content

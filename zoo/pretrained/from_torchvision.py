@@ -80,6 +80,6 @@ def input_of(transforms: Any) -> tuple[ImageShape, Preprocess]:
     return (3, side, side), Preprocess(
         mean=by_channel(transforms.mean, 3),
         std=by_channel(transforms.std, 3),
-        crop_fraction=min(1, side / transforms.resize_size[0]),
+        crop_fraction=side / transforms.resize_size[0],
         interpolation=transforms.interpolation.value,
     )

@@ -22,6 +22,12 @@ from zoo.pretrained.timm_config import by_channel
 
 # From this size on, the processors that have a crop_pct stretch the whole image instead.
 _STRETCHED_FROM = 384
+_RESIZES: tuple[dict[str, Any], ...] = (
+    {"resize": "cover"},
+    {"resize": "stretch"},
+    {"resize": "cover", "resize_rounding": "nearest"},
+    {"resize": "letterbox"},
+)
 
 
 def matching_input(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:
@@ -48,11 +54,9 @@ def _candidates(processor: Any, shape: ImageShape) -> Iterator[Preprocess]:
     scaling = _measured_scaling(processor, shape[0])
     frame = round(shape[2] / _measured_crop_fraction(processor, shape, scaling))
     frames = [one for one in (frame, frame - 1, frame + 1, frame - 2, frame + 2) if one >= shape[2]]
-    resizes, roundings = ("cover", "stretch", "letterbox"), ("down", "even")
-    method = _interpolation_in(processor.to_dict())
-    for side, resize, rounding in product(frames, resizes, roundings):
-        geometry: dict[str, Any] = {"resize": resize, "interpolation": method, "crop_rounding": rounding}
-        yield replace(scaling, crop_fraction=shape[2] / side, **geometry)
+    scaling = replace(scaling, interpolation=_interpolation_in(processor.to_dict()))
+    for side, resize, rounding in product(frames, _RESIZES, ("down", "even")):
+        yield replace(scaling, crop_fraction=shape[2] / side, crop_rounding=rounding, **resize)
 
 
 def _measured_scaling(processor: Any, channels: int) -> Preprocess:
@@ -87,7 +91,7 @@ def _as_stated(processor: dict[str, Any], channels: int) -> Preprocess:
         is_stretched = short >= _STRETCHED_FROM
         fraction = 1 if is_stretched else processor["crop_pct"]
     elif processor.get("do_center_crop") and crop:
-        fraction = min(1, crop["height"] / (short or size["height"]))
+        fraction = crop["height"] / (short or size["height"])
     # Pixels times the rescale factor are what the mean and the std apply to.
     rescale_factor, mean, std = 1, 0, 1
     if processor.get("do_rescale", True):

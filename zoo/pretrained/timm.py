@@ -16,7 +16,7 @@ from zoo.formats.imported import Imported, Request
 from zoo.graph import Arrays
 from zoo.pretrained import hub
 from zoo.pretrained.loading import checked_shape, import_renamed, with_new_card
-from zoo.pretrained.timm_config import adds_border, class_names_of, input_of
+from zoo.pretrained.timm_config import class_names_of, input_of
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def has_builder(config: dict[str, Any]) -> bool:
     has_changes = set(config.get("model_args", ())) - _HARMLESS_ARGUMENTS
     if has_changes or config.get("global_pool", usual_pool) != usual_pool or config.get("num_classes") == 0:
         return False
-    return architecture in _ARCHITECTURES and not adds_border(config)
+    return architecture in _ARCHITECTURES
 
 
 def options_for(name: str) -> dict[str, Any]:

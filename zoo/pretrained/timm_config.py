@@ -16,7 +16,7 @@ _DEFAULTS = {
     "crop_mode": "center",
     "interpolation": "bicubic",
 }
-_RESIZES = {"squash": "stretch", "border": "stretch"}
+_RESIZES = {"squash": "stretch", "border": "border"}
 
 
 def input_of(
@@ -27,12 +27,15 @@ def input_of(
     crop_pct = stated["crop_pct"]
     if is_test_size(config, wanted):
         crop_pct = stated.get("test_crop_pct", crop_pct)
-    return image_shape((channels, *stated["input_size"][-2:])), Preprocess(
+    shape = image_shape((channels, *stated["input_size"][-2:]))
+    return shape, Preprocess(
         mean=by_channel(stated["mean"], channels),
         std=by_channel(stated["std"], channels),
-        crop_fraction=min(1, crop_pct),
+        crop_fraction=crop_pct,
         resize=_RESIZES.get(stated["crop_mode"], "cover"),
         interpolation=stated["interpolation"],
+        # timm leaves only a square input to torchvision.
+        resize_rounding="down" if shape[1] == shape[2] else "nearest",
     )
 
 
@@ -41,12 +44,6 @@ def is_test_size(config: dict[str, Any], shape: ImageShape | None) -> bool:
     stated = _settings_in(config)
     size = tuple(stated.get("test_input_size", ())[-2:])
     return shape is not None and shape[1:] == size != tuple(stated["input_size"][-2:])
-
-
-def adds_border(config: dict[str, Any]) -> bool:
-    """Say whether timm pads the image, which a model card cannot state."""
-    stated = _settings_in(config)
-    return stated["crop_pct"] > 1 or stated["crop_mode"] == "border"
 
 
 def by_channel(values: Any, channels: int) -> tuple[float, ...]:

@@ -18,13 +18,15 @@ from zoo.pretrained import catalog, from_timm, from_torchvision, timm_config
 
 SMALL = {"input_size": (3, 32, 32), "mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25), "crop_pct": 0.9}
 TIMMS_SETTINGS = [
-    *({"interpolation": one} for one in ("bilinear", "hamming", "lanczos", None)),
+    *({"interpolation": one} for one in ("nearest", "bilinear", "box", "hamming", "lanczos", None)),
     {"crop_pct": None},
-    {"crop_mode": "squash"},
+    {"crop_pct": 1.15},
+    {"input_size": (3, 48, 32), "interpolation": "bilinear"},
+    *({"crop_mode": mode, "crop_pct": pct} for mode in ("squash", "border") for pct in (0.8, 1.0, 1.15)),
     {"crop_mode": "squash", "input_size": (3, 48, 32)},
     {"test_input_size": (3, 48, 48), "test_crop_pct": 1.0},
 ]
-REFUSED_PROCESSORS = {"Donut", "ImageGPT", "MobileViT", "Perceiver", "PPLCNet", "Siglip2", "TextNet"}
+REFUSED_PROCESSORS = {"Donut", "ImageGPT", "Perceiver", "Siglip2", "TextNet"}
 
 
 @pytest.fixture
@@ -69,13 +71,6 @@ def test_timms_settings_are_matched(stated, jpegs):
 
 
 @pytest.mark.parametrize(
-    "stated", [{"crop_pct": 1.15}, {"crop_mode": "border"}, {"interpolation": "box"}], ids=str
-)
-def test_what_a_model_card_cannot_state_is_refused(stated, jpegs):
-    assert not_matching([census.timms_setting("net", SMALL | stated)], jpegs) == {"timm:net@32": "refused"}
-
-
-@pytest.mark.parametrize(
     "misread", [{"interpolation": "lanczos"}, {"crop_fraction": 0.95}, {"resize": "stretch"}, {"std": 55}]
 )
 @pytest.mark.parametrize("adapter", [from_timm, from_torchvision])
@@ -94,12 +89,13 @@ def test_a_misread_setting_is_refused_at_import(adapter, misread, monkeypatch):
 
 
 def test_a_builder_without_pytorch_gives_timms_probabilities_at_the_test_size(jpegs):
-    stated = SMALL | {"interpolation": "lanczos", "test_input_size": (3, 48, 48), "test_crop_pct": 0.7}
+    stated = SMALL | {"crop_mode": "border", "test_input_size": (3, 48, 48), "test_crop_pct": 0.7}
     torch.manual_seed(0)
     module = timm.create_model("resnet18", num_classes=3, zero_init_last=False).eval()
     put("net/config.json", json.dumps({"architecture": "resnet18", "pretrained_cfg": stated}).encode())
     save_file(module.state_dict(), "net/model.safetensors")
-    model = zoo.import_model("net", input_shape=(3, 48, 48))
+    zoo.import_model("net", input_shape=(3, 48, 48)).save("saved")
+    model = zoo.import_model("saved")
     transform = census.timms_setting("net", stated, at_test_size=True).theirs
     theirs = module(torch.stack([transform(Image.open(one)) for one in jpegs])).detach().numpy()
     assert model.name == "resnet18_v1b"

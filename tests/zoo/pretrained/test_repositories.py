@@ -180,3 +180,5 @@ def test_a_non_commercial_licence_is_shown_and_survives_training_and_exports(sou
     if source is from_timm_by_name:
         tuned.export("net.prototxt")
         opened("net.prototxt", weights="net.caffemodel")
+        tuned.export("net.cfg")
+        opened("net.cfg", weights="net.weights")

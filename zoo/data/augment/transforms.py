@@ -15,6 +15,8 @@ from zoo.data.decode.resample import Box, resized
 
 _CROP_ATTEMPTS = 10
 _MAX_ASPECT = 4 / 3
+# For a part of an image, these would pick other pixels on a tie than for the whole.
+_STEPPED_METHODS = (Image.Resampling.NEAREST, Image.Resampling.BOX)
 _FILTER_RADII = {"bilinear": 1, "bicubic": 2}
 # A sample's random numbers: the horizontal flip, the crop's place, an area and an aspect for each attempt,
 # and the seed of all other augmentation
@@ -81,14 +83,22 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     image, reduction = coarsely(picture, channels, spare)
     if preprocess.interpolation == "darknet":
         return _darknet_crop(to_pixels(image), height, width, preprocess.crop_fraction)
-    covers = [int(side / preprocess.crop_fraction + 1e-6) for side in (width, height)]
-    cover, side = max(zip(covers, picture.size, strict=True), key=lambda pair: pair[0] / pair[1])
-    sizes = covers if preprocess.resize == "stretch" else [one * cover // side for one in picture.size]
-    left, right = _central_span(picture.size[0], sizes[0], width, preprocess.crop_rounding)
-    top, bottom = _central_span(picture.size[1], sizes[1], height, preprocess.crop_rounding)
-    method = Image.Resampling[preprocess.interpolation.upper()]
-    box = left / reduction, top / reduction, right / reduction, bottom / reduction
-    return to_pixels(image.resize((width, height), method, box))
+    sizes = _resized_size(picture.size, shape, preprocess)
+    kept = min(width, sizes[0]), min(height, sizes[1])
+    left, top = (_central_start(*pair, preprocess.crop_rounding) for pair in zip(sizes, kept, strict=True))
+    crop, method = (
+        (left, top, left + kept[0], top + kept[1]),
+        Image.Resampling[preprocess.interpolation.upper()],
+    )
+    if method in _STEPPED_METHODS and not is_huge(sizes):
+        image = image.resize(sizes, method).crop(crop)
+    else:
+        edges = zip(crop, picture.size * 2, sizes * 2, strict=True)
+        box: Any = tuple(edge * original / scaled / reduction for edge, original, scaled in edges)
+        image = image.resize(kept, method, box)
+    if kept == (width, height):
+        return to_pixels(image)
+    return between_bars(to_pixels(image), shape, _border_colour(preprocess))
 
 
 def fitted_shape(size: tuple[int, int], shape: ImageShape) -> ImageShape:
@@ -97,10 +107,13 @@ def fitted_shape(size: tuple[int, int], shape: ImageShape) -> ImageShape:
     return shape[0], max(1, round(size[1] * scale)), max(1, round(size[0] * scale))
 
 
-def between_bars(pixels: Pixels, shape: ImageShape) -> Pixels:
-    """Put an image in the middle of a black one. An odd row or column goes below or to the right."""
-    rows, columns = shape[1] - pixels.shape[0], shape[2] - pixels.shape[1]
-    return np.pad(pixels, ((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), (0, 0)))
+def between_bars(pixels: Pixels, shape: ImageShape, colour: Any = 0) -> Pixels:
+    """Put an image in the middle of a plain one. An odd row or column goes below or to the right."""
+    height, width, channels = pixels.shape
+    top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
+    framed = np.full((shape[1], shape[2], channels), colour, np.uint8)
+    framed[top : top + height, left : left + width] = pixels
+    return framed
 
 
 def coarsely(picture: Picture, channels: int, spare: float) -> tuple[Image.Image, int]:
@@ -130,7 +143,29 @@ def _darknet_crop(pixels: Pixels, height: int, width: int, fraction: float) -> P
     return values.round().astype(np.uint8)
 
 
-def _central_span(original: int, scaled: int, kept: int, rounding: str) -> tuple[float, float]:
+def _resized_size(size: tuple[int, int], shape: ImageShape, preprocess: Preprocess) -> tuple[int, int]:
+    """Give the width and height of the whole image, before it is cropped or padded."""
+    across, down = (max(1, int(side / preprocess.crop_fraction + 1e-6)) for side in (shape[2], shape[1]))
+    if preprocess.resize == "stretch":
+        return across, down
+    if preprocess.resize == "border":
+        ratio = max(size[0] / across, size[1] / down)
+    elif preprocess.resize_rounding == "nearest":
+        ratio = min(size[0] / across, size[1] / down)
+    else:
+        cover, side = max((across, size[0]), (down, size[1]), key=lambda pair: pair[0] / pair[1])
+        return size[0] * cover // side, size[1] * cover // side
+    return max(1, round(size[0] / ratio)), max(1, round(size[1] / ratio))
+
+
+def _central_start(scaled: int, kept: int, rounding: str) -> int:
     margins = scaled - kept
-    start = margins // 2 if rounding == "down" else round(margins / 2)
-    return start * original / scaled, (start + kept) * original / scaled
+    return margins // 2 if rounding == "down" else round(margins / 2)
+
+
+def _border_colour(preprocess: Preprocess) -> Any:
+    """Give black, or for ``resize="border"`` the mean in RGB, as timm does."""
+    if preprocess.resize != "border":
+        return 0
+    colour = preprocess.mean_and_std()[0].mean(axis=(0, 2, 3)).round().clip(0, 255)
+    return colour[::-1] if preprocess.channel_order == "bgr" else colour

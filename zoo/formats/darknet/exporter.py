@@ -39,7 +39,8 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
     preprocess = Preprocess() if is_foldable else card.preprocess
     weights = (np.asarray(array, "<f4").tobytes() for section in draft.sections for array in section.arrays)
     text = opening_comment(card, preprocess, needs) + _cfg(card, draft.sections)
-    if card.thresholds or not is_foldable:  # Without its model card, an import would misread such a net.
+    # Without its model card, an import would misread such a net, or lose its licence.
+    if card.thresholds or card.licence or not is_foldable:
         stated = replace(card, preprocess=preprocess, origin={}).to_json()
         text += f"\n{CARD_COMMENT}{json.dumps(stated)}\n"
     files = {

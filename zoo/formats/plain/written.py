@@ -54,6 +54,8 @@ def opening_comment(card: Card, preprocess: Preprocess, needs: str) -> str:
         f"Resizing: {card.preprocess.resize}, with a crop fraction of {card.preprocess.crop_fraction:g}.",
         f"Output: {output}.",
     ]
+    if card.licence:
+        lines.append(f"Licence of the weights: {card.licence}.")
     if card.thresholds:
         lines.append(f"An image has each class whose sigmoid reaches {_spelled(card.thresholds)}.")
     return "".join(map(comment, lines))
