@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from zoo.card.pixels import Window, as_array, as_nhwc_pixels, as_window
 from zoo.errors import ZooError
+from zoo.system.private_paths import without_folders
 from zoo.system.storage import parse_versioned_json
 
 # Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained, licence,
@@ -158,7 +159,12 @@ class Card:
         return replace(self, classes=tuple(classes), heads=heads, thresholds=None)
 
     def to_json(self) -> dict[str, Any]:
+        """Give what is stored. Of a path, such as a builder's prototxt, that is only the file's name."""
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content["name"] = without_folders(self.name)
+        for key, value in self.origin.get("options", {}).items():
+            if isinstance(value, str):
+                content["origin"]["options"][key] = without_folders(value)
         if not self.preprocess.window:
             del content["preprocess"]["window"]
         if self.preprocess.crop_rounding == "even":

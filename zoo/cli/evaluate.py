@@ -31,6 +31,7 @@ _NO_MATRIX = "A multi-label model has no confusion matrix. --report lists the cl
     metavar="FILE.html",
     help="Write a page about where it fails.",
 )
+@click.option("--root", metavar="FOLDER", help="Where the paths in a table of DATA start from.")
 @csv_option
 @click.option(
     "--confusion", type=click.Path(path_type=Path), metavar="FILE.csv", help="Write the whole matrix."
@@ -41,6 +42,7 @@ def evaluate(
     data: tuple[str, ...],
     batch_size: int,
     report: Path | None,
+    root: str | None,
     csv_path: Path | None,
     confusion: Path | None,
     device: str,
@@ -60,7 +62,9 @@ def evaluate(
     if confusion and model.thresholds:
         raise ZooError(_NO_MATRIX)
     images = data or validation_set_of(user_path(source["definition"]), model.card, source["encoding"])
-    result = model.evaluate(images, batch_size, csv=csv_path, report=report, encoding=source["encoding"])
+    result = model.evaluate(
+        images, batch_size, csv=csv_path, report=report, encoding=source["encoding"], root=root
+    )
     if as_json:
         _echo_as_json(result)
     else:

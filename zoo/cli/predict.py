@@ -18,6 +18,7 @@ from zoo.model import forward_of
 from zoo.scoring import sheet
 from zoo.scoring.prediction import classify, task_of
 from zoo.scoring.tables import check_predictions_path, write_predictions
+from zoo.system.private_paths import common_folder
 from zoo.system.progress import with_progress
 from zoo.system.text import counted
 from zoo.tasks.metrics import Prediction
@@ -71,17 +72,16 @@ def predict(
             yield str(path), predictions
 
     if csv_path:
-        count = write_predictions(
-            csv_path, with_progress(results(), "Predicting", "images"), model.card, top_k
-        )
+        rows = with_progress(results(), "Predicting", "images")
+        count = write_predictions(csv_path, rows, model.card, top_k, common_folder(map(str, images)))
         click.echo(f"Wrote {counted(count, 'row')} to {csv_path}.")
     elif as_json:
         echo_json_items({"path": path, "predictions": [*map(asdict, best)]} for path, best in results())
     else:
         for path, best in results():
             click.echo(path)
-            rows = [("", f"{one.probability:6.1%}", one.label) for one in best]
-            echo_table(rows or [("", "", "no class reaches its threshold")], "<><")
+            lines = [("", f"{one.probability:6.1%}", one.label) for one in best]
+            echo_table(lines or [("", "", "no class reaches its threshold")], "<><")
     if sheet_path and tiles:
         sheet.write_sheet(sheet_path, tiles)
         click.echo(f"Drew {counted(len(tiles), 'image')} on {sheet_path}.", err=as_json)

@@ -42,17 +42,19 @@ def open_dataset(
     validating: bool = False,
     encoding: str | None = None,
     known: Sequence[str] = (),
+    root: Path | None = None,
 ) -> Dataset:
     """Open records, anything that can be packed, a data frame, a data set or a pair, where it lies.
 
     The window is for deep images, unless they were packed with one. ``task`` says whether a table or a
     record may give an image several classes. Of a source with two sets, ``validating`` takes the second.
     ``encoding`` is that of a table or a list of classes that is not in UTF-8. ``known`` are the model's
-    classes, by which a label such as "1" or "a, b" is recognised as a name.
+    classes, by which a label such as "1" or "a, b" is recognised as a name. ``root`` is the folder that a
+    table's paths start from.
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
-    options = SourceOptions(multi_label=_IS_MULTI_LABEL.get(task), encoding=encoding)
+    options = SourceOptions(multi_label=_IS_MULTI_LABEL.get(task), encoding=encoding, root=root)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
         return ListedImages(to_pack, options, known, validating).with_window(window)

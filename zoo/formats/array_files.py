@@ -1,7 +1,6 @@
 """Weights alone, in a ``.safetensors`` or ``.npz`` file. The zoo's own exports also carry a model card."""
 
 import json
-import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -21,8 +20,6 @@ from zoo.formats.params import read_named_arrays
 from zoo.graph import Arrays
 from zoo.system.storage import read_file
 
-log = logging.getLogger(__name__)
-
 # An .npz has its card in the zip's comment, since NumPy would list any member among the arrays.
 _COMMENT_MARK, _LONGEST_COMMENT = CARD_KEY.encode() + b" ", 0xFFFF
 _DTYPES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "BF16": "<u2"}
@@ -39,16 +36,16 @@ def write_arrays(arrays: Arrays, card: Card, file: BinaryIO, suffix: str, half: 
         file.write(safetensors.numpy.save(state, {"format": "pt", CARD_KEY: stated}))
         return
     comment = _COMMENT_MARK + zlib.compress(stated.encode())
+    if len(comment) > _LONGEST_COMMENT:
+        raise ZooError(
+            "The class names and the preprocessing do not fit an .npz, and the weights would import wrongly "
+            "without them. End the name in .safetensors."
+        )
     with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment
         for name, array in state.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
-        if len(comment) <= _LONGEST_COMMENT:
-            archive.comment = comment
-        else:
-            log.warning(
-                "The class names and preprocessing do not fit an .npz. A .safetensors file keeps them."
-            )
 
 
 def read_arrays(path: Path) -> Arrays:

@@ -160,6 +160,7 @@ class Model:
         csv: PathLike | None = None,
         report: PathLike | None = None,
         encoding: str | None = None,
+        root: PathLike | None = None,
     ) -> EvaluationBase:
         """Score the model on labelled images.
 
@@ -169,6 +170,7 @@ class Model:
             csv: A file to write, with a row for each image.
             report: A web page to write, about where the model fails.
             encoding: That of a table or a list of classes that is not in UTF-8.
+            root: The folder that a table's paths start from, if that is not the table's own.
 
         Returns:
             An ``Evaluation`` or a ``MultiLabelEvaluation``, by the model's task.
@@ -177,7 +179,8 @@ class Model:
             check_csv_path(user_path(csv))
         if report is not None:
             check_report_path(user_path(report))
-        scored = score(forward_of(self), self.card, data, batch_size, encoding)
+        folder = user_path(root) if root else None
+        scored = score(forward_of(self), self.card, data, batch_size, encoding, folder)
         if csv is not None:
             write_results(user_path(csv), scored)
         if report is not None:

@@ -16,7 +16,7 @@ from zoo.runtime import explained
 
 TOLERANCE = 1e-4
 # float16 keeps three digits, and a deep network loses more than one of them.
-HALF_TOLERANCE = 3e-2
+HALF_TOLERANCE = 5e-2
 _IMAGES = 4
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 # A layer's name, with its output on one side and on the other

@@ -17,7 +17,7 @@ from zoo.execution import node_by_node, upload
 from zoo.formats.array_files import read_npz
 from zoo.formats.imported import Request
 from zoo.formats.plain.written import Written, ends_in_softmax
-from zoo.graph import INPUT, Arrays, Graph
+from zoo.graph import INPUT, Arrays, Graph, array_shapes
 from zoo.graph.translation import value_names
 from zoo.model.folder import Stored
 from zoo.model.targets import CAFFE, ONNX, TORCH, files_of
@@ -76,7 +76,11 @@ def read_back(path: Path, written: Written) -> Side:
     request = Request(weights=files_of(path)[1] if written.has_weights else None)
     with mx.name.NameManager():  # The numbers of the caller's unnamed layers stay as they are.
         imported = read(path, written.files[suffix].decode(), request)
-    return in_mxnet(imported.symbol, imported.arrays or {}, written.preprocess)
+    arrays = dict(imported.arrays or {})
+    for name, shape in array_shapes(imported.symbol, (1, *imported.input_shape))[0].items():
+        if name not in arrays:  # Caffe's BatchNorm stores no gamma or beta unless a Scale follows it.
+            arrays[name] = np.full(shape, name.endswith("_gamma"), np.float32)
+    return in_mxnet(imported.symbol, arrays, written.preprocess)
 
 
 def in_opencv(model: Stored, path: Path, written: Written) -> Side:

@@ -17,6 +17,7 @@ from zoo.data.decode.pictures import UndecodableError
 from zoo.data.samples import inputs
 from zoo.data.samples.arrays import check_floats
 from zoo.errors import OutOfMemoryError, ZooError
+from zoo.system.once import warn_once
 from zoo.system.parallel import map_in_order
 
 log = logging.getLogger(__name__)
@@ -70,9 +71,8 @@ def _are_pixels(values: NDArray[Any], card: Card) -> bool:
     if not is_nchw or not _takes_raw_pixels(card):
         return True
     if preprocess.channel_order == "bgr" and values.shape[1] == 3:
-        log.warning(
-            f"{card.name} takes raw pixels, so this NCHW batch counts as BGR. Pass RGB images as NHWC."
-        )
+        doubt = f"{card.name} takes raw pixels, so this NCHW batch counts as BGR. Pass RGB images as NHWC."
+        warn_once(log, preprocess, doubt)
     return False
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from zoo.card import CLASSIFICATION, Card
@@ -11,6 +12,7 @@ from zoo.data.loader import Loader, numbered_batches
 from zoo.data.samples import LABEL_LIMIT, Dataset
 from zoo.errors import ZooError
 from zoo.scoring.prediction import Forward, require_finite, task_of
+from zoo.system.private_paths import common_folder
 from zoo.system.progress import progress
 from zoo.tasks import TASKS
 from zoo.tasks.metrics import EvaluationBase, Metrics
@@ -25,8 +27,19 @@ class ScoredSet(NamedTuple):
     metrics: Metrics
     evaluation: EvaluationBase
 
+    def root(self) -> Path | None:
+        """Find the folder that holds all the images, if they are files."""
+        return common_folder(map(self.dataset.file_name, range(len(self.dataset))))
 
-def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: str | None = None) -> ScoredSet:
+
+def score(
+    forward: Forward,
+    card: Card,
+    data: Any,
+    batch_size: int,
+    encoding: str | None = None,
+    root: Path | None = None,
+) -> ScoredSet:
     dataset = open_dataset(
         data,
         card.preprocess.window,
@@ -34,6 +47,7 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
         validating=True,
         encoding=encoding,
         known=card.classes,
+        root=root,
     )
     dataset = dataset.with_all_flags(len(card.classes))
     if card.task == CLASSIFICATION != dataset.task:
@@ -47,6 +61,7 @@ def score(forward: Forward, card: Card, data: Any, batch_size: int, encoding: st
     dataset = task.labelled(numbered_for(card, dataset), len(card.classes))
     loader = loader_for(card, dataset, batch_size)
     metrics = task.new_metrics(card)
+    metrics.reserve(len(dataset))
     with closing(loader), progress("Evaluating", len(dataset), "images") as advance:
         for samples, (images, labels) in numbered_batches(loader):
             logits = forward(images if dataset.preprocessed else card.preprocess.normalize(images))

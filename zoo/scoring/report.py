@@ -17,14 +17,16 @@ from zoo.scoring.evaluate import ScoredSet
 from zoo.scoring.tables import check_output
 from zoo.system.atomic import atomic_file
 from zoo.system.parallel import map_in_order
+from zoo.system.private_paths import FileNames, without_folders
 from zoo.system.storage import writing_to
 from zoo.tasks import figures
+from zoo.tasks.metrics import ImageResult
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 _MARK = "Symbol Zoo report"
 # The mistakes on the page are this share of the set, which is more than most sets have wrong labels.
 _SHARE_SHOWN, _FEWEST_SHOWN, _MOST_SHOWN = 0.04, 48, 2000
-_PAIRS_SHOWN = 15
+_PAIRS_SHOWN, _GUESSES_SHOWN = 15, 20
 _THUMBNAIL_SIDE = 144
 
 
@@ -51,12 +53,15 @@ def _contents(scored: ScoredSet) -> dict[str, Any]:
     right, bins = int(metrics.are_right().sum()), metrics.calibration()
     scores = {one.label: one for one in result.class_scores() if one.occurs}
     shown = min(_MOST_SHOWN, max(_FEWEST_SHOWN, math.ceil(_SHARE_SHOWN * result.samples)))
-    mistakes = metrics.most_confident_mistakes(shown)
+    mistakes = list(map(_shortened, metrics.most_confident_mistakes(shown)))
     pictures = map_in_order(lambda one: _thumbnail(dataset, one.sample), mistakes, None)
+    root = scored.root()
+    name_of = FileNames(root)
     return {
         "mark": _MARK,
-        "model": metrics.card.name,
-        "data": dataset.title,
+        "model": without_folders(metrics.card.name),
+        "data": without_folders(dataset.title),
+        "unreadable": [without_folders(f"{name}: {why}", root) for name, why in result.unreadable.items()],
         "has_thresholds": bool(metrics.card.thresholds),
         "result": result,
         "right": right,
@@ -71,16 +76,22 @@ def _contents(scored: ScoredSet) -> dict[str, Any]:
                 "images": count,
                 "share": count / scores[truth].images,
             }
-            for (truth, guess), count in metrics.confusions().most_common(_PAIRS_SHOWN)
+            for (truth, guess), count in metrics.commonest_confusions(_PAIRS_SHOWN)
         ],
         "mistakes": [
-            {"file": dataset.file_name(one.sample), "picture": picture, **one._asdict()}
+            {"file": name_of(dataset.file_name(one.sample)), "picture": picture, **one._asdict()}
             for one, picture in zip(mistakes, pictures, strict=True)
         ],
         "first_shown": _FEWEST_SHOWN // 2,
+        "guesses_shown": _GUESSES_SHOWN,
         "bins": bins,
         "calibration_error": figures.calibration_error(bins),
     }
+
+
+def _shortened(result: ImageResult) -> ImageResult:
+    """Keep the likeliest guesses, and one more to show that there are others. There may be thousands."""
+    return result._replace(guesses=result.guesses[: _GUESSES_SHOWN + 1])
 
 
 def _thumbnail(dataset: Dataset, sample: int) -> str | None:

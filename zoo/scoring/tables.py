@@ -1,6 +1,7 @@
 """Writes predictions and evaluations as CSV files, a row at a time."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,10 +13,13 @@ from zoo.formats.files import first_bytes
 from zoo.scoring.evaluate import ScoredSet
 from zoo.scoring.prediction import task_of
 from zoo.system.atomic import atomic_file
+from zoo.system.private_paths import FileNames
 from zoo.system.spreadsheets import CSV_START, csv_file, csv_line
 from zoo.system.storage import writing_to
 from zoo.tasks.classification import Evaluation
 from zoo.tasks.metrics import Prediction
+
+log = logging.getLogger(__name__)
 
 _FIRST_COLUMNS = ("file", "label", "probability")
 _TRUTH = "true_label"
@@ -47,29 +51,40 @@ def check_output(path: Path, mark: str) -> None:
 
 
 def write_predictions(
-    path: Path, results: Iterable[tuple[Any, list[Prediction]]], card: Card, top_k: int | None
+    path: Path,
+    results: Iterable[tuple[Any, list[Prediction]]],
+    card: Card,
+    top_k: int | None,
+    root: Path | None,
 ) -> int:
-    """Write a row for each image, and count them. ``top_k`` is what the results were made with."""
+    """Write a row for each image, and count them.
+
+    ``top_k`` is what the results were made with, and ``root`` the folder that holds all the images.
+    """
     listed = top_k or task_of(card).usual_top_k  # Without a number, all of an image's classes share a cell.
     further = range(2, 1 + min(listed or 0, len(card.classes)))
     header = [*_FIRST_COLUMNS, *(f"{title}_{rank}" for rank in further for title in _FIRST_COLUMNS[1:])]
-    count = 0
+    count, name_of = 0, FileNames(root, path.parent)
     with csv_file(path, header) as write:
         for file, guesses in results:
             groups = [[guess] for guess in guesses] if listed else [guesses]
-            write([str(file), *(cell for group in groups for cell in _cells_of(group))])
+            write([name_of(str(file)), *(cell for group in groups for cell in _cells_of(group))])
             count += 1
     return count
 
 
 def write_results(path: Path, scored: ScoredSet) -> None:
     has_commas = any("," in name for name in scored.metrics.card.classes)
+    root = scored.root()
+    name_of = FileNames(root, path.parent)
     with csv_file(path, [*_FIRST_COLUMNS, _TRUTH]) as write:
         for sample, truth, guesses in scored.metrics.results():
             # The file can be read as labels again, so the cell must show where each name ends.
             is_unclear = len(truth) > 1 and (has_commas or truth[0].startswith("["))
             cell = json.dumps(truth, ensure_ascii=False) if is_unclear else ",".join(truth)
-            write([scored.dataset.file_name(sample), *_cells_of(guesses), cell])
+            write([name_of(scored.dataset.file_name(sample)), *_cells_of(guesses), cell])
+    if name_of.has_dropped_root:
+        log.info(f"The paths in {path} start from {root}. To read it as data, pass that folder as --root.")
 
 
 def write_matrix(path: Path, result: Evaluation) -> None:

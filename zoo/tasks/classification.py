@@ -16,7 +16,7 @@ from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
 from zoo.tasks.figures import Bin, ClassScore, Pairs
-from zoo.tasks.metrics import Columns, EvaluationBase, ImageResult, Metrics, Prediction
+from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
 
 # Of a model with more, only the classes that occur are listed.
@@ -102,6 +102,7 @@ class ClassMetrics(Metrics):
         probability = figures.softmax(logits).max(axis=1)
         below_best = logits.max(axis=1).astype(np.float64) - logits[np.arange(len(labels)), labels]
         return {
+            "labels": labels,
             "guess": logits.argmax(axis=1),
             "probability": probability,
             "cross_entropy": below_best - np.log(probability),
@@ -131,11 +132,11 @@ class ClassMetrics(Metrics):
     def surprises(self) -> NDArray[Any]:
         return self.columns["cross_entropy"]
 
-    def confusions(self) -> Pairs:
-        return Counter({pair: count for pair, count in self.pairs().items() if pair[0] != pair[1]})
+    def commonest_confusions(self, count: int) -> list[Confusion]:
+        return [(pair, images) for pair, images in self.pairs().most_common() if pair[0] != pair[1]][:count]
 
     def calibration(self) -> list[Bin]:
-        return figures.calibration(self.columns["probability"], self.are_right())
+        return figures.calibration([(self.columns["probability"], self.are_right())])
 
     def pairs(self) -> Pairs:
         """Count each cell of the confusion matrix."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,11 +81,14 @@ def mean_of_known(values: list[float | None]) -> float:
     return sum(known) / len(known) if known else 0.0
 
 
-def calibration(probabilities: NDArray[Any], are_right: NDArray[Any]) -> list[Bin]:
-    """Sort answers by their probability. Empty bins are left out."""
-    places = np.minimum(probabilities * _BINS, _BINS - 1).astype(np.intp)
-    counts = np.bincount(places, minlength=_BINS)
-    stated, right = (np.bincount(places, weights, _BINS) for weights in (probabilities, are_right))
+def calibration(blocks: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> list[Bin]:
+    """Sort answers by their probability. Each block has some probabilities, and which of them came true."""
+    counts, stated, right = np.zeros((3, _BINS))
+    for probabilities, are_right in blocks:
+        places = np.minimum(probabilities * _BINS, _BINS - 1).astype(np.intp)
+        counts += np.bincount(places, minlength=_BINS)
+        stated += np.bincount(places, probabilities, _BINS)
+        right += np.bincount(places, are_right, _BINS)
     return [
         Bin(n / _BINS, (n + 1) / _BINS, int(counts[n]), stated[n] / counts[n], right[n] / counts[n])
         for n in np.flatnonzero(counts).tolist()

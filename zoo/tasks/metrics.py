@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import Card
-from zoo.tasks.figures import Bin, ClassScore, Pairs
+from zoo.tasks.figures import Bin, ClassScore
 
 # Arrays with a row for each image
 Columns = dict[str, NDArray[Any]]
+# The numbers of a true class and of a guess, with the count of their images
+Confusion = tuple[tuple[int, int], int]
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,18 @@ class Metrics(ABC):
 
     def __init__(self, card: Card) -> None:
         self.card = card
-        self._parts: list[Columns] = []
+        # Each has room for ``_capacity`` rows, of which the first ``_count`` are filled.
+        self._columns: Columns = {}
+        self._count = self._capacity = 0
 
     def __len__(self) -> int:
-        return sum(len(part["samples"]) for part in self._parts)
+        return self._count
+
+    def reserve(self, images: int) -> None:
+        """Make room for that many images in all, so that nothing is copied as they come."""
+        if images > self._capacity:
+            self._capacity = images
+            self._columns = {key: self._with_room(column) for key, column in self.columns.items()}
 
     def add(
         self,
@@ -73,21 +83,32 @@ class Metrics(ABC):
         keeps_logits: bool = False,
     ) -> None:
         """Add a batch, with its images' places in their data set."""
-        columns = {"samples": samples, "labels": labels.copy()}
+        columns: Columns = {"samples": samples}
         if keeps_logits:
-            columns["logits"] = logits.copy()
+            columns |= {"logits": logits, "labels": labels}
         self.add_columns(columns | self._reduce(logits, labels))
 
     def add_columns(self, columns: Columns) -> None:
-        """Add what another worker has collected."""
-        if columns:
-            self._parts.append(columns)
+        """Add a copy of what another worker has collected."""
+        if not columns:
+            return
+        end = self._count + len(columns["samples"])
+        if end > self._capacity:
+            self.reserve(max(end, 2 * self._capacity))
+        for key, rows in columns.items():
+            if key not in self._columns:
+                self._columns[key] = self._with_room(rows[:0])
+            self._columns[key][self._count : end] = rows
+        self._count = end
 
     @property
     def columns(self) -> Columns:
-        if len(self._parts) > 1:
-            self._parts = [{key: np.concatenate([one[key] for one in self._parts]) for key in self._parts[0]}]
-        return self._parts[0] if self._parts else {}
+        return {key: column[: self._count] for key, column in self._columns.items()}
+
+    def _with_room(self, rows: NDArray[Any]) -> NDArray[Any]:
+        column = np.empty((self._capacity, *rows.shape[1:]), rows.dtype)
+        column[: len(rows)] = rows
+        return column
 
     def tune(self) -> None:  # noqa: B027 - Most tasks choose nothing.
         """Choose on these images what the task leaves to validation, and put it into ``card``."""
@@ -95,10 +116,10 @@ class Metrics(ABC):
     def results(self) -> Iterator[ImageResult]:
         return map(self.result, range(len(self)))
 
-    def most_confident_mistakes(self, count: int) -> list[ImageResult]:
+    def most_confident_mistakes(self, count: int) -> Iterator[ImageResult]:
         wrong = np.flatnonzero(~self.are_right())
         worst = wrong[np.argsort(-self.surprises()[wrong], kind="stable")[:count]]
-        return list(map(self.result, worst.tolist()))
+        return map(self.result, worst.tolist())
 
     @abstractmethod
     def _reduce(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> Columns:
@@ -118,8 +139,8 @@ class Metrics(ABC):
         """Say for each image how firmly the model disagrees with its label."""
 
     @abstractmethod
-    def confusions(self) -> Pairs:
-        """Count how often one class was taken for another, by their numbers in the model."""
+    def commonest_confusions(self, count: int) -> list[Confusion]:
+        """Give the pairs of classes of which the first was most often taken for the second."""
 
     @abstractmethod
     def calibration(self) -> list[Bin]: ...

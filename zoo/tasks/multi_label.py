@@ -1,8 +1,8 @@
 """Any number of classes for each image: a sigmoid and a threshold for each, binary cross-entropy and mAP."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,8 +15,11 @@ from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
 from zoo.tasks.figures import Bin, ClassScore, Pairs, sigmoid
-from zoo.tasks.metrics import Columns, EvaluationBase, ImageResult, Metrics, Prediction
+from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
+
+_BLOCK_VALUES = 1 << 18
+_Flags = NDArray[np.bool_]
 
 
 class MultiLabel(Task):
@@ -81,60 +84,84 @@ class MultiLabel(Task):
 
 
 class MultiLabelMetrics(Metrics):
-    """It keeps every logit, since average precision ranks them."""
+    """It keeps every logit, since average precision ranks them. All else is worked out a block at a time."""
 
     def _reduce(self, logits: Logits, labels: NDArray[Any]) -> Columns:
-        return {"logits": np.nan_to_num(logits)}
+        return {"logits": np.nan_to_num(logits), "has": labels != 0}
 
     def tune(self) -> None:
         """Choose the threshold that gives each class its highest F1."""
         self.card = replace(self.card, thresholds=tuple(map(_best_threshold, self._logits.T, self._has.T)))
 
     def evaluation(self, unreadable: dict[str, str]) -> "MultiLabelEvaluation":
-        names, has, is_given = self.card.classes, self._has, self._is_given
-        areas = list(map(_average_precision, self._logits.T, has.T))
-        counts = (one.sum(axis=0).tolist() for one in (has, is_given, has & is_given))
-        scores = list(map(ClassScore, range(len(names)), names, *counts, areas, _thresholds(self.card)))
+        names, areas = self.card.classes, list(map(_average_precision, self._logits.T, self._has.T))
+        counts = np.zeros((3, len(names)), np.int64)
+        for _, has, is_given in self._blocks():
+            counts += [one.sum(axis=0) for one in (has, is_given, has & is_given)]
+        scores = list(
+            map(ClassScore, range(len(names)), names, *counts.tolist(), areas, _thresholds(self.card))
+        )
         exact_match = float(self.are_right().mean())
         return MultiLabelEvaluation(len(self), figures.mean_of_known(areas), exact_match, unreadable, scores)
 
     def result(self, row: int) -> ImageResult:
         names, probabilities = self.card.classes, sigmoid(self._logits[row])
-        given = sorted(np.flatnonzero(self._is_given[row]).tolist(), key=lambda label: -probabilities[label])
+        given = sorted(
+            np.flatnonzero(probabilities >= self._levels).tolist(), key=lambda label: -probabilities[label]
+        )
         guesses = [Prediction(label, names[label], float(probabilities[label])) for label in given]
         truth = [names[label] for label in np.flatnonzero(self._has[row])]
         return ImageResult(int(self.columns["samples"][row]), truth, guesses)
 
     def are_right(self) -> NDArray[np.bool_]:
-        return (self._is_given == self._has).all(axis=1)
+        return np.concatenate([(is_given == has).all(axis=1) for _, has, is_given in self._blocks()])
 
     def surprises(self) -> NDArray[Any]:
-        against_label = np.where(self._has, -self._logits, self._logits)
-        return np.where(self._is_given != self._has, against_label, -np.inf).max(axis=1)
+        parts = []
+        for logits, has, is_given in self._blocks():
+            against_label = np.where(has, -logits, logits)
+            parts.append(np.where(is_given != has, against_label, -np.inf).max(axis=1))
+        return np.concatenate(parts)
 
-    def confusions(self) -> Pairs:
+    def commonest_confusions(self, count: int) -> list[Confusion]:
         """Count the images in which one class is missed while another is added."""
-        pairs = Pairs()
-        for row in np.flatnonzero(~self.are_right()):
-            has, is_given = self._has[row], self._is_given[row]
-            missed, added = np.flatnonzero(has & ~is_given), np.flatnonzero(is_given & ~has)
-            pairs.update(product(missed.tolist(), added.tolist()))
-        return pairs
+        found = Pairs()
+        for label, level in enumerate(self._levels):
+            rows = np.flatnonzero(self._has[:, label])
+            missed = rows[sigmoid(self._logits[rows, label]) < level]
+            added = np.zeros(len(self._levels), np.int64)
+            for _, has, is_given in self._blocks(missed):
+                added += (is_given & ~has).sum(axis=0)
+            for other in np.argsort(-added, kind="stable")[:count].tolist():
+                found[label, other] = int(added[other])
+        return (+found).most_common(count)
 
     def calibration(self) -> list[Bin]:
-        return figures.calibration(sigmoid(self._logits).ravel(), self._has.ravel())
+        return figures.calibration(
+            (sigmoid(logits).ravel(), has.ravel()) for logits, has, _ in self._blocks()
+        )
+
+    def _blocks(self, rows: NDArray[Any] | None = None) -> Iterator[tuple[Logits, _Flags, _Flags]]:
+        """Give the logits of all or some images, the classes that they have, and those that they get."""
+        if rows is None:
+            rows = np.arange(len(self))
+        size = max(1, _BLOCK_VALUES // len(self._levels))
+        for start in range(0, len(rows), size):
+            block = rows[start : start + size]
+            logits = self._logits[block]
+            yield logits, self._has[block], sigmoid(logits) >= self._levels
 
     @property
     def _logits(self) -> Logits:
         return self.columns["logits"]
 
-    @cached_property
-    def _has(self) -> NDArray[np.bool_]:
-        return self.columns["labels"].astype(bool)
+    @property
+    def _has(self) -> _Flags:
+        return self.columns["has"]
 
     @cached_property
-    def _is_given(self) -> NDArray[np.bool_]:
-        return sigmoid(self._logits) >= _thresholds(self.card)
+    def _levels(self) -> NDArray[np.float64]:
+        return np.array(_thresholds(self.card))
 
 
 @dataclass(frozen=True, repr=False)

@@ -121,3 +121,10 @@ def test_a_librarys_options_come_back():
     model = zoo.get_model("timm:resnet10t", input_shape=(3, 32, 32), global_pool="max")
     model.export("net.safetensors")
     assert_same(zoo.import_model("net.safetensors"), model)
+
+
+def test_a_model_card_that_an_npz_cannot_hold_is_refused():
+    model = zoo.get_model("mlp", input_shape=(1, 200, 200))
+    model.preprocess = zoo.Preprocess(mean=np.random.default_rng(0).uniform(2, 250, (1, 200, 200)))
+    with pytest.raises(zoo.ZooError, match=r"do not fit an \.npz.*\.safetensors"):
+        model.export("net.npz")

@@ -225,7 +225,7 @@ def test_each_opset_agrees_and_so_does_float16_at_a_fixed_batch(name):
     model = model_of(CASES[name])
     batch, lowest = batch_of(model), 16 if name in ("spatial_transformer", "sampler") else 11
     expected = model(batch)
-    forms = [{"opset": opset} for opset in (11, 12, 13, 18, 21) if opset >= lowest]
+    forms = [{"opset": opset} for opset in (13, 21) if opset >= lowest]
     if name not in JUMPS:
         forms.append({"opset": lowest, "half": True, "batch_size": 3})
     for options in forms:

@@ -1,5 +1,6 @@
 """One way in for images and arrays, and for what a model says of them."""
 
+import copy
 import io
 import re
 from dataclasses import replace
@@ -124,6 +125,13 @@ def test_planes_that_could_be_one_image_are_questioned(models, caplog):
     assert "taken for 3 grey images" in caplog.text
 
 
+def test_an_image_of_many_bands_is_not_taken_for_grey_ones(models):
+    shape = 16, 16, 5
+    with pytest.raises(zoo.ZooError, match=r"Pass list\(array\) for the first"):
+        models[3].predict(pixels_of(*shape))
+    assert len(models[3].predict(list(pixels_of(*shape)))) == shape[0]
+
+
 def test_a_net_for_raw_pixels_still_takes_them_as_they_are():
     model, planes = small(), pixels_of(2, 3, 8, 8)
     model.preprocess = zoo.Preprocess(std=(1,), channel_order="bgr")
@@ -132,10 +140,12 @@ def test_a_net_for_raw_pixels_still_takes_them_as_they_are():
 
 
 def test_float_pixels_are_questioned(models, caplog):
-    models[3](noise(models[3]))
+    model = copy.deepcopy(models[3])
+    model(noise(model))
     assert not caplog.text
-    models[3](pixels_of(1, 3, 8, 8).astype("f4"))
-    assert "look like raw pixels" in caplog.text
+    for _ in range(3):
+        model(pixels_of(1, 3, 8, 8).astype("f4"))
+    assert caplog.text.count("look like raw pixels") == 1
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e300])

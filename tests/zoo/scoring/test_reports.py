@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import shutil
+import tracemalloc
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,7 +16,11 @@ from sklearn.metrics import precision_recall_fscore_support
 import train
 import zoo
 from tests.support import encoded, first, put, python, zoo_command
+from zoo.data.datasets import open_dataset
+from zoo.scoring.evaluate import ScoredSet
+from zoo.scoring.report import write_report
 from zoo.tasks import figures
+from zoo.tasks.multi_label import MultiLabelMetrics
 
 AWKWARD = ["=1+1", "<b>", 'a,"b"', "猫"]
 
@@ -127,7 +132,9 @@ def test_a_run_names_the_class_that_it_neglects_and_is_scored_on_its_own_split(d
         zoo_command("evaluate", "../run", "--json", "--csv", "../each.csv")["top1"]
         == summary["best_val_top1"]
     )
-    assert {Path(row["file"]).resolve() for row in rows_of("../each.csv")} == set(Path.cwd().glob("val/*/*"))
+    assert {Path("..", row["file"]).resolve() for row in rows_of("../each.csv")} == set(
+        Path.cwd().glob("val/*/*")
+    )
 
 
 @pytest.mark.thorough
@@ -153,3 +160,27 @@ def test_a_sweep_ends_with_a_table_that_names_its_failed_jobs():
         "stopped",
         "stopped",
     ]
+
+
+@pytest.mark.thorough
+def test_a_multi_label_report_takes_little_more_memory_than_its_scores():
+    images, classes, generator = 6000, 1000, np.random.default_rng(0)
+    model = zoo.get_model("mlp", num_classes=classes, seed=0)
+    model.thresholds = 0.5
+    logits = generator.standard_normal((images, classes), np.float32)
+    has = generator.random((images, classes)) < 0.004
+    dataset = open_dataset((np.zeros((images, 2, 2), np.uint8), np.zeros(images, int)))
+    tracemalloc.start()
+    metrics = MultiLabelMetrics(model.card)
+    metrics.reserve(images)
+    for rows in np.array_split(np.arange(images), 30):
+        metrics.add(rows, logits[rows], has[rows].astype(np.float32))
+    write_report(Path("page.html"), ScoredSet(dataset, metrics, metrics.evaluation({})))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * logits.nbytes
+    pairs = (has & (logits < 0)).T.astype("f4") @ (~has & (logits >= 0)).astype("f4")
+    commonest = metrics.commonest_confusions(15)
+    assert [count for _, count in commonest] == np.sort(pairs, axis=None)[:-16:-1].tolist()
+    assert all(pairs[pair] == count for pair, count in commonest)
+    assert sum(one.answers for one in metrics.calibration()) == logits.size

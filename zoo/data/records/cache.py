@@ -86,7 +86,8 @@ def _key(sources: Sequence[Path], packing: Packing) -> str:
 def _pack(sources: Sequence[Path], folder: Path, options: PackOptions, packing: Packing) -> None:
     log.info(f"Packing {name_of(sources)} into {folder}. Later runs reuse that until the source changes.")
     splitting = packing.val_fraction, packing.keeps_copies_together
-    report = pack_with(sources, folder / "images", options, *splitting, known=packing.known, may_be_dark=True)
+    for_cache = {"may_be_dark": True, "keeps_paths": True}
+    report = pack_with(sources, folder / "images", options, *splitting, known=packing.known, **for_cache)
     done = {"packs": [prefix.name for prefix in report.packs], "skipped": len(report.skipped)}
     write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done})
     for outdated in folder.parent.iterdir():  # A run that still reads one holds it open.

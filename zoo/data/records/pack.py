@@ -54,6 +54,7 @@ def pack_with(
     keeps_copies_together: bool = True,
     known: Sequence[str] = (),
     may_be_dark: bool = False,
+    keeps_paths: bool = False,
 ) -> PackReport:
     """Pack a source. ``spare_fraction`` is split off if the source has no validation set of its own.
 
@@ -68,7 +69,7 @@ def pack_with(
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
             refuse_to_overwrite(prefixes, found.labels.classes, options.encoding)
-        writer = Writer(listing, found, _encoder(found, options), options, report)
+        writer = Writer(listing, found, _encoder(found, options), options, report, keeps_paths)
         counts = [
             writer.write(PackFiles(staging / one.name), part)
             for one, part in zip(prefixes, parts, strict=True)

@@ -23,6 +23,7 @@ from zoo.data.sources.listing import Found, Item, Listing, Positions
 from zoo.errors import OutOfMemoryError, ZooError
 from zoo.system.atomic import synced_file
 from zoo.system.parallel import map_in_order
+from zoo.system.private_paths import with_one_folder, without_folders
 from zoo.system.progress import progress
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class Writer:
     encoder: ImageEncoder
     options: PackOptions
     report: PackReport
+    # Only the cache's packs do, since nobody hands those on.
+    keeps_paths: bool
     brightness: BrightnessStats = field(default_factory=BrightnessStats)
     _duplicates: Duplicates = field(default_factory=Duplicates)
     # Of the images that were stored with 8 bits, whatever they had
@@ -95,7 +98,9 @@ class Writer:
                 if image.is_reencoded:
                     self.reencoded.add(image.peak)
                 sources.write(
-                    f"{key}\t{item.name.translate(_ON_ONE_LINE)}\n".encode(errors="backslashreplace")
+                    f"{key}\t{self._shown(item.name).translate(_ON_ONE_LINE)}\n".encode(
+                        errors="backslashreplace"
+                    )
                 )
                 counts[label] += 1
                 self._warn_if_beyond_mxnet(item, image.content)
@@ -127,6 +132,9 @@ class Writer:
                 f"MXNet's own readers cannot decode files like {item.name}. Without --original they can."
             )
 
+    def _shown(self, text: str) -> str:
+        return text if self.keeps_paths else without_folders(with_one_folder(text))
+
     def _describe(self, files: PackFiles, shards: list[Path], records: int) -> None:
         if self.found.labels.classes:
             with synced_file(files.classes) as file:
@@ -137,8 +145,8 @@ class Writer:
             "digests": {path.name: str(self._digests[path]) for path in shards},
             "low_bit_depth": self.reencoded.low_bit_depth(),
             **asdict(self.encoder),
-            "skipped": self.report.skipped,
-            "duplicates": self.report.duplicates,
+            "skipped": [list(map(self._shown, row)) for row in self.report.skipped],
+            "duplicates": [list(map(self._shown, row)) for row in self.report.duplicates],
         }
         files.write_manifest(manifest, self.found.labels.task)
 

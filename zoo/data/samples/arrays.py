@@ -15,6 +15,7 @@ from zoo.data.decode.pictures import Picture, RawPicture, UndecodableError
 from zoo.data.samples import USUAL_FILE_BYTES, Dataset, inputs
 from zoo.data.samples.labels import Labels
 from zoo.errors import ZooError
+from zoo.system.once import warn_once
 from zoo.system.storage import read_file, user_path
 
 log = logging.getLogger(__name__)
@@ -124,12 +125,15 @@ def check_floats(images: NDArray[Any], preprocess: Preprocess) -> None:
     """Refuse floats that are not finite, and question those that look like unprepared pixels."""
     low, high = require_finite_images(images)
     if low >= 0 and high > 100 and max(preprocess.std) > 1:
-        log.warning("Float images are not normalised, and these look like raw pixels. Pass them as uint8.")
+        doubt = "these look like raw pixels. Pass them as uint8."
     elif 0 <= low < high <= 1 and np.any(preprocess.mean):
-        log.warning(
-            "Float images are not normalised, and these run from 0 to 1, unlike the model's own input. "
+        doubt = (
+            "these run from 0 to 1, unlike the model's own input. "
             "Pass them as uint8, or assign model.preprocess = zoo.Preprocess(), which only divides by 255."
         )
+    else:
+        return
+    warn_once(log, preprocess, f"Float images are not normalised, and {doubt}")
 
 
 def _check_count(images: tuple[int, ...], labels: Labels) -> None:

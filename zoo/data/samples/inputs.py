@@ -122,7 +122,13 @@ def _images_in_array(values: NDArray[Any], shape: ImageShape) -> Iterable[Any]:
     count, _, last = values.shape
     if last in _CHANNELS or count == channels == 3 or not all(values.shape[1:]):
         return [values]
-    if count == 3 or (count == 4 and channels == 3) or last < min(width, values.shape[1] / 2):
+    is_narrow = last < min(width, values.shape[1] / 2)
+    if is_narrow and count not in _CHANNELS:
+        raise ZooError(
+            f"An array of shape {values.shape} could be {count} grey images, or one with several channels. "
+            "Pass list(array) for the first, or [array] for the second."
+        )
+    if count == 3 or (count == 4 and channels == 3):
         log.warning(
             f"An array of shape {values.shape} is taken for {count} grey images. "
             "If it is one image, pass it in a list."

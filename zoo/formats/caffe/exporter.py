@@ -14,9 +14,10 @@ from zoo.formats.caffe.draft import Blob, CaffeDraft
 from zoo.formats.caffe.rewrites import in_caffes_terms
 from zoo.formats.caffe.schema import message_classes
 from zoo.formats.caffe.write_layers import SHUFFLE, WRITERS
+from zoo.formats.opencv import THIN_DEPTHWISE
 from zoo.formats.plain.layers import Convolution, PlainLayer, ResponseNorm, Softmax
 from zoo.formats.plain.lowering import lowered
-from zoo.formats.plain.written import Written, ends_in_softmax, opening_comment, refuse
+from zoo.formats.plain.written import Written, ends_in_softmax, has_thin_depthwise, opening_comment, refuse
 from zoo.graph import Arrays
 from zoo.graph.node import UnsupportedError
 from zoo.graph.translation import Unsupported
@@ -61,7 +62,7 @@ def _why_opencv_errs(layers: Sequence[PlainLayer]) -> str | None:
             return "it ignores LRN's k"
         if isinstance(layer, Convolution) and layer.weight.shape[1] == 1 and max(layer.kernel.dilation) > 1:
             return "it pads a dilated depthwise convolution wrongly"
-    return None
+    return THIN_DEPTHWISE if has_thin_depthwise(layers) else None
 
 
 def _caffemodel(draft: CaffeDraft, card: Card) -> bytes:

@@ -13,9 +13,18 @@ from zoo.formats.darknet.cfg import CARD_COMMENT
 from zoo.formats.darknet.draft import DarknetDraft, DraftSection
 from zoo.formats.darknet.rewrites import in_darknets_terms
 from zoo.formats.darknet.write_layers import WRITERS
+from zoo.formats.opencv import THIN_DEPTHWISE
 from zoo.formats.plain.layers import Softmax
 from zoo.formats.plain.lowering import lowered
-from zoo.formats.plain.written import Written, comment, ends_in_softmax, on_one_line, opening_comment, refuse
+from zoo.formats.plain.written import (
+    Written,
+    comment,
+    ends_in_softmax,
+    has_thin_depthwise,
+    on_one_line,
+    opening_comment,
+    refuse,
+)
 from zoo.graph import Arrays
 from zoo.graph.node import UnsupportedError
 from zoo.graph.translation import Unsupported
@@ -49,6 +58,8 @@ def to_darknet(symbol: Symbol, arrays: Arrays, card: Card) -> Written:
         ".names": "".join(f"{on_one_line(name)}\n" for name in card.classes).encode(),
     }
     ignored = next((f"it ignores {key}" for key in _IGNORED_BY_OPENCV if key in additions), None)
+    if has_thin_depthwise(list(draft.places)):
+        ignored = THIN_DEPTHWISE
     return Written(files, needs, preprocess, ignored)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.onnx.builder import OnnxBuilder
+from zoo.formats.opencv import is_thin_depthwise
 from zoo.graph.geometry import kernel_of, normalized_axes, output_padding, softmax_axis_and_temperature
 from zoo.graph.node import Node
 
@@ -27,7 +28,10 @@ def _convolution(graph: OnnxBuilder, node: Node, *inputs: str) -> str:
     kernel, groups = kernel_of(node), node["num_group"]
     options = {"kernel_shape": kernel.size, "strides": kernel.stride, "dilations": kernel.dilation}
     if node.op == "Convolution":
-        return graph.add("Conv", *inputs, pads=kernel.pad * 2, group=groups, **options)
+        (x, *weights), pad = inputs, list(kernel.pad)
+        if is_thin_depthwise(node.input_shapes[1], groups, node.input_shapes[0][2:]):
+            x, pad = _padded(graph, x, pad, pad, 0.0), [0, 0]
+        return graph.add("Conv", x, *weights, pads=pad * 2, group=groups, **options)
     options["output_padding"] = output_padding(node)
     return graph.add("ConvTranspose", *inputs, pads=kernel.pad * 2, group=groups, **options)
 

@@ -1,10 +1,13 @@
 """What the writers of Caffe and Darknet files give, and the comment that opens their definitions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from zoo.card import Card, MeanImage, Preprocess
 from zoo.formats import limits
+from zoo.formats.opencv import is_thin_depthwise
+from zoo.formats.plain.layers import Convolution, PlainLayer
 from zoo.graph.translation import Unsupported
 
 
@@ -28,6 +31,11 @@ def refuse(unsupported: Unsupported, target: str) -> None:
     """Raise an error that names every layer which the format lacks, if there are any."""
     remedy = "Export ONNX instead, or end the model before them with output=."
     unsupported.refuse_export(target, remedy, shown=limits.LAYERS)
+
+
+def has_thin_depthwise(layers: Sequence[PlainLayer]) -> bool:
+    convolutions = (layer for layer in layers if isinstance(layer, Convolution))
+    return any(is_thin_depthwise(one.weight.shape, one.groups, one.source.shape[1:]) for one in convolutions)
 
 
 def ends_in_softmax(card: Card) -> bool:

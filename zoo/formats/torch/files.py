@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,10 +26,23 @@ def write_torch(
         if suffix == ".pt2":
             any_batch = None if batch_size else (({0: torch.export.Dim.DYNAMIC},),)
             program = torch.export.export(module, (example,), dynamic_shapes=any_batch)
+            for node in program.graph.nodes:
+                node.meta.pop("stack_trace", None)  # It holds the paths of the caller's files.
             torch.export.save(program, buffer, extra_files=extra)
         else:
             torch.jit.save(torch.jit.trace(module, example, check_trace=False), buffer, extra)
+            buffer = _without_source_lines(buffer)
     file.write(buffer.getbuffer())
+
+
+def _without_source_lines(archive: io.BytesIO) -> io.BytesIO:
+    """Drop TorchScript's record of where each line was traced, which holds the caller's paths."""
+    result = io.BytesIO()
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(result, "w") as new:
+        for member in old.infolist():
+            if not member.filename.endswith(".debug_pkl"):
+                new.writestr(zipfile.ZipInfo(member.filename), old.read(member), member.compress_type)
+    return result
 
 
 def read_torch(path: Path, suffix: str) -> Any:
