@@ -1,8 +1,9 @@
 # The first Python from 3.10 on; choose another with `make PYTHON=...`.
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$p && break; done)
-CU112_PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
+NUMPY1_PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10; do \
 	$$p -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null && echo $$p && break; done)
+CU112_PYTHON ?= $(NUMPY1_PYTHON)
 VENV ?= .venv
 BIN = $(VENV)/bin
 # `make PIP="uv pip"` installs several times faster.
@@ -17,7 +18,7 @@ FASHION = $(addprefix --fashion ,$(wildcard /usr/share/datasets/fashion-mnist))
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models census lint bench bench-gpu gpu-kit prototxt docs
+.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models census runtimes lint bench bench-gpu gpu-kit prototxt docs
 
 quickstart: $(VENV)/.runtime
 	$(BIN)/python -m train
@@ -57,6 +58,9 @@ test-models: setup
 
 census: setup
 	$(BIN)/python -m benchmarks.census $(ARGS)
+
+runtimes: setup $(VENV)-runtimes/.installed
+	$(BIN)/python -m benchmarks.runtimes --python $(VENV)-runtimes/bin/python $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -98,6 +102,14 @@ $(VENV)/.dev: $(VENV)/.tools
 # DALI sets upper bounds that the pins need not keep.
 $(VENV)/.peers: $(VENV)/.dev
 	VIRTUAL_ENV=$(VENV) $(PIP) install --quiet nvidia-dali-cuda120==2.4.0
+	touch $@
+
+# onnxruntime 1.17 needs NumPy 1. OpenVINO comes without its requirements, since one of them sends telemetry.
+$(VENV)-runtimes/.installed: Makefile
+	@test -n "$(NUMPY1_PYTHON)" || { echo "Python 3.10 to 3.12 is needed: make NUMPY1_PYTHON=/path/to/python"; exit 1; }
+	$(NUMPY1_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check onnxruntime==1.17.0 numpy==1.26.4
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps openvino==2026.5.1
 	touch $@
 
 $(VENV)/.gpu: $(VENV)/.tools

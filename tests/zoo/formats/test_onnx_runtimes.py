@@ -22,7 +22,7 @@ from zoo.formats.onnx import exporter
 
 S = mx.sym
 INSTALLED = ["onnxruntime", "OpenCV"] + ["OpenVINO"] * bool(find_spec("openvino"))
-# `make runtimes` names a Python that has the oldest onnxruntime, and OpenVINO.
+# A Python with the oldest onnxruntime and OpenVINO, such as the one that `make runtimes` sets up
 OTHER_PYTHON = os.environ.get("ZOO_RUNTIMES_PYTHON")
 
 
@@ -81,6 +81,18 @@ def test_a_transformer_runs_at_an_npus_opset(transformer, opset, batch_size):
     assert sizes_of(graph.graph.input[0])[0] == sizes_of(graph.graph.output[0])[0] == (batch_size or 0)
     for runtime, output in outputs_everywhere(batch).items():
         assert relative_error(output, transformer(batch)) < 1e-4, runtime
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (4, 1)])
+def test_a_depthwise_convolution_on_a_thin_feature_map_suits_opencv_or_says_so(sizes):
+    x = S.Convolution(S.var("data"), kernel=(3, 3), pad=(1, 1), num_filter=3, num_group=3)
+    model = bare_model(x, (3, *sizes))
+    model.export("net.onnx")
+    for runtime, output in outputs_everywhere(noise(model)).items():
+        assert relative_error(output, model(noise(model))) < 1e-5, runtime
+    model.save("saved")
+    for name in ("net.prototxt", "net.cfg"):
+        assert "pads a 3 x 3 depthwise convolution wrongly" in zoo_command("convert", "saved", "-o", name)
 
 
 @pytest.mark.parametrize("batch_size", [1, 2])

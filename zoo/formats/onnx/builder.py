@@ -41,8 +41,12 @@ class OnnxBuilder:
                 if added.name == result:
                     added.name = name
 
-    def add(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Add a node. An input is a value's name, "" for none, or numbers: int64 if whole, else floats."""
+    def add(self, op: str, *inputs: Any, **attributes: Any) -> Any:
+        """Add a node. An input is a value's name, "" for none, or numbers: int64 if whole, else floats.
+
+        ``outputs=`` is no attribute, but the count of its outputs if it has several.
+        """
+        outputs = attributes.pop("outputs", 1)
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
         results = [self.taken.take(f"{self._layer}/{op}", first_number=1) for _ in range(outputs)]
         self.nodes.append(helper.make_node(op, names, results, name=results[0], **attributes))
