@@ -83,6 +83,10 @@ class Classification(Task):
     def probabilities(self, logits: Logits) -> NDArray[np.float64]:
         return figures.softmax(logits)
 
+    def log_loss(self, logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        return np.log(np.exp(shifted).sum(axis=1)) - (shifted * targets).sum(axis=1)
+
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         return predictions[:1]
 

@@ -72,6 +72,9 @@ class MultiLabel(Task):
     def probabilities(self, logits: Logits) -> NDArray[np.float64]:
         return sigmoid(logits)
 
+    def log_loss(self, logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+        return (np.logaddexp(0, logits) - logits * targets).sum(axis=1)
+
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         thresholds = _thresholds(card)
         return [one for one in predictions if one.probability >= thresholds[one.index]]

@@ -85,6 +85,10 @@ class Task(ABC):
     def probabilities(self, logits: Logits) -> NDArray[np.float64]: ...
 
     @abstractmethod
+    def log_loss(self, logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+        """Give each image's cross-entropy. ``targets`` has the probability that it has each class."""
+
+    @abstractmethod
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         """Choose the classes that the model gives an image, out of its predictions from the likeliest."""
 
