@@ -50,7 +50,8 @@ def sample(cases, *left_out):
 def is_a_sibling(name):
     """Whether it is one of the modern families' builders, other than the smallest."""
     smallest = ("mobilenetv3_small_050", "efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224")
-    return name.startswith(("mobilenetv3", "efficientnet", "convnext", "vit_")) and name not in smallest
+    families = ("mobilenetv3", "efficientnet", "convnext", "vit_", "dinov2")
+    return name.startswith(families) and name not in smallest
 
 
 def python(*arguments, env=None, timeout=600):

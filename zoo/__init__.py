@@ -6,6 +6,7 @@ from zoo.builders import channel_shuffle, conv_act_layer
 # Importing a family registers its models.
 from zoo.builders import convnext as _convnext  # noqa: F401
 from zoo.builders import darknet as _darknet  # noqa: F401
+from zoo.builders import dinov2 as _dinov2  # noqa: F401
 from zoo.builders import efficientnet as _efficientnet  # noqa: F401
 from zoo.builders import mobilenet as _mobilenet  # noqa: F401
 from zoo.builders import resnet as _resnet  # noqa: F401

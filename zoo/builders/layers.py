@@ -69,6 +69,11 @@ def head_weight(name: str) -> Symbol:
     return mx.sym.var(f"{name}_weight", init=mx.init.Normal(0.01))
 
 
+def added_classifier(features: Symbol, num_classes: int) -> Symbol:
+    """Put a dense layer on a network that was published without a classifier."""
+    return mx.sym.FullyConnected(features, head_weight("new_head"), name="new_head", num_hidden=num_classes)
+
+
 def pooled_classifier(x: Symbol, num_classes: int) -> Symbol:
     return mx.sym.FullyConnected(global_average(x), head_weight("fc"), name="fc", num_hidden=num_classes)
 

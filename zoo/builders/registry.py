@@ -151,6 +151,7 @@ def _module_of(builder: Builder) -> str | None:
 
 
 def build_symbol(name: str, shape: ImageShape, classes: int, options: dict[str, Any]) -> Symbol:
+    """Build a network. ``classes`` is 0 only for one whose published weights have no classifier."""
     try:
         return _built(name, shape, classes, options)
     except RefusedError as error:
@@ -187,7 +188,7 @@ def _check_classifier(name: str, symbol: Symbol, shape: ImageShape, classes: int
     if last.op.lower().startswith("softmax"):
         raise ZooError(f"{name} ends in {last.op}. Return the logits; the trainer adds softmax and loss.")
     outputs = array_shapes(symbol, (2, *shape))[1]
-    if outputs != [(2, classes)]:
+    if classes and outputs != [(2, classes)]:
         raise ZooError(
             f"For 2 images {name} gives {', '.join(map(str, outputs))}. "
             f"It must end in one output of logits, (2, {classes})."

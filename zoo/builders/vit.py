@@ -23,7 +23,8 @@ def vit(
     size: str, patch: int, data: Symbol, num_classes: int, *, drop_rate: float = 0, drop_path_rate: float = 0
 ) -> Symbol:
     width, depth, heads = SIZES[size]
-    x = _tokens(data, patch, width)
+    patches = conv(data, "patch_embed.proj", width, patch, stride=patch, bias=True)
+    x = tokens(patches, "cls_token", "pos_embed")
     for index, drop_path in enumerate(np.linspace(0, drop_path_rate, depth).tolist()):
         name = f"blocks.{index}"
         attended = _attention(layer_norm(x, f"{name}.norm1"), f"{name}.attn", width, heads)
@@ -35,16 +36,16 @@ def vit(
     return dense(dropout(layer_norm(class_token, "norm"), "head_drop", drop_rate), "head", num_classes)
 
 
-def _tokens(data: Symbol, patch: int, width: int) -> Symbol:
-    """Embed each patch, put the class token first, and add each token's position."""
-    patches = conv(data, "patch_embed.proj", width, patch, stride=patch, bias=True)
-    count = math.prod(shape_of(patches)[2:])
+def tokens(patches: Symbol, token_name: str, positions_name: str) -> Symbol:
+    """Make a token of each embedded patch, put the class token first, and add each token's position."""
+    _, width, *grid = shape_of(patches)
+    count = math.prod(grid)
     rows = mx.sym.transpose(
         mx.sym.reshape(patches, (0, 0, -1), name="patch_embed.flat"), (0, 2, 1), name="patch_embed"
     )
-    token = mx.sym.var("cls_token", shape=(1, 1, width), init=mx.init.Normal(1e-6), wd_mult=0)
+    token = mx.sym.var(token_name, shape=(1, 1, width), init=mx.init.Normal(1e-6), wd_mult=0)
     for_each = mx.sym.broadcast_like(token, rows, lhs_axes=(0,), rhs_axes=(0,), name="cls_tokens")
-    positions = mx.sym.var("pos_embed", shape=(1, 1 + count, width), init=mx.init.Normal(0.02), wd_mult=0)
+    positions = mx.sym.var(positions_name, shape=(1, 1 + count, width), init=mx.init.Normal(0.02), wd_mult=0)
     return mx.sym.broadcast_add(
         mx.sym.concat(for_each, rows, dim=1, name="tokens"), positions, name="positioned"
     )
@@ -54,10 +55,15 @@ def _attention(x: Symbol, name: str, width: int, heads: int) -> Symbol:
     packed = mx.sym.reshape(dense(x, f"{name}.qkv", 3 * width), (0, 0, 3, heads, -1), name=f"{name}.heads")
     by_head = mx.sym.transpose(packed, (2, 0, 3, 1, 4), name=f"{name}.by_head")
     query, key, value = mx.sym.split(by_head, 3, axis=0, squeeze_axis=True, name=f"{name}.split")
-    scores = mx.sym.batch_dot(query * (width // heads) ** -0.5, key, transpose_b=True, name=f"{name}.scores")
+    return dense(attend(query, key, value, name, width // heads), f"{name}.proj", width)
+
+
+def attend(query: Symbol, key: Symbol, value: Symbol, name: str, head_width: int) -> Symbol:
+    """Apply scaled dot-product attention to (batch, heads, tokens, head_width), and join the heads."""
+    scores = mx.sym.batch_dot(query * head_width**-0.5, key, transpose_b=True, name=f"{name}.scores")
     mixed = mx.sym.batch_dot(mx.sym.softmax(scores, name=f"{name}.shares"), value, name=f"{name}.mixed")
     by_token = mx.sym.transpose(mixed, (0, 2, 1, 3), name=f"{name}.by_token")
-    return dense(mx.sym.reshape(by_token, (0, 0, -1), name=f"{name}.joined"), f"{name}.proj", width)
+    return mx.sym.reshape(by_token, (0, 0, -1), name=f"{name}.joined")
 
 
 def resized_positions(positions: NDArray[Any], input_shape: Shape, patch: int) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.builders.initialize import initial_arrays
-from zoo.builders.layers import head_weight
+from zoo.builders.layers import added_classifier
 from zoo.card import numbered
 from zoo.card.class_names import positions
 from zoo.errors import ZooError
@@ -20,8 +20,6 @@ from zoo.model import Model, stored
 from zoo.runtime import Symbol, mx
 
 log = logging.getLogger(__name__)
-
-_NEW = "new_head"
 
 
 def with_new_head(model: Model, num_classes: int, seed: int | None = None) -> Model:
@@ -80,8 +78,8 @@ def _features(graph: Graph, head: list[Node]) -> Symbol:
 def _with_dense_head(features: Symbol, model: Model, num_classes: int) -> Symbol:
     (shape,) = array_shapes(features, (1, *model.input_shape))[1]
     if len(shape) == 4:
-        features = global_average(features, f"{_NEW}_pool")
-    return mx.sym.FullyConnected(features, head_weight(_NEW), name=_NEW, num_hidden=num_classes)
+        features = global_average(features, "new_head_pool")
+    return added_classifier(features, num_classes)
 
 
 def _broadcast_weights(head: list[Node]) -> set[str]:

@@ -51,8 +51,11 @@ class Weights:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes. Weights that were trained without labels have none."""
         names = _publishers()["classes"].get(self.dataset)
-        return tuple(names or imagenet.names_by_synset().values())
+        if names is None:
+            names = imagenet.names_by_synset().values()
+        return tuple(names)
 
     def preprocess_at(self, shape: ImageShape) -> Preprocess:
         if shape[1] == shape[2] and str(shape[1]) in self.test_crops:

@@ -12,7 +12,7 @@ here. They are blank where the publisher ties no figure to that file.
 
 **Checked** says what loading has been tested with:
 
-- *real file*: the published file, against the publisher's own logits.
+- *real file*: the published file, against the publisher's own outputs.
 - *random weights*: the publisher's own class with random weights, saved in the publisher's format and
   served from loopback. The real file has not been downloaded, and its size is worked out from its arrays.
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from zoo.builders import dinov2
 from zoo.builders.darknet import DARKNET19
 from zoo.builders.registry import build_symbol
 from zoo.builders.vit import resized_positions
@@ -71,6 +72,8 @@ def import_renamed(model: str, symbol: Symbol, saved: Arrays, request: Request) 
         arrays["pos_embed"] = resized_positions(
             arrays["pos_embed"], shape, shapes["patch_embed.proj.weight"][-1]
         )
+    if dinov2.POSITIONS in arrays:
+        arrays[dinov2.POSITIONS] = dinov2.resized_positions(arrays[dinov2.POSITIONS], shape)
     for name, array in arrays.items():
         if shapes.get(name) == (*array.shape, 1, 1) or array.shape == (*shapes.get(name, ()), 1, 1):
             arrays[name] = array.reshape(shapes[name])
@@ -85,7 +88,8 @@ def _import_zoo(weights: Weights, path: Path, shape: ImageShape, request: Reques
     symbol = build_symbol(weights.model, shape, len(weights.classes), weights.variant | request.options)
     if weights.publisher == "Darknet":
         return import_symbol(symbol, _darknet19_arrays(path, symbol), request, weights.name)
-    saved = read_safetensors(path) if weights.publisher == "timm" else read_named_arrays(path)
+    saved = read_safetensors(path) if path.suffix == ".safetensors" else read_named_arrays(path)
+    saved.pop(dinov2.MASK_TOKEN, None)
     return import_renamed(weights.model, symbol, saved, request)
 
 

@@ -38,7 +38,7 @@ QUICK = ("darknet_tiny", "shufflenet_v2", "lenet", "mlp")
 NAMES = [
     name
     for name in zoo.list_models()
-    if not name.startswith(("convnext", "vit"))
+    if not name.startswith(("convnext", "vit", "dinov2"))
     and (IS_FULL or not (is_a_sibling(name) or re.search("34|101|152|50_v1b|53", name)))
 ]
 REFERENCE = REPOSITORY / os.environ.get("ZOO_REFERENCE_DATA", "../shared/data")

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /data: imagenet
+  - override /recipe: deit
+
+model:
+  name: dinov2_small
