@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from numbers import Real
 from typing import Any
 
 from train.config import DataConfig
@@ -27,6 +28,8 @@ def fit(
     train_data: Any,
     val_data: Any = None,
     *,
+    val_fraction: float | None = None,
+    group: Any = None,
     recipe: str | None = None,
     augment: Augment | None = None,
     multi_label: bool | None = None,
@@ -44,6 +47,9 @@ def fit(
         train_data: A ``.rec`` file, whatever ``zoo.data.pack`` takes, a data frame, a data set that gives
             (image, label), or an ``(images, labels)`` pair.
         val_data: The validation set, in any of those forms.
+        val_fraction: In place of ``val_data``, the share of each class to set aside for validation.
+        group: What names the images that stay on one side of that split: a column's title, a pattern on the
+            path, or for arrays, data sets and records a value for each image.
         recipe: The name of a recipe to start from, such as "finetune", with the command's augmentation.
         augment: The augmentation, in place of a recipe's. Without either, there is none.
         multi_label: Whether an image has any number of classes, where the data does not say.
@@ -64,6 +70,7 @@ def fit(
         raise ZooError(f"fit takes a Model, as zoo.get_model returns, not a {type(model).__name__}.")
     if not isinstance(augment, Augment | None):
         raise ZooError(f"augment must be a zoo.data.Augment, not {augment!r}.")
+    _check_split(val_data, val_fraction, group)
     hooks = Hooks(metrics or {}, callbacks or ())
     settings |= implied_by(settings)
     stated_augmentation = {}
@@ -77,6 +84,8 @@ def fit(
         size=list(model.input_shape[1:]),
         window=list(model.preprocess.window or ()) or None,
         num_classes=len(model.classes) or None,
+        val_fraction=float(val_fraction or 0),
+        group=group,
         multi_label=multi_label,
         encoding=encoding,
         **stated_augmentation,
@@ -102,6 +111,15 @@ def fit(
             hooks=hooks,
         )
         return start(job, place, take_over)
+
+
+def _check_split(val_data: Any, val_fraction: Any, group: Any) -> None:
+    if val_fraction is not None and not (isinstance(val_fraction, Real) and 0 <= float(val_fraction) < 1):
+        raise ZooError(f"val_fraction must be a share below 1, such as 0.1, not {val_fraction!r}.")
+    if val_fraction and val_data is not None:
+        raise ZooError("val_data is the validation set already. Leave out val_fraction, or val_data.")
+    if group is not None and not val_fraction:
+        raise ZooError("group keeps images on one side of a split, and none is made. Pass val_fraction.")
 
 
 def _settings_of_fit(given: dict[str, Any]) -> Settings:

@@ -26,8 +26,8 @@ _LOCATION_KEYS = {
     "cifar10": ("root", "urls"),
     "cifar100": ("root", "urls"),
     "imagenet": ("root", "train", "val"),
-    "records": ("root", "train", "val"),
-    "folder": ("root", "val", "val_fraction"),
+    "records": ("root", "train", "val", "val_fraction", "group"),
+    "folder": ("root", "val", "val_fraction", "group"),
     "synthetic": ("samples",),
 }
 _SYNTHETIC_BYTES = 8 << 30
@@ -38,10 +38,13 @@ def data_problems(data: DataConfig) -> list[str]:
     if data.name not in _LOCATION_KEYS:
         return [f"data.name cannot be {data.name!r}. {suggest(data.name, _LOCATION_KEYS)}"]
     problems = _value_problems(data)
-    for key in ("root", "train", "val", "urls", "samples", "val_fraction"):
+    for key in ("root", "train", "val", "urls", "samples", "val_fraction", "group"):
         if getattr(data, key) is not None and key not in _LOCATION_KEYS[data.name]:
             readers = " or ".join(f"data={name}" for name, keys in _LOCATION_KEYS.items() if key in keys)
             problems.append(f"data={data.name} does not read data.{key}. Use {readers}.")
+    if "group" in _LOCATION_KEYS[data.name] and data.group and (data.val or not data.val_fraction):
+        remedy = "Leave out data.val" if data.val else "Set data.val_fraction"
+        problems.append(f"data.group keeps images on one side of a split, and none is made. {remedy}.")
     if data.name in ("imagenet", "records"):
         return problems + _missing_records(data)
     if data.name == "folder":
@@ -92,6 +95,7 @@ def _value_problems(data: DataConfig) -> list[str]:
         "resize": ("cover, stretch or letterbox", lambda value: value in RESIZES),
         "crop_fraction": ("above 0 and at most 2", lambda value: 0 < value <= 2),
         "val_fraction": ("at least 0 and below 1", lambda value: 0 <= value < 1),
+        "group": ("a column's title, or a pattern in quotes", lambda value: isinstance(value, str | int)),
         "window": ("two rising numbers, as [0,4095]", lambda value: len(value) == 2 and value[0] < value[1]),
         "channels": ("1 or 3", lambda value: value in (1, 3)),
     }
@@ -137,9 +141,12 @@ def _missing_records(data: DataConfig) -> list[str]:
     if data.name == "records" and not (data.root or data.train):
         return [f"data=records needs its files.\n{remedy}"]
     try:
-        missing = [str(path) for paths in _record_paths(data).values() for path in paths if not path.exists()]
+        sets = _record_paths(data)
     except ZooError as error:
         return [str(error)]
+    if data.name == "records" and data.val_fraction and "val" in sets:
+        return [f"{sets['val'][0]} is the validation set already. Leave out data.val_fraction."]
+    missing = [str(path) for paths in sets.values() for path in paths if not path.exists()]
     title = "ImageNet" if data.name == "imagenet" else "The data"
     return [f"{title} is missing: there is no {' and no '.join(missing)}.\n{remedy}"] if missing else []
 

@@ -17,6 +17,8 @@ class DataConfig:
     train: Any = None
     val: Any = None
     val_fraction: float | None = None
+    # A column, or a pattern on the path, that names the images which stay on one side of the split
+    group: Any = None
     urls: list[str] | None = None
     samples: int | None = None
     num_classes: int | None = None

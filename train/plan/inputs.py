@@ -22,6 +22,7 @@ from zoo.data.augment import SETTINGS
 from zoo.data.datasets import PHOTO_SIZE, open_training_sets, small_shape
 from zoo.data.records.cache import Packing, short_side_for
 from zoo.data.samples import Dataset
+from zoo.data.sources.groups import as_group
 from zoo.scoring.evaluate import numbered_for
 from zoo.tasks import TASKS
 
@@ -99,6 +100,7 @@ def _open_sets(job: Job, keeps_copies_together: bool) -> tuple[Dataset, Dataset 
         window=as_window(data.window),
         multi_label=data.multi_label,
         encoding=data.encoding,
+        group=as_group(data.group),
         known=_names_to_recognise(job),
         keeps_copies_together=keeps_copies_together,
     )

@@ -45,7 +45,7 @@ def _picture_of(val: Dataset, sample: int, metrics: Metrics) -> Picture | None:
     if not val.preprocessed:
         return val.picture(sample)
     floats = val.stacked(metrics.card.input_shape)
-    return None if floats is None else RawPicture(as_pixels(floats[sample : sample + 1])[0])
+    return None if floats is None else RawPicture(as_pixels(floats.take(np.array([sample]), axis=0))[0])
 
 
 def confusion_picture(pairs: Counter[tuple[int, int]], classes: Sequence[str]) -> Image.Image:

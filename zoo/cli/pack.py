@@ -50,6 +50,11 @@ from zoo.system.text import counted
 @click.option("--original", is_flag=True, help="Store every file's own bytes.")
 @window_option
 @click.option("--val-fraction", type=float, help="Put this share of each class into PREFIX_val.")
+@click.option(
+    "--group",
+    metavar="COLUMN|PATTERN",
+    help="Keep the images that share this column's value, or this match in their path, on one side.",
+)
 @click.option("--shards", default=1, help="Split each pack into this many files.")
 @click.option("--shuffle/--no-shuffle", default=None, help="[default: folders are shuffled, lists are not]")
 @click.option("--seed", default=0, help="For the shuffle and the split.")

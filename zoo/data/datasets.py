@@ -1,13 +1,16 @@
 """The one way from whatever a user passes as labelled images to a ``Dataset``."""
 
 import base64
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.card.pixels import Window, is_array
@@ -21,11 +24,16 @@ from zoo.data.samples.arrays import dataset_of_pair
 from zoo.data.samples.indexed import IndexedSet, is_indexed
 from zoo.data.samples.labels import is_frame, read_frame, read_labels
 from zoo.data.samples.listed_images import ListedImages
+from zoo.data.samples.split import in_dataset, split
+from zoo.data.samples.subset import Subset
+from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.options import SourceOptions
 from zoo.data.sources.shards import find_sources
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
+
+log = logging.getLogger(__name__)
 
 PHOTO_SIZE = 224
 _IMAGES_TO_INSPECT = 32
@@ -43,6 +51,7 @@ def open_dataset(
     encoding: str | None = None,
     known: Sequence[str] = (),
     root: Path | None = None,
+    groups: GroupColumn | None = None,
 ) -> Dataset:
     """Open records, anything that can be packed, a data frame, a data set or a pair, where it lies.
 
@@ -50,7 +59,7 @@ def open_dataset(
     record may give an image several classes. Of a source with two sets, ``validating`` takes the second.
     ``encoding`` is that of a table or a list of classes that is not in UTF-8. ``known`` are the model's
     classes, by which a label such as "1" or "a, b" is recognised as a name. ``root`` is the folder that a
-    table's paths start from.
+    table's paths start from. ``groups`` takes the cells of that column, if data in memory has it.
     """
     if isinstance(data, Dataset):
         return data.with_window(window)
@@ -60,13 +69,16 @@ def open_dataset(
         return ListedImages(to_pack, options, known, validating).with_window(window)
     if _are_paths(data):
         return Records(data, task == MULTI_LABEL, encoding).with_window(window)
+    groups = groups or GroupColumn("the data", None)
+    if isinstance(groups.group, str):
+        options = replace(options, group=groups.group)
     column = LabelColumn("the data", options, known=known)
     if is_frame(data):
-        return dataset_of_pair(*read_frame(data, column), window)
+        return dataset_of_pair(*read_frame(data, column, groups), window)
     if isinstance(data, tuple | list) and len(data) == 2:
         return dataset_of_pair(data[0], read_labels(data[1], column), window)
     if is_indexed(data) and not is_array(data) and not isinstance(data, bytes):
-        return IndexedSet(data, window, column)
+        return IndexedSet(data, window, column, groups)
     if hasattr(data, "dataset"):
         raise ZooError(f"A {type(data).__name__} makes its own batches. Pass its .dataset.")
     raise ZooError(
@@ -96,7 +108,8 @@ def open_training_sets(
     """
     if val_data is not None:
         packing = packing._replace(val_fraction=0)
-    sets = _sets_in(train_data, packing, workers, are_folders)
+    groups = GroupColumn("the data", packing.group)
+    sets = _sets_in(train_data, packing, workers, are_folders, groups)
     train = sets[0]
     if packing.multi_label is None:
         train = train.with_all_flags(num_classes)
@@ -109,6 +122,8 @@ def open_training_sets(
         val = _sets_in(val_data, like_train, workers, are_folders)[-1]
     elif len(sets) > 1:
         val = sets[1]
+    elif packing.val_fraction:
+        return _split_in_place(train, groups, packing.val_fraction, workers)
     else:
         return train, None
     if train.task == val.task:
@@ -117,12 +132,36 @@ def open_training_sets(
     return train.as_flags(width), val.as_flags(width)
 
 
-def _sets_in(data: Any, packing: Packing, workers: int | None, is_folder: bool) -> list[Dataset]:
+def _sets_in(
+    data: Any, packing: Packing, workers: int | None, is_folder: bool, groups: GroupColumn | None = None
+) -> list[Dataset]:
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
         return list(packed_in_cache(sources, packing, workers))
     task = _TASK[packing.multi_label]
-    return [open_dataset(data, packing.window, task=task, encoding=packing.encoding, known=packing.known)]
+    return [
+        open_dataset(
+            data, packing.window, task=task, encoding=packing.encoding, known=packing.known, groups=groups
+        )
+    ]
+
+
+def _split_in_place(
+    whole: Dataset, groups: GroupColumn, fraction: float, workers: int | None
+) -> tuple[Dataset, Dataset]:
+    """Split records or data in memory as ``pack`` would, without copying any image."""
+    groups.origin = whole.name
+    is_val, summary = split(in_dataset(whole, groups), fraction, seed=0, workers=workers)
+    log.info(summary)
+    train, val = (_part_of(whole, np.flatnonzero(is_own)) for is_own in (~is_val, is_val))
+    train.title, val.title = f"the training set of {whole.name}", f"the validation set of {whole.name}"
+    if whole.address:
+        val.address = whole.address | {"selected": base64.b64encode(np.packbits(is_val)).decode()}
+    return train, val
+
+
+def _part_of(whole: Dataset, indices: NDArray[np.intp]) -> Dataset:
+    return whole.selected(indices.tolist()) if isinstance(whole, Records) else Subset(whole, indices)
 
 
 def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
@@ -164,6 +203,9 @@ def reopen(description: dict[str, Any], task: str, encoding: str | None = None) 
     address = description["address"]
     if "records" in address:
         dataset = Records(address["records"], task == MULTI_LABEL, address.get("encoding", encoding))
+        if "selected" in address:
+            is_val = np.unpackbits(np.frombuffer(base64.b64decode(address["selected"]), np.uint8))
+            dataset = dataset.selected(np.flatnonzero(is_val[: len(dataset)]).tolist())
     else:
         packing = migration.stored_packing({"encoding": encoding} | address["packing"])
         sets = packed_in_cache([Path(source) for source in address["sources"]], packing)

@@ -80,14 +80,17 @@ class Records(Dataset):
         return self._files[file].image_at(int(self._offsets[file][position]))
 
     def file_name(self, index: int) -> str:
+        name = self.source_path(index)
+        if name is None:
+            return self.describe(index)
+        return str(self.root / name) if self.root else name
+
+    def source_path(self, index: int) -> str | None:
         file, position = self._place(index)
         pack = PackFiles.of(self.paths[file])
         if pack not in self._source_names:
             self._source_names[pack] = source_names(self.paths[file])
-        name = self._source_names[pack].get(int(self._keys[file][position]))
-        if name is None:
-            return self.describe(index)
-        return str(self.root / name) if self.root else name
+        return self._source_names[pack].get(int(self._keys[file][position]))
 
     def run_sanity_checks(self) -> None:
         """Warn also of labels that go unused."""
@@ -114,6 +117,7 @@ class Records(Dataset):
         other = copy.copy(self)
         other._selection = np.array(indices, np.int64)
         other.labels = self.labels[other._selection]
+        other.encoded_size = self.encoded_size * len(indices) // len(self)
         vars(other).pop("images_digest", None)
         return other
 

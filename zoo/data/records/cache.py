@@ -15,6 +15,7 @@ from zoo.data.records.options import PackOptions
 from zoo.data.records.pack import IMAGENET_SHORT_SIDE, pack_with
 from zoo.data.records.published import cache_folder
 from zoo.data.sources.detect import files_behind, name_of
+from zoo.data.sources.groups import Group
 from zoo.system.progress import progress, quietly
 from zoo.system.storage import read_versioned_json, write_json
 
@@ -37,7 +38,9 @@ class Packing(NamedTuple):
     encoding: str | None = None
     # A model's classes, by which a label such as "1" or "a, b" is recognised as a name
     known: tuple[str, ...] = ()
-    # Earlier releases split copies of an image apart, and their stopped runs need the same split.
+    # What names the images that stay on one side of the split
+    group: Group = None
+    # Earlier releases split copies and near-duplicates apart, and their stopped runs need the same split.
     keeps_copies_together: bool = True
 
 
@@ -53,6 +56,7 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
         window=packing.window,
         multi_label=packing.multi_label,
         encoding=packing.encoding,
+        group=packing.group,  # type: ignore[arg-type]
         workers=workers,
         force=True,
     )
@@ -65,6 +69,10 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
     if done["skipped"]:
         manifest = f"{folder / done['packs'][-1]}.pack.json"
         log.warning(f"Skipping {done['skipped']:,} in {name_of(sources)}; see {manifest}.")
+    if done.get("split"):
+        log.info(done["split"])
+    elif packing.val_fraction:
+        log.info(f"{name_of(sources)} has a validation set of its own, so none is split off.")
     address = {"sources": [str(source.absolute()) for source in sources], "packing": packing._asdict()}
     for part, records in enumerate(sets):
         records.address = address | {"part": part}
@@ -77,9 +85,11 @@ def _key(sources: Sequence[Path], packing: Packing) -> str:
     paths = [str(source.resolve()) for source in sources]
     settings = [_FORMAT_VERSION, *paths, packing.short_side, packing.val_fraction, *(packing.window or ())]
     # Only what is unusual counts, so that a new field leaves no pack behind.
-    for name in ("multi_label", "encoding", "known", "keeps_copies_together"):
+    for name in ("multi_label", "encoding", "known", "group"):
         if getattr(packing, name) != Packing._field_defaults[name]:
             settings.append((name, getattr(packing, name)))
+    if packing.val_fraction:  # A pack that an earlier release has split is not used again.
+        settings.append(("keeps_near_duplicates_together", packing.keeps_copies_together))
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
@@ -89,7 +99,7 @@ def _pack(sources: Sequence[Path], folder: Path, options: PackOptions, packing: 
     for_cache = {"may_be_dark": True, "keeps_paths": True}
     report = pack_with(sources, folder / "images", options, *splitting, known=packing.known, **for_cache)
     done = {"packs": [prefix.name for prefix in report.packs], "skipped": len(report.skipped)}
-    write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done})
+    write_json(folder / _DONE, {"format_version": _FORMAT_VERSION, **done, "split": report.split})
     for outdated in folder.parent.iterdir():  # A run that still reads one holds it open.
         if outdated.is_dir() and outdated != folder:
             shutil.rmtree(outdated, ignore_errors=True)

@@ -11,6 +11,7 @@ from zoo.card import CLASSIFICATION, MULTI_LABEL
 from zoo.card.pixels import Window, as_window
 from zoo.data.records.pack_files import MAX_SHARDS
 from zoo.data.samples.duplicates import Duplicate
+from zoo.data.sources.groups import as_group
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import raise_together
 from zoo.system.storage import PathLike
@@ -44,6 +45,7 @@ class PackOptions(SourceOptions):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "window", as_window(self.window))
+        object.__setattr__(self, "group", as_group(self.group))
         check_encoding(self.encoding)
         for key, value in vars(self).items():
             if isinstance(value, np.generic):
@@ -61,6 +63,8 @@ class PackOptions(SourceOptions):
             for key in ("root", "labels", "classes")
             if not isinstance(getattr(self, key), str | os.PathLike | None)
         ]
+        if isinstance(self.group, tuple):
+            problems.append("For a folder, a table or shards, group takes a column's title or a pattern.")
         if self.label_separator is not None and not (self.multi_label and self.label_separator):
             problems.append("--label-separator takes a character such as ';', and needs --multi-label.")
         if self.original and (self.resize or self.quality):
@@ -82,6 +86,8 @@ class PackReport:
     task: str = CLASSIFICATION
     # Two files with one image, and why that matters
     duplicates: list[Duplicate] = field(default_factory=list)
+    # If a validation set was split off: its size, and what was kept together
+    split: str | None = None
 
     @property
     def is_multi_label(self) -> bool:

@@ -20,7 +20,7 @@ from zoo.data.records.pack_files import PackFiles, read_class_list
 from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
-from zoo.data.samples.split import split
+from zoo.data.samples.split import in_listing, split
 from zoo.data.sources.detect import name_of, read_sources
 from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.listing import Found, Listing, Positions
@@ -43,7 +43,13 @@ def pack(source: PathLike | Sequence[PathLike], prefix: PathLike, **options: Any
     if unknown := [key for key in options if key not in known]:
         raise ZooError(f"pack has no option {unknown[0]}. {suggest(unknown[0], known)}")
     sources = find_sources(source if isinstance(source, list | tuple) and source else [source])  # type: ignore[list-item]
-    return pack_with(sources, _checked_prefix(prefix), PackOptions(**options))
+    checked = PackOptions(**options)
+    if checked.group and not checked.val_fraction:
+        raise ZooError("--group keeps images on one side of a split, and none is made. Add --val-fraction.")
+    report = pack_with(sources, _checked_prefix(prefix), checked)
+    if report.split:
+        log.info(report.split)
+    return report
 
 
 def pack_with(
@@ -65,7 +71,7 @@ def pack_with(
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
         found = read_sources(sources, listing)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
-        parts = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
+        parts, report.split = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
             refuse_to_overwrite(prefixes, found.labels.classes, options.encoding)
@@ -107,17 +113,24 @@ def _checked_prefix(given: PathLike) -> Path:
 
 def _arranged_parts(
     listing: Listing, found: Found, options: PackOptions, spare_fraction: float, keeps_copies_together: bool
-) -> list[Positions]:
-    parts = found.parts
+) -> tuple[list[Positions], str | None]:
+    """Give the images of each pack in their order, and the summary of the split if one was made."""
+    parts, summary = found.parts, None
+    if options.group and len(parts) > 1:
+        raise ZooError("The source has a validation set of its own, so it is not split. Leave out the group.")
     if options.val_fraction and len(parts) > 1:
         raise ZooError("The source has a validation set of its own. Leave out --val-fraction.")
     fraction = options.val_fraction or spare_fraction
     if len(parts) == 1 and fraction:
-        parts = split(listing, found, fraction, options.seed, options.workers, keeps_copies_together)
+        images = in_listing(listing, found, options.window)
+        if not keeps_copies_together:
+            images = images._replace(read=None)
+        is_val, summary = split(images, fraction, options.seed, options.workers)
+        parts = [parts[0][~is_val], parts[0][is_val]]
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
     if options.shuffle or (options.shuffle is None and found.is_sorted):
         np.random.default_rng(options.seed).shuffle(parts[0])
-    return parts
+    return parts, summary
 
 
 def _encoder(found: Found, options: PackOptions) -> ImageEncoder:

@@ -59,6 +59,11 @@ class Dataset(ABC):
         if classes:
             self.check_labels(len(classes), "Number the labels from 0, or complete the list of class names.")
 
+    @property
+    def is_random(self) -> bool:
+        """Whether its images have been seen to change from one reading to the next."""
+        return False
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -214,6 +219,10 @@ class Dataset(ABC):
     def file_name(self, index: int) -> str:
         """Name the file that a sample came from, or else the sample."""
         return self.describe(index)
+
+    def source_path(self, index: int) -> str | None:
+        """Give the path of a sample's file as its source spells it, if it has one."""
+        return None
 
     @abstractmethod
     def encoded(self, index: int) -> bytes:

@@ -70,8 +70,11 @@ class ImageList(Dataset):
         self.encoded_size = len(self) * USUAL_FILE_BYTES
 
     def describe(self, index: int) -> str:
+        return self.source_path(index) or super().describe(index)
+
+    def source_path(self, index: int) -> str | None:
         image = self._images[index]
-        return os.fspath(image) if inputs.is_path(image) else super().describe(index)
+        return os.fspath(image) if inputs.is_path(image) else None
 
     def encoded(self, index: int) -> bytes:
         image = self._images[index]

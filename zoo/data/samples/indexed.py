@@ -24,6 +24,7 @@ from zoo.data.samples.arrays import ArrayDataset, require_finite_images
 from zoo.data.samples.digest import ImagesDigest, image_hash
 from zoo.data.samples.labels import Labels, read_labels
 from zoo.data.sources.columns import choose_columns, image_in
+from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.options import SourceOptions
 from zoo.errors import ZooError
@@ -46,22 +47,29 @@ class IndexedSet(Dataset):
 
     may_be_cached = False  # Its transform may be random.
 
-    def __init__(self, items: Any, window: Window | None, column: LabelColumn) -> None:
+    def __init__(self, items: Any, window: Window | None, column: LabelColumn, groups: GroupColumn) -> None:
         if isinstance(items, Mapping):
             raise ZooError(f"Pass one of the sets {', '.join(map(repr, items))}, not the dict of them.")
         if not len(items):
             raise ZooError(f"The {type(items).__name__} is empty. Pass at least one image.")
         self._items, self.window = items, window
         self.name = f"the {type(items).__name__}"
-        self._image_key, self._label_key = self._keys_of(items[0])
+        self._image_key, self._label_key = self._keys_of(items[0], column.options)
         column.titles = self._class_names()
         super().__init__(self.name, *read_labels(self._given_labels(), column))
+        groups.titles = list(items[0]) if isinstance(items[0], Mapping) else ()
+        if groups.title is not None:
+            groups.cells = dict(enumerate(self._column(groups.title, "groups")))
         values = inputs.numbers_in(self._image(0))
         self.preprocessed = values is not None and values.dtype.kind == "f" and not window
         self.encoded_size = len(self) * USUAL_FILE_BYTES
 
     def file_name(self, index: int) -> str:
         return str(self._path(index) or self.describe(index))
+
+    def source_path(self, index: int) -> str | None:
+        path = self._path(index)
+        return str(path) if path else None
 
     def _path(self, index: int) -> Path | None:
         """Find an image's file in a list of (path, label), such as the ``samples`` of an ImageFolder."""
@@ -89,21 +97,21 @@ class IndexedSet(Dataset):
 
     def fingerprint(self) -> str:
         """Go by the labels alone if a transform changes the images each time that they are read."""
-        if self._is_random:
+        if self.is_random:
             return f"{len(self)} samples, labels {hashlib.sha256(self.labels.tobytes()).hexdigest()[:12]}"
         return super().fingerprint()
 
     @cached_property
     def images_digest(self) -> ImagesDigest:
         """Hash the images with the usual random generators seeded, so that most transforms repeat."""
-        if self._is_random and self._seeded_fingerprint() != self._seeded_fingerprint():
+        if self.is_random and self._seeded_fingerprint() != self._seeded_fingerprint():
             files = (self._path(index) for index in range(len(self)))
             return ImagesDigest.of(image_hash(read_file(file)) for file in files if file and file.is_file())
         with _seeded_generators():
             return super().images_digest
 
     @cached_property
-    def _is_random(self) -> bool:
+    def is_random(self) -> bool:
         if super().fingerprint() == super().fingerprint():
             return False
         log.warning(
@@ -138,10 +146,11 @@ class IndexedSet(Dataset):
         with _ONE_AT_A_TIME:
             return inputs.taken_over(image_in(self._items[int(index)][self._image_key]))
 
-    def _keys_of(self, item: Any) -> tuple[Any, Any]:
+    def _keys_of(self, item: Any, options: SourceOptions) -> tuple[Any, Any]:
         if isinstance(item, Mapping):
             titles = dict.fromkeys(item, "?")  # One item cannot show that a column holds only yes and no.
-            columns = choose_columns([titles], self.name, SourceOptions(), 'Call them "image" and "label".')
+            options = SourceOptions(group=options.group)
+            columns = choose_columns([titles], self.name, options, 'Call them "image" and "label".')
             return columns.image, columns.labels[0]
         if not isinstance(item, tuple | list) or len(item) < 2:
             raise ZooError(
@@ -152,17 +161,20 @@ class IndexedSet(Dataset):
 
     def _given_labels(self) -> list[Any]:
         """Read every label, without decoding the images if the set lists its labels."""
-        items, key = self._items, self._label_key
+        if _lists_its_targets(self._items):
+            return list(self._items.targets)
+        return self._column(self._label_key, "labels")
+
+    def _column(self, key: Any, content: str) -> list[Any]:
+        items = self._items
         if hasattr(items, "column_names") and key in items.column_names:
             return list(items.with_format(None)[key])
-        if _lists_its_targets(items):
-            return list(items.targets)
-        labels = []
-        with progress(f"Reading the labels of {self.name}", len(items), "images") as advance:
+        cells = []
+        with progress(f"Reading the {content} of {self.name}", len(items), "images") as advance:
             for index in range(len(items)):
-                labels.append(items[index][key])
+                cells.append(items[index][key])
                 advance(1)
-        return labels
+        return cells
 
     def _class_names(self) -> tuple[str, ...] | None:
         """Read the names as Hugging Face or torchvision keeps them."""

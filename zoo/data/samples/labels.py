@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from zoo.card.pixels import as_array, is_array
 from zoo.data.sources.columns import SAMPLE_ROWS, choose_columns, image_in
+from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import UNUSED, LabelColumn
 from zoo.errors import ZooError
 
@@ -48,8 +49,8 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes")
 
 
-def read_frame(frame: Any, column: LabelColumn) -> tuple[list[Any], Labels]:
-    """Give a data frame's images and their labels, without importing its library."""
+def read_frame(frame: Any, column: LabelColumn, groups: GroupColumn) -> tuple[list[Any], Labels]:
+    """Give a data frame's images and their labels, and note their groups, without importing its library."""
     sample = _rows_of(frame.head(SAMPLE_ROWS), list(frame.columns))
     columns = choose_columns(list(sample), "the data frame", column.options, _HOW_TO_TITLE)
     column.name_columns(columns.classes)
@@ -57,6 +58,10 @@ def read_frame(frame: Any, column: LabelColumn) -> tuple[list[Any], Labels]:
     for image, row in zip(images, _rows_of(frame, columns.labels), strict=True):
         column.add(columns.label_in(row), image if isinstance(image, str) else None)
     labels, rows = _checked(column)
+    groups.titles = columns.titles
+    if groups.title is not None:
+        cells = frame[groups.title].to_list()
+        groups.cells = {index: cells[row] for index, row in enumerate(rows)}
     return [images[row] for row in rows], labels
 
 

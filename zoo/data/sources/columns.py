@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from zoo.card.class_names import listed, tidy
 from zoo.data.sources.cells import flag_in
@@ -30,6 +30,8 @@ class Columns(NamedTuple):
 
     image: Any
     labels: Sequence[Any]
+    # All that there are
+    titles: Sequence[Any]
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -55,6 +57,21 @@ def image_column(titles: Sequence[Any]) -> Any:
     return _first_titled(titles, _IMAGE_TITLES)
 
 
+def group_column(titles: Sequence[Any], group: object) -> Any:
+    """Find the column that the option ``group`` names, in any case, or give None."""
+    if not isinstance(group, str):
+        return None
+    by_lower = {str(title).lower(): title for title in reversed(titles)}
+    return group if group in titles else by_lower.get(group.strip().lower())
+
+
+def refuse_group_as_label(group: str | None, owner: str) -> NoReturn:
+    raise ZooError(
+        f"The column {group!r} of {owner} cannot hold both the groups and the labels. "
+        "Give each its own column, such as a patient and a diagnosis."
+    )
+
+
 def choose_columns(
     sample: Sequence[Mapping[Any, Any]],
     owner: str,
@@ -63,15 +80,20 @@ def choose_columns(
 ) -> Columns:
     """Choose the columns from the first rows. Of only two, one usual title is enough."""
     titles = list(dict.fromkeys(title for row in sample for title in row))
+    group = group_column(titles, options.group)
     if options.columns:
         named = [name.strip() for name in options.columns.split(",")]
         if len(named) < 2 or not set(named) <= set(titles):
             raise ZooError(
                 f"--columns takes IMAGE,LABEL, not {options.columns!r}. {owner} has {listed(titles, 12)}."
             )
-        return Columns(named[0], named[1:])
-    image, label = image_column(titles), label_column(titles)
-    others = [title for title in titles if title not in (image, label)]
+        if group in named[1:]:
+            refuse_group_as_label(options.group, owner)
+        return Columns(named[0], named[1:], titles)
+    image, label = image_column(titles), label_column([title for title in titles if title != group])
+    others = [title for title in titles if title not in (image, label, group)]
+    if group not in (None, image) and label is None and not others:
+        refuse_group_as_label(options.group, owner)
     if image is None and label is not None and len(others) == 1:
         image = others[0]
     labels = [label]
@@ -82,7 +104,7 @@ def choose_columns(
     if image is None or not labels:
         wanted = "images" if image is None else "labels"
         raise ZooError(f"Which column of {owner} holds the {wanted}? It has {listed(titles, 12)}. {remedy}")
-    return Columns(image, labels)
+    return Columns(image, labels, titles)
 
 
 def class_columns(samples: Mapping[Any, Sequence[Any]], options: SourceOptions) -> list[Any]:

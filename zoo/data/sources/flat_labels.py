@@ -11,9 +11,10 @@ from zoo.card import imagenet
 from zoo.card.class_names import listed
 from zoo.data.sources.cells import whole_number
 from zoo.data.sources.class_numbers import ClassList
+from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import ASK_FOR_SEVERAL, LabelColumn, NumberedLabels
-from zoo.data.sources.options import SourceOptions
-from zoo.data.sources.table import Skip, open_table
+from zoo.data.sources.listing import Listing
+from zoo.data.sources.table import open_table
 from zoo.data.sources.walk import IMAGE_ENDINGS
 from zoo.errors import ZooError
 from zoo.system.storage import user_path
@@ -25,10 +26,10 @@ _VALIDATION_IMAGES = 50_000
 _SYNSET_WITH_BOXES = re.compile(r"(n\d{8}) \d.*")
 
 
-def read_flat_labels(
-    names: Sequence[str], classes: ClassList | None, options: SourceOptions, skip: Skip
-) -> NumberedLabels:
+def read_flat_labels(positions: Sequence[int], classes: ClassList | None, listing: Listing) -> NumberedLabels:
     """Read those images' labels from ``--labels``. ImageNet's become synsets, whatever the file has."""
+    options, skip = listing.options, listing.skip
+    names = [listing[position].name for position in positions]
     path, column = user_path(options.labels), LabelColumn(str(options.labels), options, classes)
     stems = [_stem(name) for name in names]
     numbers = [int(match[1]) for stem in stems if (match := _VALIDATION_IMAGE.fullmatch(stem))]
@@ -37,7 +38,7 @@ def read_flat_labels(
     elif numbers and (lines := _single_words(path, options.encoding)):
         by_stem = _by_line(path, lines, numbers, is_devkit=path.name == _GROUND_TRUTH)
     else:
-        by_stem = _from_table(path, stems, column)
+        by_stem = _from_table(path, dict(zip(stems, positions, strict=True)), column, listing.groups)
         by_stem = _usual_numbers_as_synsets(path, by_stem) if numbers else by_stem
     if not set(stems) & set(by_stem):
         raise ZooError(f"{path} has no label for any image, such as {names[0]}. Pass the labels of this set.")
@@ -72,11 +73,17 @@ def _single_words(path: Path, encoding: str | None) -> list[str]:
     return words if len(words) == len(text.split("\n")) and "," not in words[-1] else []
 
 
-def _from_table(path: Path, stems: Sequence[str], column: LabelColumn) -> dict[str, Any]:
+def _from_table(
+    path: Path, positions: dict[str, int], column: LabelColumn, groups: GroupColumn
+) -> dict[str, Any]:
+    """Read the label of each stem, and note the group of the image at its position."""
     by_stem: dict[str, Any] = {}
-    table = open_table(path, column.options, set(stems).__contains__)
+    table = open_table(path, column.options, positions.__contains__)
+    groups.titles = table.titles
     column.name_columns(table.classes)
     for row in table.rows(lambda *_: None):  # Its image is reported.
+        if _stem(row.path) in positions:
+            groups.note(positions[_stem(row.path)], row.group)
         label = row.label[0] if table.keeps_label_arrays else row.label
         if isinstance(label, str):
             label = _SYNSET_WITH_BOXES.sub(r"\1", label)

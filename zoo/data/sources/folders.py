@@ -47,8 +47,7 @@ def list_folders(source: Path, listing: Listing) -> Found:
     names = classes.names if classes else None
     is_flat = np.isin(root_of, flat)
     if flat:
-        flat_names = [listing[position].name for position in np.flatnonzero(is_flat).tolist()]
-        numbers[is_flat], names = read_flat_labels(flat_names, classes, options, listing.skip)[:2]
+        numbers[is_flat], names = read_flat_labels(np.flatnonzero(is_flat).tolist(), classes, listing)[:2]
     for position in np.flatnonzero((numbers == UNUSED) & (root_of != UNUSED) & ~is_flat).tolist():
         _report_loose(listing[position].name, listing)
     root_of[numbers == UNUSED] = UNUSED

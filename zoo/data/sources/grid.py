@@ -68,9 +68,9 @@ class Grid:
         header = self.header
         return [n for n in range(self.width) if n != self.path_column and (not header or header[n])]
 
-    def titled_column(self) -> int | None:
+    def titled_column(self, among: list[int]) -> int | None:
         """Find the column whose title says that it holds the labels."""
-        titles = [*map(plain_title, self.header)]
+        titles = [plain_title(title) if n in among else "" for n, title in enumerate(self.header)]
         return next((titles.index(title) for title in LABEL_TITLES if title in titles), None)
 
     def is_laid_out_for_im2rec(self) -> bool:

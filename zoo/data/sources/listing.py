@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.data.decode.pictures import UndecodableError
+from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import UNUSED, LabelColumn, NumberedLabels
 from zoo.errors import ZooError
 from zoo.system.outputs import SHEET_MARK
@@ -91,6 +92,7 @@ class Listing:
             )
             self.close = weakref.finalize(self, stack.pop_all().close)
         self.labels, self.options = labels, labels.options
+        self.groups = GroupColumn(labels.origin, self.options.group)
         self._parts = array("b")
         self._size = 0
         # As a ``PackReport`` has them

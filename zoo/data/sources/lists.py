@@ -55,6 +55,7 @@ def list_table(source: Path, listing: Listing, root: Path | None = None) -> Foun
         return _list_im2rec(table, locate, listing)
     listing.labels.name_columns(table.classes)
     for row in _rows(table, listing):
+        listing.groups.note(len(listing), row.group)
         listing.add_labelled(Item(row.path, locate(row.path), line=f"{source}, line {row.line}"), row.label)
     return listing.numbered()
 
@@ -75,6 +76,7 @@ def list_metadata(folder: Path, sources: Sequence[Path], listing: Listing) -> Fo
             role = role_of(name.partition("/")[0]) if has_sets else None
             if role != "test":
                 item = Item(name, path, line=f"{table.path}, line {row.line}")
+                listing.groups.note(len(listing), row.group)
                 listing.add_labelled(item, _for_all(classes, table, row.label), int(role == "val"))
     return listing.numbered()._replace(is_sorted=True)
 
@@ -92,6 +94,7 @@ def _opened(source: Path, roots: list[str], listing: Listing, remedy: str) -> tu
         return any(_is_file(_Locator(root)(cell)) for root in roots)
 
     table = open_table(source, listing.options, names_file)
+    listing.groups.titles = table.titles
     return table, _best_locator(table, roots, remedy)
 
 

@@ -32,7 +32,8 @@ def list_parquet(sets: Sequence[Sequence[Path]], listing: Listing) -> Found:
         columns = _columns_of(file, sets[0][0], listing.options)
         names = listing.labels.titles = _class_names(file, columns.labels[0])
     listing.labels.name_columns(columns.classes)
-    return listing.of_shards(sets, lambda shard: _images_in(shard, _rows(shard, columns, names), listing))
+    listing.groups.titles = columns.titles
+    return listing.of_shards(sets, lambda shard: _images_in(shard, columns, names, listing))
 
 
 def files_named_in(shard: Path, options: SourceOptions) -> Iterator[str]:
@@ -45,10 +46,15 @@ def files_named_in(shard: Path, options: SourceOptions) -> Iterator[str]:
                 yield from (str(shard.parent / path) for path in paths if path)
 
 
-def _images_in(shard: Path, rows: Iterator[tuple[Any, Any]], listing: Listing) -> Iterator[Labelled]:
-    for row, (cell, label) in enumerate(rows):
+def _images_in(
+    shard: Path, columns: Columns, names: tuple[str, ...] | None, listing: Listing
+) -> Iterator[Labelled]:
+    group = listing.groups.title
+    for number, row in enumerate(_rows(shard, columns, names, group)):
+        cell, label = row[columns.image], columns.label_in(row)
         path = cell.get("path") if isinstance(cell, dict) else None
-        name = f"{shard.name} row {row}" + (f" ({path})" if path else "")
+        name = f"{shard.name} row {number}" + (f" ({path})" if path else "")
+        listing.groups.note(len(listing), row.get(group, path))
         image = image_in(cell)
         if isinstance(image, bytes):
             yield listing.keep(name, image), label
@@ -58,15 +64,19 @@ def _images_in(shard: Path, rows: Iterator[tuple[Any, Any]], listing: Listing) -
             listing.skip(name, "it has neither an image file's bytes nor its path")
 
 
-def _rows(shard: Path, columns: Columns, names: tuple[str, ...] | None) -> Iterator[tuple[Any, Any]]:
-    """Give the cell with each row's image, and its label."""
+def _rows(
+    shard: Path, columns: Columns, names: tuple[str, ...] | None, group: str | None
+) -> Iterator[dict[str, Any]]:
+    """Give the cells with each row's image, label and group."""
     titles = [columns.image, *columns.labels]
+    if group and group not in titles:
+        titles.append(group)
     with _opened(shard) as file:
         if not set(titles) <= set(file.schema_arrow.names) or _class_names(file, titles[1]) != names:
             raise ZooError(f"{shard} has other columns or classes than the first file. Pack it by itself.")
-        for group in range(file.num_row_groups):  # Given all at once, pyarrow holds on to what it has read.
-            for batch in file.iter_batches(_ROWS_AT_A_TIME, [group], titles, use_threads=False):
-                yield from ((row[columns.image], columns.label_in(row)) for row in batch.to_pylist())
+        for part in range(file.num_row_groups):  # Given all at once, pyarrow holds on to what it has read.
+            for batch in file.iter_batches(_ROWS_AT_A_TIME, [part], titles, use_threads=False):
+                yield from batch.to_pylist()
 
 
 @contextmanager

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 from zoo.card.class_names import listed, tidy
 from zoo.data.sources.cells import flag_in, is_number
-from zoo.data.sources.columns import SAMPLE_ROWS, as_flags, choose_columns, class_columns, holds_flags
+from zoo.data.sources.columns import (
+    SAMPLE_ROWS,
+    as_flags,
+    choose_columns,
+    class_columns,
+    group_column,
+    holds_flags,
+    refuse_group_as_label,
+)
 from zoo.data.sources.grid import Grid
 from zoo.data.sources.labels import ASK_FOR_SEVERAL
 from zoo.data.sources.options import SourceOptions
@@ -28,6 +36,8 @@ class Row(NamedTuple):
     path: str
     label: Any
     key: str = ""
+    # Its cell in the column of groups, if there is one
+    group: Any = None
 
 
 class TextTable:
@@ -35,10 +45,15 @@ class TextTable:
 
     def __init__(self, grid: Grid, options: SourceOptions) -> None:
         self.path, self._grid, self._options = grid.path, grid, options
-        self._is_im2rec = not options.columns and grid.is_laid_out_for_im2rec()
+        self.titles = grid.header or [str(number + 1) for number in range(grid.width)]
+        group = group_column(self.titles, options.group)
+        self._group_column = None if group is None else self.titles.index(group)
+        self._is_im2rec = not options.columns and group is None and grid.is_laid_out_for_im2rec()
         # Whether a row's first label is its class, and the others are only stored
         self.keeps_label_arrays = self._is_im2rec and not options.multi_label
         self._path_column, *self._label_columns = self._choose_columns()
+        if self._group_column in self._label_columns:
+            refuse_group_as_label(options.group, str(self.path))
         self._has_flags = len(self._label_columns) > 1 and self._are_flags(self._label_columns)
         self.classes = None
         if self._has_flags and grid.header:
@@ -59,7 +74,10 @@ class TextTable:
             elif not path:
                 skip(f"{self.path}, line {line}", f"it lacks a file name: {listed(cells)}")
             else:
-                yield Row(line, path, self._label(cells))
+                yield Row(line, path, self._label(cells), group=self._group(cells))
+
+    def _group(self, cells: list[str]) -> str | None:
+        return None if self._group_column is None else _cell_at(cells, self._group_column)
 
     def _label(self, cells: list[str]) -> Any:
         own = [_cell_at(cells, column) for column in self._label_columns] + cells[self._grid.width :]
@@ -77,7 +95,8 @@ class TextTable:
         grid, options = self._grid, self._options
         if options.columns:
             return grid.named_columns(options.columns)
-        others, titled = grid.other_columns(), grid.titled_column()
+        others = [column for column in grid.other_columns() if column != self._group_column]
+        titled = grid.titled_column(others)
         if self._is_im2rec or len(others) < 2:
             return [grid.path_column, *(others[-1:] or [grid.path_column + 1])]
         if titled is not None:
@@ -120,12 +139,15 @@ class JsonTable:
         if not sample:
             raise ZooError(f"{path} is empty. Write a line for each image, with its file_name and label.")
         self._columns = choose_columns(sample, str(path), options)
-        self.classes = self._columns.classes
+        self.classes, self.titles = self._columns.classes, self._columns.titles
+        self._group = group_column(self.titles, options.group)
 
     def rows(self, skip: Skip) -> Iterator[Row]:
         for line, row in json_rows(self.path, self._encoding):
             if isinstance(row.get(self._columns.image), str):
-                yield Row(line, row[self._columns.image], self._columns.label_in(row))
+                yield Row(
+                    line, row[self._columns.image], self._columns.label_in(row), group=row.get(self._group)
+                )
             else:
                 skip(f"{self.path}, line {line}", "it lacks a file name")
 
