@@ -63,8 +63,8 @@ class _Choice:
         """Give a class without validation images one of the groups that it is the largest class of."""
         largest = self._counts.argmax(axis=1)
         for empty in np.flatnonzero((self._taken == 0) & (self._targets > 0)):
-            own = np.flatnonzero((largest == empty) & ~self.is_chosen)
-            if len(own) and not self._taken[empty]:
+            own = np.flatnonzero((largest == empty) & ~self.is_chosen).tolist()
+            if own and not self._taken[empty]:
                 self._try_moving({min(own, key=self._cost_of_taking)})
 
     def _cost_of_taking(self, group: int) -> float:
