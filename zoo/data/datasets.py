@@ -137,7 +137,7 @@ def _sets_in(
 ) -> list[Dataset]:
     sources = sources_to_pack(data, prefer_folder=is_folder)
     if sources:
-        return list(packed_in_cache(sources, packing, workers))
+        return list(packed_in_cache(sources, packing, workers, logs_split=True))
     task = _TASK[packing.multi_label]
     return [
         open_dataset(

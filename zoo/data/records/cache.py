@@ -49,7 +49,9 @@ def short_side_for(input_side: int) -> int:
     return IMAGENET_SHORT_SIDE * max(input_side, _USUAL_INPUT) // _USUAL_INPUT
 
 
-def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | None = None) -> list[Records]:
+def packed_in_cache(
+    sources: Sequence[Path], packing: Packing, workers: int | None = None, logs_split: bool = False
+) -> list[Records]:
     """Give the training set and, if there is one, the validation set."""
     options = PackOptions(
         resize=packing.short_side,
@@ -69,10 +71,8 @@ def packed_in_cache(sources: Sequence[Path], packing: Packing, workers: int | No
     if done["skipped"]:
         manifest = f"{folder / done['packs'][-1]}.pack.json"
         log.warning(f"Skipping {done['skipped']:,} in {name_of(sources)}; see {manifest}.")
-    if done.get("split"):
-        log.info(done["split"])
-    elif packing.val_fraction:
-        log.info(f"{name_of(sources)} has a validation set of its own, so none is split off.")
+    if logs_split and packing.val_fraction:
+        log.info(done["split"] or f"{name_of(sources)} has a validation set of its own, so it is not split.")
     address = {"sources": [str(source.absolute()) for source in sources], "packing": packing._asdict()}
     for part, records in enumerate(sets):
         records.address = address | {"part": part}

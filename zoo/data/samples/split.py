@@ -193,9 +193,10 @@ def _summary(is_val: NDArray[np.bool_], images: Candidates, similar: Indices, co
         summary += f", from {len(np.unique(images.groups[is_val])):,} of {images.groups.max() + 1:,} groups"
     summary += "."
     near_duplicates = len(similar) - len(np.unique(similar))
-    if near_duplicates or copies:
-        kept = f"{counted(near_duplicates, 'near-duplicate')} and {counted(copies, 'identical file')}"
-        summary += f" Kept {kept} on the side of their originals."
+    kinds = {"near-duplicate": near_duplicates, "identical image": copies}
+    kept = [counted(count, kind) for kind, count in kinds.items() if count]
+    if kept:
+        summary += f" Kept {' and '.join(kept)} on the same side as the original."
     lacking = np.setdiff1d(images.strata, images.strata[is_val])
     if images.groups is not None and len(lacking):
         examples = [images.name(int(np.argmax(images.strata == one))) for one in lacking[:4]]
