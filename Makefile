@@ -18,7 +18,7 @@ FASHION = $(addprefix --fashion ,$(wildcard /usr/share/datasets/fashion-mnist))
 # hundreds of processes would compile the source again.
 PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models census runtimes lint bench bench-gpu gpu-kit prototxt docs
+.PHONY: quickstart setup setup-gpu test test-all test-gpu test-weights test-kills test-models census runtimes lint bench bench-fine-tuning bench-gpu gpu-kit prototxt docs
 
 quickstart: $(VENV)/.runtime
 	$(BIN)/python -m train
@@ -71,6 +71,9 @@ lint: setup
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(REFERENCE_ARGS)) $(FASHION) $(ARGS)
 
+bench-fine-tuning: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.fine_tuning $(ARGS)
+
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(if $(wildcard $(ZOO_REFERENCE_DATA)),$(PHOTOS)) $(ARGS)
 
@@ -99,9 +102,13 @@ $(VENV)/.dev: $(VENV)/.tools
 	$(INSTALL) -e '.[onnx,torch,timm,transformers,parquet,heic]'
 	touch $@
 
-# DALI sets upper bounds that the pins need not keep.
+# DALI sets upper bounds that the pins need not keep. fastai comes without its requirements, so that
+# PyTorch stays as it is; the later fastprogress needs a web framework.
 $(VENV)/.peers: $(VENV)/.dev
 	VIRTUAL_ENV=$(VENV) $(PIP) install --quiet nvidia-dali-cuda120==2.4.0
+	$(INSTALL) rich
+	$(INSTALL) --no-deps fastai==2.8.12 fastcore==2.3.46 fastdownload==0.0.8 fastprogress==1.0.5 \
+		fasttransform==0.0.5 plum-dispatch==2.9.0 beartype==0.23.1
 	touch $@
 
 # onnxruntime 1.17 needs NumPy 1. OpenVINO comes without its requirements, since one of them sends telemetry.

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 OURS = "Symbol Zoo"
@@ -89,9 +90,15 @@ def _show(result: dict[str, Any]) -> None:
         )
 
 
-def python(arguments: Sequence[object], interpreter: str = sys.executable, /, **environment: str) -> str:
+def python(
+    arguments: Sequence[object],
+    interpreter: str = sys.executable,
+    cwd: Path | None = None,
+    /,
+    **environment: str,
+) -> str:
     command = [interpreter, *map(str, arguments)]
-    result = subprocess.run(command, env=_ENVIRONMENT | environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=_ENVIRONMENT | environment, capture_output=True, text=True)
     if result.returncode:
         raise SideFailedError(f"{' '.join(command)} failed:\n{result.stderr}")
     return result.stdout
