@@ -4,6 +4,7 @@ import json
 import random
 from itertools import combinations, count, product
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -28,6 +29,8 @@ OPTIONS = {
     "cpu_replicas": [1, 2],
     "class_order": ["the data's", "reversed"],
     "resume": [False, True],
+    "calibrate": [False, True],
+    "best_by": [None, "f1"],
 }
 CLASSES = ["blue", "green", "red"]
 RECIPE = {
@@ -144,8 +147,8 @@ def check_frozen_weights(case, start, model):
 
 
 def check_each_option_acts(case, trainer, model):
-    """Train again without each option in turn. The task, engine and resume have checks of their own."""
-    for name in set(options_set_in(case)) - {"task", "engine", "resume"}:
+    """Train again without each option in turn. Those left out have checks of their own."""
+    for name in set(options_set_in(case)) - {"task", "engine", "resume", "best_by"}:
         without = case | {name: OPTIONS[name][0]}
         if name == "freeze":
             without["kept_views"] = 0
@@ -174,6 +177,11 @@ def test_options_work_together(case, register):
     for score in result.titles:
         assert summary[f"val_{score}"] == pytest.approx(getattr(result, score), abs=1e-6)
     assert (saved.card, largest_difference(model, saved)) == (model.card, 0)
+
+    if case["best_by"]:
+        assert summary["best_val_f1"] == pytest.approx(
+            fmean(zoo.import_model("whole").evaluate("val_set.rec").f1.values())
+        )
 
     check_frozen_weights(case, trainer.new_model(case), model)
     if case["resume"]:

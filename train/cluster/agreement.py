@@ -9,7 +9,7 @@ from zoo import ZooError
 from zoo.cluster.team import Team
 
 # Besides the recipe, these decide what the workers exchange, and when.
-_SHARED_KEYS = ("epochs", "max_steps", "patience", "checkpoint_interval", "precision", "devices")
+_SHARED_KEYS = ("epochs", "max_steps", "patience", "best_by", "checkpoint_interval", "precision", "devices")
 
 
 def check_agreement(

@@ -103,6 +103,9 @@ class Settings(Recipe):
     scale_lr: bool = False
     accumulate: int = 1
     patience: int | None = None
+    # The validation figure that chooses the best checkpoint. None means the task's, until the run is set up.
+    best_by: str | None = None
+    calibrate: bool = True
     gpus: Any = 0  # A count, or a list of ids
     cpu_replicas: int = 1
     engine: str = "auto"

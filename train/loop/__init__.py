@@ -157,8 +157,7 @@ class Loop:
         if self.validator and not self.progress.signal:
             validation = self.validator.run(self.engine.evaluator(snapshot.weights))
         if validation:
-            figures = validation.figures
-            new_best = self.progress.note_validation(figures[self.objective.task.best_by], figures["loss"])
+            new_best = self.progress.note_validation(validation)
             for observer in self.observers:
                 observer.validated(snapshot, validation, new_best)
         self._agree(Totals())

@@ -4,8 +4,9 @@ import bisect
 from dataclasses import dataclass
 
 from train.config.settings import Settings
+from train.loop.best import next_best
 from train.loop.epochs import TrainingData
-from train.reporting.observers import Best
+from train.reporting.observers import Best, Validation
 
 
 @dataclass
@@ -42,21 +43,18 @@ class Progress:
         has_lost_its_best = self.has_validation and not self.best and self.validated_step is not None
         return (was_due and not self._is_validated()) or has_lost_its_best
 
-    def note_validation(self, score: float, loss: float) -> Best | None:
+    def note_validation(self, validation: Validation) -> Best | None:
         """Take note of a validation of the latest step, and give it back if it is the best so far."""
-        earlier = self.best
-        if earlier is None or score > earlier.score:
-            self.best = Best(score, self.step, loss, since=self.step)
-        elif score == earlier.score and loss < earlier.loss:
-            self.best = Best(score, self.step, loss, earlier.since)
+        new_best = next_best(self.best, validation, str(self.settings.best_by), self.step)
+        self.best = new_best or self.best
         self.validated_step = self.step
         self.check_patience()
-        return None if self.best is earlier else self.best
+        return new_best
 
     def check_patience(self) -> None:
         if self.settings.patience and self.best and self._ends_epoch():
-            epochs_since_best = self.epoch_of(self.step) - self.epoch_of(self.best.since)
-            if min(epochs_since_best, self._epochs_at_last_size()) >= self.settings.patience:
+            epochs_since_record = self.epoch_of(self.step) - self.epoch_of(self.best.since)
+            if min(epochs_since_record, self._epochs_at_last_size()) >= self.settings.patience:
                 self.stopped_by = "patience"
 
     def stop_for_callback(self) -> None:

@@ -20,6 +20,7 @@ from train.plan.objective import distillation_from, objective_for
 from train.plan.sizes import check_sizes
 from train.plan.stopped_run import StoppedRun, find_stopped_run
 from train.plan.training_graph import graph_to_train
+from train.plan.validation import with_validation_settings
 from train.reporting.hooks import Hooks
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
@@ -83,14 +84,13 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     check_sizes(model, job.settings, sets.train)
     if not (stopped or teacher or job.loss):  # A teacher or a user's loss can do without labels.
         refuse_one_label(sets.train, model.card)
-    if job.settings.patience and not sets.val:
-        raise ZooError("patience needs validation data to judge by. Give some, or leave patience out.")
 
     distillation = distillation_from(teacher, model.card, sets.train, job.settings, began_in_version == 1)
     objective = objective_for(model.card, sets, job.settings, job.loss, distillation)
     job.hooks.check_names(objective.task.titles)
     to_train = Model(graph_to_train(model, job.settings), stored(model).arrays, model.card)
     settings, precisions = _decided_settings(job, model, to_train, sets, objective, stopped, is_alone)
+    settings = with_validation_settings(settings, to_train, objective, job.hooks, bool(sets.val))
     if stopped and stopped.progress["format_version"] == 1:
         migration.warn_of_mended_faults(model, settings)
     return Plan(

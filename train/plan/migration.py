@@ -64,8 +64,13 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
 
 
 def job_as_begun(run: StoppedRun, job: Job) -> Job:
-    """Give a stopped run of a1, a3 or deit the weaker augmentation that those recipes had."""
-    if began_in_version(run) > 1 or job.augment or job.data.rand_variant != "timm":
+    """Leave a stopped run uncalibrated, and give one of a1, a3 or deit its weaker augmentation."""
+    if began_in_version(run) > 1:
+        return job
+    job = replace(
+        job, settings=replace(job.settings, calibrate=False), config=job.config | {"calibrate": False}
+    )
+    if job.augment or job.data.rand_variant != "timm":
         return job
     stated = vars(Augment()) | run.progress["identity"]
     begun = {key: stated[key] for key in _CHANGED_IN_RECIPES}
@@ -149,6 +154,7 @@ def warn_of_mended_faults(model: Model, settings: Settings) -> None:
 
 def upgrade_config(folder: Path, config: dict[str, Any]) -> None:
     """Make an earlier release's config.yaml mean what it meant then."""
+    config.setdefault("calibrate", False)
     data = config["data"]
     data.setdefault("multi_label", False)  # The first read only the first of a record's labels.
     card_file = folder / CHECKPOINTS / "last" / CARD_FILE

@@ -1,7 +1,6 @@
 """``metrics.jsonl``: one JSON object a line."""
 
 import json
-import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,9 @@ class History:
                         self.latest[record["split"]] = record
                         file.write(line + b"\n")
 
-    def append(self, split: str, values: dict[str, float]) -> None:
-        record = {"split": split, **{key: one if math.isfinite(one) else None for key, one in values.items()}}
+    def append(self, split: str, values: dict[str, Any]) -> None:
+        """Add a line. A number that is not finite becomes null."""
+        record = json.loads(json.dumps({"split": split, **values}), parse_constant=lambda _: None)
         self.latest[split] = record
         with self._path.open("a") as file:
             file.write(json.dumps(record) + "\n")

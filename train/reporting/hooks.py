@@ -15,6 +15,7 @@ from train.objective.totals import Totals
 from train.reporting.observers import Best, Observer, Snapshot, Step, Validation
 from zoo import Model, ZooError
 from zoo.cluster.team import Team
+from zoo.model.calibration import calibrated
 
 Metric = Callable[[NDArray[np.float32], NDArray[Any]], Any]
 _TAKEN = (
@@ -55,15 +56,15 @@ class Hooks:
         for name in self.metrics.keys() & scores:
             raise ZooError(f"This run has a score named {name!r} already. Give the metric another name.")
 
-    def measure(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> dict[str, float]:
-        """Give each metric's value for these samples."""
-        means = {}
+    def measure(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        """Give each metric's values: one for each of these samples, or one for all."""
+        measured = {}
         for name, metric in self.metrics.items():
             values = np.asarray(_call(metric, logits.copy(), labels.copy()))
             if values.dtype.kind not in "biuf" or values.shape not in ((), (len(labels),)):
                 raise ZooError(f"The metric {name} must return a number for each sample, or one for all.")
-            means[name] = float(values.mean(dtype=np.float64))
-        return means
+            measured[name] = values.astype(np.float64)
+        return measured
 
 
 @dataclass
@@ -79,8 +80,8 @@ class OwnMetrics(Observer):
             return
         labels, sums = self.objective.true_labels(step.batch.labels), {}
         if len(labels):  # A worker's share of a short batch may be empty.
-            means = self.hooks.measure(step.forward.logits, labels)
-            sums = {name: mean * len(labels) for name, mean in means.items()}
+            measured = self.hooks.measure(step.forward.logits, labels)
+            sums = {name: float(values.mean()) * len(labels) for name, values in measured.items()}
         step.totals.own = Totals.sum_of(Totals(own=theirs) for theirs in self.team.gather(sums)).own
 
 
@@ -113,7 +114,8 @@ class Callbacks(Observer):
             self._stop()
 
     def _copy_of_model(self) -> Model:
-        return Model(self._model.symbol, self._engine.weights(), self._model.card)
+        symbol = self._model.symbol
+        return Model(symbol, *calibrated(symbol, self._engine.weights(), self._model.card))
 
     def _ask_to_stop(self) -> None:
         self._is_asked_to_stop = True

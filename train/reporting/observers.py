@@ -6,6 +6,7 @@ from train.engines import Figures, Forward
 from train.objective.totals import Totals
 from zoo.data import Batch
 from zoo.graph import Arrays
+from zoo.tasks.figures import Interval
 from zoo.tasks.metrics import EvaluationBase, Metrics
 
 
@@ -45,8 +46,10 @@ class Snapshot(NamedTuple):
 class Validation(NamedTuple):
     """One pass over the validation set, by all workers."""
 
-    # The loss, the task's scores and the user's metrics
+    # The loss, the task's scores and the user's metrics, all after calibration
     figures: dict[str, float]
+    # Those of the figures that have one
+    intervals: dict[str, Interval]
     metrics: Metrics
     evaluation: EvaluationBase
     # The images that could not be decoded, and are in no figure
@@ -54,14 +57,20 @@ class Validation(NamedTuple):
 
 
 class Best(NamedTuple):
-    """A run's best validation."""
+    """A run's best validation, and what a later one must reach to take its place."""
 
-    score: float
+    # The name of the figure that chose it
+    by: str
     step: int
-    # It decides between equal scores.
-    loss: float
-    # The step that first reached the score, from which patience counts
+    figures: dict[str, float]
+    intervals: dict[str, Interval]
+    # The step that set the record, from which patience counts
     since: int
+    # The highest score so far, and the lowest that chance explains. If the loss chooses, both are negated.
+    record: float
+    floor: float
+    # The highest loss that chance explains
+    loss_ceiling: float
 
 
 class Observer:

@@ -70,7 +70,9 @@ class Reporter(Observer):
 
     def validated(self, snapshot: Snapshot, validation: Validation, new_best: Best | None) -> None:
         figures, samples, unreadable = validation.figures, len(validation.metrics), validation.unreadable
-        self._record("val", figures, snapshot.step, snapshot.epoch, samples=samples, unreadable=unreadable)
+        more: dict[str, Any] = {"samples": samples, "unreadable": unreadable, "is_best": bool(new_best)}
+        more |= {f"{name}_interval": interval for name, interval in validation.intervals.items()}
+        self._record("val", figures, snapshot.step, snapshot.epoch, **more)
         own = [name for name in figures if name not in ("loss", *self._titles)]
         line = f"{self._describe(figures, list(self._titles), own)}  on {samples:,} samples"
         if unreadable:
@@ -79,15 +81,19 @@ class Reporter(Observer):
             line += "  (best)"
         log.info(f"{self._epoch_title(snapshot.epoch)}  val    {line}", extra={"step": snapshot.step})
 
-    def figures(self, metrics: Sequence[str], validates: bool) -> dict[str, Any]:
-        """Give the latest results. A resumed run that had nothing left to do reports the logged ones."""
+    def figures(self, metrics: Sequence[str], headlines: Sequence[str], validates: bool) -> dict[str, Any]:
+        """Give the latest results. A resumed run that had nothing left to do reports the logged ones.
+
+        ``headlines`` name the validation figures that come with their intervals.
+        """
         train, epoch, val = (self._history.latest.get(split, {}) for split in ("train", "epoch", "val"))
         val = val if validates else {}
         speed = self._run.speed() or self._warm_up.speed() or train
         scores = list(self._titles)
         return {
             **{f"train_{name}": (epoch or train).get(name) for name in ("loss", scores[0], *metrics)},
-            **{f"val_{name}": val.get(name) for name in ("loss", *scores, *metrics)},
+            **{f"val_{name}": val.get(name) for name in ("loss", *scores, *metrics, *headlines)},
+            **{f"val_{name}_interval": val.get(f"{name}_interval") for name in headlines},
             **{f"val_{name}": val.get(name, 0) for name in ("samples", "unreadable")},
             **{name: speed.get(name) for name in ("samples_per_second", "data_wait")},
         }
@@ -106,7 +112,7 @@ class Reporter(Observer):
             extra={"step": step, **PROGRESS},
         )
 
-    def _record(self, split: str, values: dict[str, float], step: int, epoch: int, **more: float) -> None:
+    def _record(self, split: str, values: dict[str, float], step: int, epoch: int, **more: Any) -> None:
         self._history.append(split, {"step": step, "epoch": epoch, **values, **more})
         self._board.scalars(split, values, step)
 

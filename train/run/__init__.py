@@ -29,6 +29,7 @@ from zoo import Model, ZooError
 from zoo.cluster.team import Team
 from zoo.errors import out_of_memory
 from zoo.model import stored
+from zoo.model.calibration import calibrated
 
 
 def run(
@@ -46,10 +47,10 @@ def run(
     with ExitStack() as stack:
         loop, chief = _set_up(plan, model, team, early, stack)
         _run_with_advice(loop, chief)
-        model.params.update(loop.snapshot().weights)
-        summary = sum_up(plan, loop, chief)
+        weights, card = calibrated(model.symbol, model.params | loop.snapshot().weights, model.card)
+        summary = sum_up(plan, loop, chief, model.card)
         if hand_over:
-            hand_over(model)
+            hand_over(Model(model.symbol, weights, card))
         if loop.signals.received:
             team.leave()
         return summary
@@ -83,7 +84,7 @@ def _set_up(
     with logging_to(early):
         start, best = starting_point(plan, checkpoints, team)
         # From here on, nothing may read the weights that the plan came with.
-        model.params, model.thresholds = start.weights, start.thresholds
+        model.params, model.card = start.weights, start.tuned(model.card)
         to_train = Model(plan.training_symbol, start.weights, model.card)
         cache = CachedFeatures(to_train, plan, team) if settings.kept_views else None
         train_data = cache.training_data() if cache else training_data(plan, team)
@@ -95,7 +96,8 @@ def _set_up(
     if plan.sets.val:
         val_data = validation_loader(plan, plan.sets.val, team)
         stack.callback(val_data.close)
-        validator = Validator(val_data, model, hooks, team, signals)
+        calibrates = team.from_chief(settings.calibrate)  # Only its folder shows which release began the run.
+        validator = Validator(val_data, model, hooks, team, signals, str(settings.best_by), calibrates)
     start.epoch.keep_metrics(hooks.metrics)
     of_chief = chief.begin(start, early, engine) if chief else []
     validated_step = team.from_chief(chief and chief.history.latest.get("val", {}).get("step"))

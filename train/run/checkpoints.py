@@ -7,7 +7,7 @@ import math
 import re
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,17 @@ from zoo.card import Card
 from zoo.errors import NewerFormatError
 from zoo.formats.params import read_params, write_params
 from zoo.graph import Arrays
-from zoo.model.folder import FILES, Stored, read_model, write_model
+from zoo.model.folder import FILES, Stored, read_uncalibrated, write_model
 from zoo.runtime import mx
 from zoo.system.atomic import atomic_folder, recover_folder, synced_file
 from zoo.system.outputs import CARD_FILE, PARAMS_FILE, PROGRESS_FILE, SYMBOL_FILE
 from zoo.system.storage import read_versioned_json, reading, write_json, writing_to
 from zoo.system.text import read_text
+from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
-# Version 2 names the data by all its images, and a teacher also by its graph.
+# Version 2 names the data by all its images, and a teacher also by its graph, and has the limits for best.
 FORMAT_VERSION = 2
 LAST, BEST = "last", "best"
 _STATE_FILE = "training.params"
@@ -46,7 +47,12 @@ class Checkpoint:
     best: Best | None = None
     # Those of the card that it was read with
     thresholds: tuple[float, ...] | None = None
+    temperature: float = 1.0
     format_version: int = FORMAT_VERSION
+
+    def tuned(self, card: Card) -> Card:
+        """Give a model card what the validation before this checkpoint chose."""
+        return replace(card, thresholds=self.thresholds, temperature=self.temperature)
 
 
 class _DamagedError(Exception):
@@ -98,6 +104,7 @@ class Checkpoints:
             log.warning(f"{path} is damaged: {reason} It is set aside as {_set_aside(path).name}.")
         if newest and not last:
             log.warning(f"The run goes on from its checkpoint of step {newest.step}.")
+            self._model.card = newest.tuned(self._model.card)
             self.save_last(newest)
         # find_model compares the validation sets of these two, so both must name theirs in one way.
         for name, checkpoint in ((LAST, last), (BEST, best)):
@@ -117,9 +124,7 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "step": checkpoint.step,
             "epoch": checkpoint.epoch.to_json(),
-            "val_top1": best and best.score,
-            "val_loss": best and best.loss,
-            "val_top1_since": best and best.since,
+            "best": best and best._asdict(),
             "val_data": self._identity.val_data,
             "identity": self._identity.to_store(self._settings),
         }
@@ -152,7 +157,10 @@ class Checkpoints:
             return None
         self._refuse_changes(path, model.card, progress)
         # A score on another validation set is not one to beat.
-        best = _best_in(progress) if self._identity.has_validation_set_of(progress) else None
+        best = _best_in(progress, model.card) if self._identity.has_validation_set_of(progress) else None
+        if best and best.by != self._settings.best_by:
+            log.info(f"best was chosen by {best.by}. It starts over, by {self._settings.best_by}.")
+            best = None
         epoch = Totals.from_json(progress["epoch"])
         return Checkpoint(
             model.params,
@@ -161,11 +169,12 @@ class Checkpoints:
             epoch,
             best,
             model.card.thresholds,
+            model.card.temperature,
             progress["format_version"],
         )
 
     def _refuse_changes(self, path: Path, card: Card, progress: dict[str, Any]) -> None:
-        symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: read_model rebuilds it.
+        symbol = mx.sym.load_json(read_text(path / SYMBOL_FILE))  # As it was saved: reading rebuilds it.
         changes = self._identity.changes_since(symbol, card, progress, self._settings)
         if not changes:
             return
@@ -186,17 +195,19 @@ def _read(path: Path) -> tuple[dict[str, Any], Model, Arrays]:
     for name, checksum in _checksums(path, progress).items():
         if not isinstance(stated, dict) or stated.get(name) != checksum:
             raise _DamagedError(f"{name} has changed since it was saved")
-    return progress, Model(*read_model(path)), read_params(path / _STATE_FILE)
+    return progress, Model(*read_uncalibrated(path)), read_params(path / _STATE_FILE)
 
 
-def _best_in(progress: dict[str, Any]) -> Best | None:
-    """Read a checkpoint's score. One that states no loss keeps its place in a tie."""
-    if progress["val_top1"] is None:
+def _best_in(progress: dict[str, Any], card: Card) -> Best | None:
+    """Read a checkpoint's validation. One of version 1 has no interval, so only an equal score is as good."""
+    if progress.get("best"):
+        return Best(**progress["best"])
+    score, step = progress.get("val_top1"), progress["step"]
+    if score is None:
         return None
-    step = progress["step"]
-    return Best(
-        progress["val_top1"], step, progress.get("val_loss", -math.inf), progress.get("val_top1_since", step)
-    )
+    by, since = TASKS[card.task].best_by, progress.get("val_top1_since", step)
+    loss = progress.get("val_loss", -math.inf)  # Without a loss, it keeps its place in a tie.
+    return Best(by, step, {by: score, "loss": loss}, {}, since, record=score, floor=score, loss_ceiling=loss)
 
 
 def _checksums(folder: Path, progress: dict[str, Any]) -> dict[str, int]:

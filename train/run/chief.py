@@ -41,7 +41,7 @@ class Chief:
         self.history = History(folder / HISTORY_FILE, start.step)
         board = stack.enter_context(closing(Board(folder / CURVES, start.step)))
         if not start.step:
-            board.hyperparameters(plan.config, plan.objective.task.best_by)
+            board.hyperparameters(plan.config, str(plan.settings.best_by))
             board.graph(self._model)
         self.reporter = Reporter(self.history, board, plan.settings, plan.objective.task.titles, start.epoch)
         observers = [
@@ -62,15 +62,16 @@ class Chief:
             advice += f"\nThe last finite checkpoint is {last}, which may already have lost its accuracy."
         if best:
             advice += (
-                f"\nThe best had {best.score:.2%} at step {best.step:,}. To start from it, "
-                f"use model=import model.path={self.checkpoints.folder / BEST} and name the data=."
+                f"\nThe best had val_{best.by} {best.figures[best.by]:.4g} at step {best.step:,}. "
+                f"To start from it, use model=import model.path={self.checkpoints.folder / BEST} "
+                "and name the data=."
             )
         return ZooError(f"{symptom}. Training has diverged. {advice}")
 
 
 @dataclass
 class CardKeeper(Observer):
-    """Keeps what a validation has chosen, such as thresholds, in the model card.
+    """Keeps what a validation has chosen, the temperature and any thresholds, in the model card.
 
     Every worker has one. It must come before the observer that saves the best checkpoint.
     """

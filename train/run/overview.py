@@ -10,12 +10,15 @@ from train.config.settings import Settings
 from train.loop import Loop
 from train.plan import Plan
 from train.plan.sizes import describe_sizes
+from train.reporting.observers import Best
 from train.run.chief import Chief
+from zoo.card import Card
 from zoo.cluster.team import LinkedTeam
 from zoo.data.loader.order import shares
 from zoo.system.outputs import RUN_VERSION, SUMMARY_FILE
 from zoo.system.storage import write_json
 from zoo.system.text import counted
+from zoo.tasks.figures import describe_interval
 
 log = logging.getLogger(__name__)
 
@@ -55,12 +58,13 @@ def log_plan(plan: Plan, loop: Loop, chief: Chief, learning: int) -> None:
     log.info(f"run     {chief.folder}" + (f", resumed after step {step}" if step else ""))
 
 
-def sum_up(plan: Plan, loop: Loop, chief: Chief | None) -> dict[str, Any]:
+def sum_up(plan: Plan, loop: Loop, chief: Chief | None, card: Card) -> dict[str, Any]:
     """Write the summary, and give it to every worker. None returns before it is written."""
     progress, summary = loop.progress, None
     unreadable = set().union(*loop.team.gather(list(progress.train_data.skipped)))
     if chief:
         reason = progress.reason_to_stop()
+        headlines = [str(plan.settings.best_by), loop.objective.task.best_by]
         summary = {
             "format_version": RUN_VERSION,
             "run_dir": str(chief.folder),
@@ -68,24 +72,46 @@ def sum_up(plan: Plan, loop: Loop, chief: Chief | None) -> dict[str, Any]:
             "finished": reason in _FINISHED,
             "stopped_by": reason,
             "batch_size": progress.settings.batch_size,
-            **chief.reporter.figures(list(plan.hooks.metrics), validates=progress.has_validation),
-            f"best_val_{loop.objective.task.best_by}": progress.best.score if progress.best else None,
+            **chief.reporter.figures(list(plan.hooks.metrics), headlines, validates=progress.has_validation),
+            **_figures_of_best(progress.best, headlines),
+            "temperature": card.temperature,
             "train_unreadable": len(unreadable),
         }
         write_json(chief.folder / SUMMARY_FILE, summary)
-        _log_ending(
-            loop, chief, _how_to_continue(plan.sweep_dir or str(chief.folder), reason, plan.is_from_script)
-        )
+        if card.temperature != 1:
+            log.info(
+                f"Calibrated the probabilities on validation, last at temperature {card.temperature:.3g}."
+            )
+        _log_ending(plan, loop, chief)
     return loop.team.from_chief(summary)
 
 
-def _log_ending(loop: Loop, chief: Chief, how_to_continue: str) -> None:
+def _figures_of_best(best: Best | None, names: list[str]) -> dict[str, Any]:
+    """Give the best checkpoint's figures. A sweep's optimiser gets the first."""
+    figures: dict[str, Any] = {}
+    for name in names:
+        figures[f"best_val_{name}"] = best and best.figures[name]
+        figures[f"best_val_{name}_interval"] = best and best.intervals.get(name)
+    return figures | {"best_step": best and best.step}
+
+
+def _describe_best(plan: Plan, best: Best) -> str:
+    task = plan.objective.task
+    title, styles = best.by, (".4g", ".3g")
+    if best.by not in ("loss", *plan.hooks.metrics):
+        title, styles = (task.titles | task.further_titles)[best.by], (".2%", ".1%")
+    text = f"best validation {title} {best.figures[best.by]:{styles[0]}}"
+    if best.by in best.intervals:
+        text += f" ({describe_interval(best.intervals[best.by], styles[1])})"
+    return f"{text} at step {best.step:,}"
+
+
+def _log_ending(plan: Plan, loop: Loop, chief: Chief) -> None:
     progress, reason, folder = loop.progress, loop.progress.reason_to_stop(), chief.folder
     if reason == "patience":
         log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
     if reason in _FINISHED:
-        title = loop.objective.task.titles[loop.objective.task.best_by]
-        best = f", best validation {title} {progress.best.score:.2%}" if progress.best else ""
+        best = f", {_describe_best(plan, progress.best)}" if progress.best else ""
         log.info(
             f"Finished after {progress.step:,} steps{best}. Checkpoints are in {folder / 'checkpoints'}."
         )
@@ -95,7 +121,7 @@ def _log_ending(loop: Loop, chief: Chief, how_to_continue: str) -> None:
             log.info(f"Mistakes: python -m zoo evaluate {shlex.quote(str(folder))} --report report.html")
     else:
         log.info(f"Stopped after step {progress.step:,}.")
-        log.info(how_to_continue)
+        log.info(_how_to_continue(plan.sweep_dir or str(folder), reason, plan.is_from_script))
     log.info(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
 
 

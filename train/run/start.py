@@ -16,10 +16,12 @@ def starting_point(plan: Plan, checkpoints: Checkpoints | None, team: Team) -> t
     if checkpoints:
         last, best = checkpoints.load()
         own = last or _beginning(plan)
-    facts = [own.step, own.epoch.to_json(), own.thresholds, best and best.best]
-    step, epoch, thresholds, score = team.from_chief(facts)
+    facts = [own.step, own.epoch.to_json(), own.thresholds, own.temperature, best and best.best]
+    step, epoch, thresholds, temperature, score = team.from_chief(facts)
     weights, state = team.arrays_from_chief(own.weights), team.arrays_from_chief(own.state)
-    start = Checkpoint(weights, state, step, Totals.from_json(epoch), thresholds=thresholds)
+    start = Checkpoint(
+        weights, state, step, Totals.from_json(epoch), thresholds=thresholds, temperature=temperature
+    )
     return start, Best(*score) if score else None
 
 

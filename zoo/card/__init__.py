@@ -14,7 +14,7 @@ from zoo.system.private_paths import without_folders
 from zoo.system.storage import parse_versioned_json
 
 # Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained, licence,
-# borders and resize_rounding.
+# temperature, borders and resize_rounding.
 FORMAT_VERSION = 4
 # What the model card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
@@ -136,6 +136,8 @@ class Card:
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     # Only a multi-label model has them: for each class, the probability from which an image has it
     thresholds: tuple[float, ...] | None = field(default=None, repr=False)
+    # What the logits must still be divided by. Only a checkpoint has one, which opening folds into its head.
+    temperature: float = field(default=1.0, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
@@ -144,6 +146,8 @@ class Card:
         object.__setattr__(self, "task", self._fitting_task())
         if not isinstance(self.preprocess, Preprocess):
             raise ZooError(f"preprocess takes a zoo.Preprocess(...), not a {type(self.preprocess).__name__}.")
+        if not 0 < self.temperature < np.inf:
+            raise ZooError(f"temperature must be a number above 0, not {self.temperature}.")
         channels = self.input_shape[0]
         fitting = ((1, 1, 1), (channels, 1, 1), self.input_shape)
         if any(array.shape[1:] not in fitting for array in self.preprocess.mean_and_std()):
@@ -173,6 +177,8 @@ class Card:
             del content["preprocess"]["resize_rounding"]
         if not self.thresholds:
             del content["thresholds"]
+        if self.temperature == 1:
+            del content["temperature"]
         return content
 
     @classmethod

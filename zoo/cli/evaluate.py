@@ -14,7 +14,7 @@ from zoo.importing import import_trained
 from zoo.scoring.tables import check_matrix_path, matrix_lines, write_matrix
 from zoo.system.storage import user_path
 from zoo.tasks.classification import Evaluation
-from zoo.tasks.figures import ClassScore
+from zoo.tasks.figures import ClassScore, describe_interval
 from zoo.tasks.metrics import EvaluationBase
 
 _ROWS_SHOWN = 20
@@ -88,6 +88,7 @@ def _class_as_json(score: ClassScore) -> dict[str, Any]:
 
 def _echo_as_json(result: EvaluationBase) -> None:
     figures = {key: getattr(result, key) for key in (*result.titles, "samples", "unreadable")}
+    figures["intervals"] = {key: result.intervals[key] for key in result.titles}
     figures["per_class"] = list(map(_class_as_json, result.class_scores()))
     if not isinstance(result, Evaluation):
         echo_json(figures)
@@ -101,10 +102,11 @@ def _echo_as_json(result: EvaluationBase) -> None:
 
 def _describe(result: EvaluationBase) -> None:
     scores = "  ".join(f"{title} {getattr(result, key):.2%}" for key, title in result.titles.items())
+    key, title = next(iter(result.titles.items()))
     line = f"{scores}  on {result.samples:,} images"
     if result.unreadable:
         line += f", WITHOUT {len(result.unreadable):,} that cannot be read"
-    click.echo(f"{line}\n")
+    click.echo(f"{line}\n{title}: {describe_interval(result.intervals[key])}\n")
     rows = list(map(_cells, _weakest(result)))
     header = ("label", "class", "images", "precision", "recall", "F1", "AP", "threshold")[: len(rows[0])]
     echo_table([header, *rows], "><" + ">" * (len(header) - 2))

@@ -37,7 +37,7 @@ class RunRecord:
     # By dotted key. A job that failed before it began has only the keys that its sweep gave it.
     settings: dict[str, Any]
     epoch: int | None
-    # "top1" or "map", and its best and latest value in validation
+    # "top1" or "map", and its value in the best and the latest validation
     score: str
     best: float | None
     last: float | None
@@ -101,6 +101,8 @@ def _read_run(folder: Path) -> RunRecord:
     latest = validations[-1] if validations else {}
     scores = [task.best_by for task in TASKS.values()]
     score = next((name for name in scores if name in latest), scores[0])
+    chosen = [row for row in validations if row.get("is_best")]
+    candidates = chosen[-1:] or validations  # Earlier releases took the highest score, and marked none.
     speeds = [row.get("samples_per_second") for row in (*rows, summary) if row.get("samples_per_second")]
     return RunRecord(
         folder=folder,
@@ -108,7 +110,7 @@ def _read_run(folder: Path) -> RunRecord:
         settings={key: value for key, value in settings.items() if key not in _NO_SETTINGS},
         epoch=rows[-1].get("epoch") if rows else None,
         score=score,
-        best=max((row[score] for row in validations if row.get(score) is not None), default=None),
+        best=max((row[score] for row in candidates if row.get(score) is not None), default=None),
         last=latest.get(score),
         val_loss=latest.get("loss"),
         samples_per_second=speeds[-1] if speeds else None,

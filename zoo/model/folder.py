@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from zoo.formats.files import first_bytes
 from zoo.formats.mxnet.symbol_file import parse_symbol
 from zoo.formats.params import parse_params, without_prefixes, write_params
 from zoo.graph import Arrays, array_shapes
+from zoo.model.calibration import calibrated
 from zoo.model.migration import upgraded
 from zoo.runtime import Symbol, json_of
 from zoo.system.atomic import atomic_files, is_in_set, read_files, synced_file
@@ -59,7 +61,13 @@ def _validation_of(checkpoint: Path) -> object:
 
 
 def read_model(folder: Path) -> Stored:
-    """Open a folder that ``Model.save`` or the trainer wrote."""
+    """Open a folder that ``Model.save`` or the trainer wrote. A checkpoint comes calibrated."""
+    symbol, weights, card = read_uncalibrated(folder)
+    return Stored(symbol, *calibrated(symbol, weights, card))
+
+
+def read_uncalibrated(folder: Path) -> Stored:
+    """Give the weights as training left them, with the temperature still in the model card."""
     for name in FILES:
         if not is_in_set(folder, name):
             raise ZooError(f"{folder} lacks its {name}. Copy the whole folder.")
@@ -132,14 +140,15 @@ def _is_checkpoint(folder: Path) -> bool:
 
 def _replace_card(model: Stored, checkpoint: Path) -> None:
     """Write only the model card. The run checks the other files byte for byte, and needs them to resume."""
-    saved = read_model(checkpoint)
+    saved = read_uncalibrated(checkpoint)
+    weights, _ = calibrated(*saved)
     spellings = (json_of(saved.symbol).encode(), (checkpoint / SYMBOL_FILE).read_bytes())
     is_same = json_of(model.symbol).encode() in spellings and all(
-        np.array_equal(array, saved.arrays[name]) for name, array in model.arrays.items()
+        np.array_equal(array, weights[name]) for name, array in model.arrays.items()
     )
     if not is_same:
         raise ZooError(
             f"{checkpoint} is a checkpoint that its run needs, and this model has other layers or weights. "
             "Save it into another folder."
         )
-    write_json(checkpoint / CARD_FILE, model.card.to_json())
+    write_json(checkpoint / CARD_FILE, replace(model.card, temperature=saved.card.temperature).to_json())

@@ -15,7 +15,7 @@ from zoo.errors import out_of_memory
 from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
-from zoo.tasks.figures import Bin, ClassScore, Pairs
+from zoo.tasks.figures import Bin, ClassScore, Estimate, Pairs
 from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
 
@@ -28,6 +28,7 @@ _RULED_OUT = -1e4
 class Classification(Task):
     name = CLASSIFICATION
     titles: ClassVar = {"top1": "accuracy", "top5": "top-5"}
+    further_titles: ClassVar = {"f1": "macro F1", "balanced_accuracy": "balanced accuracy"}
     best_by = "top1"
     loss_name = "cross-entropy"
     own_loss_name = "graph {}"
@@ -76,6 +77,14 @@ class Classification(Task):
             labels = labels.argmax(axis=1)
         top1, top5 = _hits(logits, labels)
         return {"top1": int(np.count_nonzero(top1)), "top5": int(np.count_nonzero(top5))}
+
+    def losses_by_temperature(
+        self, logits: Logits, labels: NDArray[Any], temperatures: list[float]
+    ) -> NDArray[np.float32]:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        of_label = shifted[np.arange(len(labels)), labels]
+        losses = [np.log(np.exp(shifted / one).sum(axis=1)) - of_label / one for one in temperatures]
+        return np.stack(losses, axis=1)
 
     def new_metrics(self, card: Card) -> Metrics:
         return ClassMetrics(card)
@@ -181,6 +190,14 @@ class Evaluation(EvaluationBase):
     def per_class(self) -> dict[str, float]:
         """The accuracy on each class that has images."""
         return {one.name: one.recall for one in self.class_scores() if one.images}
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {
+            "top1": figures.share(self.top1, self.samples),
+            "top5": figures.share(self.top5, self.samples),
+            "f1": self._macro_f1(),
+            "balanced_accuracy": self._mean_strength(),
+        }
 
     def class_scores(self) -> list[ClassScore]:
         pairs, images, guessed = self.pairs, Counter[int](), Counter[int]()

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_Z_FOR_95_PERCENT = 1.959964
+Z_FOR_95_PERCENT = 1.959964
 _BINS = 10
 # How often each (true class, guess) occurred
 Pairs = Counter[tuple[int, int]]
+# The lowest and highest value of a range that holds the true one with 95 % confidence
+Interval = tuple[float, float]
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval
 
 
 class ClassScore(NamedTuple):
@@ -68,12 +75,41 @@ def sigmoid(logits: NDArray[Any]) -> NDArray[np.float64]:
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
+def wilson_interval(right: float, total: float) -> Interval:
     """Give the range that holds a true share with 95 % confidence. It is sound for few samples too."""
-    square = _Z_FOR_95_PERCENT**2
+    square = Z_FOR_95_PERCENT**2
     centre = (right + square / 2) / (total + square)
     reach = math.sqrt(square * (right * (total - right) / total + square / 4)) / (total + square)
     return max(0, centre - reach), min(1, centre + reach)
+
+
+def share(value: float, samples: float) -> Estimate:
+    return Estimate(value, wilson_interval(value * samples, samples))
+
+
+def mean_over_classes(shares: list[float], samples: list[float]) -> Estimate:
+    """Average a share over classes, each of which was measured on its own number of samples.
+
+    The interval is Wilson's, for the size of set on which a single share would vary as much.
+    """
+    if not shares:
+        return Estimate(0.0, (0.0, 1.0))
+    sizes = np.array(samples, np.float64)
+    smoothed = (np.array(shares) * sizes + 0.5) / (sizes + 1)  # A class without mistakes varies too.
+    variance = (smoothed * (1 - smoothed) / sizes).sum() / len(sizes) ** 2
+    effective_size = smoothed.mean() * (1 - smoothed.mean()) / variance
+    return share(sum(shares) / len(shares), float(effective_size))
+
+
+def interval_of_mean(values: NDArray[Any]) -> Interval:
+    """Give the normal interval for the mean of a value that each sample has."""
+    mean = values.mean(dtype=np.float64)
+    reach = Z_FOR_95_PERCENT * values.std(dtype=np.float64) / math.sqrt(max(len(values) - 1, 1))
+    return float(mean - reach), float(mean + reach)
+
+
+def describe_interval(interval: Interval, style: str = ".1%") -> str:
+    return f"95% interval {interval[0]:{style}} to {interval[1]:{style}}"
 
 
 def mean_of_known(values: list[float | None]) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import Card
-from zoo.tasks.figures import Bin, ClassScore
+from zoo.tasks.figures import Bin, ClassScore, Estimate, Interval, mean_over_classes
 
 # Arrays with a row for each image
 Columns = dict[str, NDArray[Any]]
@@ -42,6 +42,15 @@ class EvaluationBase(ABC):
     @abstractmethod
     def class_scores(self) -> list[ClassScore]: ...
 
+    @abstractmethod
+    def estimates(self) -> dict[str, Estimate]:
+        """Give every score of the whole set, with its interval."""
+
+    @property
+    def intervals(self) -> dict[str, Interval]:
+        """For each score, the range that holds its true value with 95 % confidence."""
+        return {name: estimate.interval for name, estimate in self.estimates().items()}
+
     @property
     def precision(self) -> dict[str, float]:
         """Of the images that were given a class, the share that has it."""
@@ -55,6 +64,15 @@ class EvaluationBase(ABC):
     @property
     def f1(self) -> dict[str, float]:
         return {one.name: one.f1 for one in self.class_scores() if one.occurs}
+
+    def _macro_f1(self) -> Estimate:
+        scores = [one for one in self.class_scores() if one.occurs]
+        sizes = [(one.images + one.guessed) / 2 for one in scores]
+        return mean_over_classes([one.f1 for one in scores], sizes)
+
+    def _mean_strength(self) -> Estimate:
+        scores = [one for one in self.class_scores() if one.images]
+        return mean_over_classes([one.strength for one in scores], [one.images for one in scores])
 
 
 class Metrics(ABC):
@@ -80,13 +98,10 @@ class Metrics(ABC):
         samples: NDArray[np.int64],
         logits: NDArray[np.float32],
         labels: NDArray[Any],
-        keeps_logits: bool = False,
+        further: Columns | None = None,
     ) -> None:
-        """Add a batch, with its images' places in their data set."""
-        columns: Columns = {"samples": samples}
-        if keeps_logits:
-            columns |= {"logits": logits, "labels": labels}
-        self.add_columns(columns | self._reduce(logits, labels))
+        """Add a batch, with its images' places in their data set, and any further columns to keep."""
+        self.add_columns({"samples": samples} | (further or {}) | self._reduce(logits, labels))
 
     def add_columns(self, columns: Columns) -> None:
         """Add a copy of what another worker has collected."""
@@ -109,6 +124,11 @@ class Metrics(ABC):
         column = np.empty((self._capacity, *rows.shape[1:]), rows.dtype)
         column[: len(rows)] = rows
         return column
+
+    def divide_logits(self, temperature: float) -> None:
+        """Calibrate the logits that were kept, if any were."""
+        if "logits" in self._columns:
+            self.columns["logits"][:] /= temperature
 
     def tune(self) -> None:  # noqa: B027 - Most tasks choose nothing.
         """Choose on these images what the task leaves to validation, and put it into ``card``."""

@@ -14,7 +14,7 @@ from zoo.data.samples import Dataset
 from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
-from zoo.tasks.figures import Bin, ClassScore, Pairs, sigmoid
+from zoo.tasks.figures import Bin, ClassScore, Estimate, Pairs, sigmoid
 from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
 
@@ -25,6 +25,7 @@ _Flags = NDArray[np.bool_]
 class MultiLabel(Task):
     name = MULTI_LABEL
     titles: ClassVar = {"exact_match": "exact match", "map": "mAP"}
+    further_titles: ClassVar = {"f1": "macro F1"}
     best_by = "map"
     loss_name = "multi-label, binary cross-entropy"
     own_loss_name = "multi-label, graph {}"
@@ -65,6 +66,15 @@ class MultiLabel(Task):
         """Count the images whose every answer is right, at a probability of one half."""
         are_right = ((logits >= 0) == (labels >= 0.5)) & np.isfinite(logits)
         return {"exact_match": int(np.count_nonzero(are_right.all(axis=1)))}
+
+    def losses_by_temperature(
+        self, logits: Logits, labels: NDArray[Any], temperatures: list[float]
+    ) -> NDArray[np.float32]:
+        # This is logaddexp, in a form that is several times as fast.
+        wrong_by = np.maximum(np.where(labels != 0, -logits, logits), 0).mean(axis=1)
+        doubt = -np.abs(logits)
+        losses = [wrong_by / one + np.log1p(np.exp(doubt / one)).mean(axis=1) for one in temperatures]
+        return np.stack(losses, axis=1)
 
     def new_metrics(self, card: Card) -> Metrics:
         return MultiLabelMetrics(card)
@@ -196,6 +206,14 @@ class MultiLabelEvaluation(EvaluationBase):
     def per_class(self) -> dict[str, float]:
         """The average precision of each class that has images."""
         return {one.name: one.average_precision or 0 for one in self._class_scores if one.images}
+
+    def estimates(self) -> dict[str, Estimate]:
+        """An average precision varies as a share of the class's images does (Boyd et al., 2013)."""
+        return {
+            "map": self._mean_strength(),
+            "exact_match": figures.share(self.exact_match, self.samples),
+            "f1": self._macro_f1(),
+        }
 
     def class_scores(self) -> list[ClassScore]:
         return self._class_scores

@@ -32,7 +32,9 @@ class Task(ABC):
     name: ClassVar[str]
     # What a training log calls each score. The lines of the training set have only the first.
     titles: ClassVar[dict[str, str]]
-    # The score whose highest value makes a checkpoint the best
+    # The scores that validation gives only if one of them chooses the best checkpoint
+    further_titles: ClassVar[dict[str, str]]
+    # The score that chooses it by default
     best_by: ClassVar[str]
     # What a checkpoint calls the loss, and a user's own loss, whose digest takes the place of the braces
     loss_name: ClassVar[str]
@@ -76,6 +78,12 @@ class Task(ABC):
     @abstractmethod
     def count_hits(self, logits: Logits, labels: NDArray[Any]) -> dict[str, float]:
         """Sum the scores that a batch of training gives. The batch may be empty."""
+
+    @abstractmethod
+    def losses_by_temperature(
+        self, logits: Logits, labels: NDArray[Any], temperatures: list[float]
+    ) -> NDArray[np.float32]:
+        """Give a row for each image, with its plain loss if the logits are divided by each temperature."""
 
     @abstractmethod
     def new_metrics(self, card: Card) -> Metrics:

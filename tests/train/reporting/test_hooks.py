@@ -25,7 +25,7 @@ def squared_error(logits, labels):
 def test_a_gluon_loss_trains_like_the_built_in_one_and_resumes(fit):
     for max_steps in (2, None):
         model, _ = fit(loss=mx.gluon.loss.SoftmaxCELoss(), run_dir="run", resume=True, max_steps=max_steps)
-    assert largest_difference(model, fit()[0]) < 1e-6
+    assert largest_difference(model, fit(calibrate=False)[0]) < 1e-6
     with pytest.raises(zoo.ZooError, match="loss: was"):
         fit(loss=squared_error, run_dir="run", resume=True)
 
@@ -59,7 +59,7 @@ def test_callbacks_see_each_step_and_can_stop_the_run(fit):
             event.stop()
 
     seen, models = [], []
-    _, summary = fit(callbacks=[watch])
+    _, summary = fit(callbacks=[watch], calibrate=False)
     assert seen == [
         *(("step", n, 1) for n in (1, 2, 3)),
         ("validation", 3, 1),
@@ -67,7 +67,7 @@ def test_callbacks_see_each_step_and_can_stop_the_run(fit):
         ("validation", 4, 2),
     ]
     assert (summary["stopped_by"], summary["finished"]) == ("callback", False)
-    assert largest_difference(models[0], fit(max_steps=4)[0]) == 0
+    assert largest_difference(models[0], fit(max_steps=4, calibrate=False)[0]) == 0
 
 
 @pytest.mark.parametrize("kind", ["callback", "metric"])

@@ -48,14 +48,14 @@ def fit(digits):
     return run
 
 
-def test_of_tied_epochs_the_lowest_loss_is_best_also_after_resuming(fit):
+def test_of_tied_epochs_the_last_is_best_also_after_resuming(fit):
     settings = {"epochs": 14, "batch_size": 8, "schedule": "constant"}
     fit(max_steps=13 * 8, **settings)
     fit(resume=True, **settings)
     tied = [one for one in metrics("run", "val") if one["top1"] == 1]
     assert len(tied) > 2
     best = json.loads(Path("run/checkpoints/best/training.json").read_text())
-    assert best["step"] == min(tied, key=lambda one: one["loss"])["step"] != tied[0]["step"]
+    assert best["step"] == tied[-1]["step"]
     assert fit(run_dir="patient", patience=2, **settings)["steps"] <= tied[2]["step"]
 
 

@@ -119,9 +119,12 @@ def test_other_devices_start_from_the_mean_statistics(fit):
 def test_the_newest_checkpoints_are_kept(can_exchange, fit, monkeypatch):
     if not can_exchange:  # As on NFS
         monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
-    fit(run_dir="run", checkpoint_interval=4, keep_checkpoints=4)
+    fit(run_dir="run", checkpoint_interval=4, keep_checkpoints=4, calibrate=False)
     assert names() == ["best", "last", "step-00000008", "step-00000010", "step-00000012"]
-    assert largest_difference(zoo.import_model(CHECKPOINTS / "step-00000008"), fit(max_steps=8)[0]) == 0
+    assert (
+        largest_difference(zoo.import_model(CHECKPOINTS / "step-00000008"), fit(val=None, max_steps=8)[0])
+        == 0
+    )
     fit(run_dir="run", resume=True, epochs=4, keep_checkpoints=1)
     assert names() == ["best", "last"]
 

@@ -69,7 +69,7 @@ def test_tensorboard_reads_everything_back(digits):
 
 def test_tensorboard_gets_histograms_the_confusion_matrix_and_mistakes(digits):
     start = zoo.get_model("mlp", seed=0)
-    model, _ = fit(digits, run_dir="run", max_steps=1, lr=0.1, weight_decay=0)
+    model, _ = fit(digits, run_dir="run", max_steps=1, lr=0.1, weight_decay=0, calibrate=False)
     events = board("run")
     for name, weight in model.params.items():
         for group, values in (("weights", weight), ("gradients", (start.params[name] - weight) / 0.1)):
@@ -131,8 +131,8 @@ def test_a_dying_loader_worker_ends_the_run_with_a_checkpoint(failure, raised, d
 def test_best_is_the_checkpoint_of_the_best_validation(digits):
     model = zoo.get_model("mlp", seed=0)
     images, labels = first(digits, 200)
-    summary = train.fit(model, digits, (images, (labels + 1) % 10), epochs=4, lr=0.001, run_dir="run")
-    best = max(metrics("run", "val"), key=lambda record: record["top1"])
+    summary = train.fit(model, digits, (images, (labels + 1) % 10), epochs=4, lr=0.01, run_dir="run")
+    best = [record for record in metrics("run", "val") if record["is_best"]][-1]
     assert best["step"] < summary["steps"]
     saved = zoo.import_model("run/checkpoints/best")
     hits = saved(saved.preprocess.normalize(images)).argmax(axis=1) == (labels + 1) % 10
