@@ -116,7 +116,7 @@ $(VENV)-runtimes/.installed: Makefile
 	@test -n "$(NUMPY1_PYTHON)" || { echo "Python 3.10 to 3.12 is needed: make NUMPY1_PYTHON=/path/to/python"; exit 1; }
 	$(NUMPY1_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check onnxruntime==1.17.0 numpy==1.26.4
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps openvino==2026.5.1
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps openvino==2026.4.1
 	touch $@
 
 $(VENV)/.gpu: $(VENV)/.tools
