@@ -92,7 +92,7 @@ def test_a_step_on_mixed_images_equals_gluons_loss_on_shares(digits):
         name: (one.data() - 0.5 * one.grad()).asnumpy() for name, one in block.collect_params().items()
     }
     settings = {"epochs": 1, "batch_size": 32, "lr": 0.5, "weight_decay": 0, "cpu_replicas": 3}
-    summary = train.fit(model, data, data, augment=augment, **settings)
+    summary = train.fit(model, data, data, augment=augment, calibrate=False, **settings)
     assert summary["train_loss"] == pytest.approx(loss.asscalar(), rel=1e-5)
     assert max(np.abs(model.params[name] - array).max() for name, array in expected.items()) < 1e-5
 

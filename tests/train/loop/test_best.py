@@ -105,6 +105,7 @@ def fit(digits):
     ],
 )
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.thorough
 def test_the_summary_has_the_chosen_figure_of_the_best_checkpoint(name, reference, fit, digits):
     summary, best = fit(best_by=name), zoo.import_model("run")
     images, labels = digits[0][-40:], digits[1][-40:]

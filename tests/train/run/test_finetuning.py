@@ -86,7 +86,8 @@ def test_an_imported_head_keeps_the_rows_of_the_classes_that_stay(names, bias):
     model.classes = ["a", "b", "c"]
     model.load_state_dict(model.state_dict() | {"fc_bias": np.array([1, 2, 3], np.float32)})
     model.save("old")
-    train_command("model=import", "model.path=old", "data=folder", "data.root=images", "epochs=1", "lr=0")
+    settings = ("epochs=1", "lr=0", "calibrate=false")
+    train_command("model=import", "model.path=old", "data=folder", "data.root=images", *settings)
     train.fit(model, "images", epochs=1, lr=0)
     for result in (model, zoo.import_model("run")):
         assert (result.classes, result.params["fc_bias"].tolist()) == (list(names), bias)
