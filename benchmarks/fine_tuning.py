@@ -79,7 +79,7 @@ class Grid:
 @click.option("--backbone", "backbones", type=click.Choice([*BACKBONES]), multiple=True, default=[*BACKBONES])
 @click.option("--column", "columns", type=click.Choice(COLUMNS), multiple=True, default=COLUMNS)
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0, 1, 2], show_default=True)
-@click.option("--fastai-epochs", type=click.IntRange(1), default=4, show_default=True)
+@click.option("--fastai-epochs", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--minutes", default=4.0, show_default=True, help="For model=auto.")
 @click.option(
     "--results",

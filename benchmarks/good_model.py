@@ -44,7 +44,7 @@ def reports(inputs: Inputs, rounds: int) -> Iterator[dict[str, Any]]:
 
 
 def _frozen(inputs: Inputs, folder: Path, precision: str) -> Task:
-    settings = "model=resnet50_v1b", "pretrained=a1_in1k", "data=folder", f"data.root={folder}"
+    settings = *_RESNET50, f"data.root={folder}"
     jobs: dict[str, Job] = {OURS: partial(_ours, *settings, "freeze=backbone", f"epochs={_FROZEN_EPOCHS}")}
     for one in dict.fromkeys((precision, "float32")):
         arguments = "resnet50.a1_in1k", folder, _FROZEN_EPOCHS, one, "head"
@@ -54,7 +54,7 @@ def _frozen(inputs: Inputs, folder: Path, precision: str) -> Task:
 
 
 def _photographs(inputs: Inputs, folder: Path, precision: str) -> Task:
-    settings = "model=resnet50_v1b", "pretrained=a1_in1k", "data=folder", f"data.root={folder}"
+    settings = *_RESNET50, f"data.root={folder}"
     arguments = "resnet50.a1_in1k", folder, _PHOTO_EPOCHS, precision, "all"
     jobs: dict[str, Job] = {
         OURS: partial(_ours, *settings, "precision=auto", "sizes=[96,128,176]", f"epochs={_PHOTO_EPOCHS}"),

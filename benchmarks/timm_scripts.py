@@ -51,7 +51,7 @@ def fashion(folder: str, epochs: str, precision: str, recipe: str) -> float:
 
 
 def finetune(name: str, folder: str, epochs: str, precision: str, learning: str) -> float:
-    """Fine-tune "all" layers or the "head", at the rates of the recipe finetune."""
+    """Fine-tune "all" layers or the "head", as recipe=finetune_adam does."""
     net: Any = timm.create_model(name, pretrained=True, num_classes=len(ImageFolder(f"{folder}/val").classes))
     config = resolve_data_config({}, model=net)
     augment = create_transform(**config, is_training=True, color_jitter=0)

@@ -22,6 +22,7 @@ hydra:
     template: |
       Trains an image classifier. Without arguments: an MLP on the shipped MNIST sample.
 
+        python -m train model=auto data.root=FOLDER   # the best model for a folder of images
         python -m train model=lenet data=mnist
         python -m train model=resnet50_v2 gpus=4 data.root=FOLDER
         python -m train model=resnet18_v1b pretrained=true data=folder data.root=FOLDER

@@ -1,14 +1,19 @@
-"""``train.fit``: the command's trainer, for a script."""
+"""``train.fit`` and ``train.auto``: the command's trainer, for a script."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
-from train.config import DataConfig
+from train.command.auto import auto_problems, with_chosen_model
+from train.command.datasets import value_problems
+from train.command.models import build_model
+from train.config import Config, DataConfig
 from train.config.checks import setting_problems
 from train.config.recipes import implied_by, with_recipe
-from train.config.settings import Settings, typed
+from train.config.settings import AUTO, Settings, typed
 from train.engines.choice import device_problems
 from train.launch import start
 from train.launch.membership import joined
@@ -19,7 +24,10 @@ from train.reporting.hooks import Event, Hooks, Metric
 from zoo import Model, ZooError
 from zoo.data import Augment
 from zoo.data.augment import SETTINGS, UNCHANGED
+from zoo.data.datasets import sources_to_pack
 from zoo.errors import out_of_memory, raise_together
+
+_USUAL_VAL_FRACTION = 0.1
 
 
 @out_of_memory("Lower batch_size or workers, or pack the images.")
@@ -75,6 +83,8 @@ def fit(
     settings |= implied_by(settings)
     stated_augmentation = {}
     if recipe is not None:
+        if loss:  # The probe minimises the built-in loss.
+            settings.setdefault("probe", False)
         settings, of_data = with_recipe(recipe, settings)
         stated_augmentation = {key: of_data[key] for key in SETTINGS if key in of_data}
     elif augment is None:
@@ -111,6 +121,67 @@ def fit(
             hooks=hooks,
         )
         return start(job, place, take_over)
+
+
+@out_of_memory("Lower batch_size or workers, or pack the images.")
+def auto(
+    data: Any,
+    val_data: Any = None,
+    *,
+    metrics: Mapping[str, Metric] | None = None,
+    callbacks: Sequence[Callable[[Event], object]] | None = None,
+    **settings: Any,
+) -> Model:
+    """Choose a pretrained model for the data and train it, as ``python -m train model=auto`` does.
+
+    Args:
+        data: The training images, in any form that ``fit`` takes.
+        val_data: The validation set. Without one, a tenth of each class is set aside.
+        metrics: As for ``fit``.
+        callbacks: As for ``fit``.
+        **settings: The keys of the command, such as ``minutes``, ``max_latency_ms`` and ``gpus``.
+            Those of its ``data`` group go without the prefix, as ``size`` and ``group`` do.
+
+    Returns:
+        The trained model.
+
+    Raises:
+        ZooError: If the settings or the data cannot be used, or no model is within ``max_latency_ms``.
+    """
+    of_data = {one.name: settings.pop(one.name) for one in fields(DataConfig) if one.name in settings}
+    if val_data is None:
+        of_data.setdefault("val_fraction", _USUAL_VAL_FRACTION)
+    group = of_data.pop("group", None)
+    _check_split(val_data, of_data.get("val_fraction"), group)
+    of_recipe, _ = with_recipe("finetune", settings | implied_by(settings))
+    config = typed(Config, of_recipe | {"model": {"name": AUTO}, "data": _location(data, val_data) | of_data})
+    if isinstance(group, str | int):  # Only those fit into config.yaml.
+        config.data.group = group
+    problems = setting_problems(config) + auto_problems(config) + value_problems(config.data)
+    raise_together(problems + device_problems(config))
+    trained: list[Model] = []
+    with logging_to_console(), joined(config) as (place, _):
+        job = Job(
+            model=partial(build_model, config),
+            train_data=data,
+            val_data=val_data,
+            data=replace(config.data, group=group),
+            settings=config,
+            config=asdict(config),
+            teacher=config.teacher,
+            hooks=Hooks(metrics or {}, callbacks or ()),
+        )
+        start(with_chosen_model(job, config), place, trained.append)
+    return trained[0]
+
+
+def _location(data: Any, val_data: Any) -> dict[str, Any]:
+    """Name data that lies in files as the command does, so that the run repeats from its config.yaml."""
+    if not isinstance(data, str | os.PathLike) or not isinstance(val_data, str | os.PathLike | None):
+        return {}
+    if sources_to_pack(data):
+        return {"name": "folder", "root": data, "val": val_data}
+    return {"train": data, "val": val_data}
 
 
 def _check_split(val_data: Any, val_fraction: Any, group: Any) -> None:

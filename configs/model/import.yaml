@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /data: records
-  - override /recipe: finetune_sgd
+  - override /recipe: finetune
 
 # `path` is the definition; the other keys are the arguments of zoo.import_model.
 model:

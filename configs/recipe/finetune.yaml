@@ -1,12 +1,18 @@
 # @package _global_
-# Adam, because the size of the features differs so much between publishers that no SGD rate suits all.
-epochs: 10
-batch_size: 32
+probe: true
+freeze: auto
+freeze_bn: auto
+epochs: auto
+balanced: auto
+batch_size: 16
 precision: ${auto_on_gpus:${gpus}}
-optimizer: adam
-lr: 0.0003
-lr_batch_size: 32
-head_lr: ${times:${lr},30}
-weight_decay: 0
+# LAMB moves each layer by a share of its weights' size, so that one learning rate suits every publisher's.
+optimizer: lamb
+lr: 0.002
+lr_batch_size: 16
+head_lr: auto
+weight_decay: 0.0001
+no_bias_decay: true
+label_smoothing: auto
 schedule: cosine
 warmup_epochs: 1

@@ -37,7 +37,7 @@ def data_problems(data: DataConfig) -> list[str]:
     """Say what is wrong or missing, found without reading any data."""
     if data.name not in _LOCATION_KEYS:
         return [f"data.name cannot be {data.name!r}. {suggest(data.name, _LOCATION_KEYS)}"]
-    problems = _value_problems(data)
+    problems = value_problems(data)
     for key in ("root", "train", "val", "urls", "samples", "val_fraction", "group"):
         if getattr(data, key) is not None and key not in _LOCATION_KEYS[data.name]:
             readers = " or ".join(f"data={name}" for name, keys in _LOCATION_KEYS.items() if key in keys)
@@ -88,7 +88,7 @@ def _is_size(value: Any) -> bool:
     return len(sides) == 2 and all(str(side).isdecimal() and int(side) >= 1 for side in sides)
 
 
-def _value_problems(data: DataConfig) -> list[str]:
+def value_problems(data: DataConfig) -> list[str]:
     rules = {
         **dict.fromkeys(("samples", "num_classes"), ("at least 1", lambda value: value >= 1)),
         "size": ("at least 1, as 224 or as [height,width]", _is_size),

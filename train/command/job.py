@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from train.command import datasets, models
+from train.command import auto, datasets, models
 from train.command.loader_speed import measure_loader
 from train.config import Config
 from train.config.checks import setting_problems
@@ -56,10 +56,13 @@ def _check(config: Config, config_folders: list[Path], workers: int = 1) -> None
     for name in config.imports:
         _import_builders(name, [Path.cwd(), *config_folders])
     of_machine = replace(config, gpus=config.gpus * workers) if type(config.gpus) is int else config
+    of_model = auto.auto_problems(config)
+    if not auto.is_auto(config):
+        of_model += models.model_problems(config.model)
+        of_model += models.pretrained_problems(config.model, config.pretrained)
     raise_together(
         setting_problems(config)
-        + models.model_problems(config.model)
-        + models.pretrained_problems(config.model, config.pretrained)
+        + of_model
         + ([] if config.data_only else device_problems(of_machine))
         + datasets.data_problems(config.data)
     )
@@ -83,6 +86,8 @@ def _train(
     )
     if config.data_only:
         return measure_loader(job)
+    if auto.is_auto(config):
+        job = auto.with_chosen_model(job, config)
     summary = start(job, team)
     is_first_worker = not (isinstance(team, Seat) and team.role and team.role.index)
     if config.data.name == "mnist_sample" and is_first_worker:

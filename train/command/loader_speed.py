@@ -9,6 +9,7 @@ from typing import Any
 
 from train.config.settings import AUTO, Settings
 from train.plan.batch_size import largest_batch_size
+from train.plan.fine_tuning import with_length_and_balance
 from train.plan.inputs import model_and_data
 from train.plan.job import Job
 from train.run.folder import claim_run_folder
@@ -31,6 +32,7 @@ def measure_loader(job: Job) -> dict[str, Any]:
     if settings.batch_size == AUTO:
         settings.precision = "float32"
         settings.batch_size = largest_batch_size(model, sets.train, settings)
+    settings = with_length_and_balance(settings, sets.train, earlier={})
     loader = training_loader(model.card, sets, settings, ALONE)
     shape = "x".join(map(str, loader.shape))
     log.info(f"Reading batches of {settings.batch_size} images of {shape}, with workers={loader.workers}.")

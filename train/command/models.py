@@ -1,6 +1,7 @@
 """From the ``model`` group of the config to a Model that fits the data."""
 
 import inspect
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,10 @@ from train.config import Config
 from train.plan.job import ModelNeeds
 from zoo import Model, ZooError
 from zoo.builders.registry import check_options
-from zoo.card import PHOTO_CROP_FRACTION, imagenet
+from zoo.card import PHOTO_CROP_FRACTION, ImageShape, imagenet
 from zoo.card.class_names import positions
 from zoo.errors import suggest
+from zoo.graph.structure import Structure
 from zoo.importing.fitting import input_shape_for
 from zoo.importing.pretrained import choose_source
 from zoo.importing.spec import PREFIXED_LIBRARIES, has_weights, parse, parse_name
@@ -19,6 +21,7 @@ from zoo.pretrained.libraries import PYTORCH_LIBRARIES
 from zoo.system.storage import user_path
 
 _IMAGENET_CLASSES = 1000
+_SMALLEST_FOR_PRETRAINED = 112
 _FROM_THE_DATA = (
     "The data sets the model's classes and input. Use data.num_classes, data.size or data.channels."
 )
@@ -77,13 +80,25 @@ def build_model(config: Config, needs: ModelNeeds) -> Model:
 
 def _pretrained(config: Config, needs: ModelNeeds) -> Model:
     name, options = _pretrained_arguments(config.model)
-    if not needs.is_size_open:
+    is_enlarged = config.probe and needs.is_size_of_images and "input_shape" not in options
+    if not needs.is_size_open and not is_enlarged:
         options.setdefault("input_shape", (3, *needs.input_shape[1:]))
     shares_classes = any(place is not None for place in positions(needs.class_names or (), _imagenet_names()))
     # A library also resizes the heads that its graph does not use, so that its module takes the weights back.
     if _is_from_pytorch(config.model) and needs.num_classes != _IMAGENET_CLASSES and not shares_classes:
         options |= {"num_classes": needs.num_classes, "seed": config.seed}
-    return zoo.get_model(name, pretrained=config.pretrained, **options)
+    model = zoo.get_model(name, pretrained=config.pretrained, **options)
+    return _for_small_images(model, needs.input_shape) if is_enlarged else model
+
+
+def _for_small_images(model: Model, images: ImageShape) -> Model:
+    """Enlarge small images, which a pretrained model's strides would wipe out. A ViT keeps its own size."""
+    _, height, width = images
+    factor = math.ceil(_SMALLEST_FOR_PRETRAINED / max(height, width))
+    shape = model.input_shape[0], height * factor, width * factor
+    if Structure(model.symbol, model.input_shape).takes(shape):
+        model.card = replace(model.card, input_shape=shape)
+    return model
 
 
 def _imported(config: Config, needs: ModelNeeds) -> Model:

@@ -36,11 +36,11 @@ class DataConfig:
     encoding: str | None = None
     # The fields of zoo.data.Augment
     random_crop: bool | None = None
-    min_area: float = Augment.min_area
+    min_area: float | None = None
     crop_aspect: float | None = None
     train_interpolation: str = Augment.train_interpolation
     pad: int = 0
-    vertical_flip: bool = False
+    vertical_flip: bool | None = None
     rotate: float = 0
     blur: float = 0
     rand_augment: int = 0
@@ -70,6 +70,9 @@ class Config(Settings):
     model: dict[str, Any] = field(default_factory=dict)
     # true, a tag, a Hugging Face repository or a safetensors file
     pretrained: Any = False
+    # For model=auto: the time for the whole command, and that for one image on this CPU
+    minutes: float | None = None
+    max_latency_ms: float | None = None
     # Any trained model, to distil from
     teacher: str | None = None
     data: DataConfig = field(default_factory=DataConfig)

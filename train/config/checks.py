@@ -20,7 +20,7 @@ _CHOICES = {
     "kvstore": ("auto", "local", "device", "nccl"),
 }
 _AT_LEAST = {
-    **dict.fromkeys(("epochs", "lr_batch_size", "accumulate", "cpu_replicas", "threads", "workers"), 1),
+    **dict.fromkeys(("lr_batch_size", "accumulate", "cpu_replicas", "threads", "workers"), 1),
     **dict.fromkeys(("log_interval", "checkpoint_interval", "keep_checkpoints", "max_steps", "patience"), 1),
     **dict.fromkeys(("lr", "head_lr", "momentum", "weight_decay", "lr_factor", "warmup_epochs", "seed"), 0),
     **dict.fromkeys(("label_smoothing", "ema_decay", "drop_path", "binary_threshold"), 0),
@@ -59,7 +59,10 @@ def setting_problems(settings: Settings) -> list[str]:
         for key, choices in _CHOICES.items()
         if (value := getattr(settings, key)) not in choices
     ]
-    if settings.head_lr and not settings.lr:
+    for key in ("balanced", "freeze_bn"):
+        if getattr(settings, key) not in (True, False, AUTO):
+            problems.append(f"{key} must be true, false or auto, not {getattr(settings, key)!r}.")
+    if settings.head_lr not in (None, 0, AUTO) and not settings.lr:
         problems.append("head_lr needs an lr above 0. To train only the head, use freeze=backbone.")
     if settings.binary_threshold is not None and not settings.binary_loss:
         problems.append("binary_threshold belongs to binary_loss=true. Set it to null, or use that loss.")
@@ -79,13 +82,17 @@ def _number_problems(settings: Settings) -> list[str]:
         for key in _POSITIVE
         if (value := getattr(settings, key)) is not None and not 0 < value < math.inf
     ]
-    if settings.batch_size != AUTO and not (type(settings.batch_size) is int and settings.batch_size > 0):
-        problems.append(f"batch_size must be a whole number above 0, or auto, not {settings.batch_size!r}.")
+    for key in ("epochs", "batch_size"):
+        value = getattr(settings, key)
+        if value != AUTO and not (type(value) is int and value > 0):
+            problems.append(f"{key} must be a whole number above 0, or auto, not {value!r}.")
     if settings.kept_views != AUTO and not (type(settings.kept_views) is int and settings.kept_views >= 0):
         problems.append(f"kept_views must be a whole number from 0, or auto, not {settings.kept_views!r}.")
     for key, least in _AT_LEAST.items():
         value, limit = getattr(settings, key), _BELOW.get(key, math.inf)
-        if value is not None and not least <= value < limit:
+        if value is None or value == AUTO:
+            continue
+        if not isinstance(value, int | float) or not least <= value < limit:
             below = f" and below {limit}" if key in _BELOW else ""
             problems.append(f"{key} must be a number of at least {least}{below}, not {value}.")
     for key in ("layer_decay", "teacher_weight"):
@@ -100,7 +107,7 @@ def _list_problems(settings: Settings) -> list[str]:
     problems, steps, betas, weights = [], settings.lr_steps, settings.betas, settings.class_weights
     if not all(type(size) is int and 0 < size <= _LARGEST_SIZE for size in settings.sizes):
         problems.append(f"sizes must be heights in pixels, such as [128,160,224], not {settings.sizes}.")
-    elif len(settings.sizes) > settings.epochs:
+    elif type(settings.epochs) is int and len(settings.sizes) > settings.epochs > 0:
         problems.append(
             f"{len(settings.sizes)} sizes need at least as many epochs. Raise epochs, or drop a size."
         )

@@ -31,15 +31,22 @@ OPTIMIZERS = {"sgd": _SGD, "nesterov": _SGD, "adam": _ADAM, "adamw": _ADAM, "lar
 
 @dataclass
 class Recipe:
-    """What decides the weights. A resumed run must keep all of it but ``epochs``."""
+    """What decides the weights. A resumed run must keep all of it but ``epochs``.
 
-    epochs: int = 10
-    batch_size: Any = 64  # A number, or AUTO until the run is set up
+    Until the run is planned, AUTO may stand for a value that is typed as Any, except ``class_weights``.
+    """
+
+    epochs: Any = 10
+    batch_size: Any = 64
+    # Whether a linear probe chooses the augmentation, and the start of a trained model's head
+    probe: bool = False
     optimizer: str = "sgd"
     lr: float = 0.05
-    head_lr: float | None = None
+    head_lr: Any = None
     layer_decay: float = 1
-    freeze: Any = None  # A wildcard, or a list of them
+    freeze: Any = None  # A wildcard, a list of them, or a share of the layers
+    # Whether BatchNorm keeps its stored statistics, and normalises with them
+    freeze_bn: Any = False
     kept_views: Any = 0
     sizes: list[int] = field(default_factory=list)
     momentum: float = 0.9
@@ -53,7 +60,7 @@ class Recipe:
     lr_factor: float = 0.1
     lr_power: float = 2
     warmup_epochs: float = 0
-    label_smoothing: float = 0
+    label_smoothing: Any = 0.0
     binary_loss: bool = False
     binary_threshold: float | None = None
     drop_path: float = 0
@@ -63,7 +70,7 @@ class Recipe:
     zero_gamma: bool = False
     ema_decay: float | None = None
     last_batch: str = "keep"
-    balanced: bool = False
+    balanced: Any = False
     repeats: int = 1
     seed: int = 0
 
@@ -72,7 +79,9 @@ class Recipe:
         return self.sizes[((epoch + 1) * len(self.sizes) - 1) // self.epochs]
 
     @property
-    def frozen_patterns(self) -> list[str]:
+    def frozen_patterns(self) -> list[str | float]:
+        if isinstance(self.freeze, float) and 0 < self.freeze < 1:
+            return [self.freeze]
         return [str(one) for one in (self.freeze if isinstance(self.freeze, list) else [self.freeze]) if one]
 
 

@@ -13,8 +13,9 @@ from train.plan.batch_size import largest_batch_size, scaled_learning_rates
 from train.plan.cached_views import cached_views
 from train.plan.classes import refuse_one_label
 from train.plan.engine import engine_for
+from train.plan.fine_tuning import with_head_settings, with_length_and_balance, with_what_learns
 from train.plan.identity import Identity, run_identity
-from train.plan.inputs import TrainingSets, model_and_data
+from train.plan.inputs import TrainingSets, left_open, model_and_data, resized_by
 from train.plan.job import Job
 from train.plan.objective import distillation_from, objective_for
 from train.plan.sizes import check_sizes
@@ -32,6 +33,12 @@ from zoo.runtime import Symbol
 from zoo.system.outputs import RUN_VERSION
 
 log = logging.getLogger(__name__)
+
+# The settings for which config.yaml has the plan's value
+_DECIDED = (
+    *("epochs", "freeze", "freeze_bn", "balanced", "label_smoothing"),
+    *("batch_size", "lr", "head_lr", "lr_batch_size"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +64,33 @@ class Plan:
     chose_cached_views: bool
     # The precisions that this machine could take, starting with its own choice
     precisions: tuple[str, ...]
+    stopped: StoppedRun | None
+    # The keys of ``data`` that a probe may choose
+    left_open: frozenset[str]
+    # As the job has them
+    search: dict[str, Any] | None
+    known_features: dict[Any, Any]
+
+    def with_augmentation(self, choices: dict[str, Any]) -> "Plan":
+        """Take over what a probe has chosen for keys of ``data``."""
+        augment = replace(self.sets.augment, **{key: choices[key] for key in choices.keys() & SETTINGS})
+        sets, data = replace(self.sets, augment=augment), replace(self.data, **choices)
+        preprocess = self.model.preprocess
+        if "crop_fraction" in choices:
+            preprocess = replace(preprocess, crop_fraction=choices["crop_fraction"])
+        if "resize" in choices:
+            preprocess = resized_by(preprocess, choices["resize"])
+        model = Model(
+            self.model.symbol, stored(self.model).arrays, replace(self.model.card, preprocess=preprocess)
+        )
+        return replace(
+            self,
+            model=model,
+            sets=sets,
+            data=data,
+            identity=run_identity(model, sets, self.objective, self.began_in_version == 1),
+            config=self.config | _data_as_run(data, sets, self.is_from_script),
+        )
 
     def agreed_with(self, team: Team) -> "Plan":
         """Settle what one machine cannot know: the others' devices, and what the chief's folder holds."""
@@ -81,6 +115,9 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     teacher = _open_teacher(job.teacher)
     model, sets, data = model_and_data(job, stopped)
     require_usable(model)
+    earlier = stopped.decisions if stopped else {}
+    settings = with_what_learns(job.settings, model, sets.train, earlier)
+    job = replace(job, settings=with_head_settings(settings, model, bool(job.loss)))
     check_sizes(model, job.settings, sets.train)
     if not (stopped or teacher or job.loss):  # A teacher or a user's loss can do without labels.
         refuse_one_label(sets.train, model.card)
@@ -108,6 +145,10 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
         sweep_dir=job.sweep_dir,
         chose_cached_views=job.settings.kept_views == AUTO,
         precisions=precisions,
+        stopped=stopped,
+        left_open=left_open(job, model, sets.train),
+        search=job.search,
+        known_features=job.known_features,
     )
 
 
@@ -137,6 +178,7 @@ def _decided_settings(
     if settings.batch_size == AUTO:
         settings.batch_size = earlier.get("batch_size") or largest_batch_size(to_train, sets.train, settings)
     settings = scaled_learning_rates(settings)
+    settings = with_length_and_balance(settings, sets.train, earlier)
 
     if stopped and settings.kept_views in (AUTO, earlier["kept_views"]):
         settings.kept_views = earlier["kept_views"]
@@ -164,16 +206,17 @@ def _config_as_run(
     job: Job, data: DataConfig, sets: TrainingSets, teacher: Model | None, settings: Settings
 ) -> dict[str, Any]:
     """Fill the plan's choices into the config. That of a script describes what cannot be written down."""
-    config = job.config | {
-        key: getattr(settings, key) for key in ("batch_size", "lr", "head_lr", "lr_batch_size")
-    }
-    if not job.is_from_script:
-        return config | {"data": asdict(data)}
+    config = job.config | {key: getattr(settings, key) for key in _DECIDED}
+    if job.is_from_script:
+        config["teacher"] = teacher.name if teacher else None
+    return config | _data_as_run(data, sets, job.is_from_script)
+
+
+def _data_as_run(data: DataConfig, sets: TrainingSets, is_from_script: bool) -> dict[str, Any]:
+    if not is_from_script:
+        return {"data": asdict(data)}
     augment = {key: getattr(sets.augment, key) for key in SETTINGS}
     function = sets.augment.function
     if function:
         augment["function"] = getattr(function, "__name__", type(function).__name__)
-    return config | {
-        "teacher": teacher.name if teacher else None,
-        "augment": augment if sets.augment.is_random else None,
-    }
+    return {"augment": augment if sets.augment.is_random else None}

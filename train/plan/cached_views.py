@@ -18,13 +18,7 @@ def cached_views(
     model: Model, sets: TrainingSets, settings: Settings, has_teacher: bool, is_alone: bool
 ) -> int:
     """Choose the number of views, or check the one that is asked for. ``model`` has the graph to train."""
-    obstacles = {
-        "mixup or CutMix": sets.augment.mixes,
-        "a teacher": has_teacher,
-        "sizes": settings.sizes,
-        "drop_path": settings.drop_path and BACKBONE in settings.frozen_patterns,
-    }
-    obstacle = next((name for name, is_there in obstacles.items() if is_there), None)
+    obstacle = obstacle_to_caching(sets, settings, has_teacher)
     if settings.kept_views != AUTO:
         if settings.kept_views and obstacle:
             raise ZooError(f"kept_views does not go with {obstacle}. Leave one of them out.")
@@ -37,6 +31,16 @@ def cached_views(
     if parts and _bytes_cached(parts, sets, views) <= _MOST_BYTES_UNASKED:
         return views
     return 0
+
+
+def obstacle_to_caching(sets: TrainingSets, settings: Settings, has_teacher: bool) -> str | None:
+    obstacles = {
+        "mixup or CutMix": sets.augment.mixes,
+        "a teacher": has_teacher,
+        "sizes": settings.sizes,
+        "drop_path": settings.drop_path and BACKBONE in settings.frozen_patterns,
+    }
+    return next((name for name, is_there in obstacles.items() if is_there), None)
 
 
 def parts_for_caching(model: Model, sets: TrainingSets, views: int) -> ModelParts:

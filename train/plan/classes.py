@@ -50,9 +50,13 @@ def labelled_for(card: Card, dataset: Dataset, names: tuple[str, ...] | None) ->
     return TASKS[card.task].labelled(dataset, len(card.classes))
 
 
+def has_one_label(train: Dataset) -> bool:
+    return not np.ptp(train.labels, axis=0).any()
+
+
 def refuse_one_label(train: Dataset, card: Card) -> None:
     """Refuse a set on which a model would learn to give one answer, and score 100 % for it."""
-    if np.ptp(train.labels, axis=0).any():
+    if not has_one_label(train):
         return
     label = ", ".join(card.classes[number] for number in np.flatnonzero(train.class_sizes(len(card.classes))))
     raise ZooError(f"All training images have the label {label!r}. Add images of at least one other class.")

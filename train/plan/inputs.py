@@ -11,7 +11,7 @@ from train.config import DataConfig
 from train.plan import migration
 from train.plan.classes import labelled_for, name_as_checkpoint, with_classes
 from train.plan.job import Job, ModelNeeds
-from train.plan.pixel_range import preprocess_of_floats, refuse_unscaled_pixels
+from train.plan.pixel_range import preprocess_of_floats, refuse_unscaled_pixels, window_for_bit_depth
 from train.plan.stopped_run import StoppedRun
 from zoo import Model, Preprocess, ZooError
 from zoo.card import ImageShape, imagenet
@@ -46,6 +46,10 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
     old_run = stopped if stopped and migration.began_in_version(stopped) == 1 else None
     job = replace(job, data=replace(job.data, multi_label=_stated_multi_label(job, stopped)))
     train, val = _open_sets(job, keeps_copies_together=not old_run)
+    window = None if old_run else window_for_bit_depth(train, job.data)
+    if window:
+        job = replace(job, data=replace(job.data, window=window))
+        train, val = _open_sets(job, keeps_copies_together=True)
     # Small images of one size, such as MNIST's or CIFAR's, are used as they are. Others are photographs.
     small = None if job.data.name == "imagenet" else small_shape(train)
     needs = _needs(job, train, val, small, old_run)
@@ -63,6 +67,8 @@ def model_and_data(job: Job, stopped: StoppedRun | None) -> tuple[Model, Trainin
     if old_run and job.is_from_script and not job.augment:
         augment = migration.augmentation_as_begun(old_run, augment)
     preprocess = _preprocess(job, model, train, small, augment)
+    if old_run:
+        preprocess = replace(preprocess, interpolation=old_run.card.preprocess.interpolation)
     if val:  # As evaluate will number it for the trained model
         val = numbered_for(model.card, val, _IF_ONLY_IN_VALIDATION)
         val = labelled_for(model.card, val, names=None).with_window(preprocess.window)
@@ -147,6 +153,7 @@ def _needs(
     return ModelNeeds(
         input_shape=(data.channels or channels, *(sides or (height, width))),
         is_size_open=is_cropped_as_photograph and not sides,
+        is_size_of_images=not is_cropped_as_photograph and not sides,
         num_classes=count,
         class_names=names or None,
     )
@@ -180,12 +187,27 @@ def _preprocess(
     crop_fraction = 1.0 if sees_whole_images else own.crop_fraction
     if augment.train_interpolation != "bilinear" and not job.is_from_script:  # As timm's and DeiT's validate
         own = replace(own, interpolation="bicubic")
-    return replace(
-        own,
-        crop_fraction=data.crop_fraction or crop_fraction,
-        resize=data.resize or own.resize,
-        window=train.window or own.window,
-    )
+    if data.resize:
+        own = resized_by(own, data.resize)
+    return replace(own, crop_fraction=data.crop_fraction or crop_fraction, window=train.window or own.window)
+
+
+def resized_by(preprocess: Preprocess, resize: str) -> Preprocess:
+    if resize == "stretch" and preprocess.interpolation == "darknet":  # Darknet's filter always crops.
+        return replace(preprocess, resize=resize, interpolation="bilinear")
+    return replace(preprocess, resize=resize)
+
+
+def left_open(job: Job, model: Model, train: Dataset) -> frozenset[str]:
+    """Name the keys of ``data`` that a probe may choose, since the user has not."""
+    if job.augment or train.preprocessed:
+        return frozenset()
+    keys = {"mirror", "vertical_flip"}
+    if job.data.random_crop is not False:
+        keys |= {"random_crop", "min_area", "crop_aspect"}
+    if model.preprocess.resize == "cover" and not job.data.resize and not job.data.crop_fraction:
+        keys |= {"resize", "crop_fraction"}
+    return frozenset(key for key in keys if getattr(job.data, key) is None)
 
 
 def _warn_of_empty_classes(train: Dataset, classes: int) -> None:

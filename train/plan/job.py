@@ -21,6 +21,8 @@ class ModelNeeds(NamedTuple):
     is_size_open: bool
     num_classes: int
     class_names: tuple[str, ...] | None
+    # Whether the size is only that of small images, which a pretrained model should get enlarged
+    is_size_of_images: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,9 @@ class Job:
     hooks: Hooks = field(default_factory=Hooks)
     # The folder of the sweep that the job belongs to
     sweep_dir: str | None = None
+    # What model=auto has tried and chosen, for run.json, and the features that it has computed
+    search: dict[str, Any] | None = None
+    known_features: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def is_from_script(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
+from train.config.recipes import with_recipe
 from train.config.settings import Settings
 from train.plan.job import Job
 from train.plan.stopped_run import StoppedRun
@@ -64,12 +65,12 @@ def augmentation_as_begun(run: StoppedRun, of_recipe: Augment) -> Augment:
 
 
 def job_as_begun(run: StoppedRun, job: Job) -> Job:
-    """Leave a stopped run uncalibrated, and give one of a1, a3 or deit its weaker augmentation."""
+    """Give a stopped run what its recipe said at the time, and leave it uncalibrated."""
     if began_in_version(run) > 1:
         return job
-    job = replace(
-        job, settings=replace(job.settings, calibrate=False), config=job.config | {"calibrate": False}
-    )
+    job = _with_settings(job, calibrate=False)
+    if job.settings.probe:
+        job = _without_probe(run, job)
     if job.augment or job.data.rand_variant != "timm":
         return job
     stated = vars(Augment()) | run.progress["identity"]
@@ -78,6 +79,23 @@ def job_as_begun(run: StoppedRun, job: Job) -> Job:
         "The run keeps the augmentation that it began with. A new run would get timm's, which is stronger."
     )
     return replace(job, data=replace(job.data, **begun))
+
+
+def _without_probe(run: StoppedRun, job: Job) -> Job:
+    """Put the run's own settings in the place of those that recipe=finetune has brought."""
+    of_recipe, _ = with_recipe("finetune", {"gpus": job.settings.gpus})
+    stated = vars(Settings()) | run.progress["identity"]
+    begun = {
+        key: stated[key]
+        for key, value in of_recipe.items()
+        if getattr(job.settings, key) == value and key not in ("gpus", "precision")
+    }
+    log.info("The run keeps the recipe that it began with. A new run would start from a linear probe.")
+    return _with_settings(job, **begun)
+
+
+def _with_settings(job: Job, **settings: Any) -> Job:
+    return replace(job, settings=replace(job.settings, **settings), config=job.config | settings)
 
 
 def model_as_begun(run: StoppedRun, given: Model, planned: Model, names: tuple[str, ...] | None) -> Model:

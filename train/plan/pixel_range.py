@@ -5,13 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from train.config import DataConfig
 from zoo import Preprocess, ZooError
+from zoo.data.records import Records
 from zoo.data.samples import Dataset
 
 log = logging.getLogger(__name__)
 
 # No usual normalisation gives a value this large.
 _RAW_PIXEL = 100
+
+
+def window_for_bit_depth(train: Dataset, data: DataConfig) -> list[float] | None:
+    """Choose a window for 16-bit images that use only 12 bits or so, unless they are packed already."""
+    is_packed = isinstance(train, Records) and "sources" not in (train.address or {})
+    peak = None if data.window or is_packed else train.low_bit_depth()
+    if not peak:
+        return None
+    highest = _highest_of_same_bits(peak)
+    log.info(f"The images have 16 bits and reach only {peak:,}, so they get data.window=[0,{highest}].")
+    return [0, highest]
+
+
+def _highest_of_same_bits(peak: int) -> int:
+    return 2 ** int(peak).bit_length() - 1
 
 
 def refuse_unscaled_pixels(dataset: Dataset, preprocess: Preprocess, from_script: bool) -> None:
@@ -27,7 +44,7 @@ def refuse_unscaled_pixels(dataset: Dataset, preprocess: Preprocess, from_script
         return
     peak = dataset.low_bit_depth()
     if peak:
-        highest = 2 ** int(peak).bit_length() - 1
+        highest = _highest_of_same_bits(peak)
         remedy = f"Pass data.window=[0,{highest}]"
         if from_script:
             remedy = f"Assign model.preprocess = dataclasses.replace(model.preprocess, window=(0, {highest}))"

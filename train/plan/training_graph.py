@@ -21,7 +21,11 @@ _DECAY_STEPS = 12
 
 def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
     symbol = with_stochastic_depth(model, recipe.drop_path) if recipe.drop_path else model.symbol
-    if not recipe.frozen_patterns and recipe.head_lr is None and recipe.layer_decay == 1:
+    if (
+        not (recipe.frozen_patterns or recipe.freeze_bn)
+        and recipe.head_lr is None
+        and recipe.layer_decay == 1
+    ):
         return symbol
     graph = Graph(symbol)
     head = set(head_nodes(graph, model.card.heads))
@@ -30,7 +34,7 @@ def graph_to_train(model: Model, recipe: Recipe) -> Symbol:
     slower = _decay_factors(graph, head, recipe.layer_decay) if recipe.layer_decay < 1 else {}
 
     def adjust(original: Node, node: Node) -> Node:
-        if node.op == "BatchNorm" and original.input(3) in frozen:
+        if node.op == "BatchNorm" and (recipe.freeze_bn or original.input(3) in frozen):
             return node.changed(use_global_stats=True)
         if not node.is_variable or not node.multiplier("lr_mult"):
             return node
@@ -57,9 +61,12 @@ def _decay_factors(graph: Graph, head: set[Node], decay: float) -> dict[Node, fl
     }
 
 
-def _matching(graph: Graph, head: set[Node], pattern: str) -> list[Node]:
+def _matching(graph: Graph, head: set[Node], pattern: str | float) -> list[Node]:
     if pattern == BACKBONE and head:
         return [node for node in graph.operators if node not in head]
+    if isinstance(pattern, float):
+        with_weights = [node for node in graph.operators if _weights_of({node}) and node not in head]
+        return with_weights[: int(pattern * len(with_weights))]
     nodes = [node for node in graph.nodes if fnmatchcase(node.name, pattern) and node.name != INPUT]
     if not any(node.is_variable or _weights_of({node}) for node in nodes):
         layers = [node.name for node in graph.operators if _weights_of({node})]

@@ -16,6 +16,7 @@ from train.loop.progress import Progress
 from train.loop.validation import Validator
 from train.plan import Plan
 from train.plan.cached_views import parts_for_caching
+from train.plan.probing import with_probe
 from train.plan.sanity_checks import run_sanity_checks
 from train.reporting.console import EarlyLines, logging_to
 from train.reporting.hooks import Callbacks, OwnMetrics, raising_hooks_own_errors
@@ -41,9 +42,10 @@ def run(
     model, even if a signal then ends the process.
     """
     plan = plan.agreed_with(team)
-    model = Model(plan.model.symbol, stored(plan.model).arrays, replace(plan.model.card, trained=True))
     with logging_to(early):
         _check(plan, team)
+        plan = with_probe(plan, team)
+    model = Model(plan.model.symbol, stored(plan.model).arrays, replace(plan.model.card, trained=True))
     with ExitStack() as stack:
         loop, chief = _set_up(plan, model, team, early, stack)
         _run_with_advice(loop, chief)

@@ -31,6 +31,8 @@ from zoo.system.storage import user_path, write_json, writing_to
 
 log = logging.getLogger(__name__)
 
+_DECIDED = ("epochs", "batch_size", "engine", "precision", "kept_views")
+
 
 @contextmanager
 def claim_run_folder(settings: Settings, model_name: str) -> Iterator[Path]:
@@ -66,7 +68,8 @@ def begin_run(folder: Path, plan: Plan, step: int, validation: dict[str, Any] | 
     facts = {
         "format_version": RUN_VERSION,
         "began_in_version": plan.began_in_version,
-        **{key: getattr(plan.settings, key) for key in ("batch_size", "engine", "precision", "kept_views")},
+        **{key: getattr(plan.settings, key) for key in _DECIDED},
+        "search": plan.search,
         "multi_label": plan.data.multi_label,
         "started_in": str(Path.cwd()),
         "validation": validation,

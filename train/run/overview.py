@@ -34,7 +34,7 @@ def log_plan(plan: Plan, loop: Loop, chief: Chief, learning: int) -> None:
     if plan.sets.val:
         validation = f"{len(plan.sets.val):,} for validation"
     log.info(f"model   {model.name}: {shape} -> {len(model.classes)} classes, {size} parameters")
-    if settings.frozen_patterns:
+    if learning < model.num_parameters and settings.frozen_patterns:
         log.info(f"frozen  all but {learning:,} parameters")
     if settings.kept_views:
         views = counted(settings.kept_views, "fixed view")
@@ -83,6 +83,8 @@ def sum_up(plan: Plan, loop: Loop, chief: Chief | None, card: Card) -> dict[str,
                 f"Calibrated the probabilities on validation, last at temperature {card.temperature:.3g}."
             )
         _log_ending(plan, loop, chief)
+        if plan.search and reason in _FINISHED:
+            log.info("\n".join(["model=auto tried:", *plan.search["table"]]))
     return loop.team.from_chief(summary)
 
 

@@ -1,11 +1,12 @@
 """Tables and sizes for people, and JSON for programs."""
 
 import json
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
+
+from zoo.system.text import aligned
 
 
 def echo_json(content: Any) -> None:
@@ -23,14 +24,7 @@ def echo_json_items(items: Iterable[Any]) -> None:
 
 def echo_table(rows: Sequence[Sequence[str]], alignment: str) -> None:
     """Print rows as aligned columns. ``alignment`` has < or > for each column."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = (
-            cell + gap if side == "<" else gap + cell
-            for cell, gap, side in zip(row, gaps, alignment, strict=True)
-        )
-        click.echo("  ".join(cells).rstrip())
+    click.echo("\n".join(aligned(rows, alignment)))
 
 
 def readable_size(size: float) -> str:
@@ -38,7 +32,3 @@ def readable_size(size: float) -> str:
         if size >= factor:
             return f"{size / factor:,.1f} {unit}"
     return f"{size / 1e3:,.1f} kB"
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

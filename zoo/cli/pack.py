@@ -102,4 +102,6 @@ def _describe(report: data.PackReport) -> None:
     if report.passed_over:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.passed_over.most_common())
         click.echo(f"Passed over files that are no images: {kinds}.")
-    click.echo(f"To train: python -m train model=resnet18_v2 data=records {shlex.join(arguments)}")
+    if len(arguments) == 1:
+        arguments.append("data.val_fraction=0.1")
+    click.echo(f"To train: python -m train model=auto data=records {shlex.join(arguments)}")

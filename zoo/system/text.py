@@ -1,6 +1,7 @@
 """Reads text files, which are UTF-8 unless the user names another encoding."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -52,3 +53,21 @@ def check_encoding(encoding: str | None) -> None:
 
 def counted(number: int, noun: str, plural: str = "s") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}{plural}"
+
+
+def aligned(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
+    """Give the lines of a table. ``alignment`` has < or > for each column."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = (
+            cell + gap if side == "<" else gap + cell
+            for cell, gap, side in zip(row, gaps, alignment, strict=True)
+        )
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

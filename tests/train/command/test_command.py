@@ -75,7 +75,7 @@ def test_a_model_brings_its_data_and_recipe_and_each_can_be_replaced():
 
 @pytest.mark.parametrize(
     ("arguments", "rate"),
-    [("pretrained=true", 0.0003), ("pretrained=a/b recipe=mnist", 0.05), ("pretrained=false", 0.1)],
+    [("pretrained=true", 0.002), ("pretrained=a/b recipe=mnist", 0.05), ("pretrained=false", 0.1)],
 )
 def test_pretrained_brings_the_fine_tuning_recipe_unless_one_is_named(arguments, rate):
     result = python("-m", "train", "model=resnet18_v1b", *arguments.split(), "--cfg", "job")

@@ -186,7 +186,7 @@ def test_a_run_with_recipe_a1_resumes_exactly(engine, digits):
 
 
 def test_fit_takes_a_recipe_by_name_and_works_out_what_follows_from_the_rate():
-    train.fit(linear(), (IMAGES, LABELS), recipe="finetune", lr=0.001, epochs=1, run_dir="run")
+    train.fit(linear(), (IMAGES, LABELS), recipe="finetune_adam", lr=0.001, epochs=1, run_dir="run")
     assert {"head_lr: 0.03", "optimizer: adam"} <= set(Path("run/config.yaml").read_text().splitlines())
 
 

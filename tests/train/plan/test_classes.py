@@ -54,7 +54,7 @@ def test_other_classes_get_a_new_head_as_in_the_command(names, trained):
     trained.save("old")
     before, data = copy.deepcopy(trained), folder_of("images", names)
     train.fit(trained, data, epochs=1, lr=0)
-    settings = ("epochs=1", "lr=0", "calibrate=false")
+    settings = ("epochs=1", "lr=0", "calibrate=false", "probe=false")
     train_command("model=import", "model.path=old", "data=folder", f"data.root={data}", *settings)
     for model in (trained, zoo.import_model("run")):
         assert model.classes == names

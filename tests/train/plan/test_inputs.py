@@ -1,6 +1,5 @@
 """The plan fits the image size, the augmentation and the pixels' range to the model."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import yaml
 import train
 import zoo
 from tests.colours import QUICK, built, folder_of, images_of, residual
-from tests.support import encoded, largest_difference, noisy, put, train_command, train_refusal
+from tests.support import encoded, largest_difference, noisy, put, train_command, train_refusal, zoo_command
 
 pytestmark = pytest.mark.usefixtures("register")
 RGB = ["red", "green", "blue"]
@@ -83,17 +82,16 @@ def test_floats_from_0_to_1_give_a_model_that_is_right_on_image_files():
     assert model.evaluate(folder_of("images", RGB, seed=1)).top1 == 1
 
 
-def test_images_of_12_bits_are_refused_until_they_have_their_window():
+def test_images_of_12_bits_get_their_window_unless_they_are_packed():
     generator = np.random.default_rng(0)
     for number in range(24):
         pixels = generator.integers(0, 2000, (16, 16), np.uint16) + 2000 * (number % 2)
         put(f"scans/{('dark', 'light')[number % 2]}/{number}.png", encoded(pixels))
     model = built(residual, ["dark", "light"])
-    with pytest.raises(zoo.ZooError, match=r"reach only 3,999.*window=\(0, 4095\)"):
-        train.fit(model, "scans")
-    assert "Pass data.window=[0,4095]" in train_refusal("model=lenet", "data=folder", "data.root=scans")
-    model.preprocess = replace(model.preprocess, window=(0, 4095))
+    zoo_command("pack", "scans", "-o", "packed", "--original")
+    assert "reach only 3,999" in train_refusal("model=lenet", "data=records", "data.train=packed.rec")
     train.fit(model, "scans", **QUICK | {"epochs": 12})
+    assert model.preprocess.window == (0, 4095)
     assert model.evaluate("scans").top1 == 1
 
 

@@ -110,9 +110,9 @@ def test_the_broadcasts_that_are_rewritten_step_as_in_pytorch(register, count):
     graph = Graph(models["mxnet"].symbol, (1, 3, 14, 17))
     slow = {"broadcast_mul", "LayerNorm", "LeakyReLU", "Pooling"}
     assert [node.name for node in with_fast_gradients(graph).operators if node.op in slow] == ["batch_second"]
-    data = noise(models["mxnet"], count), np.arange(count) % 3
+    data = noise(models["mxnet"], 2 * count), np.arange(2 * count) % 3
     for engine, model in models.items():
-        train.fit(model, data, epochs=2, lr=0.05, engine=engine)
+        train.fit(model, data, epochs=1, batch_size=count, lr=0.05, engine=engine)
     assert largest_difference(*models.values()) < 1e-5
 
 

@@ -1,0 +1,130 @@
+"""``model=auto`` and ``train.auto``, on two tiny models that stand in for the catalog's, and on real ones."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+import train
+import zoo
+from tests.colours import built, folder_of, images_of, residual
+from tests.support import largest_difference, python, randomize, train_command, train_refusal
+from train.command.auto import search
+from zoo import ZooError, mx
+from zoo.pretrained import catalog
+
+COLOURS = ["blue", "green", "red"]
+DATA = ["model=auto", "data.root=images", "data.size=16", "data.val_fraction=0.25", "threads=1"]
+
+
+def colour_blind(data, num_classes):
+    return residual(mx.sym.mean(data, axis=1, keepdims=True), num_classes)
+
+
+@pytest.fixture
+def tiny_zoo(register, monkeypatch):
+    """The colour-blind model is tried first. It gives the names of the models that have been opened."""
+    models = {one.__name__: randomize(built(one, ["a", "b"])) for one in (colour_blind, residual)}
+    opened = []
+
+    def get_model(name, **_):
+        opened.append(name)
+        if name not in models:
+            raise ZooError("Cannot download it.")
+        model = models[name]
+        return zoo.Model(model.symbol, dict(model.params), replace(model.card, trained=True))
+
+    monkeypatch.setattr(zoo, "get_model", get_model)
+    monkeypatch.setattr(search, "CANDIDATES", {"colour_blind": 1, "offline": 1, "residual": 1, "huge": 1e12})
+    monkeypatch.setattr(catalog, "find", lambda name: SimpleNamespace(model=name, bytes=1e6, licence="MIT"))
+    folder_of("images", COLOURS)
+    return opened
+
+
+def test_every_candidate_may_be_used_commercially_and_needs_no_other_framework():
+    for weights in map(catalog.find, search.CANDIDATES):
+        assert weights.licence == "Apache-2.0"
+        assert weights.model in zoo.list_models()
+        assert weights.checked_with_real_file
+
+
+def test_the_best_is_trained_and_a_stopped_run_resumes_without_searching(tiny_zoo):
+    output, _ = train_command(*DATA, "epochs=2", run_dir="whole")
+    table = {line.split()[0]: line for line in output.partition("model=auto tried:\n")[2].splitlines()}
+    assert "accuracy 100.0%" in table["residual"]
+    assert "chosen: trains for 2 epochs" in table["residual"]
+    assert "chosen" not in table["colour_blind"]
+    assert "cannot be used" in table["offline"]
+    assert "no time" in table["huge"]
+    assert "huge" not in tiny_zoo
+    config = yaml.safe_load(Path("whole/config.yaml").read_text())
+    assert (config["model"], config["pretrained"], config["epochs"]) == ({"name": "residual"}, True, 2)
+
+    train_command(*DATA, "epochs=2", "max_steps=1", run_dir="stopped")
+    tiny_zoo.clear()
+    train_command(*DATA, "epochs=2", "resume=true", run_dir="stopped")
+    assert tiny_zoo == ["residual"]
+    assert largest_difference(zoo.import_model("whole"), zoo.import_model("stopped")) == 0
+
+
+def test_a_script_gets_a_multi_label_model_and_its_settings_win(tiny_zoo):
+    data = images_of(["red", "green", "yellow"], each=12)
+    flags = [[label != 1, label != 0] for label in data[1]]
+    settings = {"freeze": "backbone", "mirror": False, "size": 16, "epochs": 3, "run_dir": "run"}
+    model = train.auto((data[0], flags), threads=1, **settings)
+    assert (model.name, model.task) == ("residual", "multi_label")
+    assert model.evaluate((data[0], flags)).map == 1
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["mirror"] is False
+    assert json.loads(Path("run/run.json").read_text())["kept_views"] == 1
+
+
+def test_the_limits_rule_models_out(tiny_zoo, monkeypatch):
+    output, _ = train_command(*DATA, "minutes=0.001", "epochs=2")
+    assert set(tiny_zoo) == {"colour_blind"}
+    assert "chosen: trains only the head" in output
+
+    monkeypatch.setattr(
+        search, "_milliseconds_for_one_image", lambda model: 9 if model.name == "residual" else 2
+    )
+    output, _ = train_command(*DATA, "max_latency_ms=5", "epochs=1", run_dir="quick")
+    assert "over max_latency_ms" in output
+    assert zoo.import_model("quick").name == "colour_blind"
+    assert "takes 2.0 ms" in train_refusal(*DATA, "max_latency_ms=1")
+    assert "holds a run" in train_refusal(*DATA, "run_dir=quick")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("minutes=3", "minutes belongs to model=auto"),
+        ("model=auto minutes=0", "minutes must be a number above 0"),
+        ("model=auto +model.dropout=0.1", "Leave out their options"),
+        ("model=auto dist=local", "does not go with dist"),
+        ("model=auto", "data=folder needs its images"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    assert message in train_refusal(*settings.split())
+
+
+@pytest.mark.thorough
+def test_real_models_need_no_pytorch_and_the_run_repeats_and_exports(downloaded):
+    for name in ("mobilenetv3_small_100", "dinov2_small"):
+        downloaded(name)
+    folder_of("images", COLOURS)
+    script = """
+import sys
+sys.modules["torch"] = None
+import train
+from train.command.auto import search
+search.CANDIDATES = {"dinov2_small": 1, "mobilenetv3_small_100": 1}
+train.auto("images", size=56, freeze="backbone", run_dir="run").export("net.onnx")
+"""
+    result = python("-c", script)
+    assert not result.returncode, result.stderr
+    assert zoo.import_model("net.onnx").evaluate(folder_of("test", COLOURS, seed=1)).top1 == 1
+    train_command("--config-dir", "run", run_dir="again")
+    assert largest_difference(zoo.import_model("run"), zoo.import_model("again")) == 0

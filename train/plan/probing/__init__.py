@@ -1,0 +1,30 @@
+"""``probe=true``: a linear probe on the model's features chooses the augmentation and starts the head."""
+
+from dataclasses import replace
+from typing import Any
+
+from train.plan import Plan
+from train.plan.classes import has_one_label
+from train.plan.probing.augmentation import choose_augmentation
+from train.plan.probing.head import with_probed_head
+from train.plan.probing.views import Views
+from zoo.cluster.team import Team
+
+
+def with_probe(plan: Plan, team: Team) -> Plan:
+    """Have the chief probe, and give every worker its choices. Its head reaches them as the run starts."""
+    if not plan.settings.probe or not plan.model.card.heads or has_one_label(plan.sets.train):
+        return plan
+    if not team.is_chief:
+        return plan.with_augmentation(team.from_chief(None))
+    if plan.stopped:
+        return plan.with_augmentation(team.from_chief(_choices_so_far(plan)))
+    views = Views(plan)
+    plan = plan.with_augmentation(team.from_chief(choose_augmentation(plan, views)))
+    return replace(plan, model=with_probed_head(plan, views))
+
+
+def _choices_so_far(plan: Plan) -> dict[str, Any]:
+    assert plan.stopped
+    stored = plan.stopped.progress["identity"] | vars(plan.stopped.card.preprocess)
+    return {key: stored[key] for key in plan.left_open}
