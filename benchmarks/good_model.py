@@ -19,6 +19,7 @@ from train.engines.precisions import cpu_has_bfloat16
 Job = Callable[[int], float]
 # ImageNet names its files by WordNet's numbers, and those below this one are animals.
 _FIRST_THING = "n0266"
+_RESNET50 = "model=resnet50_v1b", "pretrained=a1_in1k", "recipe=finetune_adam", "data=folder"
 _PHOTO_EPOCHS, _FROZEN_EPOCHS = 6, 10
 # The epochs that each of the script's recipes needs for 93 %
 _FASHION_EPOCHS = {"sgd": 4, "adamw": 3}

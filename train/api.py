@@ -128,6 +128,7 @@ def auto(
     data: Any,
     val_data: Any = None,
     *,
+    teacher: Any = None,
     metrics: Mapping[str, Metric] | None = None,
     callbacks: Sequence[Callable[[Event], object]] | None = None,
     **settings: Any,
@@ -137,6 +138,7 @@ def auto(
     Args:
         data: The training images, in any form that ``fit`` takes.
         val_data: The validation set. Without one, a tenth of each class is set aside.
+        teacher: As for ``fit``.
         metrics: As for ``fit``.
         callbacks: As for ``fit``.
         **settings: The keys of the command, such as ``minutes``, ``max_latency_ms`` and ``gpus``.
@@ -148,15 +150,21 @@ def auto(
     Raises:
         ZooError: If the settings or the data cannot be used, or no model is within ``max_latency_ms``.
     """
+    if "recipe" in settings:
+        raise ZooError("auto always uses the recipe finetune. Change single settings, or use fit.")
     of_data = {one.name: settings.pop(one.name) for one in fields(DataConfig) if one.name in settings}
     if val_data is None:
         of_data.setdefault("val_fraction", _USUAL_VAL_FRACTION)
     group = of_data.pop("group", None)
     _check_split(val_data, of_data.get("val_fraction"), group)
+    if isinstance(settings.get("dist"), str):
+        settings["dist"] = {"name": settings["dist"]}
     of_recipe, _ = with_recipe("finetune", settings | implied_by(settings))
     config = typed(Config, of_recipe | {"model": {"name": AUTO}, "data": _location(data, val_data) | of_data})
     if isinstance(group, str | int):  # Only those fit into config.yaml.
         config.data.group = group
+    if isinstance(teacher, str | os.PathLike):
+        config.teacher = os.fspath(teacher)
     problems = setting_problems(config) + auto_problems(config) + value_problems(config.data)
     raise_together(problems + device_problems(config))
     trained: list[Model] = []
@@ -168,10 +176,10 @@ def auto(
             data=replace(config.data, group=group),
             settings=config,
             config=asdict(config),
-            teacher=config.teacher,
+            teacher=teacher,
             hooks=Hooks(metrics or {}, callbacks or ()),
         )
-        start(with_chosen_model(job, config), place, trained.append)
+        start(partial(with_chosen_model, job, config), place, trained.append)
     return trained[0]
 
 

@@ -87,7 +87,7 @@ def _train(
     if config.data_only:
         return measure_loader(job)
     if auto.is_auto(config):
-        job = auto.with_chosen_model(job, config)
+        return start(partial(auto.with_chosen_model, job, config), team)
     summary = start(job, team)
     is_first_worker = not (isinstance(team, Seat) and team.role and team.role.index)
     if config.data.name == "mnist_sample" and is_first_worker:

@@ -12,10 +12,17 @@ from zoo import Model
 from zoo.cluster.team import Team
 
 
-def start(job: Job, place: Team | Seat, hand_over: Callable[[Model], None] | None = None) -> dict[str, Any]:
-    """Plan a job and train, on PyTorch with one more process for each further device. Returns the summary."""
+def start(
+    job: Job | Callable[[], Job], place: Team | Seat, hand_over: Callable[[Model], None] | None = None
+) -> dict[str, Any]:
+    """Plan a job and train, on PyTorch with one more process for each further device. Returns the summary.
+
+    ``job`` may be a function that makes it, whose lines then belong to the run's log too.
+    """
     early = EarlyLines()
     with logging_to(early):
+        if callable(job):
+            job = job()
         plan = make_plan(job, is_alone=isinstance(place, Team) and place.size == 1)
     if isinstance(place, Team):
         return run(plan, place, early, hand_over)

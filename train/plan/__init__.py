@@ -147,7 +147,7 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
         precisions=precisions,
         stopped=stopped,
         left_open=left_open(job, model, sets.train),
-        search=job.search,
+        search=job.search or earlier.get("search"),
         known_features=job.known_features,
     )
 

@@ -40,7 +40,7 @@ def with_what_learns(settings: Settings, model: Model, train: Dataset, earlier: 
     if settings.freeze == AUTO:
         settings.freeze = freeze
     if settings.freeze_bn == AUTO:  # With the first layers learning too, fixed statistics are unstable.
-        settings.freeze_bn = isinstance(settings.freeze, float)
+        settings.freeze_bn = any(isinstance(one, float) for one in settings.frozen_patterns)
     return settings
 
 

@@ -153,7 +153,7 @@ def _needs(
     return ModelNeeds(
         input_shape=(data.channels or channels, *(sides or (height, width))),
         is_size_open=is_cropped_as_photograph and not sides,
-        is_size_of_images=not is_cropped_as_photograph and not sides,
+        is_size_of_images=not (is_cropped_as_photograph or sides or train.preprocessed),
         num_classes=count,
         class_names=names or None,
     )

@@ -2,7 +2,7 @@
 
 import logging
 
-from train.config.settings import OPTIMIZERS
+from train.config.settings import OPTIMIZERS, Recipe
 from train.plan import Plan
 from train.plan.identity import UNSEEDED
 from zoo import Model
@@ -30,6 +30,8 @@ def run_sanity_checks(plan: Plan) -> None:
             f"warmup_epochs={settings.warmup_epochs:g} is longer than the run, so the learning rate never "
             f"reaches lr. Lower it below epochs={settings.epochs}."
         )
+    if OPTIMIZERS[settings.optimizer].is_adaptive and settings.momentum != Recipe.momentum:
+        log.warning(f"{settings.optimizer} does not use momentum. Set betas, or pass recipe=finetune_sgd.")
     if plan.model.card.trained:
         _check_recipe(plan)
         _check_folded_batch_norm(plan.model)

@@ -61,7 +61,8 @@ def as_bytes(images: NDArray[Any], window: Window | None) -> NDArray[np.uint8]:
     if images.dtype.kind not in "iu" or images.min(initial=0) < 0 or images.max(initial=0) > 255:
         raise ZooError(
             f"The images are {images.dtype}, not whole numbers from 0 to 255. Pass uint8 pixels, or for "
-            "deeper ones assign model.preprocess = zoo.Preprocess(window=(BLACK, WHITE), ...)."
+            "deeper ones assign model.preprocess = zoo.Preprocess(window=(BLACK, WHITE), ...), "
+            "or pass train.auto that window."
         )
     return images.astype(np.uint8)
 

@@ -151,9 +151,10 @@ def _split_in_place(
 ) -> tuple[Dataset, Dataset]:
     """Split records or data in memory as ``pack`` would, without copying any image."""
     groups.origin = whole.name
-    is_val, summary = split(in_dataset(whole, groups), fraction, seed=0, workers=workers)
+    is_val, together, summary = split(in_dataset(whole, groups), fraction, seed=0, workers=workers)
     log.info(summary)
     train, val = (_part_of(whole, np.flatnonzero(is_own)) for is_own in (~is_val, is_val))
+    train.groups = together[~is_val]
     train.title, val.title = f"the training set of {whole.name}", f"the validation set of {whole.name}"
     if whole.address:
         val.address = whole.address | {"selected": base64.b64encode(np.packbits(is_val)).decode()}

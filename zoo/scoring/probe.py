@@ -38,6 +38,8 @@ class Probe:
     # How much each image counts, 1 on average
     importance: Matrix
     penalty: float = PENALTIES[1]
+    # Images that share a number here, such as one patient's, fall into one fold of the cross-validation.
+    groups: NDArray[Any] | None = None
     # The probe's logits are added to this head's, so that it only corrects what is known already.
     head: Linear | None = None
 
@@ -74,8 +76,7 @@ class Probe:
 
     def held_out(self, learnt: Sequence[Matrix], tested: Matrix) -> Matrix:
         """Give each image's logits in one view, from a probe that has learnt from the other images."""
-        folds = np.empty(len(self.targets), int)
-        folds[np.lexsort(self.targets.T)] = np.arange(len(folds)) % _FOLDS
+        folds = self._folds()
         logits = np.empty(self.targets.shape, np.float32)
         for fold in np.unique(folds):
             is_seen = folds != fold
@@ -83,6 +84,16 @@ class Probe:
             linear = probe.fit([view[is_seen] for view in learnt])
             logits[~is_seen] = linear(tested[~is_seen])
         return logits
+
+    def _folds(self) -> NDArray[np.int64]:
+        """Deal the groups out class by class. A single group has to be dealt out image by image."""
+        groups = np.arange(len(self.targets))
+        if self.groups is not None and np.ptp(self.groups):
+            groups = self.groups
+        _, firsts, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
+        folds = np.empty(len(firsts), np.int64)
+        folds[np.lexsort(self.targets[firsts].T)] = np.arange(len(firsts)) % _FOLDS
+        return folds[group_of_image]
 
     def tuned(self, view: Matrix) -> tuple["Probe", Matrix]:
         """Choose the penalty by cross-validation. It gives that probe, and its held-out logits."""

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -39,7 +38,8 @@ def tiny_zoo(register, monkeypatch):
 
     monkeypatch.setattr(zoo, "get_model", get_model)
     monkeypatch.setattr(search, "CANDIDATES", {"colour_blind": 1, "offline": 1, "residual": 1, "huge": 1e12})
-    monkeypatch.setattr(catalog, "find", lambda name: SimpleNamespace(model=name, bytes=1e6, licence="MIT"))
+    entry = catalog.find("resnet18_v1b")
+    monkeypatch.setattr(catalog, "find", lambda name, tag=None: replace(entry, model=name))
     folder_of("images", COLOURS)
     return opened
 
@@ -60,10 +60,12 @@ def test_the_best_is_trained_and_a_stopped_run_resumes_without_searching(tiny_zo
     assert "cannot be used" in table["offline"]
     assert "no time" in table["huge"]
     assert "huge" not in tiny_zoo
+    assert "mirror: the probe" in Path("whole/train.log").read_text()
     config = yaml.safe_load(Path("whole/config.yaml").read_text())
     assert (config["model"], config["pretrained"], config["epochs"]) == ({"name": "residual"}, True, 2)
 
     train_command(*DATA, "epochs=2", "max_steps=1", run_dir="stopped")
+    train_command("--config-dir", "stopped", "resume=true", "max_steps=2", run_dir="stopped")
     tiny_zoo.clear()
     train_command(*DATA, "epochs=2", "resume=true", run_dir="stopped")
     assert tiny_zoo == ["residual"]
@@ -102,6 +104,7 @@ def test_the_limits_rule_models_out(tiny_zoo, monkeypatch):
         ("minutes=3", "minutes belongs to model=auto"),
         ("model=auto minutes=0", "minutes must be a number above 0"),
         ("model=auto +model.dropout=0.1", "Leave out their options"),
+        ("model=auto probe=false", "chooses by probing"),
         ("model=auto dist=local", "does not go with dist"),
         ("model=auto", "data=folder needs its images"),
     ],

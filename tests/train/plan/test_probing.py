@@ -1,6 +1,7 @@
 """``recipe=finetune``: what the probe chooses, how the head starts, and what follows from the set's size."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import train
 import zoo
-from tests.colours import built, folder_of, images_of, moved, residual
+from tests.colours import QUICK, built, folder_of, images_of, moved, residual
 from tests.support import encoded, largest_difference, put, randomize, train_command, train_refusal
 from train.plan.probing.samples import IMAGES_TO_TUNE, images_to_probe
 from zoo import mx
@@ -201,3 +202,32 @@ def test_a_pretrained_model_gets_small_images_enlarged(downloaded):
     assert trained.input_shape == (3, 112, 112)
     assert trained.evaluate(folder_of("test", COLOURS, seed=1)).top1 == 1
     assert json.loads(Path("run/run.json").read_text())["epochs"] == 30
+
+
+def test_a_few_more_images_leave_a_trained_head_its_confidence(register):
+    model = built(residual, COLOURS)
+    train.fit(model, images_of(COLOURS), **QUICK | {"epochs": 12})
+    train.fit(model, images_of(COLOURS, each=1, seed=3), recipe="finetune", epochs=1)
+    images, labels = images_of(COLOURS, seed=1)
+    best = [predictions[0] for predictions in model.predict(images)]
+    assert [one.index for one in best] == labels.tolist()
+    assert np.mean([one.probability for one in best]) > 0.9
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_probe_learns_nothing_from_recognising_a_patient(is_packed, register):
+    generator = np.random.default_rng(0)
+    patients = np.repeat(np.arange(40), 3)
+    looks = generator.integers(60, 190, (40, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
+    images = (looks[patients] + generator.integers(-60, 60, (120, 16, 16, 3))).astype(np.uint8)
+    data, split = (images, patients % 2), {"group": patients, "val_fraction": 0.1}
+    if is_packed:
+        for number, (image, patient) in enumerate(zip(images, patients, strict=True)):
+            put(f"images/{patient % 2}/patient{patient}_{number}.png", encoded(image))
+        zoo.data.pack("images", "set", group=r"patient\d+", val_fraction=0.1, shards=2)
+        data, split = "set_train", {}
+    train.fit(
+        as_trained(built(patches, ["0", "1"])), data, recipe="finetune", epochs=1, run_dir="run", **split
+    )
+    accuracy = re.search(r"accuracy ([\d.]+)% in cross-validation", Path("run/train.log").read_text())
+    assert float(accuracy[1]) < 70

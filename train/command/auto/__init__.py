@@ -29,6 +29,8 @@ def auto_problems(config: Config) -> list[str]:
         problems.append(
             "model=auto chooses the model and its weights. Leave out their options, or name a model."
         )
+    if not config.probe:
+        problems.append("model=auto chooses by probing. Use it with recipe=finetune and probe=true.")
     if config.data_only or config.dist.name != "none" or is_in_cluster(config):
         problems.append(
             "model=auto chooses by training on one machine, so it does not go with dist or data_only. "

@@ -103,7 +103,7 @@ class _Searcher:
             return _Tried(name, "over max_latency_ms", milliseconds)
         views = Views(plan)
         if self.augmentation is None:
-            self.augmentation = choose_augmentation(plan, views) if plan.settings.probe else {}
+            self.augmentation = choose_augmentation(plan, views)
             plan = plan.with_augmentation(self.augmentation)
         plain = View(plan.model.preprocess)
         trial = views.trial(plain)

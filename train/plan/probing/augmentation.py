@@ -75,7 +75,7 @@ class _Chooser:
         gains = (on_whole.losses - on_cropped.losses) * on_whole.probe.importance
         if on_cropped.knowledge >= _LEAST_KNOWLEDGE and _is_clearly_above(gains, 0, standard_errors=0.5):
             _say("resize=cover", reason)
-            return {}
+            return {"resize": "cover"}
         _say("resize=stretch", reason)
         self.plain = whole
         return {"resize": "stretch", "crop_fraction": 1.0}

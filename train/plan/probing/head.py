@@ -16,26 +16,32 @@ log = logging.getLogger(__name__)
 
 # A probe fits the training images so well that they would give the other layers no gradient.
 _SOFTENING = 0.5
+# A head is kept if it lowers the probe's loss to this share, which a random one hardly does by chance.
+_TO_KEEP_HEAD = 0.95
 
 
 def with_probed_head(plan: Plan, views: Views) -> Model:
-    """Correct the head by a probe. A model whose head is frozen, or no linear layer, stays as it is."""
+    """Give the model a probe as its head, or if its own head knows more, correct that by a probe."""
     model, weights = plan.model, stored(plan.model).arrays
     head = head_to_probe(model)
     trainable = {node.name for node in Graph(plan.training_symbol).trainable()}
     if not head or not {head.weight, head.bias} <= trainable:
         log.info("probe   the head starts as it is, since it is frozen, very large or no single linear layer")
         return model
-    plain, start = View(model.preprocess), Linear(*head.read(weights))
-    trial = views.trial(plain)
+    plain, own = View(model.preprocess), Linear(*head.read(weights))
     features = views.of(plain, IMAGES_TO_FIT)
-    if start.weight.shape[1] != features.values.shape[1]:  # It slides over a feature map with a wide kernel.
+    if own.weight.shape[1] != features.values.shape[1]:  # It slides over a feature map with a wide kernel.
         return model
-    probe = replace(views.probe_for(features), penalty=trial.probe.penalty, head=start)
-    linear = probe.fit([features.values])
-    factor = trial.probe.calibration_factor(trial.logits)
-    if trainable != {head.weight, head.bias}:
-        factor *= _SOFTENING
-    log.info(f"probe   the head starts from the probe, with {views.score(trial)} in cross-validation")
-    changed = head.written(linear.weight * factor, linear.bias * factor, like=weights)
-    return Model(model.symbol, weights | changed, model.card)
+    probe, afresh, corrected = views.probe_for(features), views.trial(plain), views.trial_from(own, plain)
+    has_further_classes = not probe.targets.any(axis=0).all()
+    if has_further_classes or corrected.loss < afresh.loss * _TO_KEEP_HEAD:
+        log.info(f"probe   corrects the model's own head, to {views.score(corrected)} in cross-validation")
+        linear = replace(probe, penalty=corrected.probe.penalty, head=own).fit([features.values])
+    else:
+        log.info(f"probe   becomes the head, with {views.score(afresh)} in cross-validation")
+        factor = afresh.probe.calibration_factor(afresh.logits)
+        if trainable != {head.weight, head.bias}:
+            factor *= _SOFTENING
+        matrix, bias = replace(probe, penalty=afresh.probe.penalty).fit([features.values])
+        linear = Linear(matrix * factor, bias * factor)
+    return Model(model.symbol, weights | head.written(*linear, like=weights), model.card)

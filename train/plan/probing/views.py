@@ -19,7 +19,7 @@ from zoo.graph import INPUT, Graph
 from zoo.graph.blocks import global_average
 from zoo.model import stored
 from zoo.runtime import mx
-from zoo.scoring.probe import Matrix, Probe
+from zoo.scoring.probe import Linear, Matrix, Probe
 from zoo.system.progress import progress
 from zoo.tasks import TASKS
 
@@ -96,19 +96,25 @@ class Views:
         importance = np.ones(len(labels))
         if self._settings.balanced and labels.ndim == 1:
             importance /= np.bincount(labels)[labels]
-        return Probe(TASKS[self._card.task], targets.astype(np.float32), importance / importance.mean())
+        groups = None if self._train.groups is None else self._train.groups[features.images]
+        task = TASKS[self._card.task]
+        return Probe(task, targets.astype(np.float32), importance / importance.mean(), groups=groups)
 
     def trial(self, view: View) -> Trial:
         if view not in self._trials:
-            features = self.of(view)
-            probe = self.probe_for(features)
-            labels = np.flatnonzero(probe.targets.any(axis=0))
-            probe, logits = replace(probe, targets=probe.targets[:, labels]).tuned(features.values)
-            losses = probe.losses(logits)
-            self._trials[view] = Trial(
-                probe, labels, features.images, logits, losses, probe.knowledge(losses)
-            )
+            self._trials[view] = self.trial_from(None, view)
         return self._trials[view]
+
+    def trial_from(self, head: Linear | None, view: View) -> Trial:
+        """Cross-validate a probe that corrects a head, or that starts from nothing."""
+        features = self.of(view)
+        probe = self.probe_for(features)
+        labels = np.flatnonzero(probe.targets.any(axis=0))
+        if head:
+            head = Linear(head.weight[labels], head.bias[labels])
+        probe, logits = replace(probe, targets=probe.targets[:, labels], head=head).tuned(features.values)
+        losses = probe.losses(logits)
+        return Trial(probe, labels, features.images, logits, losses, probe.knowledge(losses))
 
     def score(self, trial: Trial) -> str:
         """Give the task's main score of a trial, with its name."""

@@ -67,7 +67,7 @@ class Records(Dataset):
             labels = self._all_labels()
         super().__init__(self.name, labels, class_names_of(self.paths, encoding))
         self.encoded_size = sum(file.size for file in self._files)
-        self.window = self._manifests.window
+        self.window, self.groups = self._manifests.window, self._manifests.groups(len(self))
         self.address = {"records": [str(path.absolute()) for path in self.paths], "encoding": encoding}
 
     def describe(self, index: int) -> str:
@@ -116,7 +116,7 @@ class Records(Dataset):
         """Give a set of only these records, in this order."""
         other = copy.copy(self)
         other._selection = np.array(indices, np.int64)
-        other.labels = self.labels[other._selection]
+        other.labels, other.groups = self.labels[other._selection], None
         other.encoded_size = self.encoded_size * len(indices) // len(self)
         vars(other).pop("images_digest", None)
         return other

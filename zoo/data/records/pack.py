@@ -71,11 +71,13 @@ def pack_with(
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
         found = read_sources(sources, listing)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
-        parts, report.split = _arranged_parts(listing, found, options, spare_fraction, keeps_copies_together)
+        parts, groups, report.split = _arranged_parts(
+            listing, found, options, spare_fraction, keeps_copies_together
+        )
         prefixes = [prefix] if len(parts) == 1 else [Path(f"{prefix}_{name}") for name in ("train", "val")]
         if not options.force:
             refuse_to_overwrite(prefixes, found.labels.classes, options.encoding)
-        writer = Writer(listing, found, _encoder(found, options), options, report, keeps_paths)
+        writer = Writer(listing, found, _encoder(found, options), options, report, keeps_paths, groups)
         counts = [
             writer.write(PackFiles(staging / one.name), part)
             for one, part in zip(prefixes, parts, strict=True)
@@ -113,9 +115,9 @@ def _checked_prefix(given: PathLike) -> Path:
 
 def _arranged_parts(
     listing: Listing, found: Found, options: PackOptions, spare_fraction: float, keeps_copies_together: bool
-) -> tuple[list[Positions], str | None]:
-    """Give the images of each pack in their order, and the summary of the split if one was made."""
-    parts, summary = found.parts, None
+) -> tuple[list[Positions], dict[int, int], str | None]:
+    """Give the images of each pack in their order, and if a split was made, its groups and its summary."""
+    parts, groups, summary = found.parts, {}, None
     if options.group and len(parts) > 1:
         raise ZooError("The source has a validation set of its own, so it is not split. Leave out the group.")
     if options.val_fraction and len(parts) > 1:
@@ -125,12 +127,14 @@ def _arranged_parts(
         images = in_listing(listing, found, options.window)
         if not keeps_copies_together:
             images = images._replace(read=None)
-        is_val, summary = split(images, fraction, options.seed, options.workers)
+        is_val, together, summary = split(images, fraction, options.seed, options.workers)
+        is_grouped = np.bincount(together)[together] > 1
+        groups = dict(zip(parts[0][is_grouped].tolist(), together[is_grouped].tolist(), strict=True))
         parts = [parts[0][~is_val], parts[0][is_val]]
     # Our loader shuffles a whole set, but MXNet's iterator only within what it has read.
     if options.shuffle or (options.shuffle is None and found.is_sorted):
         np.random.default_rng(options.seed).shuffle(parts[0])
-    return parts, summary
+    return parts, groups, summary
 
 
 def _encoder(found: Found, options: PackOptions) -> ImageEncoder:

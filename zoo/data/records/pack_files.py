@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from zoo.card import CLASSIFICATION, MULTI_LABEL
 from zoo.card.class_names import listed, read_class_names
 from zoo.card.pixels import as_window
@@ -141,6 +144,16 @@ class Manifests:
         self.window, self.task = next(iter(windows), None), next(iter(tasks), CLASSIFICATION)
         # The highest value of 16-bit images that were stored with 8 bits, and came out nearly black
         self.low_bit_depth = max((one.get("low_bit_depth") or 0 for one in stated.values()), default=0)
+
+    def groups(self, records: int) -> NDArray[np.int64] | None:
+        """Number the records so that those that a split kept together agree. It takes one whole pack."""
+        manifest, *others = self._stated.values() or [{}]
+        if others or "groups" not in manifest or manifest["records"] != records:
+            return None
+        numbers = np.arange(records)
+        for members in manifest["groups"]:
+            numbers[members] = members[0]
+        return numbers
 
     def digest_of(self, path: Path) -> str:
         return self._stated.get(PackFiles.of(path).manifest, {}).get("digests", {}).get(path.name, "")

@@ -40,17 +40,23 @@ class Writer:
     report: PackReport
     # Only the cache's packs do, since nobody hands those on.
     keeps_paths: bool
+    # By position, the group of each image that the split has kept together with others
+    groups: dict[int, int]
     brightness: BrightnessStats = field(default_factory=BrightnessStats)
     _duplicates: Duplicates = field(default_factory=Duplicates)
     # Of the images that were stored with 8 bits, whatever they had
     reencoded: BrightnessStats = field(default_factory=BrightnessStats)
     _digests: dict[Path, ImagesDigest] = field(default_factory=dict)
+    # The records of the current pack so far, and the places among them of each group's
+    _records: int = 0
+    _members: dict[int, list[int]] = field(default_factory=dict)
     _packs_written: int = 0
     _has_warned: bool = False
 
     def write(self, files: PackFiles, positions: Positions) -> Counter[int]:
         """Write one pack, and count its records of each label."""
         shards, name = files.records(self.options.shards), files.prefix.name
+        self._records, self._members = 0, {}
         with (
             synced_file(files.sources) as sources,
             progress(f"Packing {name}", len(positions), "images") as advance,
@@ -103,6 +109,9 @@ class Writer:
                     )
                 )
                 counts[label] += 1
+                if position in self.groups:
+                    self._members.setdefault(self.groups[position], []).append(self._records)
+                self._records += 1
                 self._warn_if_beyond_mxnet(item, image.content)
         return counts
 
@@ -148,6 +157,8 @@ class Writer:
             "skipped": [list(map(self._shown, row)) for row in self.report.skipped],
             "duplicates": [list(map(self._shown, row)) for row in self.report.duplicates],
         }
+        if self._members:
+            manifest["groups"] = list(self._members.values())
         files.write_manifest(manifest, self.found.labels.task)
 
 

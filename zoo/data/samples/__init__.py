@@ -42,6 +42,8 @@ class Dataset(ABC):
     may_be_cached = True
     # What ``reopen`` needs to open the set again, if it lies in files
     address: dict[str, Any] | None = None
+    # If a split made the set: for each image, a number that it shares with its group and its near-duplicates
+    groups: NDArray[Any] | None = None
 
     def __init__(self, name: str, labels: NDArray[Any], classes: tuple[str, ...] | None = None) -> None:
         self.name, self.classes = name, classes

@@ -38,6 +38,8 @@ _FEW = 4
 class Split(NamedTuple):
     # For each image
     is_val: NDArray[np.bool_]
+    # For each image, a number that it shares with those that were kept together with it
+    groups: Indices
     # For the log: the sizes of both sides, and what was kept together
     summary: str
 
@@ -107,7 +109,7 @@ def split(images: Candidates, fraction: float, seed: int, workers: int | None) -
     classes = np.unique(images.strata[distinct], return_inverse=True)[1]
     is_val = choose_groups(places[groups[distinct]], classes, fraction)[places[groups]]
     _check(is_val, images, len(in_order))
-    return Split(is_val, _summary(is_val, images, similar[distinct], count - len(distinct)))
+    return Split(is_val, groups, _summary(is_val, images, similar[distinct], count - len(distinct)))
 
 
 def _strata(labels: NumberedLabels) -> NDArray[np.int32]:
