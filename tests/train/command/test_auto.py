@@ -83,6 +83,7 @@ def test_a_script_gets_a_multi_label_model_and_its_settings_win(tiny_zoo):
     assert json.loads(Path("run/run.json").read_text())["kept_views"] == 1
 
 
+@pytest.mark.thorough
 def test_the_limits_rule_models_out(tiny_zoo, monkeypatch):
     output, _ = train_command(*DATA, "minutes=0.001", "epochs=2")
     assert set(tiny_zoo) == {"colour_blind"}

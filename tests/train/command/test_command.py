@@ -51,6 +51,7 @@ def refusal(monkeypatch, capsys):
 def test_every_model_has_a_config_and_every_config_composes():
     assert {path.stem for path in cli.CONFIG_FOLDER.glob("model/*")} == {
         *zoo.list_models(),
+        "auto",
         "import",
         "gluoncv",
         "timm",
@@ -59,7 +60,8 @@ def test_every_model_has_a_config_and_every_config_composes():
     for path in cli.CONFIG_FOLDER.glob("*/*.yaml"):
         config = composed(f"{path.parent.name}={path.stem}")
         name = config.model.get("library", config.model["name"])
-        assert len(model_problems(config.model)) == (name == "import")  # That one needs its path.
+        if name != "auto":
+            assert len(model_problems(config.model)) == (name == "import")  # That one needs its path.
         assert len(setting_problems(config)) == (config.precision == "float16")  # That needs GPUs.
         assert {"model": name, "data": config.data.name}.get(path.parent.name, path.stem) == path.stem
 

@@ -78,6 +78,7 @@ def test_the_augmentation_keeps_the_label(regions, expected, register):
     assert zoo.import_model("run").evaluate("images").top1 == 1
 
 
+@pytest.mark.thorough
 def test_one_pair_of_mirror_images_among_many_classes_rules_the_flip_out(register):
     bands = {f"{top}{one}": (slice(top, top + 8), ALL, one) for top in (0, 8, 16, 24) for one in (0, 1, 2)}
     data, output = chosen(BY_SIDE | bands)
@@ -85,6 +86,7 @@ def test_one_pair_of_mirror_images_among_many_classes_rules_the_flip_out(registe
     assert "confuse left, right" in output
 
 
+@pytest.mark.thorough
 def test_the_users_settings_win_and_the_run_repeats_from_its_config(register):
     given = {"mirror": True, "resize": "letterbox", "min_area": 0.9}
     data, output = chosen(BY_SIDE, *(f"data.{key}={value}" for key, value in given.items()))

@@ -117,7 +117,9 @@ def test_a_run_is_repeated_from_its_folder(crop, command, monkeypatch):
         "data=folder",
         "data.root=pets",
     ]
-    assert "recipe=finetune often" in command(*settings, "epochs=2", "batch_size=4", "run_dir=../first")
+    assert "recipe=finetune often" in command(
+        *settings, "recipe=finetune_sgd", "epochs=2", "batch_size=4", "run_dir=../first"
+    )
     monkeypatch.chdir("..")
     assert OmegaConf.load("first/config.yaml").data.crop_fraction == crop
     assert "Repeating" in command("--config-dir", "first", "--config-name", "config", "run_dir=second")
