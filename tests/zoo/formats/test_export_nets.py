@@ -175,6 +175,7 @@ def test_options_of_another_format_are_refused(arguments, message):
 
 
 @pytest.mark.thorough
+@pytest.mark.skipif(not IS_FULL, reason="takes a minute; make test-models runs it")
 def test_the_manuals_table_of_families_is_true():
     from benchmarks.exports import table
 

@@ -61,7 +61,7 @@ class _Choice:
 
     def fill_empty_classes(self) -> None:
         """Give a class without validation images one of the groups that it is the largest class of."""
-        largest = self._counts.argmax(axis=1)
+        largest = np.ravel(self._counts.argmax(axis=1))  # SciPy 1.11 gives a column.
         for empty in np.flatnonzero((self._taken == 0) & (self._targets > 0)):
             own = np.flatnonzero((largest == empty) & ~self.is_chosen).tolist()
             if own and not self._taken[empty]:

@@ -1,7 +1,7 @@
 """MXNet's layers as ONNX nodes. Each entry takes the builder, the operator and its inputs' names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,10 +92,7 @@ def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     kernel = kernel_of(node)
     before, over = list(kernel.pad), kernel.overhang(sizes)
     counts_padding = kind == "avg" and node["count_include_pad"]
-    if counts_padding and any(over):  # The padding counts, and the overhang does not.
-        x, before = _padded(graph, x, before, before, 0.0), [0] * len(before)
     after = [p + more for p, more in zip(before, over, strict=True)]
-    counts_padding = kind == "sum" or (counts_padding and not any(over))
     # Runtimes refuse a last kernel that covers no pixel, so its output is padded on instead.
     empty = [int(p >= k) for p, k in zip(after, kernel.size, strict=True)]
     after = [max(0, p - s * drops) for p, s, drops in zip(after, kernel.stride, empty, strict=True)]
@@ -103,10 +100,24 @@ def _pooling(graph: OnnxBuilder, node: Node, x: str) -> str:
     if kind == "max":
         lowest = float(np.finfo(graph.floats).min)
         return _padded(graph, graph.add("MaxPool", x, **options), [0] * len(empty), empty, lowest)
-    x = graph.add("AveragePool", x, count_include_pad=int(counts_padding), **options)
+    x = graph.add("AveragePool", x, count_include_pad=int(counts_padding or kind == "sum"), **options)
     if kind == "sum":
         x = graph.add("Mul", x, float(math.prod(kernel.size)))
-    return _padded(graph, x, [0] * len(empty), empty, 0.0)
+    x = _padded(graph, x, [0] * len(empty), empty, 0.0)
+    if counts_padding and any(over):
+        return graph.add("Mul", x, _without_overhang(node.shape[2:], kernel.size, over))
+    return x
+
+
+def _without_overhang(sizes: Sequence[int], kernel: Sequence[int], overhang: Sequence[int]) -> Any:
+    """Give the factors that take the overhang out of the last averages' counts, which the padding stays in.
+
+    A Pad before the pool would do too, but onnxruntime 1.20 fuses the two wrongly.
+    """
+    factors = np.ones(sizes, np.float32)
+    for axis, (size, over) in enumerate(zip(kernel, overhang, strict=True)):
+        np.moveaxis(factors, axis, 0)[-1] *= size / max(1, size - over)
+    return factors
 
 
 def _padded(graph: OnnxBuilder, x: str, before: list[int], after: list[int], value: float) -> str:
