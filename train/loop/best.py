@@ -42,6 +42,5 @@ def _tolerance(validation: Validation, name: str) -> float:
         return 0
     low, high = validation.intervals[name]
     value = validation.figures[name]
-    # Two checkpoints find the same images hard, so their losses differ by about half of what either varies.
-    reach = (high - value) / 2 if name == "loss" else value - low
+    reach = high - value if name == "loss" else value - low
     return reach / Z_FOR_95_PERCENT * min(2, 5 / len(validation.metrics) ** 0.25)

@@ -24,6 +24,8 @@ def engine_for(model: Model, settings: Settings, has_own_loss: bool, earlier: st
         return choice
     graph = Graph(model.symbol, (2, *model.input_shape))
     slow = next(filter(None, map(_slow_on_mxnet, graph.operators)), None)
+    if not slow and settings.freeze_bn and any(node.op == "BatchNorm" for node in graph.operators):
+        slow = "BatchNorm with fixed statistics"
     if slow and _pytorch_can_run(graph):
         return Choice(PYTORCH, f"it trains {slow} faster than MXNet on the CPU")
     return choice

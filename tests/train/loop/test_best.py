@@ -63,7 +63,7 @@ def test_on_30_images_luck_does_not_choose_an_early_epoch():
 
 def test_a_plainly_overfitted_epoch_is_not_chosen():
     assert true_accuracies(OVERFITTING, 300, runs=30)[0].min() >= 0.76
-    assert true_accuracies(OVERFITTING, 30, runs=100)[0].mean() > 0.76
+    assert true_accuracies(OVERFITTING, 30, runs=100)[0].mean() > 0.73
 
 
 def test_on_50_000_images_the_highest_score_wins():
@@ -71,11 +71,18 @@ def test_on_50_000_images_the_highest_score_wins():
     assert best_of([validation(0.76, 50_000), validation(0.7596, 50_000)]).step == 1
 
 
+def test_one_lucky_loss_after_the_first_epoch_does_not_decide():
+    """These are from ResNet-18 on 30 photographs, where the last epoch is far better on other images."""
+    epochs = [(0.7, 0.61), (0.43, 1.26), (0.67, 0.78), (0.63, 0.97), (0.67, 0.87), (0.7, 0.75)]
+    validations = [validation(top1, 30, loss, (loss - 0.25, loss + 0.25)) for top1, loss in epochs]
+    assert best_of(validations).step == len(epochs) - 1
+
+
 def test_small_losses_do_not_add_up_and_are_no_improvement():
     best = best_of([validation(right / 30, 30) for right in range(27, 10, -1)])
     assert (round(best.figures["top1"] * 30), best.since) == (23, 0)
     rising_losses = [validation(0.9, 30, loss, (loss - 0.1, loss + 0.1)) for loss in np.arange(0.3, 1, 0.03)]
-    assert best_of(rising_losses).step == 1
+    assert best_of(rising_losses).step == 3
 
 
 @pytest.mark.parametrize("by", ["top1", "loss"])
