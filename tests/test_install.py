@@ -81,6 +81,7 @@ def test_an_mxnet_of_the_users_own_wins(script):
     assert python("-c", f"{script}; print(mx.__version__)", env=env).stdout == "own\n"
 
 
+@pytest.mark.thorough
 def test_mxnets_record_writer_works_with_this_numpy():
     script = """if True:
         import mxnet as mx, numpy as np

@@ -14,6 +14,8 @@ from tests.support import REPOSITORY, largest_difference, metrics, noisy, put, w
 from tests.train.cluster import cluster_fits
 from zoo.formats.params import read_params
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -104,7 +106,6 @@ def test_a_server_unpickles_nothing(cluster):
     assert not (cluster / "unpickled").exists()
 
 
-@pytest.mark.thorough
 def test_the_dropout_mlp_learns_mnist_from_roles_started_seconds_apart(machine, reference_data):
     command = (
         *TRAIN,
@@ -145,7 +146,6 @@ MXNetEngine.compute_gradients = recording
 """
 
 
-@pytest.mark.thorough
 def test_two_workers_then_three_then_one_see_the_samples_of_an_unbroken_run(machine):
     put("net.py", _RECORDER.encode())
     put("mine/model/net.yaml", b"# @package _global_\nimports: [net.py]\nmodel: {name: convolutions}")

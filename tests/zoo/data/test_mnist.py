@@ -49,6 +49,7 @@ def test_a_cut_or_missing_file_is_named():
         mnist.packed("mnist", Path("copy"))
 
 
+@pytest.mark.thorough
 def test_every_failing_mirror_is_explained_and_nothing_is_kept(server, monkeypatch):
     monkeypatch.setenv("ZOO_TIMEOUT", "1")
     server.folder = mnist.SAMPLE_FOLDER

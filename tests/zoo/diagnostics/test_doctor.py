@@ -46,6 +46,7 @@ def two_cards(monkeypatch):
     monkeypatch.setenv("PATH", str(Path("driver").resolve()), prepend=os.pathsep)
 
 
+@pytest.mark.thorough
 def test_it_convolves_on_the_cpu_and_writes_nothing(tmp_path):
     env = {"HOME": str(tmp_path), "ZOO_HOME": str(tmp_path / "zoo"), "CUDA_VISIBLE_DEVICES": ""}
     report = json.loads(python("-m", "zoo", "doctor", "--json", env=env).stdout)

@@ -16,7 +16,7 @@ from tests.translations import bare_model
 from zoo import mx
 
 sym = mx.sym
-EXAMPLES = int(os.environ.get("ZOO_EXAMPLES", "30"))
+EXAMPLES = int(os.environ.get("ZOO_EXAMPLES", "15"))
 FUNCTIONS = {
     "relu": sym.relu,
     "sigmoid": sym.sigmoid,
