@@ -76,7 +76,7 @@ def with_length_and_balance(settings: Settings, train: Dataset, earlier: dict[st
 
 
 def _has_learnt(model: Model) -> bool:
-    """Look at BatchNorm too, since any PyTorch module counts as trained."""
+    """Say whether the weights are trained. The model card says so of any PyTorch module, even a new one."""
     if model.symbol.list_auxiliary_states() and not has_moved_statistics(model.symbol, stored(model).arrays):
         return False
     return bool(model.card.trained)

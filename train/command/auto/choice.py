@@ -12,7 +12,7 @@ from train.plan.job import Job
 
 @dataclass(frozen=True)
 class Choice:
-    """run.json holds it, so that a resumed run does not choose again."""
+    """A model and the settings to train it with. run.json holds it, for a resumed run."""
 
     model: str
     # Keys of the config, and of its ``data`` group

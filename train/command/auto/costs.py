@@ -58,6 +58,5 @@ def ways_to_train(plan: Plan, given: Settings, seconds_per_image: float, knowled
 
 def _may_cache(plan: Plan, given: Settings) -> bool:
     has_teacher = bool(plan.objective.distillation)
-    return given.kept_views != 0 and not obstacle_to_caching(
-        plan.sets, replace(given, freeze=BACKBONE), has_teacher
-    )
+    obstacle = obstacle_to_caching(plan.sets, replace(given, freeze=BACKBONE), has_teacher)
+    return given.kept_views != 0 and not obstacle

@@ -58,7 +58,7 @@ def best_job(job: Job, config: Config) -> Job:
     searcher = _Searcher(job, config)
     tried = [searcher.tried(name) for name in CANDIDATES]
     winner, way = _best(tried, searcher.seconds_left())
-    choice = Choice(winner.name, way.settings, searcher.augmentation or {}, _table(tried, winner, way))
+    choice = Choice(winner.name, way.settings, searcher.augmentation, _table(tried, winner, way))
     log.info(f"auto    takes {winner.name}, and trains {way.title}, in about {way.seconds / 60:.1f} minutes")
     return replace(job_for(choice, job, config), known_features=winner.features)
 
@@ -68,7 +68,7 @@ class _Searcher:
         self._job, self._config = job, config
         self._seconds = 60 * (config.minutes or USUAL_MINUTES)
         self._began = time.monotonic()
-        self.augmentation: dict[str, Any] | None = None
+        self.augmentation: dict[str, Any] = {}
         # The time to probe a candidate whose entry in the table is 1, as the last one to be probed shows it
         self._unit_of_time = 0.0
 
@@ -77,43 +77,42 @@ class _Searcher:
 
     def tried(self, name: str) -> _Tried:
         spare = self.seconds_left() - self._seconds * (1 - _SHARE_FOR_SEARCH)
-        is_first = self.augmentation is None
+        is_first = name == next(iter(CANDIDATES))
         if not is_first and self._unit_of_time * CANDIDATES[name] > spare:
             return _Tried(name, "no time to try it")
         try:
-            return self._probed(name)
+            return self._probed(name, is_first)
         except ZooError as error:
-            if name == next(iter(CANDIDATES)):  # The fault is probably the data's, or the network's.
+            if is_first:  # The fault is probably the data's, or the network's.
                 raise
             log.warning(f"model=auto goes on without {name}. {error}")
             return _Tried(name, "it cannot be used, as the warning says")
 
-    def _probed(self, name: str) -> _Tried:
-        job = job_for(Choice(name, data=self.augmentation or {}), self._job, self._config)
+    def _probed(self, name: str, is_first: bool) -> _Tried:
+        job = job_for(Choice(name, data=self.augmentation), self._job, self._config)
         # The first opens the data. The run that follows says the rest, of the winner.
-        with nullcontext() if self.augmentation is None else warnings_only():
+        with nullcontext() if is_first else warnings_only():
             plan = make_plan(job, is_alone=True)
         milliseconds, limit = _milliseconds_for_one_image(plan.model), self._config.max_latency_ms
         if limit and milliseconds > limit:
-            if self.augmentation is None:
+            if is_first:
                 raise ZooError(
                     f"Even {name} takes {milliseconds:.1f} ms for an image on this CPU. "
                     f"Raise max_latency_ms={limit:g}, or lower data.size."
                 )
             return _Tried(name, "over max_latency_ms", milliseconds)
         views = Views(plan)
-        if self.augmentation is None:
+        if is_first:
             self.augmentation = choose_augmentation(plan, views)
             plan = plan.with_augmentation(self.augmentation)
         plain = View(plan.model.preprocess)
         trial = views.trial(plain)
         images = max(min(len(plan.sets.train), IMAGES_TO_TUNE), BATCH_SIZE)
         self._unit_of_time = views.seconds_per_image * images / CANDIDATES[name]
-        log.info(f"auto    {name}: {views.score(trial)} and a loss of {trial.loss:.2f}, in cross-validation")
+        score = views.score(trial)
+        log.info(f"auto    {name}: {score} and a loss of {trial.loss:.2f}, in cross-validation")
         ways = list(ways_to_train(plan, self._config, views.seconds_per_image, trial.knowledge))
-        return _Tried(
-            name, "", milliseconds, views.score(trial), trial.loss, ways, {plain: views.known[plain]}
-        )
+        return _Tried(name, "", milliseconds, score, trial.loss, ways, {plain: views.known[plain]})
 
 
 def _milliseconds_for_one_image(model: Model) -> float:
