@@ -38,6 +38,7 @@ def fit(
     *,
     val_fraction: float | None = None,
     group: Any = None,
+    corrections: str | os.PathLike[str] | None = None,
     recipe: str | None = None,
     augment: Augment | None = None,
     multi_label: bool | None = None,
@@ -58,6 +59,7 @@ def fit(
         val_fraction: In place of ``val_data``, the share of each class to set aside for validation.
         group: What names the images that stay on one side of that split: a column's title, a pattern on the
             path, or for arrays, data sets and records a value for each image.
+        corrections: A CSV file of ``python -m zoo audit``, which relabels images or leaves them out.
         recipe: The name of a recipe to start from, such as "finetune", with the command's augmentation.
         augment: The augmentation, in place of a recipe's. Without either, there is none.
         multi_label: Whether an image has any number of classes, where the data does not say.
@@ -96,6 +98,7 @@ def fit(
         num_classes=len(model.classes) or None,
         val_fraction=float(val_fraction or 0),
         group=group,
+        corrections=os.fspath(corrections) if corrections else None,
         multi_label=multi_label,
         encoding=encoding,
         **stated_augmentation,

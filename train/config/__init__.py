@@ -19,6 +19,8 @@ class DataConfig:
     val_fraction: float | None = None
     # A column, or a pattern on the path, that names the images which stay on one side of the split
     group: Any = None
+    # A file of `zoo audit`, which relabels images or leaves them out
+    corrections: str | None = None
     urls: list[str] | None = None
     samples: int | None = None
     num_classes: int | None = None

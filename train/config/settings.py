@@ -115,6 +115,8 @@ class Settings(Recipe):
     # The validation figure that chooses the best checkpoint. None means the task's, until the run is set up.
     best_by: str | None = None
     calibrate: bool = True
+    # Whether the run ends by summarising the embeddings of its training images, for Model.novelty
+    novelty: bool = True
     gpus: Any = 0  # A count, or a list of ids
     cpu_replicas: int = 1
     engine: str = "auto"

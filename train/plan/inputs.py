@@ -19,11 +19,13 @@ from zoo.card.class_names import are_just_numbers, listed
 from zoo.card.pixels import as_window
 from zoo.data import Augment
 from zoo.data.augment import SETTINGS
+from zoo.data.corrections import corrected
 from zoo.data.datasets import PHOTO_SIZE, open_training_sets, small_shape
 from zoo.data.records.cache import Packing, short_side_for
 from zoo.data.samples import Dataset
 from zoo.data.sources.groups import as_group
 from zoo.scoring.evaluate import numbered_for
+from zoo.system.storage import user_path
 from zoo.tasks import TASKS
 
 log = logging.getLogger(__name__)
@@ -118,6 +120,11 @@ def _open_sets(job: Job, keeps_copies_together: bool) -> tuple[Dataset, Dataset 
         are_folders=data.name == "folder",
         num_classes=data.num_classes,
     )
+    if data.corrections:
+        train, *others = corrected(
+            [train, val] if val else [train], user_path(data.corrections), data.encoding
+        )
+        val = next(iter(others), None)
     if packing.window and train.window != packing.window and not job.is_from_script:
         raise ZooError(f"{train.name} was packed with the window {train.window}. Leave data.window out.")
     if val and val.preprocessed != train.preprocessed:

@@ -7,6 +7,7 @@ import numpy as np
 
 from train.config import DataConfig
 from zoo import Preprocess, ZooError
+from zoo.data.decode.bit_depth import window_of_same_bits
 from zoo.data.records import Records
 from zoo.data.samples import Dataset
 
@@ -22,13 +23,9 @@ def window_for_bit_depth(train: Dataset, data: DataConfig) -> list[float] | None
     peak = None if data.window or is_packed else train.low_bit_depth()
     if not peak:
         return None
-    highest = _highest_of_same_bits(peak)
+    _, highest = window_of_same_bits(peak)
     log.info(f"The images have 16 bits and reach only {peak:,}, so they get data.window=[0,{highest}].")
     return [0, highest]
-
-
-def _highest_of_same_bits(peak: int) -> int:
-    return 2 ** int(peak).bit_length() - 1
 
 
 def refuse_unscaled_pixels(dataset: Dataset, preprocess: Preprocess, from_script: bool) -> None:
@@ -44,7 +41,7 @@ def refuse_unscaled_pixels(dataset: Dataset, preprocess: Preprocess, from_script
         return
     peak = dataset.low_bit_depth()
     if peak:
-        highest = _highest_of_same_bits(peak)
+        _, highest = window_of_same_bits(peak)
         remedy = f"Pass data.window=[0,{highest}]"
         if from_script:
             remedy = f"Assign model.preprocess = dataclasses.replace(model.preprocess, window=(0, {highest}))"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def as_pixels(images: NDArray[Any]) -> Pixels:
 def mistakes_picture(metrics: Metrics, val: Dataset) -> Image.Image | None:
     """Draw the most confident mistakes, if there are any."""
     tiles = []
-    for sample, truth, guesses in metrics.most_confident_mistakes(_MISTAKES_DRAWN):
+    for mistake in islice(metrics.mistakes(), _MISTAKES_DRAWN):
+        sample, truth, guesses = metrics.result(mistake.row)
         guessed = ", ".join(f"{guess.probability:.0%} for {guess.label}" for guess in guesses)
         with suppress(UndecodableError):
             picture = _picture_of(val, sample, metrics)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from train.cluster.agreement import check_agreement
@@ -24,9 +24,11 @@ from train.run.cached_features import CachedFeatures
 from train.run.checkpoints import Checkpoint
 from train.run.chief import CardKeeper, Chief
 from train.run.loaders import training_data, validation_loader
+from train.run.novelty import add_novelty
 from train.run.overview import log_plan, sum_up
 from train.run.start import starting_point
 from zoo import Model, ZooError
+from zoo.card.novelty import NoveltySummary
 from zoo.cluster.team import Team
 from zoo.errors import out_of_memory
 from zoo.model import stored
@@ -45,11 +47,15 @@ def run(
     with logging_to(early):
         _check(plan, team)
         plan = with_probe(plan, team)
-    model = Model(plan.model.symbol, stored(plan.model).arrays, replace(plan.model.card, trained=True))
+    model = Model(
+        plan.model.symbol, stored(plan.model).arrays, replace(plan.model.card, trained=True, novelty=None)
+    )
     with ExitStack() as stack:
         loop, chief = _set_up(plan, model, team, early, stack)
         _run_with_advice(loop, chief)
         weights, card = calibrated(model.symbol, model.params | loop.snapshot().weights, model.card)
+        if not loop.signals.received:
+            card = replace(card, novelty=_novelty(plan, loop, chief))
         summary = sum_up(plan, loop, chief, model.card)
         if hand_over:
             hand_over(Model(model.symbol, weights, card))
@@ -140,6 +146,16 @@ def _run_with_advice(loop: Loop, chief: Chief | None) -> None:
         if chief:
             raise chief.advice_on(symptom, loop.progress.best) from None
         raise ZooError(f"{symptom}. Training has diverged. The chief's log says what to do.") from None
+
+
+def _novelty(plan: Plan, loop: Loop, chief: Chief | None) -> NoveltySummary | None:
+    """Have the chief summarise the training images, and give every worker the result."""
+    best, summary = loop.progress.best, None
+    if chief:
+        is_best_last = best is not None and best.step == loop.progress.step
+        summary = add_novelty(plan, chief.checkpoints.folder, is_best_last, loop.team)
+    stored_form = loop.team.from_chief(summary and asdict(summary))
+    return stored_form and NoveltySummary(**stored_form)
 
 
 def _check_epochs(step: int, data: TrainingData, epochs: int) -> None:

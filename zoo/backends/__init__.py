@@ -14,8 +14,8 @@ from zoo.backends.placement import Placement
 from zoo.graph import Arrays, Graph, Shape
 from zoo.runtime import Symbol
 
-# From a batch to the graph's output. It takes any number of images of one size, and has its own weights.
-Runner = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+# From a batch to the graph's outputs. It takes any number of images of one size, and has its own weights.
+Runner = Callable[[NDArray[np.float32]], list[NDArray[np.float32]]]
 
 
 class Backend:
@@ -26,7 +26,7 @@ class Backend:
         self._prepare = importlib.import_module(f"{__name__}.on_{placement.framework}").prepare
         self._ready: tuple[Shape, Runner] | None = None
 
-    def __call__(self, batch: NDArray[np.float32], params: Arrays) -> NDArray[np.float32]:
+    def __call__(self, batch: NDArray[np.float32], params: Arrays) -> list[NDArray[np.float32]]:
         """Run it on a batch. ``params`` must hold the same values in every call."""
         size = batch.shape[1:]
         with self._lock:

@@ -16,4 +16,4 @@ def prepare(graph: Graph, params: Arrays, gpu: int | None) -> Runner:
     symbol, params = for_inference(graph, params, target)
     run = hybridized(symbol, upload_all(params, context))
     dismiss_idle_threads()
-    return lambda batch: run({INPUT: upload(batch, context)})[0].asnumpy()
+    return lambda batch: [output.asnumpy() for output in run({INPUT: upload(batch, context)})]

@@ -12,10 +12,10 @@ from zoo.graph import INPUT, Arrays, Graph
 def prepare(graph: Graph, params: Arrays, _gpu: int | None) -> Runner:
     shape: Any = (graph.input_shapes or {})[INPUT][1:]
     card = Card(name="The model", input_shape=shape, classes=(), preprocess=Preprocess())
-    return prepare_export(to_onnx(graph.symbol, params, card))
+    return Session(to_onnx(graph.symbol, params, card)).run
 
 
-def prepare_export(model: Any) -> Runner:
+def prepare_export(model: Any) -> Session:
     """Set up one of the zoo's exports, such as a quantised one. Any preprocessing in it is passed over."""
     has_preprocessing = model.graph.input[0].name != INPUT
     return Session(model, [model.graph.output[0].name], INPUT) if has_preprocessing else Session(model)

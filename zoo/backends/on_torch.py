@@ -19,10 +19,11 @@ def prepare(graph: Graph, params: Arrays, gpu: int | None) -> Runner:
     with pytorch.explained("The model cannot be put on the GPU", "Free some of its memory."):
         module = SymbolModule(graph, params).to(device).eval()
 
-    def run(batch: NDArray[np.float32]) -> NDArray[np.float32]:
+    def run(batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         failed = f"The model cannot run on a batch of shape {batch.shape}"
         with pytorch.explained(failed, "Use a smaller batch."), torch.no_grad(), _without_tf32():
-            return module(torch.from_numpy(batch.copy()).to(device)).cpu().numpy()
+            outputs = module.run((torch.from_numpy(batch.copy()).to(device),), None)
+            return [output.cpu().numpy() for output in outputs]
 
     return run
 

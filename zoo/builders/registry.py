@@ -102,7 +102,9 @@ def build_model(
 
 def class_count(value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ZooError(f"num_classes must be a whole number above 0, not {value!r}.")
+        raise ZooError(
+            f"num_classes must be a whole number above 0, or 0 for a model without a head, not {value!r}."
+        )
     return int(value)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.card.novelty import NoveltySummary
 from zoo.card.pixels import Window, as_array, as_nhwc_pixels, as_window
 from zoo.errors import ZooError
 from zoo.system.private_paths import without_folders
 from zoo.system.storage import parse_versioned_json
 
 # Version 2 added the window, 3 thresholds and the letterbox, and 4 the task, heads, trained, licence,
-# temperature, borders and resize_rounding.
+# temperature, novelty, borders and resize_rounding.
 FORMAT_VERSION = 4
 # What the model card goes by in a file of another format
 CARD_KEY = "symbol_zoo.card"
@@ -138,6 +139,8 @@ class Card:
     thresholds: tuple[float, ...] | None = field(default=None, repr=False)
     # What the logits must still be divided by. Only a checkpoint has one, which opening folds into its head.
     temperature: float = field(default=1.0, repr=False)
+    # What the embeddings of the training images are like, if that is known
+    novelty: NoveltySummary | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "input_shape", image_shape(self.input_shape))
@@ -160,7 +163,7 @@ class Card:
 
     def with_outputs(self, classes: Sequence[str], heads: tuple[Head, ...] = ()) -> "Card":
         """Describe the same model with a new head, or without classes, with none."""
-        return replace(self, classes=tuple(classes), heads=heads, thresholds=None)
+        return replace(self, classes=tuple(classes), heads=heads, thresholds=None, novelty=None)
 
     def to_json(self) -> dict[str, Any]:
         """Give what is stored. Of a path, such as a builder's prototxt, that is only the file's name."""
@@ -179,6 +182,8 @@ class Card:
             del content["thresholds"]
         if self.temperature == 1:
             del content["temperature"]
+        if not self.novelty:
+            del content["novelty"]
         return content
 
     @classmethod
@@ -189,6 +194,8 @@ class Card:
             content["preprocess"] = Preprocess(**content["preprocess"])
             content["heads"] = tuple(Head(**head) for head in content.get("heads", ()))
             content.setdefault("trained", None)
+            if content.get("novelty"):
+                content["novelty"] = NoveltySummary(**content["novelty"])
             task, card = content.pop("task", None), cls(**content)
             if task not in (None, card.task):
                 raise ZooError(f"its task is {task!r}, but its classes and thresholds make it {card.task!r}")

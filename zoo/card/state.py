@@ -4,8 +4,6 @@ The record lies in the model card's origin. ``arrays`` gives our name and the sh
 ``others`` holds what the graph has no array for: counters, unused heads, and buffers that became constants.
 """
 
-import base64
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card.class_names import listed
+from zoo.card.packing import packed, unpacked
 from zoo.card.pixels import as_array
 from zoo.errors import ZooError, raise_together
 
@@ -31,7 +30,7 @@ def state_record(
     """Make the record. ``fixed`` names those of the others that are built into the graph."""
     return {
         "arrays": {name: [ours, list(shape)] for name, (ours, shape) in arrays.items()},
-        "others": {name: _packed(array) for name, array in others.items()},
+        "others": {name: packed(array) for name, array in others.items()},
         "fixed": fixed,
     }
 
@@ -40,7 +39,7 @@ def state_dict(params: _Arrays, record: Record | None) -> _Arrays:
     arrays = {
         name: params[ours].reshape(shape).copy() for name, (ours, shape) in _places(params, record).items()
     }
-    return arrays | {name: _unpacked(one) for name, one in (record or {}).get("others", {}).items()}
+    return arrays | {name: unpacked(one) for name, one in (record or {}).get("others", {}).items()}
 
 
 def with_state(
@@ -69,7 +68,7 @@ def with_state(
     }
     if not record:
         return arrays, None
-    others = {name: _packed(state[name]) for name in record["others"] if name in state}
+    others = {name: packed(state[name]) for name in record["others"] if name in state}
     return arrays, record | {"others": record["others"] | others}
 
 
@@ -83,13 +82,3 @@ def _places(params: _Arrays, record: Record | None) -> dict[str, tuple[str, tupl
     recorded = {ours for ours, _ in places.values()}
     own = (name for name in params if name not in recorded and not name.startswith(CONSTANT))
     return places | {name: (name, params[name].shape) for name in own}
-
-
-def _packed(array: NDArray[Any]) -> list[Any]:
-    content = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
-    return [array.dtype.str, list(array.shape), content]
-
-
-def _unpacked(packed: list[Any]) -> NDArray[Any]:
-    dtype, shape, content = packed
-    return np.frombuffer(zlib.decompress(base64.b64decode(content)), dtype).reshape(shape).copy()

@@ -7,6 +7,7 @@ import sys
 import click
 
 from zoo.cli import (
+    audit,
     benchmark,
     catalog,
     convert,
@@ -30,6 +31,7 @@ from zoo.system.progress import Bar
         catalog.download,
         predict.predict,
         evaluate.evaluate,
+        audit.audit,
         runs.runs,
         models.info,
         models.prototxt,

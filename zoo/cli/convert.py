@@ -36,6 +36,10 @@ from zoo.system.storage import user_path, writing_to
 @click.option("--opset", type=int, help="ONNX's opset, from 11 to 21.  [default: the lowest that is needed]")
 @click.option("--batch-size", type=int, help="Fix the batch size of an ONNX, .pt2 or Caffe file.")
 @click.option("--half", is_flag=True, help="Write an ONNX file or the arrays in float16.")
+@click.option("--stages", is_flag=True, help="Give the feature map at each stride in place of the logits.")
+@click.option(
+    "--novelty", is_flag=True, help="Add an output that says how unlike the training set an image is."
+)
 @click.option("--stock-layers", is_flag=True, help="Keep a Caffe net to BVLC's layers.")
 @click.option("--int8", metavar="DATA", help="Quantise, on a folder of images or on labelled data.")
 @click.option("--int8-budget", type=float, metavar="POINTS", help="The accuracy it may lose.  [default: 1]")

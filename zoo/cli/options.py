@@ -65,7 +65,7 @@ _MODEL_OPTIONS = [
     ),
     click.option("--input-shape", callback=numbers(int), metavar="C,H,W", help="Replace the input's shape."),
     click.option("--output-layer", "output", metavar="NAME", help="End at this layer; in a cfg, its index."),
-    click.option("--num-classes", type=int, help="Give it a new head for this many classes."),
+    click.option("--num-classes", type=int, help="Give it a new head for this many classes, or with 0 none."),
     click.option("--classes", metavar="FILE", help="Class names, one on each line."),
     click.option(
         "--encoding", metavar="NAME", help="Of class names and tables, such as gbk.  [default: utf-8]"

@@ -31,6 +31,7 @@ from zoo.system.text import counted
     "--label-separator", metavar="TEXT", help="What stands between the classes in a cell.  [default: ,]"
 )
 @click.option("--classes", metavar="FILE", help="Number the classes as this pack or list of names does.")
+@click.option("--corrections", metavar="FILE.csv", help="Relabel or leave out images, as audit's file says.")
 @click.option(
     "--encoding", metavar="NAME", help="Of the table and the list of names, such as gbk.  [default: utf-8]"
 )

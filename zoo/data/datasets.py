@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from zoo.card import CLASSIFICATION, MULTI_LABEL, ImageShape
 from zoo.card.pixels import Window, is_array
 from zoo.data import migration
+from zoo.data.corrections import as_corrected
 from zoo.data.records import Records
 from zoo.data.records.cache import Packing, packed_in_cache
 from zoo.data.records.pack_files import find_records
@@ -23,9 +23,9 @@ from zoo.data.samples import Dataset
 from zoo.data.samples.arrays import dataset_of_pair
 from zoo.data.samples.indexed import IndexedSet, is_indexed
 from zoo.data.samples.labels import is_frame, read_frame, read_labels
-from zoo.data.samples.listed_images import ListedImages
+from zoo.data.samples.listed_images import listed_set, listed_sets
 from zoo.data.samples.split import in_dataset, split
-from zoo.data.samples.subset import Subset
+from zoo.data.samples.subset import part_of
 from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.options import SourceOptions
@@ -66,7 +66,7 @@ def open_dataset(
     options = SourceOptions(multi_label=_IS_MULTI_LABEL.get(task), encoding=encoding, root=root)
     to_pack = sources_to_pack(data, prefer_folder=validating)
     if to_pack:
-        return ListedImages(to_pack, options, known, validating).with_window(window)
+        return listed_set(to_pack, options, known, validating).with_window(window)
     if _are_paths(data):
         return Records(data, task == MULTI_LABEL, encoding).with_window(window)
     groups = groups or GroupColumn("the data", None)
@@ -85,6 +85,15 @@ def open_dataset(
         "Pass the path of a .rec file or a folder, an (images, labels) pair, a data frame, or a data set "
         f"with __len__ and __getitem__, not a {type(data).__name__}."
     )
+
+
+def open_every_set(source: str, options: SourceOptions) -> list[Dataset]:
+    """Open records, or anything that can be packed, where it lies: with its validation set if it has one."""
+    to_pack = sources_to_pack(source, prefer_folder=True)
+    if to_pack:
+        return listed_sets(to_pack, options)
+    records = Records(source, bool(options.multi_label), options.encoding)
+    return [records.with_all_flags(None) if options.multi_label is None else records]
 
 
 def open_training_sets(
@@ -153,16 +162,10 @@ def _split_in_place(
     groups.origin = whole.name
     is_val, together, summary = split(in_dataset(whole, groups), fraction, seed=0, workers=workers)
     log.info(summary)
-    train, val = (_part_of(whole, np.flatnonzero(is_own)) for is_own in (~is_val, is_val))
+    train, val = (part_of(whole, np.flatnonzero(is_own)) for is_own in (~is_val, is_val))
     train.groups = together[~is_val]
     train.title, val.title = f"the training set of {whole.name}", f"the validation set of {whole.name}"
-    if whole.address:
-        val.address = whole.address | {"selected": base64.b64encode(np.packbits(is_val)).decode()}
     return train, val
-
-
-def _part_of(whole: Dataset, indices: NDArray[np.intp]) -> Dataset:
-    return whole.selected(indices.tolist()) if isinstance(whole, Records) else Subset(whole, indices)
 
 
 def sources_to_pack(data: Any, prefer_folder: bool = False) -> list[Path]:
@@ -201,6 +204,10 @@ def describe_for_reopening(dataset: Dataset) -> dict[str, Any] | None:
 
 def reopen(description: dict[str, Any], task: str, encoding: str | None = None) -> Dataset:
     """Open exactly the images that ``describe_for_reopening`` has described, with today's labels."""
+    return as_corrected(_reopened(description, task, encoding), description["address"])
+
+
+def _reopened(description: dict[str, Any], task: str, encoding: str | None) -> Dataset:
     address = description["address"]
     if "records" in address:
         dataset = Records(address["records"], task == MULTI_LABEL, address.get("encoding", encoding))

@@ -34,7 +34,8 @@ def convert(model: Model, target: Path, options: Options) -> Exported:
     with writing_to(target):
         with partial_folder(target) as folder:
             model.save(folder / "trial")
-            side = Side(READ_BACK, model.preprocess, import_model(folder / "trial"))
+            read_back = import_model(folder / "trial")
+            side = Side(READ_BACK, model.preprocess, lambda batch: [read_back(batch)])
             error = Comparison(stored(model), options).error_of(side)
         save_model(stored(model), target, replace_others=True)
     return Exported([target], READ_BACK, error)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from zoo.formats.imported import Imported, Request
 from zoo.graph import Arrays, Graph, array_shapes
 from zoo.graph.heads import before_probabilities, ends_in_embedding, find_heads
 from zoo.importing.checking import check_import
-from zoo.importing.heads import reorder_classes, with_new_head
+from zoo.importing.heads import reorder_classes, with_new_head, without_head
 from zoo.importing.named import require_same_model
 from zoo.importing.preprocessing import Stated, corrected, preprocess_for
 from zoo.importing.pretrained import choose_source
@@ -63,8 +64,13 @@ def get_model(
 
     ``pretrained`` is True for the default weights, a tag, a Hugging Face repository or a safetensors file.
     "NAME.TAG" also selects weights. With them, another ``num_classes`` gives the model a new head.
+    With ``num_classes=0`` it ends in its embedding.
     ``options`` go to the model's builder. A ``seed`` seeds MXNet's generator first.
     """
+    if _is_zero(num_classes):
+        return without_head(
+            get_model(name, pretrained=pretrained, input_shape=input_shape, seed=seed, **options)
+        )
     named = parse_name(str(name))
     spec, weights, options = choose_source(named, pretrained, options)
     is_fresh = not has_weights(spec) and not weights
@@ -102,8 +108,8 @@ def import_model(
     The model ends in logits, or in the layer that ``output`` names. Without ``weights`` it starts afresh.
     ``mean``, ``scale`` or ``std``, and ``channel_order`` replace the files' preprocessing: a pixel from 0 to
     255 becomes ``(pixel - mean) * scale``, or ``(pixel - mean) / std``. ``window`` is for deeper images.
-    A ``num_classes`` other than the model's gives it a new head. ``encoding`` is that of a ``classes`` file
-    that is not UTF-8. docs/importing.md has the rest.
+    A ``num_classes`` other than the model's gives it a new head, and 0 ends it in its embedding.
+    ``encoding`` is that of a ``classes`` file that is not UTF-8. docs/importing.md has the rest.
     """
     if batchnorm not in BATCHNORM_FORMULAS:
         raise ZooError(f"batchnorm cannot be {batchnorm!r}. {suggest(str(batchnorm), BATCHNORM_FORMULAS)}")
@@ -113,7 +119,7 @@ def import_model(
     request = _request(
         weights,
         input_shape,
-        num_classes,
+        None if _is_zero(num_classes) else num_classes,
         seed,
         output=output,
         backbone_only=backbone_only,
@@ -125,7 +131,7 @@ def import_model(
     if not is_darknet and (class_order or batchnorm != "standard"):
         raise ZooError("batchnorm and class_order are for Darknet models. Leave them out.")
     source = _imported(spec, request, Stated(mean, scale, std, channel_order, window), classes is not None)
-    model = _with_class_count(source, request)
+    model = without_head(source) if _is_zero(num_classes) else _with_class_count(source, request)
     if classes is not None:
         model.classes = class_names_from(classes, len(model.classes), encoding)
     if class_order and model is source:  # A new head has no order.
@@ -142,6 +148,10 @@ def import_trained(definition: Any, weights: Any = None, **options: Any) -> Mode
     if not weights and not has_weights(spec):
         raise ZooError(f"{definition} holds no weights. Pass them with --weights.")
     return model
+
+
+def _is_zero(num_classes: Any) -> bool:
+    return isinstance(num_classes, Integral) and num_classes is not False and num_classes == 0
 
 
 def _request(weights: Any, input_shape: Any, num_classes: Any, seed: int | None, **others: Any) -> Request:
@@ -205,6 +215,8 @@ def _assemble(
     symbol, count = _with_logits(imported, gives_features)
     weights = _all_weights(symbol, imported, request)
     if card:
+        if shape != card.input_shape:
+            card = replace(card, novelty=None)
         card = upgraded(replace(card, input_shape=shape, preprocess=preprocess), symbol, weights)
         card = replace(card, trained=card.trained and _is_trained(imported))
     else:

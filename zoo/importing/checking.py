@@ -18,7 +18,7 @@ def check_import(reference: Reference, name: str) -> None:
             f"{name} itself gives NaN or infinity, so its import cannot be checked. Check its weights."
         )
     with explained(f"MXNet cannot run the import of {name}", "Please report that."):
-        ours = Backend(reference.symbol, ON_CPU)(reference.batch, reference.arrays)
+        ours = Backend(reference.symbol, ON_CPU)(reference.batch, reference.arrays)[0]
     error = relative_error(ours, theirs)
     if error <= TOLERANCE:
         return

@@ -17,6 +17,7 @@ from zoo.graph.blocks import global_average
 from zoo.graph.heads import find_heads, head_nodes
 from zoo.graph.node import Node
 from zoo.model import Model, stored
+from zoo.model.outputs import ending_in_embedding
 from zoo.runtime import Symbol, mx
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,11 @@ def with_new_head(model: Model, num_classes: int, seed: int | None = None) -> Mo
     log.info(f"{model.name} gets a new head for {num_classes} classes: {', '.join(fresh)}.")
     new_card = card.with_outputs(numbered(num_classes), find_heads(symbol, model.input_shape))
     return Model(symbol, kept | fresh, new_card)
+
+
+def without_head(model: Model) -> Model:
+    """Make a model that ends in the embedding of another."""
+    return Model(*ending_in_embedding(stored(model)))
 
 
 def copy_known_classes(source: Model, target: Model) -> list[str]:

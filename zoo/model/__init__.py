@@ -1,14 +1,14 @@
 """Every model is an MXNet symbol, its arrays and a model card."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.backends import Backend, Remembered
+from zoo.backends import Backend, Remembered, Runner
 from zoo.backends.edits import WatchedArrays
 from zoo.backends.placement import ON_CPU, placement_for
 from zoo.card import Card, ImageShape, Preprocess, state
@@ -19,18 +19,24 @@ from zoo.execution.repairs import with_right_gradients
 from zoo.graph import INPUT, Arrays, Graph, Shape, array_shapes
 from zoo.graph.structure import Structure
 from zoo.graph.summary import Summary, summarize
-from zoo.model.classes import class_names_from
+from zoo.model.classes import class_names_from, class_number
 from zoo.model.exporting import export, torch_module
 from zoo.model.folder import Stored, holds_model, save_model
+from zoo.model.grad_cam import GradCam
+from zoo.model.outputs import Output, symbol_for
 from zoo.model.targets import Options
 from zoo.runtime import Symbol, explained, mx
-from zoo.scoring.batches import batches_of
+from zoo.scoring.batches import batches_of, only_picture
 from zoo.scoring.evaluate import score
-from zoo.scoring.prediction import classify
-from zoo.scoring.report import check_report_path, write_report
+from zoo.scoring.heat_maps import Explainer, as_batch, over_image
+from zoo.scoring.novelty import MOST_IMAGES, novelties, summarise, summary_in
+from zoo.scoring.prediction import Forward, Predictions, classify, task_of
+from zoo.scoring.report import check_report_path
+from zoo.scoring.report.evaluation import write_report
+from zoo.scoring.sampling import sampled_batches
 from zoo.scoring.tables import check_csv_path, write_results
 from zoo.system.storage import PathLike, user_path
-from zoo.tasks.metrics import EvaluationBase, Prediction
+from zoo.tasks.metrics import EvaluationBase
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +92,8 @@ class Model:
     @property
     def stages(self) -> list[str]:
         """The names of the last feature map at each stride, for ``features``."""
-        return Structure(self.symbol, self.input_shape).stages
+        stages = Structure(self.symbol, self.input_shape).stages(self.card.origin)
+        return [stage.node.name for stage in stages]
 
     @property
     def classes(self) -> list[str]:
@@ -140,16 +147,66 @@ class Model:
 
     def __call__(self, batch: Any) -> NDArray[np.float32]:
         """Compute the logits of a preprocessed NCHW batch of floats, or of what ``predict`` takes."""
-        return self._outputs(batch, None)
+        return self._outputs(batch, [Output.OWN])[0]
 
     @out_of_memory("Pass fewer or smaller images.")
-    def predict(self, images: Any, top_k: int | None = None) -> list[list[Prediction]]:
+    def predict(self, images: Any, top_k: int | None = None) -> list[Predictions]:
         """Give each image's likeliest classes: five, or all that reach a multi-label model's thresholds.
 
         An image is a path, a file's bytes, an open file, a PIL image, or RGB or grey uint8 pixels as a NumPy,
-        PyTorch or MXNet array. Pass one, a list, a batch or a folder.
+        PyTorch or MXNet array. Pass one, a list, a batch or a folder. Each image's list also has the
+        attributes ``novelty`` and ``is_foreign``, if the model has a summary of its training images.
         """
-        return [best for _, best in classify(forward_of(self), self.card, images, top_k)]
+        return [best for _, best in classify(predictor_of(self), self.card, images, top_k)]
+
+    def embed(self, images: Any) -> NDArray[np.float32]:
+        """Give each image's embedding, the input of the model's head, as (N, D).
+
+        Args:
+            images: Whatever ``predict`` takes, or a preprocessed batch.
+        """
+        return self._outputs(images, [Output.EMBEDDING])[0]
+
+    def novelty(self, images: Any) -> NDArray[np.float32]:
+        """Say for each image, from 0 to 1, how unlike the training images it is. Above 0.5 it is foreign.
+
+        Args:
+            images: Whatever ``predict`` takes, or a preprocessed batch.
+
+        Raises:
+            ZooError: If the model has no summary of its training images. ``fit_novelty`` makes one.
+        """
+        return novelties(summary_in(self.card), self.embed(images))
+
+    @out_of_memory("Pass the images as files.")
+    def fit_novelty(self, data: Any) -> None:
+        """Store the summary that ``novelty`` needs in the model card. Training does so by itself.
+
+        Args:
+            data: At least 20 images of the kind that the model is meant for, in any form that ``predict`` or
+                ``evaluate`` takes. At most 480 are read.
+        """
+        embeddings = [
+            row for batch in sampled_batches(data, self.card, MOST_IMAGES) for row in self.embed(batch)
+        ]
+        self.card = replace(self.card, novelty=summarise(np.array(embeddings)))
+
+    @out_of_memory("Pass a smaller image.")
+    def explain(self, image: Any, label: str | int | None = None) -> NDArray[np.float32]:
+        """Give a Grad-CAM heat map: how much each pixel of an image speaks for a class.
+
+        Args:
+            image: One image, in any form that ``predict`` takes.
+            label: A class's name or number. The default is the likeliest class.
+
+        Returns:
+            Values from 0 to 1, in the image's (height, width). What the model's crop cuts off is 0.
+        """
+        explain, picture = explainer_of(self), only_picture(image, self.card)
+        batch = as_batch([picture], self.card)
+        number = int(self(batch).argmax()) if label is None else class_number(label, self.card)
+        (grid,) = explain(batch, [number])
+        return over_image(grid, picture.size, self.card, picture.size)
 
     @out_of_memory("Lower batch_size, or pass the images as files.")
     def evaluate(
@@ -184,11 +241,26 @@ class Model:
         if csv is not None:
             write_results(user_path(csv), scored)
         if report is not None:
-            write_report(user_path(report), scored)
+            write_report(user_path(report), scored, self._explainer_if_any())
         return scored.evaluation
 
-    def features(self, batch: Any, layer: str) -> NDArray[np.float32]:
-        """Give the output of a layer that ``summary()`` lists, for whatever the model can be called on."""
+    @overload
+    def features(self, batch: Any, layer: str) -> NDArray[np.float32]: ...
+
+    @overload
+    def features(self, batch: Any, layer: list[str] | tuple[str, ...]) -> list[NDArray[np.float32]]: ...
+
+    def features(self, batch: Any, layer: Any) -> Any:
+        """Give the output of a layer, or a list of outputs for a list of layers, from one forward pass.
+
+        Args:
+            batch: Whatever the model can be called on.
+            layer: A name from ``stages`` or ``summary()``, or a list of them.
+        """
+        if not isinstance(layer, list | tuple):
+            return self._outputs(batch, [layer])[0]
+        if not layer:
+            raise ZooError(f"The list of layers is empty. Name some that summary() lists for {self.name}.")
         return self._outputs(batch, layer)
 
     def summary(self) -> Summary:
@@ -203,7 +275,7 @@ class Model:
         """Take the arrays or tensors of a state dict, which must have the same names and shapes."""
         arrays, record = state.with_state(state_dict, self._params, self.card.origin.get(state.STATE_KEY))
         self.params.update(arrays)
-        self.card = replace(self.card, trained=True)
+        self.card = replace(self.card, trained=True, novelty=None)
         if record:
             self.card = replace(self.card, origin=self.card.origin | {state.STATE_KEY: record})
 
@@ -240,6 +312,8 @@ class Model:
         opset: int | None = None,
         batch_size: int | None = None,
         half: bool = False,
+        stages: bool = False,
+        novelty: bool = False,
         stock_layers: bool = False,
         int8: Any = None,
         int8_budget: float | None = None,
@@ -254,6 +328,8 @@ class Model:
             opset: ONNX's opset, from 11 to 21. The default is the lowest that the graph needs.
             batch_size: Fix the batch size of an ONNX, ``.pt2`` or Caffe file.
             half: Write an ONNX file or the arrays in float16. ONNX's input and output stay float32.
+            stages: Have an ONNX or PyTorch file give the feature maps of ``stages``, in NCHW, and no logits.
+            novelty: Have an ONNX or PyTorch file give each image's ``novelty`` as a second output.
             stock_layers: Keep a Caffe net to BVLC's layers.
             int8: Images on which to calibrate an INT8 ONNX file.
             int8_budget: The points of accuracy that INT8 may lose. The default is 1.
@@ -265,6 +341,8 @@ class Model:
             opset=opset,
             batch_size=batch_size,
             half=half,
+            stages=stages,
+            novelty=novelty,
             stock_layers=stock_layers,
             int8=int8,
             int8_budget=int8_budget,
@@ -285,29 +363,32 @@ class Model:
             log.warning(f"In {self.name}, {problem}, so import_model will refuse {folder}.")
 
     @out_of_memory("Pass fewer or smaller images.")
-    def _outputs(self, given: Any, layer: str | None) -> NDArray[np.float32]:
-        outputs = list(map(self._runner(layer), batches_of(given, self.card)))
-        if not outputs:
+    def _outputs(self, given: Any, outputs: Sequence[Output | str]) -> list[NDArray[np.float32]]:
+        of_batches = list(map(self._runner(outputs), batches_of(given, self.card)))
+        if not of_batches:
             raise ZooError(f"{self.name} got no images. Pass at least one.")
-        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
+        if len(of_batches) == 1:
+            return of_batches[0]
+        return [np.concatenate(parts) for parts in zip(*of_batches, strict=True)]
 
-    def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
+    def _runner(self, outputs: Sequence[Output | str]) -> Runner:
         def new_backend() -> Backend:
             require_usable(self)
-            graph = Graph(self.symbol)
-            symbol = self.symbol if layer is None else graph.output(graph.layer(layer))
-            return Backend(symbol, self._placement)
+            return Backend(symbol_for(self.symbol, self.card, outputs), self._placement)
 
         # The symbol comes as its handle, since comparing two symbols builds a third.
-        key = self.symbol.handle, layer, self._placement, self._watched.version()
-        run = self._remembered.get(key, new_backend)
+        key = self.symbol.handle, tuple(outputs), self._placement, self._watched.version()
+        backend = self._remembered.get(key, new_backend)
 
-        def forward(batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        def run(batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
             remedy = f"Pass images of shape {self.input_shape}."
             with explained(f"{self.name} cannot run on a batch of shape {batch.shape}", remedy):
-                return run(batch, self._params)
+                return backend(batch, self._params)
 
-        return forward
+        return run
+
+    def _explainer_if_any(self) -> Explainer | None:
+        return explainer_of(self)
 
     def _check_params(self) -> None:
         self._params.update({name: _as_float32(array) for name, array in self._params.items()})
@@ -326,9 +407,25 @@ class Model:
             )
 
 
-def forward_of(model: Model) -> Callable[[Any], NDArray[np.float32]]:
+def forward_of(model: Model) -> Forward:
     """Give a function that runs the model on preprocessed batches, and is set up once for all of them."""
-    return model._runner()
+    return _first(model._runner([Output.OWN]))
+
+
+def predictor_of(model: Model) -> Runner:
+    """Do the same for ``classify``, which also needs the embeddings if it is to judge their novelty."""
+    if model.card.novelty:
+        return model._runner([Output.OWN, Output.EMBEDDING])
+    return model._runner([Output.OWN])
+
+
+def explainer_of(model: Model) -> Explainer:
+    task_of(model.card)  # It refuses a model that cannot classify.
+    return GradCam(stored(model), lambda layer: _first(model._runner([layer])))
+
+
+def _first(run: Runner) -> Forward:
+    return lambda batch: run(batch)[0]
 
 
 def _as_float32(array: Any) -> NDArray[np.float32]:

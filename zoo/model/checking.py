@@ -41,7 +41,7 @@ class Comparison:
         run, card = Backend(model.symbol, ON_CPU), model.card
         with explained(f"MXNet cannot run {card.name}", "So its export cannot be checked."):
             self._expected = [run(_fed(one, card.preprocess), model.arrays) for one in self._pixels]
-        if not np.isfinite(_joined(self._expected)).all():
+        if not all(np.isfinite(output).all() for output in _joined(self._expected)):
             raise ZooError(
                 f"{card.name} gives NaN or infinity, so nothing can be compared. Check its weights and scale."
             )
@@ -49,8 +49,8 @@ class Comparison:
     def error_of(self, side: Side) -> float:
         """Give the relative error, or raise if it is past the tolerance."""
         results = [side.run(_fed(one, side.preprocess)) for one in self._pixels]
-        error = relative_error(_joined(results), _joined(self._expected))
-        if results[-1].squeeze().shape != self._expected[-1].squeeze().shape:  # Darknet has no vectors.
+        error = max(map(relative_error, _joined(results), _joined(self._expected)))
+        if _shapes(results[-1]) != _shapes(self._expected[-1]):
             error = np.inf
         if error <= self._tolerance:
             return error
@@ -120,5 +120,10 @@ def _fed(pixels: Array, preprocess: Preprocess | None) -> Array:
     return np.ascontiguousarray((pixels.transpose(0, 3, 1, 2) - mean) / std, np.float32)
 
 
-def _joined(outputs: list[Array]) -> Array:
-    return np.concatenate([one.ravel() for one in outputs])
+def _joined(of_batches: list[list[Array]]) -> list[Array]:
+    """Give each output's values, for all batches."""
+    return [np.concatenate([one.ravel() for one in output]) for output in zip(*of_batches, strict=True)]
+
+
+def _shapes(outputs: list[Array]) -> list[tuple[int, ...]]:
+    return [one.squeeze().shape for one in outputs]  # Darknet has no vectors.

@@ -8,8 +8,9 @@ from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
-from zoo.card.class_names import listed, read_class_names
-from zoo.errors import ZooError
+from zoo.card import Card
+from zoo.card.class_names import listed, positions, read_class_names
+from zoo.errors import ZooError, suggest
 from zoo.formats import limits
 from zoo.formats.files import model_file
 from zoo.system.storage import PathLike
@@ -78,3 +79,15 @@ def _from_mapping(given: Mapping[Any, Any]) -> list[str]:
         str(name[-1] if isinstance(name, list | tuple) and name else name)
         for _, name in sorted(names.items())
     ]
+
+
+def class_number(label: Any, card: Card) -> int:
+    """Find a class by its name or its number."""
+    if isinstance(label, Integral) and 0 <= int(label) < len(card.classes):
+        return int(label)
+    if not isinstance(label, str):
+        raise ZooError(f"label takes a class's name, or a number below {len(card.classes):,}, not {label!r}.")
+    (number,) = positions([label], card.classes)
+    if number is None:
+        raise ZooError(f"{card.name} has no class {label!r}, or several. {suggest(label, card.classes)}")
+    return number

@@ -15,6 +15,7 @@ from zoo.graph import Arrays, Graph
 from zoo.model import runtimes
 from zoo.model.checking import Comparison, require_outputs_in_half_range, require_weights_in_half_range
 from zoo.model.folder import Stored
+from zoo.model.outputs import with_novelty, with_stages
 from zoo.model.targets import CAFFE, DARKNET, ONNX, TORCH, Options, check_target, files_of
 from zoo.runtime import Symbol
 from zoo.system import extras
@@ -57,12 +58,16 @@ def torch_module(symbol: Symbol, arrays: Arrays, card: Card) -> Any:
 def probe(symbol: Symbol, arrays: Arrays, shape: ImageShape) -> list[float]:
     """Give a few outputs, by which a file of arrays notices that it has gone into another network."""
     image = np.random.RandomState(0).standard_normal((1, *shape)).astype(np.float32)
-    return np.nan_to_num(Backend(symbol, ON_CPU)(image, arrays)).ravel()[:_OUTPUTS_KEPT].tolist()
+    return np.nan_to_num(Backend(symbol, ON_CPU)(image, arrays)[0]).ravel()[:_OUTPUTS_KEPT].tolist()
 
 
 def export(model: Stored, target: Path, options: Options) -> Exported:
     """Write all of a format's files, or none if the result differs from the model."""
     check_target(target, options)
+    if options.stages:
+        model = with_stages(model)
+    if options.novelty:
+        model = with_novelty(model)
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.suffix.lower() in (CAFFE, DARKNET):
@@ -76,7 +81,8 @@ def _export_translation(model: Stored, target: Path, options: Options) -> Export
     from zoo.formats.caffe.exporter import to_caffe
     from zoo.formats.darknet.exporter import to_darknet
 
-    model = model._replace(card=replace(model.card, heads=()))  # These formats name the weights anew.
+    # These formats name the weights anew, and their definitions are for people to read.
+    model = model._replace(card=replace(model.card, heads=(), novelty=None))
     if target.suffix.lower() == CAFFE:
         written = to_caffe(*model, options.stock_layers, options.batch_size or 1)
     else:
@@ -97,6 +103,7 @@ def _export_translation(model: Stored, target: Path, options: Options) -> Export
 def _export_int8(model: Stored, target: Path, options: Options) -> Exported:
     from zoo.model.quantizing import write_int8
 
+    model = model._replace(card=replace(model.card, novelty=None))  # It gives no embedding to score.
     with atomic_file(target) as file:
         return Exported([target], outcome=write_int8(model, file, options))
 

@@ -1,17 +1,19 @@
 """An INT8 export as a model that predicts and evaluates, so that users can score what they ship."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.backends import Runner
 from zoo.backends.on_onnxruntime import prepare_export
 from zoo.backends.placement import ONNXRUNTIME
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.model import Model
 from zoo.model.migration import upgraded_int8
+from zoo.model.outputs import Output
 
 
 class QuantizedModel(Model):
@@ -39,17 +41,20 @@ class QuantizedModel(Model):
             )
         return self
 
-    def _runner(self, layer: str | None = None) -> Callable[[Any], NDArray[np.float32]]:
-        if layer is not None:
+    def _runner(self, outputs: Sequence[Output | str]) -> Runner:
+        if list(outputs) != [Output.OWN]:
             raise self._only_runs()
         return self._forward
 
-    def _forward(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _explainer_if_any(self) -> None:
+        return None
+
+    def _forward(self, batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         if batch.shape[1:] != self.input_shape:
             raise ZooError(
                 f"{self.name} was exported for {self.input_shape}, not {batch.shape[1:]}. Resize the batch."
             )
-        return self._run(batch)
+        return [self._run(batch)]
 
     def _only_runs(self) -> ZooError:
         return ZooError(

@@ -32,7 +32,8 @@ class Side:
     title: str
     # What makes the batch that the other two take. It is None if they take uint8 NHWC images.
     preprocess: Preprocess | None
-    run: Callable[[Array], Array]
+    # Gives each of its outputs
+    run: Callable[[Array], list[Array]]
     # Each layer's output in running order, if it has the model's own layers
     layers: Callable[[Array], list[Array]] | None = None
 
@@ -94,7 +95,7 @@ def in_opencv(model: Stored, path: Path, written: Written) -> Side:
         raise NoRuntimeError("`pip install 'opencv-python-headless<5'` would let OpenCV check it") from error
     contents = [np.frombuffer(written.files[file.suffix.lower()], np.uint8) for file in files_of(path)[:2]]
 
-    def run(batch: Array) -> Array:
+    def run(batch: Array) -> list[Array]:
         level = cv2.getLogLevel()
         cv2.setLogLevel(0)
         try:
@@ -102,7 +103,7 @@ def in_opencv(model: Stored, path: Path, written: Written) -> Side:
             net.enableWinograd(False)  # It rounds more than an export may differ.
             net.setInput(batch)
             logits_layer = -2 if ends_in_softmax(model.card) else -1
-            return net.forward(net.getLayerNames()[logits_layer])
+            return [net.forward(net.getLayerNames()[logits_layer])]
         except cv2.error as error:
             raise NoRuntimeError(f"OpenCV cannot run it ({' '.join(str(error.err).split())})") from error
         finally:
@@ -119,7 +120,7 @@ def _in_onnxruntime(model: Stored, written: Path, preprocess: bool) -> Side:
     return Side(
         "onnxruntime",
         None if preprocess else model.card.preprocess,
-        lambda batch: session.run(batch)[0],
+        session.run,
         lambda batch: Session(written, names).run(batch),
     )
 
@@ -139,5 +140,9 @@ def _in_pytorch(model: Stored, written: Path, suffix: str) -> Side:
         module.run((torch.tensor(batch),), lambda _, one: found.append(one.numpy().copy()))
         return found
 
-    run = torch.no_grad()(lambda batch: loaded(torch.tensor(batch)).numpy())
+    @torch.no_grad()
+    def run(batch: Array) -> list[Array]:
+        outputs = loaded(torch.tensor(batch))
+        return [one.numpy() for one in (outputs if isinstance(outputs, tuple) else [outputs])]
+
     return Side("PyTorch", model.card.preprocess, run, layers)

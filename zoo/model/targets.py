@@ -20,6 +20,8 @@ _TAKEN_BY = {
     "opset": (ONNX, "Only an ONNX file has an opset"),
     "batch_size": ((*ONNX, ".pt2", CAFFE), "Only ONNX, .pt2 and Caffe files can fix the batch size"),
     "half": ((*ONNX, *ARRAYS), "Only ONNX files and the arrays alone can be float16"),
+    "stages": ((*ONNX, *TORCH), "Only ONNX and PyTorch files can give the stages"),
+    "novelty": ((*ONNX, *TORCH), "Only ONNX and PyTorch files can give the novelty"),
     "stock_layers": ((CAFFE,), "Stock layers are a choice for Caffe"),
 }
 
@@ -32,6 +34,8 @@ class Options:
     opset: int | None = None
     batch_size: int | None = None
     half: bool = False
+    stages: bool = False
+    novelty: bool = False
     stock_layers: bool = False
     int8: Any = None
     int8_budget: float | None = None
@@ -72,6 +76,9 @@ def check_target(target: Path, options: Options) -> None:
             raise ZooError(f"{name} is for INT8. Pass the images to calibrate that on, or leave it out.")
     if options.half and options.has("int8"):
         raise ZooError("A file is either float16 or INT8. Leave half or int8 out.")
+    chosen = [name for name in ("stages", "novelty", "int8") if options.has(name)]
+    if len(chosen) > 1:
+        raise ZooError(f"{chosen[0]} and {chosen[1]} do not go together. Export a file for each.")
     if suffix not in SUFFIXES:
         raise ZooError(f"Cannot tell what to write from the name {target}. {advice_on_name(target)}.")
     if suffix in ONNX + TORCH:

@@ -1,5 +1,7 @@
 """Any of timm's models, built by timm itself."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from zoo.card import ImageShape
 from zoo.errors import ZooError, suggest
 from zoo.formats.aten.checkpoints import load_weights
 from zoo.formats.imported import Imported, Request
+from zoo.graph import Graph
+from zoo.graph.structure import STAGES_KEY
 from zoo.pretrained.hub import (
     PICKLED_WEIGHTS_FILE,
     download_repository,
@@ -24,6 +28,7 @@ from zoo.pretrained.loading import with_licence
 from zoo.pretrained.modules import building, import_with_card
 from zoo.pretrained.probing import require_equal
 from zoo.pretrained.timm_config import class_names_of, input_of, is_test_size
+from zoo.runtime import Symbol
 from zoo.system.download import is_switched_on
 
 
@@ -85,9 +90,23 @@ def import_timm_module(
         classes = ()
     elif has_weights and count and count == config.get("num_classes"):
         classes = class_names_of(config, count)
-    return import_with_card(
-        module, request, name, request.input_shape or own_shape, preprocess, classes, has_weights
-    )
+    shape = request.input_shape or own_shape
+    imported = import_with_card(module, request, name, shape, preprocess, classes, has_weights)
+    stages = _stated_stages(module, imported.symbol)
+    return replace(imported, origin=imported.origin | {STAGES_KEY: stages}) if stages else imported
+
+
+def _stated_stages(module: Any, symbol: Symbol) -> list[str]:
+    """Name the last layer of each submodule that ``features_only`` takes. It gives none if any is missing."""
+    feature_info = getattr(module, "feature_info", None)
+    if not isinstance(feature_info, list):
+        return []
+    layers = [node.name for node in reversed(Graph(symbol).operators)]
+    last_at_stride: dict[int, str | None] = {}
+    for stage in feature_info:
+        inside, stride = re.compile(rf"{re.escape(stage['module'])}($|[./])"), stage["reduction"]
+        last_at_stride[stride] = next(filter(inside.match, layers), last_at_stride.get(stride))
+    return [] if None in last_at_stride.values() else list(map(str, last_at_stride.values()))
 
 
 def check_input(config: dict[str, Any], wanted: ImageShape | None, name: str) -> None:

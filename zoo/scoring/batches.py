@@ -13,7 +13,7 @@ from zoo.card import Card
 from zoo.card.pixels import as_nhwc_pixels
 from zoo.data.augment.transforms import central_crop
 from zoo.data.decode.bit_depth import how_to_brighten, is_dim
-from zoo.data.decode.pictures import UndecodableError
+from zoo.data.decode.pictures import Picture, UndecodableError
 from zoo.data.samples import inputs
 from zoo.data.samples.arrays import check_floats
 from zoo.errors import OutOfMemoryError, ZooError
@@ -58,6 +58,19 @@ def image_batches(
             [crop.path for crop in batch],
             card.preprocess.normalize(np.stack([crop.pixels for crop in batch])),
         )
+
+
+def only_picture(image: Any, card: Card) -> Picture:
+    """Open what must be one image."""
+    images = list(islice(inputs.each_image(image, card.input_shape), 2))
+    if len(images) != 1 or card.input_shape[0] not in (1, 3):
+        raise ZooError("Pass exactly one image, to a model that takes grey or colour images.")
+    try:
+        picture = inputs.picture_of(images[0], card.preprocess.window)
+        picture.verify()
+    except UndecodableError as error:
+        raise _undecodable(images[0], error) from error
+    return picture
 
 
 def _are_pixels(values: NDArray[Any], card: Card) -> bool:
@@ -132,10 +145,14 @@ def _crop(image: Any, card: Card) -> _Crop | ZooError:
         picture = inputs.picture_of(image, card.preprocess.window)
         pixels = np.array(central_crop(picture, card.input_shape, card.preprocess))
     except UndecodableError as error:
-        remedy = "" if ";" in str(error) else " Pass a whole image file."  # Some reasons bring their own.
-        return ZooError(f"Cannot decode {inputs.describe(image)}: {error}.{remedy}")
+        return _undecodable(image, error)
     except MemoryError:
         return OutOfMemoryError(f"There is not enough memory for {inputs.describe(image)}. Shrink it first.")
     except ZooError as error:
         return error
     return _Crop(image if inputs.is_path(image) else None, pixels, picture.peak)
+
+
+def _undecodable(image: Any, error: UndecodableError) -> ZooError:
+    remedy = "" if ";" in str(error) else " Pass a whole image file."  # Some reasons bring their own.
+    return ZooError(f"Cannot decode {inputs.describe(image)}: {error}.{remedy}")

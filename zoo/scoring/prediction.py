@@ -10,12 +10,25 @@ from numpy.typing import NDArray
 from zoo.card import FEATURES, Card
 from zoo.errors import ZooError
 from zoo.scoring.batches import image_batches
+from zoo.scoring.novelty import FOREIGN, novelties
 from zoo.tasks import TASKS
 from zoo.tasks.metrics import Prediction
 from zoo.tasks.task import Task
 
 # From a preprocessed batch to its logits
 Forward = Callable[[Any], NDArray[np.float32]]
+
+
+class Predictions(list[Prediction]):
+    """One image's likeliest classes."""
+
+    # How unlike the training images it is, from 0 to 1. A model without a summary of those cannot say.
+    novelty: float | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is so unlike the training images that its classes should not be trusted."""
+        return self.novelty is not None and self.novelty > FOREIGN
 
 
 def task_of(card: Card) -> Task:
@@ -41,14 +54,24 @@ def require_finite(logits: NDArray[Any], card: Card) -> None:
 
 
 def classify(
-    forward: Forward, card: Card, images: Any, top_k: int | None, skip: Callable[[str], None] | None = None
-) -> Iterator[tuple[Any, list[Prediction]]]:
-    """Give each image's path, if any, and its likeliest classes. A bad one goes to ``skip``, or raises."""
+    run: Callable[[Any], list[NDArray[np.float32]]],
+    card: Card,
+    images: Any,
+    top_k: int | None,
+    skip: Callable[[str], None] | None = None,
+) -> Iterator[tuple[Any, Predictions]]:
+    """Give each image's path, if any, and its likeliest classes. A bad one goes to ``skip``, or raises.
+
+    ``run`` gives a batch's logits, and if the model card has a summary for novelty, also its embeddings.
+    """
     task = task_of(card)
     if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):
         raise ZooError(f"top_k must be a whole number above 0, not {top_k!r}.")
     for paths, batch in image_batches(images, card, skip):
-        rows = forward(batch)
-        require_finite(rows, card)
-        for path, logits in zip(paths, rows, strict=True):
-            yield path, task.predict(logits, card, top_k)
+        outputs = run(batch)
+        require_finite(outputs[0], card)
+        results = [Predictions(task.predict(logits, card, top_k)) for logits in outputs[0]]
+        if card.novelty:
+            for result, novelty in zip(results, novelties(card.novelty, outputs[1]).tolist(), strict=True):
+                result.novelty = novelty
+        yield from zip(paths, results, strict=True)

@@ -121,6 +121,12 @@ class Probe:
         return 1 - self.mean(losses) / self.mean(self.task.log_loss(guesses, self.targets))
 
 
+def targets_of(labels: NDArray[Any], classes: int) -> Matrix:
+    """Give a row with a 1 for each class that an image has, from a data set's labels."""
+    flags = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    return flags.astype(np.float32)
+
+
 @cache
 def _thread_pools() -> ThreadpoolController:
     """Find them once, after SciPy has been imported, since that takes longer than a small probe."""

@@ -25,15 +25,18 @@ _BATCH_SIZE = 32
 
 def sampled(data: Any, card: Card, count: int) -> Floats:
     """Give up to ``count`` preprocessed images, in a random order that is always the same."""
+    return np.concatenate([np.empty((0, *card.input_shape), np.float32), *sampled_batches(data, card, count)])
+
+
+def sampled_batches(data: Any, card: Card, count: int) -> Iterator[Floats]:
+    """Give the same images, a batch at a time."""
     if inputs.is_path(data) and not _may_exist(user_path(data)):
         raise ZooError(f"There is no {data}. Pass a folder of images, or labelled data such as a .rec file.")
-    batches, total = [np.empty((0, *card.input_shape), np.float32)], 0
     for batch in _unlabelled(data, card, count) if _are_images(data) else _labelled(data, card):
-        batches.append(batch)
-        total += len(batch)
-        if total >= count:
-            break
-    return np.concatenate(batches)[:count]
+        yield batch[:count]
+        count -= len(batch)
+        if count <= 0:
+            return
 
 
 def _may_exist(path: Path) -> bool:

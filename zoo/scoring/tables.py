@@ -11,7 +11,7 @@ from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.formats.files import first_bytes
 from zoo.scoring.evaluate import ScoredSet
-from zoo.scoring.prediction import task_of
+from zoo.scoring.prediction import Predictions, task_of
 from zoo.system.atomic import atomic_file
 from zoo.system.private_paths import FileNames
 from zoo.system.spreadsheets import CSV_START, csv_file, csv_line
@@ -52,7 +52,7 @@ def check_output(path: Path, mark: str) -> None:
 
 def write_predictions(
     path: Path,
-    results: Iterable[tuple[Any, list[Prediction]]],
+    results: Iterable[tuple[Any, Predictions]],
     card: Card,
     top_k: int | None,
     root: Path | None,
@@ -64,11 +64,16 @@ def write_predictions(
     listed = top_k or task_of(card).usual_top_k  # Without a number, all of an image's classes share a cell.
     further = range(2, 1 + min(listed or 0, len(card.classes)))
     header = [*_FIRST_COLUMNS, *(f"{title}_{rank}" for rank in further for title in _FIRST_COLUMNS[1:])]
+    if card.novelty:
+        header += ["novelty", "foreign"]
     count, name_of = 0, FileNames(root, path.parent)
     with csv_file(path, header) as write:
         for file, guesses in results:
             groups = [[guess] for guess in guesses] if listed else [guesses]
-            write([name_of(str(file)), *(cell for group in groups for cell in _cells_of(group))])
+            cells = [name_of(str(file)), *(cell for group in groups for cell in _cells_of(group))]
+            if guesses.novelty is not None:
+                cells += [f"{guesses.novelty:.6f}", "yes" if guesses.is_foreign else "no"]
+            write(cells)
             count += 1
     return count
 

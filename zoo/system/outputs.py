@@ -18,6 +18,7 @@ USUAL_RUNS = "runs"
 SWEEP_FILE = "multirun.yaml"
 # It stands near the start of the image file.
 SHEET_MARK = "Symbol Zoo contact sheet"
+HEAT_MAP_ENDING = ".heatmap.jpg"
 
 
 def is_run(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """One class for each image: a softmax, cross-entropy, top-1 and top-5."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,8 +16,8 @@ from zoo.errors import out_of_memory
 from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
-from zoo.tasks.figures import Bin, ClassScore, Estimate, Pairs
-from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
+from zoo.tasks.figures import Answers, Bin, ClassScore, Estimate, Pairs
+from zoo.tasks.metrics import Columns, EvaluationBase, ImageResult, Metrics, Mistake, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
 
 # Of a model with more, only the classes that occur are listed.
@@ -96,6 +97,9 @@ class Classification(Task):
         shifted = logits - logits.max(axis=1, keepdims=True)
         return np.log(np.exp(shifted).sum(axis=1)) - (shifted * targets).sum(axis=1)
 
+    def likeliest(self, logits: NDArray[Any]) -> NDArray[np.float32]:
+        return (logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1])).astype(np.float32)
+
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         return predictions[:1]
 
@@ -108,6 +112,8 @@ class Classification(Task):
 
 class ClassMetrics(Metrics):
     """It keeps a few numbers for each image, however many classes there are."""
+
+    titles_of_mistakes = "Labelled", "Taken for"
 
     def _reduce(self, logits: Logits, labels: NDArray[Any]) -> Columns:
         top1, top5 = _hits(logits, labels)
@@ -145,11 +151,17 @@ class ClassMetrics(Metrics):
     def surprises(self) -> NDArray[Any]:
         return self.columns["cross_entropy"]
 
-    def commonest_confusions(self, count: int) -> list[Confusion]:
-        return [(pair, images) for pair, images in self.pairs().most_common() if pair[0] != pair[1]][:count]
+    def _mistake(self, row: int) -> Mistake:
+        return Mistake(row, [int(self._columns["labels"][row])], [int(self._columns["guess"][row])])
+
+    def confusions(self, per_class: int) -> Pairs:
+        return Counter({pair: images for pair, images in self.pairs().items() if pair[0] != pair[1]})
+
+    def answers(self) -> Iterator[Answers]:
+        yield self.columns["probability"], self.are_right()
 
     def calibration(self) -> list[Bin]:
-        return figures.calibration([(self.columns["probability"], self.are_right())])
+        return figures.calibration(self.answers())
 
     def pairs(self) -> Pairs:
         """Count each cell of the confusion matrix."""

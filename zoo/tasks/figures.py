@@ -14,6 +14,10 @@ _BINS = 10
 Pairs = Counter[tuple[int, int]]
 # The lowest and highest value of a range that holds the true one with 95 % confidence
 Interval = tuple[float, float]
+# Some probabilities, and which of them came true
+Answers = tuple[NDArray[Any], NDArray[Any]]
+# A mean probability within this of the share that is right counts as calibrated, even in a large set.
+_WELL_CALIBRATED = 0.01
 
 
 class Estimate(NamedTuple):
@@ -64,6 +68,31 @@ class Bin(NamedTuple):
     answers: int
     mean_probability: float
     share_right: float
+
+
+class Confidence(NamedTuple):
+    """What becomes of a model's answers if only those that reach a threshold are kept."""
+
+    # For each threshold from 0 to 99 %: the answers that are kept, and the right ones among them
+    kept: list[int]
+    right: list[int]
+    # The mean probability of all answers
+    stated: float
+
+    @property
+    def answers(self) -> int:
+        return self.kept[0]
+
+    @property
+    def verdict(self) -> str:
+        """Compare the mean probability with the interval of the share that is right."""
+        low, high = wilson_interval(self.right[0], self.answers)
+        share_right = self.right[0] / self.answers
+        if self.stated > max(high, share_right + _WELL_CALIBRATED):
+            return "over-confident"
+        if self.stated < min(low, share_right - _WELL_CALIBRATED):
+            return "under-confident"
+        return "neither clearly over- nor under-confident"
 
 
 def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
@@ -117,14 +146,23 @@ def mean_of_known(values: list[float | None]) -> float:
     return sum(known) / len(known) if known else 0.0
 
 
-def calibration(blocks: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> list[Bin]:
-    """Sort answers by their probability. Each block has some probabilities, and which of them came true."""
-    counts, stated, right = np.zeros((3, _BINS))
+def _in_bins(blocks: Iterable[Answers], bins: int) -> NDArray[np.float64]:
+    """Sort answers by their probability. For each bin: their count, their sum, and the right ones."""
+    totals = np.zeros((3, bins))
     for probabilities, are_right in blocks:
-        places = np.minimum(probabilities * _BINS, _BINS - 1).astype(np.intp)
-        counts += np.bincount(places, minlength=_BINS)
-        stated += np.bincount(places, probabilities, _BINS)
-        right += np.bincount(places, are_right, _BINS)
+        places = np.minimum(probabilities * bins, bins - 1).astype(np.intp)
+        totals += [np.bincount(places, weights, bins) for weights in (None, probabilities, are_right)]
+    return totals
+
+
+def confidence(blocks: Iterable[Answers]) -> Confidence:
+    counts, stated, right = _in_bins(blocks, 100)
+    kept, kept_right = (one[::-1].cumsum()[::-1].astype(int).tolist() for one in (counts, right))
+    return Confidence(kept, kept_right, stated.sum() / max(kept[0], 1))
+
+
+def calibration(blocks: Iterable[Answers]) -> list[Bin]:
+    counts, stated, right = _in_bins(blocks, _BINS)
     return [
         Bin(n / _BINS, (n + 1) / _BINS, int(counts[n]), stated[n] / counts[n], right[n] / counts[n])
         for n in np.flatnonzero(counts).tolist()

@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.card import Card
-from zoo.tasks.figures import Bin, ClassScore, Estimate, Interval, mean_over_classes
+from zoo.tasks.figures import Answers, Bin, ClassScore, Estimate, Interval, Pairs, mean_over_classes
 
 # Arrays with a row for each image
 Columns = dict[str, NDArray[Any]]
-# The numbers of a true class and of a guess, with the count of their images
-Confusion = tuple[tuple[int, int], int]
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,14 @@ class ImageResult(NamedTuple):
     sample: int
     truth: Sequence[str]
     guesses: Sequence[Prediction]
+
+
+class Mistake(NamedTuple):
+    # The image's place in the metrics
+    row: int
+    # The numbers of the classes that it has and was not given, and of those that it was wrongly given
+    missed: list[int]
+    added: list[int]
 
 
 class EvaluationBase(ABC):
@@ -77,6 +83,9 @@ class EvaluationBase(ABC):
 
 class Metrics(ABC):
     """Add every batch first, and then ask for figures. The report and the CSV come from it too."""
+
+    # What a report calls the two sides of a mistake
+    titles_of_mistakes: ClassVar[tuple[str, str]]
 
     def __init__(self, card: Card) -> None:
         self.card = card
@@ -136,10 +145,14 @@ class Metrics(ABC):
     def results(self) -> Iterator[ImageResult]:
         return map(self.result, range(len(self)))
 
-    def most_confident_mistakes(self, count: int) -> Iterator[ImageResult]:
+    def mistakes(self) -> Iterator[Mistake]:
+        """Give the images with a mistake, starting with the most confident."""
         wrong = np.flatnonzero(~self.are_right())
-        worst = wrong[np.argsort(-self.surprises()[wrong], kind="stable")[:count]]
-        return map(self.result, worst.tolist())
+        worst_first = wrong[np.argsort(-self.surprises()[wrong], kind="stable")]
+        return map(self._mistake, worst_first.tolist())
+
+    @abstractmethod
+    def _mistake(self, row: int) -> Mistake: ...
 
     @abstractmethod
     def _reduce(self, logits: NDArray[np.float32], labels: NDArray[Any]) -> Columns:
@@ -159,8 +172,12 @@ class Metrics(ABC):
         """Say for each image how firmly the model disagrees with its label."""
 
     @abstractmethod
-    def commonest_confusions(self, count: int) -> list[Confusion]:
-        """Give the pairs of classes of which the first was most often taken for the second."""
+    def confusions(self, per_class: int) -> Pairs:
+        """Count how often one class was taken for another: for each, at least its commonest ``per_class``."""
+
+    @abstractmethod
+    def answers(self) -> Iterator[Answers]:
+        """Give the probability of each class that an image was given, and whether it has that class."""
 
     @abstractmethod
     def calibration(self) -> list[Bin]: ...

@@ -14,8 +14,8 @@ from zoo.data.samples import Dataset
 from zoo.graph import Shape
 from zoo.runtime import Symbol, mx
 from zoo.tasks import figures
-from zoo.tasks.figures import Bin, ClassScore, Estimate, Pairs, sigmoid
-from zoo.tasks.metrics import Columns, Confusion, EvaluationBase, ImageResult, Metrics, Prediction
+from zoo.tasks.figures import Answers, Bin, ClassScore, Estimate, Pairs, sigmoid
+from zoo.tasks.metrics import Columns, EvaluationBase, ImageResult, Metrics, Mistake, Prediction
 from zoo.tasks.task import Logits, LossOptions, Task, weighted
 
 _BLOCK_VALUES = 1 << 18
@@ -85,6 +85,9 @@ class MultiLabel(Task):
     def log_loss(self, logits: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
         return (np.logaddexp(0, logits) - logits * targets).sum(axis=1)
 
+    def likeliest(self, logits: NDArray[Any]) -> NDArray[np.float32]:
+        return (logits > 0).astype(np.float32)
+
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         thresholds = _thresholds(card)
         return [one for one in predictions if one.probability >= thresholds[one.index]]
@@ -98,6 +101,8 @@ class MultiLabel(Task):
 
 class MultiLabelMetrics(Metrics):
     """It keeps every logit, since average precision ranks them. All else is worked out a block at a time."""
+
+    titles_of_mistakes = "Missed", "Wrongly added"
 
     def _reduce(self, logits: Logits, labels: NDArray[Any]) -> Columns:
         return {"logits": np.nan_to_num(logits), "has": labels != 0}
@@ -136,7 +141,16 @@ class MultiLabelMetrics(Metrics):
             parts.append(np.where(is_given != has, against_label, -np.inf).max(axis=1))
         return np.concatenate(parts)
 
-    def commonest_confusions(self, count: int) -> list[Confusion]:
+    def _mistake(self, row: int) -> Mistake:
+        has, is_given = self._has[row], sigmoid(self._logits[row]) >= self._levels
+        return Mistake(
+            row, np.flatnonzero(has & ~is_given).tolist(), np.flatnonzero(is_given & ~has).tolist()
+        )
+
+    def answers(self) -> Iterator[Answers]:
+        return ((sigmoid(logits[is_given]), has[is_given]) for logits, has, is_given in self._blocks())
+
+    def confusions(self, per_class: int) -> Pairs:
         """Count the images in which one class is missed while another is added."""
         found = Pairs()
         for label, level in enumerate(self._levels):
@@ -145,9 +159,9 @@ class MultiLabelMetrics(Metrics):
             added = np.zeros(len(self._levels), np.int64)
             for _, has, is_given in self._blocks(missed):
                 added += (is_given & ~has).sum(axis=0)
-            for other in np.argsort(-added, kind="stable")[:count].tolist():
+            for other in np.argsort(-added, kind="stable")[:per_class].tolist():
                 found[label, other] = int(added[other])
-        return (+found).most_common(count)
+        return +found
 
     def calibration(self) -> list[Bin]:
         return figures.calibration(

@@ -97,6 +97,10 @@ class Task(ABC):
         """Give each image's cross-entropy. ``targets`` has the probability that it has each class."""
 
     @abstractmethod
+    def likeliest(self, logits: NDArray[Any]) -> NDArray[np.float32]:
+        """Give the targets at which ``log_loss`` is lowest."""
+
+    @abstractmethod
     def answer(self, predictions: list[Prediction], card: Card) -> list[Prediction]:
         """Choose the classes that the model gives an image, out of its predictions from the likeliest."""
 

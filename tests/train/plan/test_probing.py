@@ -15,10 +15,10 @@ import train
 import zoo
 from tests.colours import QUICK, built, folder_of, images_of, moved, residual
 from tests.support import encoded, largest_difference, put, randomize, train_command, train_refusal
-from train.plan.probing.samples import IMAGES_TO_TUNE, images_to_probe
 from zoo import mx
 from zoo.data import Augment
 from zoo.data.datasets import open_dataset
+from zoo.data.samples.turns import IMAGES_TO_TUNE, for_tuning_first
 from zoo.graph.linear_head import LinearHead
 
 COLOURS = ["blue", "green", "red"]
@@ -186,7 +186,7 @@ def test_other_words_than_auto_are_refused(setting):
 @given(sizes=st.lists(st.integers(1, 300), min_size=2, max_size=80), seed=st.integers(0, 9))
 def test_the_probes_sample_has_the_rare_classes_and_no_image_twice(sizes, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    images = images_to_probe(open_dataset((np.zeros((len(labels), 1, 1, 1), np.uint8), labels)), seed)
+    images = for_tuning_first(open_dataset((np.zeros((len(labels), 1, 1, 1), np.uint8), labels)), seed)
     assert len(set(images)) == len(images)
     assert set(labels[images]) == set(labels)
     if len(sizes) <= 60:

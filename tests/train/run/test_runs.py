@@ -88,7 +88,9 @@ def test_the_worst_mistakes_are_the_most_confident_ones():
     for rows in np.split(np.arange(200), 8):
         result.add(rows, logits[rows], labels[rows])
     losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(200), labels]
-    assert [one.sample for one in result.most_confident_mistakes(18)] == np.argsort(-losses)[:18].tolist()
+    assert [result.result(one.row).sample for one in result.mistakes()][:18] == np.argsort(-losses)[
+        :18
+    ].tolist()
     assert confusion_picture(result.pairs(), ["class"] * 3000).size == (1000, 1000)
 
 

@@ -18,7 +18,7 @@ import zoo
 from tests.support import encoded, first, put, python, zoo_command
 from zoo.data.datasets import open_dataset
 from zoo.scoring.evaluate import ScoredSet
-from zoo.scoring.report import write_report
+from zoo.scoring.report.evaluation import write_report
 from zoo.tasks import figures
 from zoo.tasks.multi_label import MultiLabelMetrics
 
@@ -70,7 +70,9 @@ def test_changed_labels_lead_the_page_with_their_pictures(trained, digits):
     labels[changed] = (labels[changed] + 3) % 10
     trained.evaluate((images, labels), report="page.html")
     page = Page("page.html")
-    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    sources = [
+        attributes["src"] for _, attributes in page.tags if "src" in attributes and "class" not in attributes
+    ]
     shown = [Image.open(io.BytesIO(base64.b64decode(one.partition(",")[2]))).tobytes() for one in sources]
     assert len({images[index].tobytes() for index in changed} & set(shown[:24])) >= 18
     assert all(attributes["href"][0] == "#" for _, attributes in page.tags if "href" in attributes)
@@ -180,7 +182,7 @@ def test_a_multi_label_report_takes_little_more_memory_than_its_scores():
     tracemalloc.stop()
     assert peak < 2.5 * logits.nbytes
     pairs = (has & (logits < 0)).T.astype("f4") @ (~has & (logits >= 0)).astype("f4")
-    commonest = metrics.commonest_confusions(15)
+    commonest = metrics.confusions(15).most_common(15)
     assert [count for _, count in commonest] == np.sort(pairs, axis=None)[:-16:-1].tolist()
     assert all(pairs[pair] == count for pair, count in commonest)
     assert sum(one.answers for one in metrics.calibration()) == logits.size

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from train.config.settings import AUTO, Settings
 from train.plan import Plan
 from train.plan.cached_views import obstacle_to_caching
-from train.plan.probing.samples import IMAGES_TO_FIT, IMAGES_TO_TUNE
+from train.plan.probing.views import IMAGES_TO_FIT
 from train.plan.training_graph import BACKBONE
+from zoo.data.samples.turns import IMAGES_TO_TUNE
+from zoo.scoring.novelty import MOST_IMAGES
 from zoo.system.text import counted
 
 # The time to train on an image, over that to predict it
@@ -38,6 +40,7 @@ def ways_to_train(plan: Plan, given: Settings, seconds_per_image: float, knowled
         return _SECONDS_TO_SET_UP + predicted * seconds_per_image
 
     epochs = plan.settings.epochs
+    seconds_for_novelty = min(images, MOST_IMAGES) * seconds_per_image
     if BACKBONE not in given.frozen_patterns:
         # The less that the features show of the classes, the more there is to gain from changing them.
         gain = max(0.1, 0.7 - 1.3 * knowledge)
@@ -45,7 +48,7 @@ def ways_to_train(plan: Plan, given: Settings, seconds_per_image: float, knowled
         for divisor in (1, 1.5, 2.5):
             count = round(epochs / divisor)
             if count >= fewest:
-                seconds = seconds_for(count * _TRAINING_COST, count)
+                seconds = seconds_for(count * _TRAINING_COST, count) + seconds_for_novelty
                 yield Way(f"for {counted(count, 'epoch')}", {"epochs": count}, seconds, 1 - gain / divisor)
     if given.freeze != AUTO and BACKBONE not in given.frozen_patterns:
         return

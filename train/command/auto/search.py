@@ -15,10 +15,10 @@ from train.config import Config
 from train.plan import make_plan
 from train.plan.job import Job
 from train.plan.probing.augmentation import choose_augmentation
-from train.plan.probing.samples import IMAGES_TO_TUNE
 from train.plan.probing.views import BATCH_SIZE, View, Views
 from train.reporting.console import warnings_only
 from zoo import Model, ZooError
+from zoo.data.samples.turns import IMAGES_TO_TUNE
 from zoo.pretrained import catalog
 from zoo.system.text import aligned
 

@@ -33,12 +33,12 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor, watch: Callable[[int, Tensor], None] | None = None) -> Tensor:
         if self.normalize:
-            images = self.normalize.run((images,), None)
+            images = self.normalize.run((images,), None)[0]
         x = images.contiguous(memory_format=torch.channels_last)  # The loader's NHWC is that already.
         if not self._type:
-            return self.model.run((x,), watch)
+            return self.model.run((x,), watch)[0]
         with torch.autocast(x.device.type, self._type):
-            return self.model.run((x,), watch).float()
+            return self.model.run((x,), watch)[0].float()
 
 
 def summed(loss: Loss, label_shape: Shape, objective: Objective, device: torch.device) -> SummedLoss:
@@ -48,4 +48,4 @@ def summed(loss: Loss, label_shape: Shape, objective: Objective, device: torch.d
     if [(node.op, node.settings()) for node in graph.operators] == _CROSS_ENTROPY:
         return lambda logits, labels: functional.cross_entropy(logits, labels.long(), reduction="sum")
     module = SymbolModule(graph, objective.constants()).to(device)
-    return lambda logits, labels: module.run((logits, labels.float()), None).sum()
+    return lambda logits, labels: module.run((logits, labels.float()), None)[0].sum()

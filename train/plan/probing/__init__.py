@@ -7,7 +7,7 @@ from train.plan import Plan
 from train.plan.classes import has_one_label
 from train.plan.probing.augmentation import choose_augmentation
 from train.plan.probing.head import with_probed_head
-from train.plan.probing.views import Views
+from train.plan.probing.views import View, Views
 from zoo.cluster.team import Team
 
 
@@ -21,7 +21,8 @@ def with_probe(plan: Plan, team: Team) -> Plan:
         return plan.with_augmentation(team.from_chief(_choices_so_far(plan)))
     views = Views(plan)
     plan = plan.with_augmentation(team.from_chief(choose_augmentation(plan, views)))
-    return replace(plan, model=with_probed_head(plan, views))
+    model, plain = with_probed_head(plan, views), View(plan.model.preprocess)
+    return replace(plan, model=model, known_features={plain: views.known.get(plain, [])})
 
 
 def _choices_so_far(plan: Plan) -> dict[str, Any]:

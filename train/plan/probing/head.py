@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from train.plan import Plan
 from train.plan.fine_tuning import head_to_probe
-from train.plan.probing.samples import IMAGES_TO_FIT
-from train.plan.probing.views import View, Views
+from train.plan.probing.views import IMAGES_TO_FIT, View, Views
 from zoo import Model
 from zoo.graph import Graph
 from zoo.model import stored

@@ -1,5 +1,6 @@
 """Computes the features that a model's head reads, for a sample of the training images."""
 
+import copy
 import math
 import time
 from dataclasses import replace
@@ -10,20 +11,20 @@ from numpy.typing import NDArray
 
 from train.engines.inference import Inference
 from train.plan import Plan
-from train.plan.probing.samples import IMAGES_TO_TUNE, images_to_probe
-from zoo import Model, Preprocess, ZooError
+from zoo import Preprocess, ZooError
 from zoo.data.augment import UNCHANGED, Augment
 from zoo.data.augment.transforms import DRAWS
 from zoo.data.loader.batcher import MISSING, Batcher, BatchRequest
-from zoo.graph import INPUT, Graph
-from zoo.graph.blocks import global_average
-from zoo.model import stored
-from zoo.runtime import mx
-from zoo.scoring.probe import Linear, Matrix, Probe
+from zoo.data.samples import Dataset
+from zoo.data.samples.turns import IMAGES_TO_TUNE, for_tuning_first, in_turns
+from zoo.importing.heads import without_head
+from zoo.scoring.probe import Linear, Matrix, Probe, targets_of
 from zoo.system.progress import progress
 from zoo.tasks import TASKS
 
 BATCH_SIZE = 16
+# For the probe that the head starts from
+IMAGES_TO_FIT = 4800
 _HEIGHT, _WIDTH = 1, 2
 
 
@@ -66,13 +67,24 @@ class Views:
 
     def __init__(self, plan: Plan) -> None:
         self._card, self._train, self._settings = plan.model.card, plan.sets.train, plan.settings
-        self._images = images_to_probe(self._train, plan.settings.seed)
-        self._backbone = Inference(_backbone(plan.model), plan.settings, self._train.preprocessed, BATCH_SIZE)
+        self._images = for_tuning_first(self._train, plan.settings.seed)
+        self._backbone = Inference(
+            without_head(plan.model), plan.settings, self._train.preprocessed, BATCH_SIZE
+        )
         # The batches of each view that have been computed
         self.known: dict[View, list[Features]] = dict(plan.known_features)
         self._trials: dict[View, Trial] = {}
         # That of the fastest batch, since the first includes setting up
         self.seconds_per_image = math.inf
+
+    def in_turns(self, dataset: Dataset) -> "Views":
+        """Show the same network any set, starting with all its classes and not only those to tune on."""
+        images = in_turns(dataset, self._settings.seed)
+        if dataset is self._train and np.array_equal(images, self._images):
+            return self
+        views = copy.copy(self)
+        views._train, views._images, views.known, views._trials = dataset, images, {}, {}
+        return views
 
     def of(self, view: View, most: int = IMAGES_TO_TUNE) -> Features:
         """Give the features of about ``most`` images."""
@@ -80,7 +92,7 @@ class Views:
         known = self.known.setdefault(view, [])
         if len(known) < count:
             batcher = Batcher(self._train, self._card.input_shape, view.crop, view.preprocess, "omit")
-            with progress(f"Probing {self._card.name}", count - len(known), "batches") as advance:
+            with progress(f"Embedding with {self._card.name}", count - len(known), "batches") as advance:
                 while len(known) < count:
                     known.append(self._batch(batcher, view, number=len(known)))
                     advance(1)
@@ -92,13 +104,13 @@ class Views:
     def probe_for(self, features: Features) -> Probe:
         """Set a probe up for these images. If the run balances the classes, so does the probe."""
         labels = self._train.labels[features.images]
-        targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(len(self._card.classes))
+        targets = targets_of(labels, len(self._card.classes))
         importance = np.ones(len(labels))
         if self._settings.balanced and labels.ndim == 1:
             importance /= np.bincount(labels)[labels]
         groups = None if self._train.groups is None else self._train.groups[features.images]
         task = TASKS[self._card.task]
-        return Probe(task, targets.astype(np.float32), importance / importance.mean(), groups=groups)
+        return Probe(task, targets, importance / importance.mean(), groups=groups)
 
     def trial(self, view: View) -> Trial:
         if view not in self._trials:
@@ -144,18 +156,3 @@ class Views:
         values = self._backbone.queue(np.ascontiguousarray(images))()
         self.seconds_per_image = min(self.seconds_per_image, (time.perf_counter() - began) / len(indices))
         return Features(values[is_read], rows.indices[is_read])
-
-
-def _backbone(model: Model) -> Model:
-    """Cut the model before its first head. A feature map that a convolution classifies is averaged."""
-    graph = Graph(model.symbol, (2, *model.input_shape))
-    layer = graph.layer(model.card.heads[0].features)
-    features = graph.output(layer)
-    weights = stored(model).arrays
-    head_sizes = [weights[name].size for name in model.card.heads[0].weights]
-    reads_each_value = math.prod(layer.shape[1:]) * len(model.classes) in head_sizes
-    if len(layer.shape) == 4 and not reads_each_value:
-        features = global_average(features, "probe/pool")
-    features = mx.sym.flatten(features, name="probe/features")
-    used = {name: weights[name] for name in features.list_inputs() if name != INPUT}
-    return Model(features, used, replace(model.card.with_outputs(()), trained=True))

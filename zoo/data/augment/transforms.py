@@ -101,6 +101,17 @@ def central_crop(picture: Picture, shape: ImageShape, preprocess: Preprocess) ->
     return between_bars(to_pixels(image), shape, _border_colour(preprocess))
 
 
+def seen_box(size: tuple[int, int], shape: ImageShape, preprocess: Preprocess) -> tuple[float, ...]:
+    """Give the left, top, right and bottom of what ``central_crop`` shows. Bars lie outside the image."""
+    _, height, width = shape
+    resized_width, resized_height = _resized_size(size, shape, preprocess)
+    if preprocess.resize == "letterbox":
+        inner = fitted_shape(size, shape)
+        resized_width, resized_height = _resized_size(size, inner, replace(preprocess, resize="stretch"))
+    spare_width, spare_height = size[0] * (1 - width / resized_width), size[1] * (1 - height / resized_height)
+    return spare_width / 2, spare_height / 2, size[0] - spare_width / 2, size[1] - spare_height / 2
+
+
 def fitted_shape(size: tuple[int, int], shape: ImageShape) -> ImageShape:
     """Find the largest shape within ``shape`` that has the aspect of an image of (width, height)."""
     scale = min(shape[2] / size[0], shape[1] / size[1])

@@ -66,3 +66,8 @@ class BrightnessStats:
         if self.peak is None and self.dark <= self.seen / 2:
             return None
         return f"{self.dark:,} of {self.seen:,} images are nearly black. {how_to_brighten(self.peak)}"
+
+
+def window_of_same_bits(peak: int) -> tuple[int, int]:
+    """Give the black and the white of an image with as many bits as its highest value needs."""
+    return 0, 2 ** int(peak).bit_length() - 1

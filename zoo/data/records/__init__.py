@@ -1,5 +1,6 @@
 """RecordIO files of labelled images, read at random."""
 
+import base64
 import bisect
 import copy
 import logging
@@ -85,6 +86,12 @@ class Records(Dataset):
             return self.describe(index)
         return str(self.root / name) if self.root else name
 
+    def unique_name(self, index: int) -> str:
+        name = self.source_path(index)
+        if name is None or self.root or "sources" in (self.address or {}):
+            return self.file_name(index)
+        return f"{self.paths[self._place(index)[0]].name}/{name}"
+
     def source_path(self, index: int) -> str | None:
         file, position = self._place(index)
         pack = PackFiles.of(self.paths[file])
@@ -115,8 +122,12 @@ class Records(Dataset):
     def selected(self, indices: Sequence[int]) -> "Records":
         """Give a set of only these records, in this order."""
         other = copy.copy(self)
-        other._selection = np.array(indices, np.int64)
-        other.labels, other.groups = self.labels[other._selection], None
+        places = np.array(indices, np.int64)
+        other._selection = places if self._selection is None else self._selection[places]
+        other.labels, other.groups = self.labels[places], None
+        if self.address and "records" in self.address:
+            is_selected = np.isin(np.arange(self._starts[-1]), other._selection)
+            other.address = self.address | {"selected": base64.b64encode(np.packbits(is_selected)).decode()}
         other.encoded_size = self.encoded_size * len(indices) // len(self)
         vars(other).pop("images_digest", None)
         return other

@@ -31,6 +31,7 @@ class PackOptions(SourceOptions):
     """The options of ``python -m zoo pack``, whose help explains them."""
 
     classes: PathLike | None = None
+    corrections: PathLike | None = None
     resize: int | None = None
     quality: int | None = None
     original: bool = False
@@ -60,7 +61,7 @@ class PackOptions(SourceOptions):
             problems.append(f"--val-fraction must be a share below 1, such as 0.1, not {self.val_fraction}.")
         problems += [
             f"--{key} takes a path, not a {type(getattr(self, key)).__name__}."
-            for key in ("root", "labels", "classes")
+            for key in ("root", "labels", "classes", "corrections")
             if not isinstance(getattr(self, key), str | os.PathLike | None)
         ]
         if isinstance(self.group, tuple):

@@ -15,12 +15,14 @@ from zoo.card import imagenet
 from zoo.card.class_names import are_just_numbers, listed
 from zoo.data.decode.bit_depth import how_to_brighten
 from zoo.data.records.conversion import ImageEncoder
+from zoo.data.records.corrected import with_corrections
 from zoo.data.records.options import PackOptions, PackReport
 from zoo.data.records.pack_files import PackFiles, read_class_list
 from zoo.data.records.staging import publish, refuse_to_overwrite, staging_for
 from zoo.data.records.writer import Writer
 from zoo.data.samples.duplicates import warnings_about
 from zoo.data.samples.split import in_listing, split
+from zoo.data.sources.corrections import Corrections
 from zoo.data.sources.detect import name_of, read_sources
 from zoo.data.sources.labels import LabelColumn
 from zoo.data.sources.listing import Found, Listing, Positions
@@ -68,8 +70,13 @@ def pack_with(
     """
     given = read_class_list(user_path(options.classes), options.encoding) if options.classes else None
     column = LabelColumn(name_of(sources), options, given, known)
+    corrections = (
+        Corrections(user_path(options.corrections), options.encoding) if options.corrections else None
+    )
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
         found = read_sources(sources, listing)
+        if corrections:
+            found = with_corrections(found, listing, corrections)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
         parts, groups, report.split = _arranged_parts(
             listing, found, options, spare_fraction, keeps_copies_together

@@ -222,6 +222,16 @@ class Dataset(ABC):
         """Name the file that a sample came from, or else the sample."""
         return self.describe(index)
 
+    def unique_name(self, index: int) -> str:
+        """Name a sample so that no sample of another set has that name, for a file of corrections."""
+        return self.file_name(index)
+
+    def labels_of(self, index: int) -> list[int]:
+        """Give the numbers of a sample's classes."""
+        if self.is_multi_label:
+            return np.flatnonzero(self.labels[index]).tolist()
+        return [int(self.labels[index])]
+
     def source_path(self, index: int) -> str | None:
         """Give the path of a sample's file as its source spells it, if it has one."""
         return None

@@ -33,19 +33,11 @@ class _ListedSource(Listing):
 
 
 class ListedImages(Dataset):
-    """Of a source with two sets, it is the one for training, or with ``validating`` the other."""
+    """One set of a source."""
 
-    def __init__(
-        self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str], validating: bool
-    ) -> None:
-        name = name_of(sources)
-        if validating:
-            _require_validation_set(sources[0])
-        self._listing = _ListedSource(sources, options, known)
-        found = self._listing.found
-        if len(found.parts) > 1:
-            log.info(f"Using the {'validation' if validating else 'training'} set of {name}.")
-        self._positions = found.parts[-1 if validating else 0]
+    def __init__(self, listing: _ListedSource, part: int) -> None:
+        self._listing, found, name = listing, listing.found, listing.labels.origin
+        self._positions = found.parts[part]
         if not len(self._positions):
             raise ZooError(f"{name} has no labelled images. Pass a folder with one subfolder for each class.")
         super().__init__(name, found.labels.of_rows(self._positions), found.labels.classes)
@@ -55,14 +47,31 @@ class ListedImages(Dataset):
         return f"{self._item(index).name} in {self.name}"
 
     def file_name(self, index: int) -> str:
-        item = self._item(index)
-        return item.file if item.size is None else item.name
+        return self._item(index).source
 
     def encoded(self, index: int) -> bytes:
         return self._listing.read(self._item(index))
 
     def _item(self, index: int) -> Item:
         return self._listing[int(self._positions[index])]
+
+
+def listed_sets(sources: Sequence[Path], options: SourceOptions, known: Sequence[str] = ()) -> list[Dataset]:
+    """Give a source's training set, and its validation set if it has one."""
+    listing = _ListedSource(sources, options, known)
+    return [ListedImages(listing, part) for part in range(len(listing.found.parts))]
+
+
+def listed_set(
+    sources: Sequence[Path], options: SourceOptions, known: Sequence[str], validating: bool
+) -> Dataset:
+    """Of a source with two sets, give the one for training, or with ``validating`` the other."""
+    if validating:
+        _require_validation_set(sources[0])
+    sets = listed_sets(sources, options, known)
+    if len(sets) > 1:
+        log.info(f"Using the {'validation' if validating else 'training'} set of {name_of(sources)}.")
+    return sets[-1 if validating else 0]
 
 
 def _require_validation_set(path: Path) -> None:

@@ -23,6 +23,7 @@ from zoo.data.samples.near_duplicates import (
     thumbnail,
 )
 from zoo.data.samples.stratified import choose_groups
+from zoo.data.samples.turns import rarest_classes
 from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import UNUSED, NumberedLabels
 from zoo.data.sources.listing import Found, Listing
@@ -81,19 +82,14 @@ def in_dataset(dataset: Dataset, column: GroupColumn) -> Candidates:
     def name(index: int) -> str:
         return dataset.source_path(index) or str(index)
 
-    labels = NumberedLabels(dataset.labels, None)
-    if dataset.is_multi_label:
-        rows, numbers = np.unique(dataset.labels, axis=0, return_inverse=True)
-        label_sets = [np.flatnonzero(row).tolist() for row in rows]
-        labels = NumberedLabels(numbers.ravel().astype(np.int32), None, label_sets)
     groups = column.read(range(len(dataset)), dataset.source_path)
-    return Candidates(_strata(labels), groups, name, None if dataset.is_random else read)
+    return Candidates(rarest_classes(dataset), groups, name, None if dataset.is_random else read)
 
 
 def split(images: Candidates, fraction: float, seed: int, workers: int | None) -> Split:
     """Choose the images that validate. Byte-identical copies count as one image."""
     count = len(images.strata)
-    originals, similar = _compared(images, workers)
+    originals, similar = compared(images, workers)
     groups = similar if images.groups is None else _joined(similar, _firsts(images.groups))
     distinct = np.flatnonzero(originals == np.arange(count))
     # The choice goes by a hash of the names, so adding images moves few others across.
@@ -130,7 +126,7 @@ def _picture_of_floats(dataset: Dataset, index: int) -> Picture:
         return RawPicture(np.interp(grey, (grey.min(), grey.max()), (0, 255)).astype(np.uint8)[..., None])
 
 
-def _compared(images: Candidates, workers: int | None) -> tuple[Indices, Indices]:
+def compared(images: Candidates, workers: int | None) -> tuple[Indices, Indices]:
     """Give each image the index of its first copy, and that of its first copy or near-duplicate."""
     count, read = len(images.strata), images.read
     if read is None:

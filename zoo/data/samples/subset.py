@@ -51,11 +51,23 @@ class Subset(Dataset):
     def file_name(self, index: int) -> str:
         return self._whole.file_name(int(self._indices[index]))
 
+    def unique_name(self, index: int) -> str:
+        return self._whole.unique_name(int(self._indices[index]))
+
     def encoded(self, index: int) -> bytes:
         return self._whole.encoded(int(self._indices[index]))
 
     def picture(self, index: int) -> Picture:
         return self._whole.picture(int(self._indices[index]))
+
+
+def part_of(whole: Dataset, indices: NDArray[np.intp]) -> Dataset:
+    """Give some images of any set, with their groups. Records have a quicker way of their own."""
+    part = whole.selected(indices.tolist()) if hasattr(whole, "selected") else Subset(whole, indices)
+    part.title = whole.title
+    if whole.groups is not None:
+        part.groups = whole.groups[indices]
+    return part
 
 
 class _Rows:

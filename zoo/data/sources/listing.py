@@ -48,6 +48,11 @@ class Item(NamedTuple):
     # The line of a table that names it
     line: str = ""
 
+    @property
+    def source(self) -> str:
+        """The path of its own file, or else its name."""
+        return self.file if self.size is None else self.name
+
 
 Labelled = tuple[Item, Any]
 

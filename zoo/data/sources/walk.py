@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from zoo.errors import ZooError
-from zoo.system.outputs import is_own_folder
+from zoo.system.outputs import HEAT_MAP_ENDING, is_own_folder
 from zoo.system.storage import reading
 
 IMAGE_ENDINGS = (
@@ -42,7 +42,7 @@ class FolderEntry(NamedTuple):
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+    return name.startswith(".") or name.lower() in _CLUTTER or name.endswith(HEAT_MAP_ENDING)
 
 
 def subfolders(path: Path) -> list[str]:

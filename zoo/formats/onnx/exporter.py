@@ -55,15 +55,16 @@ def to_onnx(
     fed = builder.narrowed(INPUT)
     builder.names |= {node: [fed] for node in graph.nodes if node.is_variable and node.name == INPUT}
     translate_each(graph, WRITERS, builder.write, "ONNX")
-    head, slot = graph.heads[0]
-    result = builder.widened(builder.names[head][slot])
-    result = _result_name(builder, result, "logits" if card.classes else "output")
+    outputs = []
+    for (head, slot), name in zip(graph.heads, _output_names(card, len(graph.heads)), strict=True):
+        result = _result_name(builder, builder.widened(builder.names[head][slot]), name)
+        outputs.append(_value(result, builder.free_shape(head, slot)))
     arrays = arrays | {name: np.ones_like(arrays[name]) for name in graph.fixed_gammas() if name in arrays}
     body = helper.make_graph(
         builder.nodes,
         card.name or "model",
         [_value(INPUT, (batch_size or -1, *card.input_shape))],
-        [_value(result, builder.free_shape(head, slot))],
+        outputs,
         _initializers(builder, arrays),
     )
     model = helper.make_model_gen_version(
@@ -115,6 +116,14 @@ def _initializers(builder: OnnxBuilder, arrays: Arrays) -> list[Any]:
             dtype = "f4" if name in builder.unrounded else builder.floats
             initializers.append(numpy_helper.from_array(np.asarray(array, dtype), name))
     return initializers
+
+
+def _output_names(card: Card, count: int) -> list[str]:
+    if card.classes:
+        return ["logits", "novelty"][:count]
+    if count == 1:
+        return ["output"]
+    return [f"stage_{number + 1}" for number in range(count)]
 
 
 def _result_name(builder: OnnxBuilder, result: str, usual: str) -> str:

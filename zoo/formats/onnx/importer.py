@@ -89,6 +89,8 @@ def translate(path: Path, request: Request) -> Translation:
         raise ZooError(f"{path} holds its own weights. Leave the weights out.")
     model = _load(path)
     card, multipliers = _own_metadata(model, path)
+    if card and card.classes:  # Any further output follows from the model card.
+        del model.graph.output[1:]
     output = _output_name(model.graph, request.output, path)
     if card:
         source = OnnxInput(INPUT, (fixed_batch_size(model) or 0, *card.input_shape))

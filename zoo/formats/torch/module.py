@@ -45,7 +45,7 @@ class SymbolModule(nn.Module):
     def __init__(self, graph: Graph, arrays: Arrays) -> None:
         super().__init__()
         self._graph, self._inputs = graph, tuple(graph.input_shapes or ())
-        self._steps, self._result = _steps(graph, self._kernels)
+        self._steps, self._results = _steps(graph, self._kernels)
         trainable = {node.name for node in graph.trainable()}
         statistics = graph.symbol.list_auxiliary_states()
         names = [name for name in graph.symbol.list_inputs() if name not in self._inputs]
@@ -56,10 +56,12 @@ class SymbolModule(nn.Module):
                 tensor = nn.Parameter(tensor, name in trainable)
             self._register(name, path, tensor)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.run(inputs, None)
+    def forward(self, *inputs: Tensor) -> Any:
+        """Give the graph's output, or a tuple if it has several."""
+        outputs = self.run(inputs, None)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: tuple[Tensor, ...], watch: Callable[[int, Tensor], None] | None) -> Tensor:
+    def run(self, inputs: tuple[Tensor, ...], watch: Callable[[int, Tensor], None] | None) -> list[Tensor]:
         """Run the graph. ``watch`` gets each operator's place, and its output while that is intact."""
         values = dict(zip(self._inputs, inputs, strict=True))
         for name, path in self._paths:
@@ -80,7 +82,7 @@ class SymbolModule(nn.Module):
                 watch(place, values[outputs[0]])
             for name in drops:
                 del values[name]
-        return values[self._result]
+        return [values[name] for name in self._results]
 
     def resize(self, image_shape: Shape) -> None:
         """Translate the graph again for images of another size. The weights stay."""
@@ -132,16 +134,16 @@ def check_translatable(graph: Graph) -> None:
     _steps(graph, Kernels())
 
 
-def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Instruction, ...], str]:
-    """Translate each operator, and name the value that is the result."""
+def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Instruction, ...], tuple[str, ...]]:
+    """Translate each operator, and name the values that are the results."""
     names, readers = value_names(graph), graph.readers()
-    head, slot = graph.heads[0]
+    results = tuple(names[head][slot] for head, slot in graph.heads)
     fusions = fusions_in(graph, kernels.attention)
     absorbed = {inner for fusion in fusions.values() for inner in fusion.absorbed}
     places = {node: place for place, node in enumerate(graph.operators) if node not in absorbed}
     ports = {node: fusions[node].inputs if node in fusions else node.inputs for node in places}
     reads_left = Counter(names[source][slot] for read in ports.values() for source, slot in read)
-    reads_left[names[head][slot]] += 1
+    reads_left.update(results)
     steps = []
 
     def add(node: Node, translator: Callable[[Node], Function]) -> None:
@@ -157,4 +159,4 @@ def _steps(graph: Graph, kernels: Kernels) -> tuple[tuple[_Instruction, ...], st
         steps.append(_Instruction(places[node], function, inputs, tuple(names[node]), takes_mode, drops))
 
     translate_each(graph, kernels.translators, add, "PyTorch")
-    return tuple(steps), names[head][slot]
+    return tuple(steps), results

@@ -1,0 +1,122 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zoo
+from tests import colours
+from tests.support import encoded, put, write_with_mxnet, zoo_command
+from zoo import mx
+from zoo.data import Records
+from zoo.diagnostics import audit
+
+NAMES = ["blue", "green", "red"]
+
+
+@pytest.fixture
+def backbone(register):
+    """The options of a model whose embedding is the colour of each quarter of an image."""
+
+    def quarters(data, num_classes):
+        pooled = mx.sym.Pooling(data, kernel=(8, 8), stride=(8, 8), pool_type="avg")
+        return mx.sym.FullyConnected(pooled, name="fc", num_hidden=num_classes)
+
+    colours.built(quarters, NAMES).save("backbone")
+    return "--model", "backbone"
+
+
+def picture(name, seed, side=64):
+    """Smooth noise, which survives resizing."""
+    coarse = np.random.default_rng(seed).integers(0, 100, (6, 6, 3), np.uint8)
+    coarse[..., colours.CHANNELS[name]] += 140
+    return Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)
+
+
+def rows_of(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def of_kind(rows, problem):
+    return {row["file"]: row["suggested"] for row in rows if row["problem"] == problem}
+
+
+@pytest.mark.parametrize("sample", [10_000, 60])
+def test_what_was_planted_is_found_and_goes_back_into_pack(backbone, monkeypatch, sample):
+    monkeypatch.setattr(audit, "_SAMPLE", sample)  # With the smaller, half of the images only stream past.
+    for number in range(120):
+        name = NAMES[number % 3]
+        put(f"set/{'val' if number < 12 else 'train'}/{name}/{number}.png", encoded(picture(name, number)))
+    wrong = {f"set/train/red/={number}.png": NAMES[number % 2] for number in range(6)}
+    for number, (file, name) in enumerate(wrong.items()):
+        put(file, encoded(picture(name, 200 + number)))
+    put("set/train/blue/small.jpg", encoded(picture("blue", 0).resize((40, 40)), "JPEG", quality=85))
+    shutil.copy("set/train/green/13.png", "set/train/green/copy.png")
+    stripes = np.zeros((64, 64, 3), np.uint8)
+    stripes[:, :, 2] = 255
+    stripes[:32, :32] = 255
+    put("set/train/blue/foreign.png", encoded(stripes))
+    put("set/train/blue/broken.png", b"\x89PNG\r\n\x1a\n")
+    before = {path: path.read_bytes() for path in Path("set").rglob("*.*")}
+
+    output = zoo_command("audit", "set", *backbone, "--csv", "audit.csv", "--report", "audit.html")
+    rows = rows_of("audit.csv")
+    assert list(rows[0]) == ["file", "problem", "label", "suggested", "score"]
+    assert [float(row["score"]) for row in rows] == sorted(
+        (float(row["score"]) for row in rows), reverse=True
+    )
+    assert of_kind(rows, "label") == wrong
+    assert of_kind(rows, "duplicate") == {
+        "set/val/blue/0.png": "",
+        "set/train/blue/small.jpg": "(remove) copy of set/val/blue/0.png",
+        "set/train/green/13.png": "",
+        "set/train/green/copy.png": "(remove) copy of set/train/green/13.png",
+    }
+    assert of_kind(rows, "outlier") == {"set/train/blue/foreign.png": ""}
+    assert "1 image could not be read" in output
+    assert Path("audit.html").read_text().count("<figure") == len(rows)
+    assert {path: path.read_bytes() for path in Path("set").rglob("*.*")} == before
+
+    zoo.data.pack("set", "fixed", corrections="audit.csv")
+    assert Records("fixed_train.rec").class_sizes(3).tolist() == [36 + 3 + 1, 36 + 3, 36]
+    with pytest.raises(zoo.ZooError, match="may hold your edits"):
+        zoo_command("audit", "set", *backbone, "--csv", "audit.csv")
+
+
+def test_records_without_names_and_a_multi_label_table(backbone):
+    images = [encoded(picture(NAMES[number % 3], number)) for number in range(60)]
+    write_with_mxnet(
+        "train.rec", [(number % 3 if number != 7 else 0, one) for number, one in enumerate(images)]
+    )
+    write_with_mxnet("val.rec", [(2, images[5])])
+    rows = zoo_command("audit", "train.rec", Path("val.rec").absolute(), *backbone, "--json")
+    assert of_kind(rows, "label") == {"record 7 of train.rec": "1"}
+    assert of_kind(rows, "duplicate")["record 5 of train.rec"] == "(remove) copy of record 0 of val.rec"
+
+    lines = ["file,labels"]
+    for number in range(60):
+        name = ["red", "green", "yellow"][number % 3]
+        put(f"{number}.png", encoded(picture(name, number)))
+        labels = "red" if number == 8 else name.replace("yellow", "red,green")
+        lines.append(f'{number}.png,"{labels}"')
+    put("table.csv", "\n".join(lines).encode())
+    assert of_kind(zoo_command("audit", "table.csv", "--multi-label", *backbone, "--json"), "label") == {
+        "./8.png": "green,red"
+    }
+
+
+def test_parts_that_differ_by_a_small_defect_are_no_duplicates(backbone):
+    for number in range(30):
+        part = np.array(picture("green", number, side=128))
+        put(f"set/good/{number}.png", encoded(part))
+        part[60:66, 60:66] = 0
+        put(f"set/bad/{number}.png", encoded(part))
+    assert not of_kind(zoo_command("audit", "set", *backbone, "--json"), "duplicate")
+
+
+def test_too_few_images_are_refused_before_any_download():
+    with pytest.raises(zoo.ZooError, match="needs 20 images"):
+        zoo_command("audit", colours.folder_of("set", NAMES, 2))

@@ -1,0 +1,128 @@
+"""``python -m zoo audit``"""
+
+import logging
+import shlex
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from zoo.card.pixels import as_window
+from zoo.cli.options import device_option, json_option, window_option, workers_option
+from zoo.cli.output import echo_json_items, echo_table
+from zoo.data.datasets import open_every_set
+from zoo.data.decode.bit_depth import window_of_same_bits
+from zoo.data.samples.joined import Joined
+from zoo.data.sources.options import SourceOptions
+from zoo.diagnostics import audit as auditing
+from zoo.diagnostics.audit import embeddings, outputs
+from zoo.diagnostics.audit.findings import DUPLICATE, LABEL, OUTLIER, Audit
+from zoo.importing import import_trained
+from zoo.scoring.report import check_report_path
+from zoo.system.text import check_encoding, counted
+
+log = logging.getLogger(__name__)
+
+_ROWS_SHOWN = 15
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "--csv", "csv_path", type=click.Path(path_type=Path), metavar="FILE", help="Write all findings."
+)
+@click.option(
+    "--report", type=click.Path(path_type=Path), metavar="FILE.html", help="Write a page with pictures."
+)
+@click.option(
+    "--model",
+    "model_name",
+    metavar="MODEL",
+    help=f"Whose embeddings to compare.  [default: {embeddings.THOROUGH_MODEL}; on a CPU, for over "
+    f"{embeddings.MOST_FOR_THOROUGH_MODEL:,} images, {embeddings.QUICK_MODEL}]",
+)
+@click.option("--root", metavar="FOLDER", help="Where the paths in a table start from.")
+@click.option("--labels", metavar="FILE", help="The labels of a flat folder, or of IDX images.")
+@click.option("--columns", metavar="PATH,LABEL", help="A table's two columns, by title or from 1.")
+@click.option("--multi-label/--single-label", default=None, help="[default: as the labels say]")
+@click.option("--encoding", metavar="NAME", help="Of a table or class names, such as gbk.  [default: utf-8]")
+@window_option
+@device_option
+@workers_option
+@json_option
+def audit(
+    data: tuple[str, ...],
+    csv_path: Path | None,
+    report: Path | None,
+    model_name: str | None,
+    window: Any,
+    device: str,
+    workers: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Find wrong labels, duplicates and outliers. It changes none of your files.
+
+    DATA is a .rec file, or whatever `pack` takes. Name several sets, the one for training first, to find
+    duplicates between them too.
+    """
+    if csv_path:
+        outputs.check_corrections_path(csv_path)
+    if report:
+        check_report_path(report)
+    check_encoding(options["encoding"])
+    images = _opened(data, SourceOptions(**options), as_window(window))
+    auditing.check_auditable(images)
+    model = (
+        import_trained(model_name)
+        if model_name
+        else embeddings.default_model(images, device.startswith("gpu"))
+    )
+    model.preprocess = replace(model.preprocess, window=images.window)
+    result = auditing.audit(images, model.to(device), workers)
+    if as_json:
+        echo_json_items(
+            row._asdict() | {"score": float(row.score)} for row in outputs.rows_of(result, Path())
+        )
+    else:
+        _describe(result)
+    if report:
+        outputs.write_report(report, result)
+        click.echo(f"Wrote {report}.", err=as_json)
+    if csv_path:
+        outputs.write_corrections(csv_path, result)
+        name = shlex.quote(str(csv_path))
+        click.echo(
+            f"Wrote {csv_path}. Delete the rows that you disagree with, and then train with "
+            f"data.corrections={name}, or pack with --corrections {name}.",
+            err=as_json,
+        )
+
+
+def _opened(data: tuple[str, ...], options: SourceOptions, window: Any) -> Joined:
+    sets = [one.with_window(window) for source in data for one in open_every_set(source, options)]
+    peak = sets[0].low_bit_depth()
+    if peak and not window:
+        window = window_of_same_bits(peak)
+        log.info(f"The images have 16 bits and reach only {peak:,}, so they get --window 0,{window[1]}.")
+    return Joined([one.with_window(window) for one in sets])
+
+
+def _describe(result: Audit) -> None:
+    counts = Counter(one.problem for one in result.findings)
+    click.echo(
+        f"In {counted(len(result.data), 'image')}: {counted(counts[LABEL], 'doubtful label')}, "
+        f"{counts[DUPLICATE]:,} with a duplicate, and {counted(counts[OUTLIER], 'outlier')}."
+    )
+    click.echo(f"A linear probe on {result.model} agrees with {result.agreement:.1%} of the labels.")
+    if result.unreadable:
+        click.echo(f"{counted(len(result.unreadable), 'image')} could not be read.")
+    rows = list(islice(outputs.rows_of(result, Path()), _ROWS_SHOWN))
+    if rows:
+        click.echo()
+        echo_table([outputs.Row._fields, *rows], "<<<<>")
+    if len(result.findings) > len(rows):
+        click.echo(f"and {len(result.findings) - len(rows):,} more; --csv and --report show them.")

@@ -1,0 +1,174 @@
+"""Reads a file of corrections, as ``python -m zoo audit`` writes it, and finds the images that it names."""
+
+import csv
+import json
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from zoo.card import numbered
+from zoo.card.class_names import listed, positions
+from zoo.data.sources.cells import as_cell, texts_in
+from zoo.errors import ZooError, suggest
+from zoo.system.spreadsheets import as_typed
+from zoo.system.text import counted, open_text
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("file", "problem", "label", "suggested", "score")
+# A suggestion that starts with this leaves the image out.
+REMOVE = "(remove)"
+_DELIMITERS = ",;\t"
+_NAMELESS_SAMPLE = re.compile(r"^((?:record|sample) \d+ of ).*/")
+
+# The class numbers that an image is to have. None leaves it out.
+Change = list[int] | None
+_Parts = tuple[str, ...]
+
+
+class Labelled(NamedTuple):
+    name: str
+    labels: Sequence[int]
+
+
+class _Row(NamedTuple):
+    place: str
+    file: str
+    label: str
+    suggested: str
+
+
+class Classes(NamedTuple):
+    names: tuple[str, ...]
+    is_multi_label: bool
+
+    @classmethod
+    def of(cls, names: tuple[str, ...] | None, count: int, is_multi_label: bool) -> "Classes":
+        return cls(names or numbered(count), is_multi_label)
+
+    def as_cell(self, labels: Sequence[int]) -> str:
+        """Spell an image's labels so that ``numbers_in`` reads them again."""
+        names = [self.names[label] for label in labels]
+        if self.is_multi_label and (not names or any("," in name or "[" in name for name in names)):
+            return json.dumps(names, ensure_ascii=False)
+        return ",".join(names)
+
+    def numbers_in(self, cell: str, place: str) -> list[int]:
+        names = [cell]
+        if self.is_multi_label and cell not in self.names:
+            names = [name.strip() for name in texts_in(as_cell(cell, ",")) if name.strip()]
+        numbers = positions(names, self.names)
+        if None in numbers:
+            unknown = names[numbers.index(None)]
+            raise ZooError(
+                f"{place}: the data has no class {unknown!r}. {suggest(unknown, self.names)} "
+                f"To leave the image out, write {REMOVE}."
+            )
+        return sorted({number for number in numbers if number is not None})
+
+
+class Corrections:
+    """A row's column ``suggested`` says what becomes of its image. If that is empty, nothing does."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._path = path
+        self._rows = [row for row in _read_rows(path, encoding) if row.suggested]
+        self._by_last_part = defaultdict(list)
+        for row in self._rows:
+            self._by_last_part[_parts(row.file)[-1]].append(row)
+        # The name of the image that each row has been found to mean
+        self._found: dict[_Row, str] = {}
+        self._changes: list[Change] = []
+
+    def changes_to(self, images: Iterable[Labelled], classes: Classes) -> dict[int, Change]:
+        """Give the change to each image of a set that has one, by its place."""
+        changes = {}
+        for place, image in enumerate(images):
+            parts = _parts(image.name)
+            rows = [row for row in self._by_last_part.get(parts[-1], ()) if _is_same(_parts(row.file), parts)]
+            if rows:
+                changes[place] = self._change(image, rows, classes)
+        self._changes += changes.values()
+        return changes
+
+    def sum_up(self) -> None:
+        """Say what was changed in all sets, and which rows name none of their images."""
+        unused = [row.file for row in self._rows if row not in self._found]
+        if unused and not self._found:
+            raise ZooError(
+                f"No row of {self._path} names an image of this data: {listed(unused, 3)}. "
+                "Audit the data where it lies now, or correct the column 'file'."
+            )
+        if unused:
+            log.warning(
+                f"The data lacks {counted(len(unused), 'image')} of {self._path}: {listed(unused, 3)}."
+            )
+        removed = self._changes.count(None)
+        relabelled = counted(len(self._changes) - removed, "image")
+        log.info(f"{self._path} relabels {relabelled}, and leaves out {removed:,}.")
+
+    def _change(self, image: Labelled, rows: list[_Row], classes: Classes) -> Change:
+        for row in rows:
+            if self._found.setdefault(row, image.name) != image.name:
+                raise ZooError(
+                    f"{row.place}: {row.file} could be {self._found[row]} or {image.name}. "
+                    "Write more of its path."
+                )
+        if any(row.suggested.casefold().startswith(REMOVE) for row in rows):
+            return None
+        first, *others = (classes.numbers_in(row.suggested, row.place) for row in rows)
+        if any(other != first for other in others):
+            raise ZooError(f"{rows[-1].place}: another row gives {rows[0].file} another label. Delete one.")
+        for row in rows:
+            is_as_audited = not row.label or classes.numbers_in(row.label, row.place) == list(image.labels)
+            if not is_as_audited and first != list(image.labels):
+                raise ZooError(
+                    f"{row.place}: {row.file} is labelled {classes.as_cell(image.labels)!r}, not "
+                    f"{row.label!r}. Write a new label into the column 'suggested'. "
+                    "If the data has changed, audit it again."
+                )
+        return first
+
+
+def _read_rows(path: Path, encoding: str | None) -> list[_Row]:
+    with open_text(path, encoding) as file:
+        lines = [(number, line) for number, line in enumerate(file, 1) if line.strip()]
+    delimiter = max(_DELIMITERS, key=lines[0][1].count if lines else len)  # Excel's depends on the country.
+    reader = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = []
+    try:
+        titles = [title.strip().lower() for title in next(reader, [])]
+        if titles.count("file") != 1 or titles.count("suggested") != 1:
+            raise ZooError(
+                f"The first row of {path} must name the columns 'file' and 'suggested', once each. "
+                "`python -m zoo audit DATA --csv FILE` writes such a file."
+            )
+        for cells in reader:
+            place = f"{path}, line {lines[reader.line_num - 1][0]}"
+            if any(cell.strip() for cell in cells[len(titles) :]):
+                raise ZooError(
+                    f"{place} has more cells than there are columns. Put a cell with {delimiter!r} in quotes."
+                )
+            named = {title: as_typed(cell.strip()) for title, cell in zip(titles, cells, strict=False)}
+            rows.append(_Row(place, *(named.get(title, "") for title in ("file", "label", "suggested"))))
+    except csv.Error as error:
+        raise ZooError(f"In {path}, a quote is not closed properly ({error}). Correct it.") from error
+    return rows
+
+
+def _parts(name: str) -> _Parts:
+    """Split a path into the names that say which file it is, however it was spelt."""
+    name = _NAMELESS_SAMPLE.sub(r"\1", unicodedata.normalize("NFC", name).replace("\\", "/"))
+    return tuple(part for part in name.split("/") if part not in ("", ".", "..")) or ("",)
+
+
+def _is_same(of_row: _Parts, of_image: _Parts) -> bool:
+    """Say whether one path is the end of the other. A row need not name the pack that an image is in."""
+    if of_image[0].endswith(".rec") and not of_row[0].endswith(".rec"):
+        of_image = of_image[1:] or of_image
+    shared = min(len(of_row), len(of_image))
+    return of_row[-shared:] == of_image[-shared:]
