@@ -42,6 +42,14 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a power cut would show the difference, and it is a quarter of a small run. Child processes wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _empty_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

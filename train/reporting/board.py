@@ -1,5 +1,6 @@
 """TensorBoard's event file."""
 
+import io
 import math
 import os
 import re
@@ -25,6 +26,7 @@ with nullcontext() if "torch" in sys.modules else hidden("torch"):
     from tensorboardX.event_file_writer import EventsWriter
     from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.proto.graph_pb2 import GraphDef
+    from tensorboardX.proto.summary_pb2 import Summary
 
 _IMAGES_SHOWN = 16
 _BINS = 40
@@ -72,7 +74,11 @@ class Board:
         self._summarize(step, summary.image("train/batch", grid, dataformats="HWC"))
 
     def picture(self, tag: str, picture: Image.Image, step: int) -> None:
-        self._summarize(step, summary.image(tag, np.asarray(picture), dataformats="HWC"))
+        file = io.BytesIO()
+        picture.convert("RGB").save(file, "PNG", compress_level=1)  # tensorboardX's takes four times as long.
+        width, height = picture.size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=file.getvalue())
+        self._summarize(step, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def histograms(self, group: str, arrays: Arrays, step: int) -> None:
         histograms = []

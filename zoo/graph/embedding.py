@@ -15,7 +15,8 @@ def embedding_of(symbol: Symbol, card: Card) -> Symbol:
     graph = Graph(symbol, (2, *card.input_shape))
     if not card.classes:
         return _as_vectors(graph, graph.heads[0][0], is_pooled=True, name="embedding")
-    if not card.heads:
+    nodes = {node.name: node for node in graph.nodes}
+    if not card.heads or not all(head.features in nodes for head in card.heads):
         raise ZooError(
             f"{card.name} does not end in a classifier layer, so it has no embedding. "
             "Choose a layer from `python -m zoo info`, and pass it to features() or as output=."
@@ -23,7 +24,7 @@ def embedding_of(symbol: Symbol, card: Card) -> Symbol:
     sizes = {node.name: math.prod(node.shape) for node in graph.nodes if node.is_variable}
     inputs = []
     for head in card.heads:
-        layer = next(node for node in graph.nodes if node.name == head.features)
+        layer = nodes[head.features]
         reads_each_value = math.prod(layer.shape[1:]) * len(card.classes) in map(sizes.get, head.weights)
         inputs.append(_as_vectors(graph, layer, not reads_each_value, f"{layer.name}/embedding"))
     if len(inputs) == 1:

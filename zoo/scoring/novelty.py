@@ -81,8 +81,12 @@ def held_out_distances(embeddings: Floats, is_typical: NDArray[np.bool_] | bool 
 
 def _principal_axes(centred: Floats, count: int) -> Floats:
     """Find them from the smaller of the two Gram matrices, which is much quicker than an SVD."""
+    from scipy.linalg import eigh  # Imported late: it takes a third of a second.
+
+    def largest_eigenvectors(gram: Floats) -> Floats:
+        return eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))[1][:, ::-1]
+
     images, width = centred.shape
     if width <= images:
-        return np.linalg.eigh(centred.T @ centred)[1][:, -count:].T
-    of_images = np.linalg.eigh(centred @ centred.T)[1][:, ::-1][:, :count]
-    return np.linalg.qr(centred.T @ of_images)[0].T
+        return largest_eigenvectors(centred.T @ centred).T
+    return np.linalg.qr(centred.T @ largest_eigenvectors(centred @ centred.T))[0].T

@@ -139,7 +139,7 @@ def test_a_seed_decides_the_weights():
         ("mlp", {"width": [3]}, "Did you mean widths"),
         ("mlp", {"widths": [0]}, "widths must be"),
         ("mlp", {"dropout": 1}, "dropout must be"),
-        ("mlp", {"num_classes": 0}, "num_classes"),
+        ("mlp", {"num_classes": -1}, "num_classes"),
         ("mlp", {"input_shape": (28, 28)}, "channels, height, width"),
         ("convnet9", {"prelu": "no"}, "true or false"),
         ("convnext_atto", {"drop_rate": "10%"}, "drop_rate is a number"),

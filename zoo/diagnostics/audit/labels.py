@@ -1,7 +1,8 @@
-"""Finds labels that a linear probe contradicts. No image is judged by a probe that has seen it."""
+"""Finds labels that a linear probe contradicts. No image is judged by a probe that has learnt its label."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,56 +15,80 @@ from zoo.scoring.probe import Linear, Matrix, Probe, targets_of
 from zoo.tasks import TASKS
 from zoo.tasks.figures import sigmoid
 
-# The share of wrong labels that is expected before any image is seen
+# The share of wrong labels that is expected before any image is seen. Each names any other class alike.
 _WRONG_SHARE = 0.1
-# A probe that is calibrated on partly wrong labels is too modest by about this factor.
-_SHARPENING = 1.5
 # Below either, a label is far more often right than wrong. The margin is in logits.
 _LEAST_SCORE, _LEAST_MARGIN = 0.1, 0.5
+_FACTORS = np.geomspace(0.25, 8, 16)
 
 
 class LabelJudge:
     """Learns from a sample of the images. It judges those by cross-validation, and any others by them all."""
 
     def __init__(self, data: Dataset, samples: Indices, embeddings: Matrix, groups: NDArray[Any]) -> None:
-        self._data, self._task = data, TASKS[data.task]
-        classes = rarest_classes(data) + 1
-        # The sample favours rare classes. These weights give each class its true share again.
-        importance = np.bincount(classes)[classes[samples]] / np.bincount(classes[samples])[classes[samples]]
-        targets = targets_of(data.labels[samples], data.num_classes)
-        probe = Probe(self._task, targets, importance / importance.mean(), groups=groups[samples])
-        first = slice(IMAGES_TO_TUNE)
-        occurring = targets[first].any(axis=0)
-        small = Probe(
-            self._task, targets[first, occurring], probe.importance[first], groups=groups[samples[first]]
-        )
-        self._probe = replace(probe, penalty=small.tuned(embeddings[first])[0].penalty)
-        self._held_out = self._probe.held_out([embeddings], embeddings)
-        self._factor = self._probe.calibration_factor(self._held_out)
-        self._samples, self._embeddings = samples, embeddings
-        self._linear: Linear | None = None
+        self._data, self._task, self._samples, self._embeddings = data, TASKS[data.task], samples, embeddings
+        self._chance_of_a_wrong_class = _WRONG_SHARE / max(data.num_classes - 1, 1)
         # For each image that has been judged, whether the probe's answer is its label
         self.agrees = bytearray()
+        targets = targets_of(data.labels[samples], data.num_classes)
+        shares = _true_shares(data, samples)
+        self._learn(_tuned(Probe(self._task, targets, shares, groups=groups[samples]), embeddings))
+        # Wrong labels mislead the probe, so it learns again, and less from those that it doubts.
+        importance = shares * (1 - self._scores(self._margins(self._held_out, targets)))
+        self._learn(replace(self._probe, importance=importance / importance.mean()))
 
     def of_sample(self) -> Iterator[Finding]:
         return self._findings(self._samples, self._held_out)
 
     def of_others(self, samples: Indices, embeddings: Matrix) -> Iterator[Finding]:
-        self._linear = self._linear or self._probe.fit([self._embeddings])
-        return self._findings(samples, self._linear(embeddings))
+        return self._findings(samples, self._of_whole_sample(embeddings))
+
+    @cached_property
+    def _of_whole_sample(self) -> Linear:
+        return self._probe.fit([self._embeddings])
+
+    def _learn(self, probe: Probe) -> None:
+        """Cross-validate, and calibrate the logits in the knowledge that some labels are wrong."""
+
+        def log_likelihood(factor: float) -> float:
+            if_right = np.exp(-self._task.log_loss(self._held_out * factor, probe.targets))
+            return np.log(
+                (1 - _WRONG_SHARE) * if_right + self._chance_of_a_wrong_class * (1 - if_right)
+            ).sum()
+
+        self._probe, self._held_out = probe, probe.held_out([self._embeddings], self._embeddings)
+        self._factor = float(max(_FACTORS, key=log_likelihood))
+
+    def _margins(self, logits: Matrix, given: Matrix) -> Matrix:
+        """Give the log odds of the probe's answer over each label."""
+        logits = logits * self._factor
+        return self._task.log_loss(logits, given) - self._task.log_loss(logits, self._task.likeliest(logits))
+
+    def _scores(self, margins: Matrix) -> Matrix:
+        """Give the probability that the probe's answer is right, if either that or the label is."""
+        return sigmoid(margins + np.log(self._chance_of_a_wrong_class / (1 - _WRONG_SHARE)))
 
     def _findings(self, samples: Indices, logits: Matrix) -> Iterator[Finding]:
-        """Weigh each label against the probe's answer, as if a wrong label named any other class alike."""
-        logits = logits * self._factor
-        given, likeliest = (
-            targets_of(self._data.labels[samples], logits.shape[1]),
-            self._task.likeliest(logits),
-        )
-        margins = self._task.log_loss(logits, given) - self._task.log_loss(logits, likeliest)
-        prior_odds = _WRONG_SHARE / (1 - _WRONG_SHARE) / max(logits.shape[1] - 1, 1)
-        scores = sigmoid(_SHARPENING * margins + np.log(prior_odds))
-        self.agrees.extend((given == likeliest).all(axis=1).tobytes())
+        given, answers = targets_of(self._data.labels[samples], logits.shape[1]), self._task.likeliest(logits)
+        self.agrees.extend((given == answers).all(axis=1).tobytes())
+        margins = self._margins(logits, given)
+        scores = self._scores(margins)
         for row in np.flatnonzero((scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN)).tolist():
-            yield Finding(
-                int(samples[row]), LABEL, float(scores[row]), np.flatnonzero(likeliest[row]).tolist()
-            )
+            yield Finding(int(samples[row]), LABEL, float(scores[row]), np.flatnonzero(answers[row]).tolist())
+
+
+def _true_shares(data: Dataset, samples: Indices) -> Matrix:
+    """Weigh a sample that favours rare classes, so that each class counts as it does in the whole set."""
+    classes = rarest_classes(data) + 1
+    sampled = classes[samples]
+    weights = np.bincount(classes)[sampled] / np.bincount(sampled)[sampled]
+    return weights / weights.mean()
+
+
+def _tuned(probe: Probe, embeddings: Matrix) -> Probe:
+    """Choose the penalty on the first images, which are of few classes."""
+    first = slice(IMAGES_TO_TUNE)
+    targets = probe.targets[first, probe.targets[first].any(axis=0)]
+    groups = None if probe.groups is None else probe.groups[first]
+    small, _ = Probe(probe.task, targets, np.ones(len(targets)), groups=groups).tuned(embeddings[first])
+    return replace(probe, penalty=small.penalty)

@@ -12,7 +12,7 @@ from zoo.scoring.novelty import as_novelty, fit_gaussian, held_out_distances
 # Outliers would hide each other, so the Gaussian is fitted to this share of the images, the most typical.
 _TYPICAL_SHARE, _ROUNDS = 0.9, 2
 # Tukey's fence, on the logarithms of the distances, and its least ratio to their median
-_QUARTILE_RANGES, _LEAST_RATIO = 2, 2.5
+_QUARTILE_RANGES, _LEAST_RATIO = 1, 2.2
 _MOST_TO_FIT = 2000
 
 
