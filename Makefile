@@ -108,7 +108,7 @@ $(VENV)/.peers: $(VENV)/.dev
 	VIRTUAL_ENV=$(VENV) $(PIP) install --quiet nvidia-dali-cuda120==2.4.0
 	$(INSTALL) rich
 	$(INSTALL) --no-deps fastai==2.8.12 fastcore==2.3.46 fastdownload==0.0.8 fastprogress==1.0.5 \
-		fasttransform==0.0.5 plum-dispatch==2.9.0 beartype==0.23.1
+		fasttransform==0.0.5 plum-dispatch==2.9.0 beartype==0.23.1 cleanlab==2.9.0 termcolor==3.4.0
 	touch $@
 
 # onnxruntime 1.17 needs NumPy 1. OpenVINO comes without its requirements, since one of them sends telemetry.

@@ -31,7 +31,7 @@ def test_the_tutorial_runs_and_says_what_happens():
     result = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"^1 +0\.05 +finished.*\* 8", result.stdout, re.MULTILINE)
-    assert re.findall(r'<td class="name">(.*?)<', Path("report.html").read_text())[0] == "shirt"
+    assert re.findall(r'<td class="name"><a .*?>(.*?)<', Path("report.html").read_text())[0] == "shirt"
     rows = list(csv.DictReader(Path("results.csv").read_text("utf-8-sig").splitlines()))
     assert [row["label"] for row in rows] == ["boot", "pullover", "trouser"]
     assert python("-c", *blocks("tutorial.md", "python")).stdout == "boot\n"

@@ -1,11 +1,13 @@
 """Every pair of the trainer's options is tried together, and the results are checked."""
 
+import copy
 import json
 import random
 from itertools import combinations, count, product
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 import train
@@ -102,7 +104,7 @@ class Trainer:
     def __init__(self, task):
         self._runs = (f"run{number}" for number in count())
         for name, seed in (("train", 0), ("val", 1)):
-            folder_of(name, [*CLASSES, "yellow"], each=4, seed=seed)
+            folder_of(name, [*CLASSES, "yellow"], each=5 - seed, seed=seed)
             yellow = "red" if task == "classification" else '"red,green"'
             rows = [
                 f"{one},{one.parent.name.replace('yellow', yellow)}" for one in sorted(Path(name).glob("*/*"))
@@ -152,7 +154,7 @@ def check_each_option_acts(case, trainer, model):
         without = case | {name: OPTIONS[name][0]}
         if name == "freeze":
             without["kept_views"] = 0
-        difference = largest_difference(model, trainer.fit(without)[0])
+        difference = largest_difference(model, trainer.fit(without, novelty=False)[0])
         if name in SHARING and case["freeze"] == "backbone" and not case["drop_path"]:
             assert 0 < difference < 1e-5, name
         else:
@@ -177,6 +179,13 @@ def test_options_work_together(case, register):
     for score in result.titles:
         assert summary[f"val_{score}"] == pytest.approx(getattr(result, score), abs=1e-6)
     assert (saved.card, largest_difference(model, saved)) == (model.card, 0)
+
+    for checkpoint in (saved, zoo.import_model("whole")):
+        refitted = copy.deepcopy(checkpoint)
+        refitted.fit_novelty("train")
+        np.testing.assert_allclose(
+            checkpoint.card.novelty.gaussian.mean, refitted.card.novelty.gaussian.mean, atol=1e-5
+        )
 
     if case["best_by"]:
         assert summary["best_val_f1"] == pytest.approx(
