@@ -44,7 +44,7 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_waiting_for_the_disk():
-    """Only a power cut would show the difference, and it is a quarter of a small run. Child processes wait."""
+    """It takes a quarter of a small run, and only a power cut would show it. Child processes do wait."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield

@@ -202,10 +202,11 @@ class Model:
         Returns:
             Values from 0 to 1, in the image's (height, width). What the model's crop cuts off is 0.
         """
-        explain, picture = explainer_of(self), only_picture(image, self.card)
+        task_of(self.card)  # It refuses a model that cannot classify.
+        picture = only_picture(image, self.card)
         batch = as_batch([picture], self.card)
         number = int(self(batch).argmax()) if label is None else class_number(label, self.card)
-        (grid,) = explain(batch, [number])
+        (grid,) = explainer_of(self)(batch, [number])
         return over_image(grid, picture.size, self.card, picture.size)
 
     @out_of_memory("Lower batch_size, or pass the images as files.")
@@ -420,7 +421,6 @@ def predictor_of(model: Model) -> Runner:
 
 
 def explainer_of(model: Model) -> Explainer:
-    task_of(model.card)  # It refuses a model that cannot classify.
     return GradCam(stored(model), lambda layer: _first(model._runner([layer])))
 
 

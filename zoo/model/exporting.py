@@ -137,5 +137,7 @@ def _write_file(model: Stored, file: BinaryIO, suffix: str, options: Options) ->
     else:
         if options.half:  # The probe must be that of the rounded weights.
             arrays = {name: one.astype("f2").astype("f4") for name, one in arrays.items()}
+        if suffix == ".npz":  # Its comment has no room for the summary.
+            card = replace(card, novelty=None)
         origin = card.origin | {PROBE_KEY: probe(symbol, arrays, card.input_shape)}
         write_arrays(arrays, replace(card, origin=origin), file, suffix, options.half)

@@ -122,3 +122,18 @@ def test_a_run_trains_and_validates_on_the_corrected_labels_and_evaluate_agrees(
     assert (result["top1"], result["samples"]) == (summary["best_val_top1"], summary["val_samples"])
     assert result["top1"] > 0.9
     assert result["samples"] < 15
+
+
+def test_a_row_changes_only_its_own_set_where_two_tables_have_the_same_names(register):
+    for name in ("train", "val"):
+        files = sorted(Path(colours.folder_of(name, NAMES, 2)).glob("*/*"))
+        put(
+            f"{name}/list.csv",
+            "".join(f"{one.relative_to(name)},{one.parent.name}\n" for one in files).encode(),
+        )
+    write([("train/blue/0.png", "blue", "(remove)")])
+    model = colours.built(colours.residual, NAMES)
+    summary = train.fit(
+        model, "train/list.csv", "val/list.csv", corrections="fixes.csv", epochs=1, batch_size=1
+    )
+    assert (summary["steps"], summary["val_samples"]) == (5, 6)

@@ -118,6 +118,12 @@ def test_parts_that_differ_by_a_small_defect_are_no_duplicates(backbone):
     assert not of_kind(zoo_command("audit", "set", *backbone, "--json"), "duplicate")
 
 
+def test_a_class_that_is_too_small_to_learn_keeps_its_images(backbone):
+    colours.folder_of("set", NAMES, 10)
+    put("set/yellow/only.png", encoded(picture("yellow", 0)))
+    assert not of_kind(zoo_command("audit", "set", *backbone, "--json"), "label")
+
+
 def test_too_few_images_are_refused_before_any_download():
     with pytest.raises(zoo.ZooError, match="needs 20 images"):
         zoo_command("audit", colours.folder_of("set", NAMES, 2))

@@ -113,3 +113,23 @@ def test_what_cannot_be_explained_is_refused(finder):
             finder.explain(*arguments)
     with pytest.raises(zoo.ZooError, match="gives features"):
         zoo.get_model("finder", num_classes=0).explain(spotted())
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["resnet18_v1b", "vit_tiny_patch16_224"])
+def test_real_weights_point_at_the_animal_and_random_ones_do_not(name, reference_data, downloaded):
+    downloaded(name)
+    fish = Image.open(reference_data / "imagenet/images/n01440764_tench.JPEG").resize((96, 96))
+    grass = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)).resize(
+        (280, 224)
+    )
+
+    def hits(model):
+        for left, top in [(40, 16), (144, 16), (40, 112), (144, 112)]:
+            scene = grass.copy()
+            scene.paste(fish, (left, top))
+            row, column = peak(model.explain(scene, 0))
+            yield top <= row < top + 96 and left <= column < left + 96
+
+    assert all(hits(zoo.get_model(name, pretrained=True)))
+    assert not all(hits(zoo.get_model(name, seed=0)))

@@ -115,3 +115,17 @@ def test_a_summary_goes_with_its_weights(trained):
     Path("saved/model.json").write_text(json.dumps(card))
     with pytest.raises(zoo.ZooError, match="not a valid model card"):
         zoo.import_model("saved")
+
+
+def test_a_large_summary_keeps_no_export_from_being_written(digits):
+    model = zoo.get_model("mlp", widths=[1500], seed=0)
+    model.fit_novelty(digits[0][:200])
+    for name in ("net.npz", "net.safetensors", "net.prototxt"):
+        model.export(name)
+    assert Path("net.prototxt").stat().st_size < 5000
+    model.export("net.onnx", novelty=True, half=True, opset=11, batch_size=4)
+    batch = model.preprocess.normalize(digits[0][-4:])
+    exported = onnxruntime.InferenceSession("net.onnx").run(["novelty"], {"data": batch})[0]
+    np.testing.assert_allclose(exported, model.novelty(batch), atol=0.01)
+    with pytest.raises(zoo.ZooError, match="do not go together"):
+        model.export("small.onnx", novelty=True, int8=digits)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import encoded, put, unavailable
+from tests import colours
+from tests.support import encoded, put, unavailable, zoo_command
 from zoo.data.datasets import open_dataset
 from zoo.scoring.evaluate import ScoredSet
 from zoo.scoring.report.evaluation import write_report
@@ -185,3 +186,19 @@ def test_a_threshold_says_what_is_kept_and_a_multi_label_card_what_is_wrong(page
     lines = ["Found golden_retriever 88.1 %", "Missed rare", "Wrongly added zebra 88.1 %"]
     reads(page, "figcaption span:not(.file)", lines)
     reads(page, "figcaption .wrong", lines[-1])
+
+
+def test_marked_findings_of_an_audit_are_saved_as_corrections(browser, register):
+    colours.built(colours.residual, ["red", "green"]).save("model")
+    colours.folder_of("set", ["red", "green"], 20)
+    Path("set/red/0.png").rename("set/green/=wrong, too.png")
+    zoo_command("audit", "set", "--model", "model", "--report", "audit.html")
+    page = browser.new_page()
+    page.goto(Path("audit.html").resolve().as_uri())
+    page.get_by_role("link", name="doubtful label").click()
+    reads(page, "#count", "1 of 1")
+    page.click("#mark-shown")
+    with page.expect_download() as download:
+        page.click("#save-corrections")
+    zoo.data.pack("set", "fixed", corrections=download.value.path())
+    assert zoo.data.Records("fixed.rec").class_sizes(2).tolist() == [20, 20]

@@ -35,7 +35,8 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        self.texts.append(data.strip())
+        is_continued = self.tags and self.tags[-1][0] == "wbr" and self.texts[-1].endswith("/")
+        self.texts.append((self.texts.pop() if is_continued else "") + data.strip())
 
 
 def rows_of(path):

@@ -4,6 +4,7 @@ import base64
 import bisect
 import copy
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -88,9 +89,13 @@ class Records(Dataset):
 
     def unique_name(self, index: int) -> str:
         name = self.source_path(index)
-        if name is None or self.root or "sources" in (self.address or {}):
+        if name is None or self.root:
             return self.file_name(index)
-        return f"{self.paths[self._place(index)[0]].name}/{name}"
+        sources = (self.address or {}).get("sources")
+        if not sources:
+            return f"{self.paths[self._place(index)[0]].name}/{name}"
+        beside_table = Path(sources[0]).parent / name
+        return str(beside_table) if os.path.exists(beside_table) else name  # noqa: PTH110 - never raises
 
     def source_path(self, index: int) -> str | None:
         file, position = self._place(index)

@@ -80,13 +80,15 @@ class Corrections:
         self._by_last_part = defaultdict(list)
         for row in self._rows:
             self._by_last_part[_parts(row.file)[-1]].append(row)
-        # The name of the image that each row has been found to mean
-        self._found: dict[_Row, str] = {}
+        # The number of the set, and the name of the image, that each row has been found to mean
+        self._found: dict[_Row, tuple[int, str]] = {}
+        self._sets = 0
         self._changes: list[Change] = []
 
     def changes_to(self, images: Iterable[Labelled], classes: Classes) -> dict[int, Change]:
         """Give the change to each image of a set that has one, by its place."""
         changes = {}
+        self._sets += 1
         for place, image in enumerate(images):
             parts = _parts(image.name)
             rows = [row for row in self._by_last_part.get(parts[-1], ()) if _is_same(_parts(row.file), parts)]
@@ -113,9 +115,9 @@ class Corrections:
 
     def _change(self, image: Labelled, rows: list[_Row], classes: Classes) -> Change:
         for row in rows:
-            if self._found.setdefault(row, image.name) != image.name:
+            if self._found.setdefault(row, (self._sets, image.name)) != (self._sets, image.name):
                 raise ZooError(
-                    f"{row.place}: {row.file} could be {self._found[row]} or {image.name}. "
+                    f"{row.place}: {row.file} could be {self._found[row][1]} or {image.name}. "
                     "Write more of its path."
                 )
         if any(row.suggested.casefold().startswith(REMOVE) for row in rows):

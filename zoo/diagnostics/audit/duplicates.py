@@ -1,5 +1,6 @@
 """Finds the images that show one picture, and says which of each group to keep."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,31 +46,26 @@ def find_duplicates(data: Joined, groups: Indices) -> Iterator[Finding]:
     for sample in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
         candidates[groups[sample]].append(sample)
     for similar in candidates.values():
-        for copies in _copies_among(data, similar):
-            kinds = {(data.set_of(one), *data.labels_of(one)) for one in copies}
-            score = _HARMFUL if len(kinds) > 1 else _HARMLESS
-            yield from (Finding(one, DUPLICATE, score, original=copies[0]) for one in copies)
+        with suppress(UndecodableError):  # Embedding names such an image.
+            for copies in _copies_among(data, similar):
+                kinds = {(data.set_of(one), *data.labels_of(one)) for one in copies}
+                score = _HARMFUL if len(kinds) > 1 else _HARMLESS
+                yield from (Finding(one, DUPLICATE, score, original=copies[0]) for one in copies)
 
 
 def _copies_among(data: Joined, similar: list[int]) -> list[list[int]]:
-    looks, preferences = {}, {}
-    for sample in similar:
-        with suppress(UndecodableError):
-            picture = data.picture(sample)
-            looks[sample] = _look_of(picture)
-            preferences[sample] = (
-                data.set_of(sample),
-                picture.size[0] * picture.size[1],
-                len(data.encoded(sample)),
-            )
-    groups: list[list[int]] = []
-    for sample in sorted(looks, key=preferences.__getitem__, reverse=True):
-        own = next((group for group in groups if _are_copies(looks[group[0]], looks[sample])), None)
+    def preference(sample: int) -> tuple[int, int, int]:
+        return data.set_of(sample), math.prod(data.picture(sample).size), len(data.encoded(sample))
+
+    groups: list[tuple[_Look, list[int]]] = []
+    for sample in sorted(similar, key=preference, reverse=True):
+        look = _look_of(data.picture(sample))
+        own = next((copies for of_first, copies in groups if _are_copies(of_first, look)), None)
         if own:
             own.append(sample)
         else:
-            groups.append([sample])
-    return [group for group in groups if len(group) > 1]
+            groups.append((look, [sample]))
+    return [copies for _, copies in groups if len(copies) > 1]
 
 
 def _look_of(picture: Picture) -> _Look:

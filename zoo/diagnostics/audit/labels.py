@@ -19,6 +19,8 @@ from zoo.tasks.figures import sigmoid
 _WRONG_SHARE = 0.1
 # Below either, a label is far more often right than wrong. The margin is in logits.
 _LEAST_SCORE, _LEAST_MARGIN = 0.1, 0.5
+# The probe cannot learn a class from fewer images, and would contradict them all.
+_FEWEST_OF_A_CLASS = 5
 _FACTORS = np.geomspace(0.25, 8, 16)
 
 
@@ -28,6 +30,7 @@ class LabelJudge:
     def __init__(self, data: Dataset, samples: Indices, embeddings: Matrix, groups: NDArray[Any]) -> None:
         self._data, self._task, self._samples, self._embeddings = data, TASKS[data.task], samples, embeddings
         self._chance_of_a_wrong_class = _WRONG_SHARE / max(data.num_classes - 1, 1)
+        self._is_too_rare = data.class_sizes(data.num_classes) < _FEWEST_OF_A_CLASS
         # For each image that has been judged, whether the probe's answer is its label
         self.agrees = bytearray()
         targets = targets_of(data.labels[samples], data.num_classes)
@@ -73,7 +76,9 @@ class LabelJudge:
         self.agrees.extend((given == answers).all(axis=1).tobytes())
         margins = self._margins(logits, given)
         scores = self._scores(margins)
-        for row in np.flatnonzero((scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN)).tolist():
+        drops_rare_class = (given > answers)[:, self._is_too_rare].any(axis=1)
+        is_doubtful = (scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN) & ~drops_rare_class
+        for row in np.flatnonzero(is_doubtful).tolist():
             yield Finding(int(samples[row]), LABEL, float(scores[row]), np.flatnonzero(answers[row]).tolist())
 
 
