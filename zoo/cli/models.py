@@ -36,7 +36,8 @@ def info(as_json: bool, **source: Any) -> None:
             "weights": weights_json(model.name),
         }
         origin = {key: value for key, value in model.card.origin.items() if key != STATE_KEY}
-        echo_json({**asdict(model.card), "origin": origin, **figures, **asdict(summary)})
+        novelty = model.card.novelty and {"images": model.card.novelty.images}
+        echo_json({**asdict(model.card), "origin": origin, "novelty": novelty, **figures, **asdict(summary)})
         return
     names = listed(model.classes, 10)
     classes = f"{len(model.classes)}: {names}" if names else "none: it ends in features"
@@ -45,6 +46,8 @@ def info(as_json: bool, **source: Any) -> None:
     click.echo(f"classes     {classes}\npreprocess  {model.preprocess}")
     if model.thresholds:
         click.echo(f"thresholds  {listed([f'{one:.3f}' for one in model.thresholds], 10)}")
+    if model.card.novelty:
+        click.echo(f"novelty     from a summary of {model.card.novelty.images:,} training images")
     if model.card.licence:
         click.echo(f"licence     {model.card.licence}")
     origin = model.card.origin

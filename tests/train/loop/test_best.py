@@ -78,6 +78,11 @@ def test_one_lucky_loss_after_the_first_epoch_does_not_decide():
     assert best_of(validations).step == len(epochs) - 1
 
 
+def test_one_flawless_epoch_on_15_images_does_not_decide():
+    flawless, later = validation(1, 15, 0.07, (0.02, 0.12)), validation(14 / 15, 15, 0.16, (0, 0.35))
+    assert best_of([flawless, later]).step == 1
+
+
 def test_small_losses_do_not_add_up_and_are_no_improvement():
     best = best_of([validation(right / 30, 30) for right in range(27, 10, -1)])
     assert (round(best.figures["top1"] * 30), best.since) == (23, 0)
