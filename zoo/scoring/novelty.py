@@ -32,11 +32,7 @@ def novelties(summary: NoveltySummary, embeddings: Floats) -> Floats:
         raise ZooError(
             "The summary of the training images is another network's. Call model.fit_novelty(images)."
         )
-    return as_novelty(summary.gaussian.distances(embeddings))
-
-
-def as_novelty(distances: Floats) -> Floats:
-    return 1 - 1 / (1 + distances**2)
+    return 1 - 1 / (1 + summary.gaussian.distances(embeddings) ** 2)
 
 
 def summarise(of_training: Floats, of_validation: Floats | None = None) -> NoveltySummary:

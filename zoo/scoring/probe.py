@@ -116,9 +116,12 @@ class Probe:
 
     def knowledge(self, losses: Matrix) -> float:
         """Give the share by which losses lie below those of guessing from how common each class is."""
+        return 1 - self.mean(losses) / self.mean(self.task.log_loss(self.guesses(), self.targets))
+
+    def guesses(self) -> Matrix:
+        """Give each image the logits that follow from how common each class is."""
         nothing = np.zeros((len(self.targets), 1), np.float32)
-        guesses = replace(self, head=None).fit([nothing])(nothing)
-        return 1 - self.mean(losses) / self.mean(self.task.log_loss(guesses, self.targets))
+        return replace(self, head=None).fit([nothing])(nothing)
 
 
 def targets_of(labels: NDArray[Any], classes: int) -> Matrix:

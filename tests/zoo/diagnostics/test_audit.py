@@ -11,7 +11,9 @@ from tests import colours
 from tests.support import encoded, put, write_with_mxnet, zoo_command
 from zoo import mx
 from zoo.data import Records
+from zoo.data.datasets import open_dataset
 from zoo.diagnostics import audit
+from zoo.diagnostics.audit.labels import LabelJudge
 
 NAMES = ["blue", "green", "red"]
 
@@ -127,3 +129,17 @@ def test_a_class_that_is_too_small_to_learn_keeps_its_images(backbone):
 def test_too_few_images_are_refused_before_any_download():
     with pytest.raises(zoo.ZooError, match="needs 20 images"):
         zoo_command("audit", colours.folder_of("set", NAMES, 2))
+
+
+def test_the_suggestions_do_not_dissolve_a_rare_class_that_overlaps_a_common_one():
+    labels = (np.arange(600) % 8 == 0).astype(int)
+    embeddings = np.random.default_rng(0).standard_normal((600, 8), np.float32)
+    embeddings[:, 0] += 1.5 * labels
+    data = open_dataset((np.zeros((600, 2, 2), np.uint8), labels))
+    of_rare = [
+        one
+        for one in LabelJudge(data, np.arange(600), embeddings, np.arange(600)).of_sample()
+        if labels[one.sample]
+    ]
+    assert len(of_rare) > 25
+    assert sum(one.is_safe for one in of_rare) < len(of_rare) / 3

@@ -58,7 +58,7 @@ def audit(data: Joined, model: Model, workers: int | None = None) -> Audit:
             for batch in batches_of(np.sort(order[size:])):
                 findings += [*labels.of_others(*batch), *outliers.of_others(*batch)]
     findings.sort(key=lambda one: -one.score)
-    return Audit(data, model.name, findings, unreadable, agreement=float(np.mean(labels.agrees)))
+    return Audit(data, model.name, findings, unreadable, agreement=sum(labels.agrees) / len(labels.agrees))
 
 
 def _require_enough(images: int) -> None:

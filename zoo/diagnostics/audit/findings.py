@@ -18,6 +18,8 @@ class Finding(NamedTuple):
     labels: Sequence[int] | None = None
     # For a duplicate, the one of its group to keep, which may be itself
     original: int | None = None
+    # Whether ``labels`` may be applied without a look at the image
+    is_safe: bool = True
 
 
 class Audit(NamedTuple):

@@ -21,6 +21,9 @@ _WRONG_SHARE = 0.1
 _LEAST_SCORE, _LEAST_MARGIN = 0.1, 0.5
 # The probe cannot learn a class from fewer images, and would contradict them all.
 _FEWEST_OF_A_CLASS = 5
+# A rare class's hard images look like a common class, and it needs them most. So a change to a class that is
+# twice as common is only suggested if it would be likely even among classes of equal size.
+_UNEQUAL, _SURE = np.log(2), 0.5
 _FACTORS = np.geomspace(0.25, 8, 16)
 
 
@@ -39,6 +42,7 @@ class LabelJudge:
         # Wrong labels mislead the probe, so it learns again, and less from those that it doubts.
         importance = shares * (1 - self._scores(self._margins(self._held_out, targets)))
         self._learn(replace(self._probe, importance=importance / importance.mean()))
+        self._of_guessing = replace(self._probe, importance=shares).guesses()[:1]
 
     def of_sample(self) -> Iterator[Finding]:
         return self._findings(self._samples, self._held_out)
@@ -78,8 +82,13 @@ class LabelJudge:
         scores = self._scores(margins)
         drops_rare_class = (given > answers)[:, self._is_too_rare].any(axis=1)
         is_doubtful = (scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN) & ~drops_rare_class
+        by_class_sizes = self._task.log_loss(self._of_guessing, given) - self._task.log_loss(
+            self._of_guessing, answers
+        )
+        is_safe = (by_class_sizes < _UNEQUAL) | (self._scores(margins - by_class_sizes) > _SURE)
         for row in np.flatnonzero(is_doubtful).tolist():
-            yield Finding(int(samples[row]), LABEL, float(scores[row]), np.flatnonzero(answers[row]).tolist())
+            labels = np.flatnonzero(answers[row]).tolist()
+            yield Finding(int(samples[row]), LABEL, float(scores[row]), labels, is_safe=bool(is_safe[row]))
 
 
 def _true_shares(data: Dataset, samples: Indices) -> Matrix:

@@ -7,7 +7,7 @@ import numpy as np
 from zoo.card.novelty import Floats
 from zoo.data.samples.turns import Indices
 from zoo.diagnostics.audit.findings import OUTLIER, Finding
-from zoo.scoring.novelty import as_novelty, fit_gaussian, held_out_distances
+from zoo.scoring.novelty import fit_gaussian, held_out_distances
 
 # Outliers would hide each other, so the Gaussian is fitted to this share of the images, the most typical.
 _TYPICAL_SHARE, _ROUNDS = 0.9, 2
@@ -36,6 +36,5 @@ class OutlierJudge:
         return self._findings(samples, self._gaussian.distances(embeddings))
 
     def _findings(self, samples: Indices, distances: Floats) -> Iterator[Finding]:
-        scores = as_novelty(distances / self._limit)
         for row in np.flatnonzero(distances > self._limit).tolist():
-            yield Finding(int(samples[row]), OUTLIER, float(scores[row]))
+            yield Finding(int(samples[row]), OUTLIER, float(1 - self._limit / distances[row]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from zoo.data.corrections import classes_of
 from zoo.data.sources.corrections import COLUMNS, REMOVE
-from zoo.diagnostics.audit.findings import DUPLICATE, LABEL, Audit, Finding
+from zoo.diagnostics.audit.findings import DUPLICATE, LABEL, OUTLIER, Audit, Finding
 from zoo.errors import ZooError
 from zoo.scoring.report import write_page
 from zoo.scoring.report.gallery import Figure, Line, add_pictures
@@ -41,7 +41,7 @@ def rows_of(audit: Audit, folder: Path | None = None) -> Iterator[Row]:
     shortened = FileNames(_root(audit), folder)
     for one in audit.findings:
         suggested = ""
-        if one.labels is not None:
+        if one.labels is not None and one.is_safe:
             suggested = classes.as_cell(one.labels)
         elif one.original not in (None, one.sample):
             suggested = f"{REMOVE} copy of {shortened(data.file_name(one.original))}"
@@ -67,7 +67,7 @@ def write_report(path: Path, audit: Audit) -> None:
             suggested[label].update(set(finding.labels or ()) - set(labels))
         if totals[finding.problem] <= _FOR_A_PROBLEM or any(totals[one] <= for_a_class for one in of_classes):
             caption = _caption(audit, finding, lambda label: names[label])
-            correction = csv_line(row).decode()
+            correction = csv_line(_as_marked(row, finding, audit)).decode()
             gallery.append(
                 Figure(finding.sample, row.file, caption, [finding.problem, *of_classes], None, correction)
             )
@@ -88,12 +88,19 @@ def write_report(path: Path, audit: Audit) -> None:
     write_page(path, "audit.html", contents)
 
 
+def _as_marked(row: Row, finding: Finding, audit: Audit) -> Row:
+    """Give the correction that someone asks for by marking a finding on the page."""
+    if finding.labels is not None:
+        return row._replace(suggested=classes_of(audit.data).as_cell(finding.labels))
+    return row._replace(suggested=REMOVE) if finding.problem == OUTLIER else row
+
+
 def _caption(audit: Audit, finding: Finding, name: Callable[[int], str]) -> list[Line]:
     own = [(name(label), None) for label in audit.data.labels_of(finding.sample)]
     labelled = Line("Labelled", own or [("nothing", None)])
     if finding.problem == LABEL:
         suggested = [(name(label), None) for label in finding.labels or ()] or [("nothing", None)]
-        return [labelled, Line("Suggested", suggested, is_wrong=True), Line(f"Score {finding.score:.2f}")]
+        return [labelled, Line("Looks like", suggested, is_wrong=True), Line(f"Score {finding.score:.2f}")]
     if finding.problem != DUPLICATE:
         return [labelled, Line(f"Outlier, score {finding.score:.2f}", is_wrong=True)]
     if finding.original == finding.sample:
