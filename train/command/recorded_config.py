@@ -52,6 +52,7 @@ def _start_paths_in(started_in: str | None, settings: dict[str, Any]) -> None:
 
     data, model = settings["data"], settings["model"]
     data.update({key: whole(data[key]) for key in (["root"] if data["root"] else ["train", "val"])})
+    data["corrections"] = whole(data.get("corrections"))
     if data["name"] == "folder":
         data["val"] = whole(data["val"])
     model.update({key: whole_if_there(model[key]) for key in _MODEL_PATHS if key in model})

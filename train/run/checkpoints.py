@@ -65,6 +65,7 @@ class Checkpoints:
     def __init__(self, folder: Path, plan: Plan, model: Model) -> None:
         self.folder, self._model = folder, model
         self._identity, self._settings = plan.identity, plan.settings
+        self._corrections = plan.data.corrections
         self._last_step: int | None = None
 
     def save_last(self, checkpoint: Checkpoint) -> None:
@@ -185,6 +186,8 @@ class Checkpoints:
                 " If the data has not changed, the earlier release misread its labels, as the changelog "
                 f"describes. Start a new run from model=import model.path={path}."
             )
+        if self._corrections and "\n  data: " in lines:
+            remedy += f" Editing {self._corrections} changes the data too."
         run = self.folder.parent
         raise ZooError(f"The run in {run} cannot continue with other settings:{lines}\n{remedy}")
 

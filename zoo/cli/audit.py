@@ -13,13 +13,14 @@ import click
 from zoo.card.pixels import as_window
 from zoo.cli.options import device_option, json_option, window_option, workers_option
 from zoo.cli.output import echo_json_items, echo_table
-from zoo.data.datasets import open_every_set
+from zoo.data.datasets import open_every_set, sources_to_pack
 from zoo.data.decode.bit_depth import window_of_same_bits
 from zoo.data.samples.joined import Joined
 from zoo.data.sources.options import SourceOptions
 from zoo.diagnostics import audit as auditing
 from zoo.diagnostics.audit import embeddings, outputs
 from zoo.diagnostics.audit.findings import DUPLICATE, LABEL, OUTLIER, Audit
+from zoo.errors import ZooError
 from zoo.importing import import_trained
 from zoo.scoring.report import check_report_path
 from zoo.system.text import check_encoding, counted
@@ -73,6 +74,8 @@ def audit(
         outputs.check_corrections_path(csv_path)
     if report:
         check_report_path(report)
+    if csv_path and report and csv_path.resolve() == report.resolve():
+        raise ZooError("--csv and --report write two files. Give each its own name.")
     check_encoding(options["encoding"])
     images = _opened(data, SourceOptions(**options), as_window(window))
     auditing.check_auditable(images)
@@ -95,11 +98,10 @@ def audit(
     if csv_path:
         outputs.write_corrections(csv_path, result)
         name = shlex.quote(str(csv_path))
-        click.echo(
-            f"Wrote {csv_path}. Delete the rows that you disagree with, and then train with "
-            f"data.corrections={name}, or pack with --corrections {name}.",
-            err=as_json,
-        )
+        advice = f"Correct its column 'suggested', and then train with data.corrections={name}"
+        if sources_to_pack(data[0], prefer_folder=True):
+            advice += f", or pack with --corrections {name}"
+        click.echo(f"Wrote {csv_path}. {advice}.", err=as_json)
 
 
 def _opened(data: tuple[str, ...], options: SourceOptions, window: Any) -> Joined:

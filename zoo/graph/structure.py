@@ -207,9 +207,16 @@ def _end_of_block(trunk: list[Node], place: int) -> Node:
         return trunk[place]
     if later[0].op == "Convolution" and later[0]["num_group"] > 1:
         return trunk[start - 1]  # It expands the next block, an inverted residual.
-    if not any(node.op == "Convolution" for node in later):
+    if not _has_hidden_convolution(later):
         return trunk[start - 1]  # It widens the features for the head, as in EfficientNet.
     return trunk[place]
+
+
+def _has_hidden_convolution(nodes: list[Node]) -> bool:
+    """Say whether one has an activation behind it, as in MobileNetV3's head. A classifier has none."""
+    convolutions = [place for place, node in enumerate(nodes) if node.op == "Convolution"]
+    behind = nodes[convolutions[0] :] if convolutions else []
+    return any(node.activation or (node.kind.is_pointwise and not node.kind.is_sum) for node in behind)
 
 
 def _last_layer(trunk: list[Node], place: int) -> int:

@@ -50,8 +50,7 @@ def image_batches(
     images: Any, card: Card, skip: Callable[[str], None] | None = None
 ) -> Iterator[tuple[list[Any], Floats]]:
     """Give each batch with its images' paths, if any. A bad image goes to ``skip``, or raises."""
-    if card.input_shape[0] not in (1, 3):
-        raise ZooError(f"{card.name} takes {card.input_shape[0]} channels. Call it on a batch of floats.")
+    _require_image_channels(card)
     crops = _crops(images, card, skip)
     while batch := list(islice(crops, _BATCH_SIZE)):
         yield (
@@ -63,14 +62,20 @@ def image_batches(
 def only_picture(image: Any, card: Card) -> Picture:
     """Open what must be one image."""
     images = list(islice(inputs.each_image(image, card.input_shape), 2))
-    if len(images) != 1 or card.input_shape[0] not in (1, 3):
-        raise ZooError("Pass exactly one image, to a model that takes grey or colour images.")
+    if len(images) != 1:
+        raise ZooError("A heat map is for exactly one image. Pass them one by one.")
+    _require_image_channels(card)
     try:
         picture = inputs.picture_of(images[0], card.preprocess.window)
         picture.verify()
     except UndecodableError as error:
         raise _undecodable(images[0], error) from error
     return picture
+
+
+def _require_image_channels(card: Card) -> None:
+    if card.input_shape[0] not in (1, 3):
+        raise ZooError(f"{card.name} takes {card.input_shape[0]} channels. Call it on a batch of floats.")
 
 
 def _are_pixels(values: NDArray[Any], card: Card) -> bool:

@@ -1,6 +1,7 @@
 """Lays a heat map over the image that it explains."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from zoo.tasks.metrics import Prediction
 Heat = NDArray[np.float32]
 # From a preprocessed batch and a class number for each image, to a coarse grid of heat for each
 Explainer = Callable[[NDArray[np.float32], Sequence[int]], Heat]
+_LONGEST_NAME = 200
 # From no heat to the most, in RGBA: the rest of the image is dimmed, and the peak is yellow.
 _COLOURS = np.array([(0, 0, 40, 110), (120, 0, 120, 110), (240, 40, 20, 130), (255, 240, 60, 150)])
 
@@ -77,8 +79,16 @@ class HeatMapFiles:
         drawn = picture.decode(3).convert("RGB")
         drawn.paste(layer, mask=layer)
         drawn.info.clear()
-        target = self.folder / f"{os.path.relpath(image, self.root)}{HEAT_MAP_ENDING}"
+        target = self.folder / os.path.relpath(image.parent, self.root) / _name_for(image)
         with writing_to(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             with atomic_file(target) as file:
                 drawn.save(file, "JPEG", quality=90)
+
+
+def _name_for(image: Path) -> str:
+    """Add the ending to an image's name. One that leaves no room for it is shortened."""
+    name = os.fsencode(image.name)
+    if len(name) > _LONGEST_NAME:
+        return f"{image.name[:40]}-{zlib.crc32(name):08x}{HEAT_MAP_ENDING}"
+    return image.name + HEAT_MAP_ENDING

@@ -100,12 +100,15 @@ def test_a_run_trains_and_validates_on_the_corrected_labels_and_evaluate_agrees(
     data = "set"
     if source == "pack":
         (data,) = (f"{prefix}.rec" for prefix in zoo.data.pack("set", "packed").packs)
+        records = Records(data)
+        names = {f"set/{records.source_path(one)}": records.unique_name(one) for one in range(len(records))}
+        files = [names[file] for file in files]
     if source == "records":
         data = write_with_mxnet(
             "old.rec", [(2 - int(label), encoded(one)) for label, one in zip(truths, images, strict=True)]
         )
         put("old.classes.txt", "\n".join(NAMES).encode())
-        files = [f"record {number} of old.rec" for number in range(len(files))]
+        files = [f"old.rec/record {number}" for number in range(len(files))]
     rows = [(file, NAMES[2 - label], NAMES[label]) for file, label in zip(files, truths, strict=True)]
     write(
         [
@@ -137,3 +140,13 @@ def test_a_row_changes_only_its_own_set_where_two_tables_have_the_same_names(reg
         model, "train/list.csv", "val/list.csv", corrections="fixes.csv", epochs=1, batch_size=1
     )
     assert (summary["steps"], summary["val_samples"]) == (5, 6)
+
+
+def test_a_row_of_another_split_never_lands_on_an_image_with_its_name(register):
+    for name in ("train", "val"):
+        colours.folder_of(f"set/{name}", NAMES, 2)
+    zoo.data.pack("set/train", "packed")
+    write([("set/val/blue/0.png", "blue", "red")])
+    for data in ("packed.rec", "set/train"):
+        with pytest.raises(zoo.ZooError, match="No row of"):
+            train.fit(colours.built(colours.residual, NAMES), data, corrections="fixes.csv")

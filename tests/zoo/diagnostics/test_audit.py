@@ -1,8 +1,10 @@
 import csv
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from PIL import Image
 
@@ -11,7 +13,9 @@ from tests import colours
 from tests.support import encoded, put, write_with_mxnet, zoo_command
 from zoo import mx
 from zoo.data import Records
-from zoo.data.datasets import open_dataset
+from zoo.data.corrections import corrected
+from zoo.data.datasets import open_dataset, open_training_sets
+from zoo.data.records.cache import Packing
 from zoo.diagnostics import audit
 from zoo.diagnostics.audit.labels import LabelJudge
 
@@ -96,8 +100,8 @@ def test_records_without_names_and_a_multi_label_table(backbone):
     )
     write_with_mxnet("val.rec", [(2, images[5])])
     rows = zoo_command("audit", "train.rec", Path("val.rec").absolute(), *backbone, "--json")
-    assert of_kind(rows, "label") == {"record 7 of train.rec": "1"}
-    assert of_kind(rows, "duplicate")["record 5 of train.rec"] == "(remove) copy of record 0 of val.rec"
+    assert of_kind(rows, "label") == {"train.rec/record 7": "1"}
+    assert of_kind(rows, "duplicate")["train.rec/record 5"] == "(remove) copy of val.rec/record 0"
 
     lines = ["file,labels"]
     for number in range(60):
@@ -143,3 +147,55 @@ def test_the_suggestions_do_not_dissolve_a_rare_class_that_overlaps_a_common_one
     ]
     assert len(of_rare) > 25
     assert sum(one.is_safe for one in of_rare) < len(of_rare) / 3
+
+
+def test_the_unedited_file_fits_awkward_names_and_removes_no_last_copy(backbone):
+    files = {f"{number}.png": NAMES[number % 3] for number in range(45)}
+    for number, (file, name) in enumerate(files.items()):
+        put(file, encoded(picture(name, number)))
+    put("extra/4.png", encoded(picture("red", 99)))
+    shutil.copy("0.png", "other label.png")
+    rows = [*files.items(), ("1.png", "green"), ("extra/4.png", "green"), ("other label.png", "red")]
+    put("table.csv", "".join(f"{file},{name}\n" for file, name in rows).encode())
+    zoo_command("audit", "table.csv", *backbone, "--csv", "audit.csv")
+    assert of_kind(rows_of("audit.csv"), "duplicate") == {"./0.png": "", "./other label.png": ""}
+    zoo.data.pack("table.csv", "fixed", corrections="audit.csv")
+    assert Records("fixed.rec").class_sizes(3).tolist() == [16, 16, 16]
+
+    colours.folder_of("set", NAMES, 10)
+    for name in (b"caf\xe9.png", b"two\n\nlines.png"):
+        put(f"set/red/{os.fsdecode(name)}", encoded(colours.images_of(["blue"], 1, len(name))[0][0]))
+    zoo_command("audit", "set", *backbone, "--csv", "odd.csv", "--json")
+    zoo.data.pack("set", "odd", corrections="odd.csv")
+    assert Records("odd.rec").class_sizes(3).tolist() == [12, 10, 10]
+
+
+def test_shards_of_one_name_in_two_sets_are_told_apart(backbone, register):
+    for seed, name in enumerate(("train", "val")):
+        images, labels = colours.images_of(NAMES, 10, seed)
+        labels[seed] = 2
+        Path(f"set/{name}").mkdir(parents=True)
+        columns = {"image": list(map(encoded, images)), "label": [NAMES[label] for label in labels]}
+        pyarrow.parquet.write_table(pyarrow.table(columns), f"set/{name}/data.parquet")
+    zoo_command(
+        "audit",
+        "set/train/data.parquet",
+        Path("set/val/data.parquet").absolute(),
+        *backbone,
+        "--csv",
+        "two.csv",
+    )
+    zoo.data.pack("set/train/data.parquet", "train", corrections="two.csv")
+    assert Records("train.rec").class_sizes(3).tolist() == [10, 10, 10]
+    zoo_command("audit", "set", *backbone, "--csv", "whole.csv")
+    sets = open_training_sets("set", None, Packing())
+    assert [one.class_sizes(3).tolist() for one in corrected(sets, Path("whole.csv"), None)] == [
+        [10, 10, 10]
+    ] * 2
+
+
+def test_labels_that_the_embeddings_do_not_show_get_a_warning(backbone, caplog):
+    for number in range(60):
+        put(f"set/{NAMES[number % 3]}/{number}.png", encoded(picture("red", number)))
+    zoo_command("audit", "set", *backbone)
+    assert "hardly show these classes" in caplog.text

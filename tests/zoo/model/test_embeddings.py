@@ -133,3 +133,9 @@ def test_a_backbone_exports_its_stages(model):
         model.export("net.cfg", stages=True)
     with pytest.raises(zoo.ZooError, match="no feature maps"):
         zoo.get_model("mlp").export("mlp.onnx", stages=True)
+
+
+@pytest.mark.parametrize("name", ["shufflenet_v2", "mobilenetv3_small_050"])
+def test_the_stages_do_not_depend_on_the_head(name):
+    models = [zoo.get_model(name, num_classes=count, input_shape=SHAPE) for count in (0, 3)]
+    assert models[0].stages == models[1].stages

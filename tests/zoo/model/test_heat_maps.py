@@ -101,6 +101,12 @@ def test_predict_draws_a_file_for_each_image_which_is_never_taken_for_data(finde
     np.testing.assert_allclose(peak(green), (17, 35), atol=5)
 
 
+def test_an_image_with_the_longest_name_gets_a_heat_map_too(finder):
+    finder.save("model")
+    zoo_command("predict", "model", put("x" * 251 + ".png", encoded(spotted())), "--heatmaps", "maps")
+    assert len(list(Path("maps").glob("xxx*.heatmap.jpg"))) == 1
+
+
 def test_what_cannot_be_explained_is_refused(finder):
     refusals = {
         "no class 'rde'": (spotted(), "rde"),

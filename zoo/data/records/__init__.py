@@ -20,6 +20,7 @@ from zoo.data.records.pack_files import Manifests, PackFiles, class_names_of, fi
 from zoo.data.records.recordio import open_files
 from zoo.data.samples import Dataset
 from zoo.data.samples.digest import ImagesDigest
+from zoo.data.sources.corrections import member_name
 from zoo.data.sources.detect import name_of
 from zoo.data.sources.label_arrays import DETECTION_LABELS, ONLY_THE_FIRST_LABEL, are_detection_labels
 from zoo.data.sources.labels import LabelColumn, flags_of
@@ -88,14 +89,15 @@ class Records(Dataset):
         return str(self.root / name) if self.root else name
 
     def unique_name(self, index: int) -> str:
-        name = self.source_path(index)
-        if name is None or self.root:
-            return self.file_name(index)
-        sources = (self.address or {}).get("sources")
-        if not sources:
-            return f"{self.paths[self._place(index)[0]].name}/{name}"
-        beside_table = Path(sources[0]).parent / name
-        return str(beside_table) if os.path.exists(beside_table) else name  # noqa: PTH110 - never raises
+        name, address = self.source_path(index), self.address or {}
+        if name is None or "sources" not in address:
+            file, position = self._place(index)
+            return "/".join(
+                filter(None, [str(self.paths[file]), f"record {self._keys[file][position]}", name])
+            )
+        source = Path(address["sources"][0])  # The pack is the cache's, so the user knows only its source.
+        files = filter(os.path.isfile, (source / name, source.parent / name, name))
+        return str(next(files, member_name(source, address["part"], name)))
 
     def source_path(self, index: int) -> str | None:
         file, position = self._place(index)

@@ -1,5 +1,7 @@
 """Applies ``pack --corrections`` to what a reader has listed."""
 
+from pathlib import Path
+
 import numpy as np
 
 from zoo.data.sources.corrections import Classes, Corrections, Labelled
@@ -8,11 +10,15 @@ from zoo.data.sources.listing import Found, Listing
 from zoo.errors import ZooError
 
 
-def with_corrections(found: Found, listing: Listing, corrections: Corrections) -> Found:
+def with_corrections(found: Found, listing: Listing, source: Path, corrections: Corrections) -> Found:
     labels, positions = found.labels, np.concatenate(found.parts).tolist()
     is_multi_label = labels.label_sets is not None
     classes = Classes.of(labels.classes, labels.width or int(labels.numbers.max()) + 1, is_multi_label)
-    images = (Labelled(listing[one].source, labels.classes_of(int(labels.numbers[one]))) for one in positions)
+    images = (
+        Labelled(listing[position].path_in(source, part), labels.classes_of(int(labels.numbers[position])))
+        for part, of_part in enumerate(found.parts)
+        for position in of_part.tolist()
+    )
     numbers, label_sets = labels.numbers.copy(), list(labels.label_sets or ())
     for place, change in corrections.changes_to(images, classes).items():
         if change is None:

@@ -76,7 +76,7 @@ def pack_with(
     with staging_for(prefix) as staging, closing(Listing(staging, column)) as listing:
         found = read_sources(sources, listing)
         if corrections:
-            found = with_corrections(found, listing, corrections)
+            found = with_corrections(found, listing, sources[0], corrections)
         report = PackReport({}, found.labels.classes, listing.skipped, listing.passed_over)
         parts, groups, report.split = _arranged_parts(
             listing, found, options, spare_fraction, keeps_copies_together

@@ -24,6 +24,7 @@ class _ListedSource(Listing):
 
     def __init__(self, sources: Sequence[Path], options: SourceOptions, known: Sequence[str]) -> None:
         self._arguments, scratch = (sources, options, known), Path(tempfile.gettempdir())
+        self.source = sources[0]
         with writing_to(scratch, "set TMPDIR to another folder"):
             super().__init__(scratch, LabelColumn(name_of(sources), options, known=known))
             self.found = read_sources(sources, self)
@@ -37,7 +38,7 @@ class ListedImages(Dataset):
 
     def __init__(self, listing: _ListedSource, part: int) -> None:
         self._listing, found, name = listing, listing.found, listing.labels.origin
-        self._positions = found.parts[part]
+        self._part, self._positions = part, found.parts[part]
         if not len(self._positions):
             raise ZooError(f"{name} has no labelled images. Pass a folder with one subfolder for each class.")
         super().__init__(name, found.labels.of_rows(self._positions), found.labels.classes)
@@ -47,7 +48,11 @@ class ListedImages(Dataset):
         return f"{self._item(index).name} in {self.name}"
 
     def file_name(self, index: int) -> str:
-        return self._item(index).source
+        item = self._item(index)
+        return item.file if item.size is None else item.name
+
+    def unique_name(self, index: int) -> str:
+        return self._item(index).path_in(self._listing.source, self._part)
 
     def encoded(self, index: int) -> bytes:
         return self._listing.read(self._item(index))

@@ -3,7 +3,7 @@
 import csv
 import json
 import logging
-import re
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,6 @@ COLUMNS = ("file", "problem", "label", "suggested", "score")
 # A suggestion that starts with this leaves the image out.
 REMOVE = "(remove)"
 _DELIMITERS = ",;\t"
-_NAMELESS_SAMPLE = re.compile(r"^((?:record|sample) \d+ of ).*/")
 
 # The class numbers that an image is to have. None leaves it out.
 Change = list[int] | None
@@ -90,8 +89,8 @@ class Corrections:
         changes = {}
         self._sets += 1
         for place, image in enumerate(images):
-            parts = _parts(image.name)
-            rows = [row for row in self._by_last_part.get(parts[-1], ()) if _is_same(_parts(row.file), parts)]
+            candidates = self._by_last_part.get(_parts(image.name)[-1], ())
+            rows = [row for row in candidates if self._names(row, image.name)]
             if rows:
                 changes[place] = self._change(image, rows, classes)
         self._changes += changes.values()
@@ -103,7 +102,7 @@ class Corrections:
         if unused and not self._found:
             raise ZooError(
                 f"No row of {self._path} names an image of this data: {listed(unused, 3)}. "
-                "Audit the data where it lies now, or correct the column 'file'."
+                "Audit the very data that is to be corrected. The audit of a folder does not fit its pack."
             )
         if unused:
             log.warning(
@@ -112,6 +111,15 @@ class Corrections:
         removed = self._changes.count(None)
         relabelled = counted(len(self._changes) - removed, "image")
         log.info(f"{self._path} relabels {relabelled}, and leaves out {removed:,}.")
+
+    def _names(self, row: _Row, image: str) -> bool:
+        """Say whether a row means an image: by the file that its path leads to, or else by the path's end."""
+        of_row, of_image = _parts(row.file), _parts(whole_path(image))
+        for start in (self._path.parent, Path()):
+            path = start / row.file
+            if any(map(os.path.isfile, (path, *path.parents))):  # A pack or an archive counts as a folder.
+                return _parts(whole_path(str(path))) == of_image
+        return of_image[-len(of_row) :] == of_row
 
     def _change(self, image: Labelled, rows: list[_Row], classes: Classes) -> Change:
         for row in rows:
@@ -138,19 +146,21 @@ class Corrections:
 
 def _read_rows(path: Path, encoding: str | None) -> list[_Row]:
     with open_text(path, encoding) as file:
-        lines = [(number, line) for number, line in enumerate(file, 1) if line.strip()]
-    delimiter = max(_DELIMITERS, key=lines[0][1].count if lines else len)  # Excel's depends on the country.
-    reader = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+        lines = list(file)
+    header = next(filter(str.strip, lines), "")
+    delimiter = max(_DELIMITERS, key=header.count)  # Excel's depends on the country.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    filled = (cells for cells in reader if "".join(cells).strip())
     rows = []
     try:
-        titles = [title.strip().lower() for title in next(reader, [])]
+        titles = [title.strip().lower() for title in next(filled, [])]
         if titles.count("file") != 1 or titles.count("suggested") != 1:
             raise ZooError(
                 f"The first row of {path} must name the columns 'file' and 'suggested', once each. "
                 "`python -m zoo audit DATA --csv FILE` writes such a file."
             )
-        for cells in reader:
-            place = f"{path}, line {lines[reader.line_num - 1][0]}"
+        for cells in filled:
+            place = f"{path}, line {reader.line_num}"
             if any(cell.strip() for cell in cells[len(titles) :]):
                 raise ZooError(
                     f"{place} has more cells than there are columns. Put a cell with {delimiter!r} in quotes."
@@ -162,15 +172,19 @@ def _read_rows(path: Path, encoding: str | None) -> list[_Row]:
     return rows
 
 
+def member_name(source: Path, part: int, name: str) -> str:
+    """Make up a path for an image in an archive or a shard. ``part`` is 1 in a source's validation set."""
+    folder = source.parent if name.startswith(source.name) and source.is_file() else source
+    return str(folder / "(validation)" / name if part else folder / name)
+
+
+def whole_path(name: str) -> str:
+    """Spell an image's path in one way. Two links to one file stay two images."""
+    folder, file = os.path.split(name)
+    return os.path.join(os.path.realpath(folder), file)  # noqa: PTH118 - many paths
+
+
 def _parts(name: str) -> _Parts:
-    """Split a path into the names that say which file it is, however it was spelt."""
-    name = _NAMELESS_SAMPLE.sub(r"\1", unicodedata.normalize("NFC", name).replace("\\", "/"))
-    return tuple(part for part in name.split("/") if part not in ("", ".", "..")) or ("",)
-
-
-def _is_same(of_row: _Parts, of_image: _Parts) -> bool:
-    """Say whether one path is the end of the other. A row need not name the pack that an image is in."""
-    if of_image[0].endswith(".rec") and not of_row[0].endswith(".rec"):
-        of_image = of_image[1:] or of_image
-    shared = min(len(of_row), len(of_image))
-    return of_row[-shared:] == of_image[-shared:]
+    """Split a path into the names that say which file it is, as a CSV file spells them."""
+    name = unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
+    return tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")) or ("",)

@@ -27,6 +27,7 @@ _NOT_TEXT = {
     b"PK\3\4": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
     b"\x1f\x8b": "compressed",
+    b"\x0a\x23\xd7\xce": "packed already",
 }
 
 Cells = tuple[int, list[str]]  # With the number of their line

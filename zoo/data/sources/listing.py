@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.data.decode.pictures import UndecodableError
+from zoo.data.sources.corrections import member_name
 from zoo.data.sources.groups import GroupColumn
 from zoo.data.sources.labels import UNUSED, LabelColumn, NumberedLabels
 from zoo.errors import ZooError
@@ -48,10 +49,9 @@ class Item(NamedTuple):
     # The line of a table that names it
     line: str = ""
 
-    @property
-    def source(self) -> str:
-        """The path of its own file, or else its name."""
-        return self.file if self.size is None else self.name
+    def path_in(self, source: Path, part: int) -> str:
+        """Give the path of its own file, or else one that is made up for a file of corrections."""
+        return self.file if self.size is None else member_name(source, part, self.name)
 
 
 Labelled = tuple[Item, Any]

@@ -14,6 +14,7 @@ from zoo.data.decode.resample import resized
 from zoo.data.samples.joined import Joined
 from zoo.data.samples.near_duplicates import Indices
 from zoo.data.samples.split import compared, in_dataset
+from zoo.data.sources.corrections import whole_path
 from zoo.data.sources.groups import GroupColumn
 from zoo.diagnostics.audit.findings import DUPLICATE, Finding
 
@@ -50,7 +51,10 @@ def find_duplicates(data: Joined, groups: Indices) -> Iterator[Finding]:
             for copies in _copies_among(data, similar):
                 kinds = {(data.set_of(one), *data.labels_of(one)) for one in copies}
                 score = _HARMFUL if len(kinds) > 1 else _HARMLESS
-                yield from (Finding(one, DUPLICATE, score, original=copies[0]) for one in copies)
+                # Of copies with different labels, only a look shows which is right. So each label keeps one.
+                originals = {tuple(data.labels_of(one)): one for one in reversed(copies)}
+                for one in copies:
+                    yield Finding(one, DUPLICATE, score, original=originals[tuple(data.labels_of(one))])
 
 
 def _copies_among(data: Joined, similar: list[int]) -> list[list[int]]:
@@ -58,7 +62,9 @@ def _copies_among(data: Joined, similar: list[int]) -> list[list[int]]:
         return data.set_of(sample), math.prod(data.picture(sample).size), len(data.encoded(sample))
 
     groups: list[tuple[_Look, list[int]]] = []
-    for sample in sorted(similar, key=preference, reverse=True):
+    # A file that is listed twice is no copy of itself: removing one would remove both.
+    by_file = {whole_path(data.file_name(sample)): sample for sample in similar}
+    for sample in sorted(by_file.values(), key=preference, reverse=True):
         look = _look_of(data.picture(sample))
         own = next((copies for of_first, copies in groups if _are_copies(of_first, look)), None)
         if own:

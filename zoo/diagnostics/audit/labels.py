@@ -1,5 +1,6 @@
 """Finds labels that a linear probe contradicts. No image is judged by a probe that has learnt its label."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from zoo.scoring.probe import Linear, Matrix, Probe, targets_of
 from zoo.tasks import TASKS
 from zoo.tasks.figures import sigmoid
 
+log = logging.getLogger(__name__)
+
 # The share of wrong labels that is expected before any image is seen. Each names any other class alike.
 _WRONG_SHARE = 0.1
 # Below either, a label is far more often right than wrong. The margin is in logits.
@@ -24,6 +27,8 @@ _FEWEST_OF_A_CLASS = 5
 # A rare class's hard images look like a common class, and it needs them most. So a change to a class that is
 # twice as common is only suggested if it would be likely even among classes of equal size.
 _UNEQUAL, _SURE = np.log(2), 0.5
+# The share of the loss of guessing that a probe must save, to be believed
+_LEAST_KNOWLEDGE = 0.05
 _FACTORS = np.geomspace(0.25, 8, 16)
 
 
@@ -42,7 +47,13 @@ class LabelJudge:
         # Wrong labels mislead the probe, so it learns again, and less from those that it doubts.
         importance = shares * (1 - self._scores(self._margins(self._held_out, targets)))
         self._learn(replace(self._probe, importance=importance / importance.mean()))
-        self._of_guessing = replace(self._probe, importance=shares).guesses()[:1]
+        unbiased = replace(self._probe, importance=shares)
+        if unbiased.knowledge(unbiased.losses(self._held_out)) < _LEAST_KNOWLEDGE:
+            log.warning(
+                "The embeddings hardly show these classes, so audit cannot tell which labels are wrong. "
+                "Name a model that was trained on such images with --model."
+            )
+        self._of_guessing = unbiased.guesses()[:1]
 
     def of_sample(self) -> Iterator[Finding]:
         return self._findings(self._samples, self._held_out)

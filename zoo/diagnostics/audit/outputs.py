@@ -1,5 +1,6 @@
 """Writes an audit as a file of corrections, and as a page."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -104,10 +105,12 @@ def _caption(audit: Audit, finding: Finding, name: Callable[[int], str]) -> list
     if finding.problem != DUPLICATE:
         return [labelled, Line(f"Outlier, score {finding.score:.2f}", is_wrong=True)]
     if finding.original == finding.sample:
-        return [labelled, Line("Duplicate: the one to keep")]
+        return [labelled, Line("Duplicate: the one to keep with this label")]
     return [labelled, Line("Duplicate: a copy to remove", is_wrong=True)]
 
 
 def _root(audit: Audit) -> Path | None:
-    """Find the folder that holds all the images, if they are files."""
-    return common_folder(map(audit.data.file_name, range(len(audit.data))))
+    """Find the folder that holds all the images, or their packs and archives."""
+    folders = {Path(audit.data.file_name(sample)).parent for sample in range(len(audit.data))}
+    existing = (next(filter(os.path.exists, (folder, *folder.parents))) for folder in folders)
+    return common_folder(map(str, existing))
