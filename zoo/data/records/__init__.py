@@ -96,8 +96,8 @@ class Records(Dataset):
                 filter(None, [str(self.paths[file]), f"record {self._keys[file][position]}", name])
             )
         source = Path(address["sources"][0])  # The pack is the cache's, so the user knows only its source.
-        files = filter(os.path.isfile, (source / name, source.parent / name, name))
-        return str(next(files, member_name(source, address["part"], name)))
+        places = [str(source / name), str(source.parent / name), name]
+        return next(filter(os.path.isfile, places), member_name(source, address["part"], name))
 
     def source_path(self, index: int) -> str | None:
         file, position = self._place(index)
