@@ -1,4 +1,4 @@
-"""``python -m benchmarks.tasks``: multi-label, distillation and wrong labels, on Fashion-MNIST."""
+"""``python -m benchmarks.tasks``: multi-label and distillation, on Fashion-MNIST."""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ from zoo.data import Augment, Loader
 from zoo.data.records import mnist
 
 _Set = tuple[NDArray[Any], NDArray[Any]]
-_PARTS = ("multi-label", "distillation", "wrong-labels")
+_PARTS = ("multi-label", "distillation")
 _SMALL_SET, _SEEDS = 2000, (0, 1, 2)
 _SHIFTED = Augment(random_crop=False, pad=2)
 
@@ -27,21 +27,17 @@ _SHIFTED = Augment(random_crop=False, pad=2)
     "--fashion", type=click.Path(exists=True, path_type=Path), help="The IDX files.  [default: download]"
 )
 @click.option("--only", type=click.Choice(_PARTS), multiple=True)
-@click.option("--report", type=click.Path(path_type=Path), help="Keep the page with the wrong labels.")
-def main(fashion: Path | None, only: tuple[str, ...], report: Path | None) -> None:
+def main(fashion: Path | None, only: tuple[str, ...]) -> None:
     training, test = (_arrays(path) for path in mnist.packed("fashion_mnist", fashion))
     parts = only or _PARTS
     if "multi-label" in parts:
         _multi_label(training, test)
-    if {"distillation", "wrong-labels"} & set(parts):
+    if "distillation" in parts:
         teacher = _convnet((1, 28, 28), seed=0)
         teacher.classes = mnist.SETS["fashion_mnist"].classes
         accuracy = _fit(teacher, training, test, recipe="small_images", epochs=2)["val_top1"]
         print(f"The teacher, trained on all 60,000: {accuracy:.2%}")
-        if "distillation" in parts:
-            _distillation(teacher, training, test)
-        if "wrong-labels" in parts:
-            _wrong_labels(teacher, test, report)
+        _distillation(teacher, training, test)
 
 
 def collages(items: _Set, count: int, seed: int) -> _Set:
@@ -74,18 +70,6 @@ def _distillation(teacher: zoo.Model, training: _Set, test: _Set) -> None:
             _fit(student, few, None, teacher=chosen, **settings)
             accuracies.append(float(np.mean(student(test[0]).argmax(axis=1) == test[1])))
         print(f"LeNet on {_SMALL_SET:,} images, {title}: {', '.join(f'{one:.2%}' for one in accuracies)}")
-
-
-def _wrong_labels(model: zoo.Model, test: _Set, report: Path | None) -> None:
-    generator, (images, labels) = np.random.default_rng(0), (test[0], test[1].copy())
-    changed = generator.choice(len(labels), len(labels) // 50, replace=False)
-    labels[changed] = (labels[changed] + generator.integers(1, 10, len(changed))) % 10
-    with tempfile.TemporaryDirectory() as scratch:
-        page = report or Path(scratch, "report.html")
-        model.evaluate((images, labels), report=page)
-        text = page.read_text(encoding="utf-8")
-    found = sum(f">sample {index} of" in text for index in changed)
-    print(f"Of {len(changed)} changed labels, {found} are among the page's {text.count('<figure>')} mistakes")
 
 
 def _convnet(shape: tuple[int, int, int], seed: int) -> zoo.Model:

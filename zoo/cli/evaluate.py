@@ -13,6 +13,7 @@ from zoo.errors import ZooError
 from zoo.importing import import_trained
 from zoo.scoring.tables import check_matrix_path, matrix_lines, write_matrix
 from zoo.system.storage import user_path
+from zoo.system.text import counted
 from zoo.tasks.classification import Evaluation
 from zoo.tasks.figures import ClassScore, describe_interval
 from zoo.tasks.metrics import EvaluationBase
@@ -103,7 +104,7 @@ def _echo_as_json(result: EvaluationBase) -> None:
 def _describe(result: EvaluationBase) -> None:
     scores = "  ".join(f"{title} {getattr(result, key):.2%}" for key, title in result.titles.items())
     key, title = next(iter(result.titles.items()))
-    line = f"{scores}  on {result.samples:,} images"
+    line = f"{scores}  on {counted(result.samples, 'image')}"
     if result.unreadable:
         line += f", WITHOUT {len(result.unreadable):,} that cannot be read"
     click.echo(f"{line}\n{title}: {describe_interval(result.intervals[key])}\n")

@@ -52,7 +52,7 @@ def test_embeddings_and_stages_are_timms(name):
         assert relative_error(ours, theirs.numpy()) < 1e-4
     if name != "ghostnet_050":  # timm takes its stages from the start of each stride.
         stated = model.stages
-        del model.card.origin["stages"]  # As for a model from any other source
+        model.card.origin.pop("stages", None)  # As for a model from any other source
         assert model.stages == stated
 
 
