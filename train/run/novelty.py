@@ -22,7 +22,7 @@ _VALIDATION_IMAGES = 64
 
 
 def add_novelty(plan: Plan, checkpoints: Path, is_best_last: bool, team: Team) -> NoveltySummary | None:
-    """Write it into the model cards of ``last`` and ``best``, and give that of ``last``."""
+    """Write a novelty summary into the model cards of ``last`` and ``best``, and return the first."""
     has_embedding = bool(plan.model.card.heads)
     if not (plan.settings.novelty and has_embedding) or len(plan.sets.train) < FEWEST_IMAGES:
         return None

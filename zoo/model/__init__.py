@@ -414,7 +414,7 @@ def forward_of(model: Model) -> Forward:
 
 
 def predictor_of(model: Model) -> Runner:
-    """Do the same for ``classify``, which also needs the embeddings if it is to judge their novelty."""
+    """Give a function from a batch to its logits, and to its embeddings if the model can score novelty."""
     if model.card.novelty:
         return model._runner([Output.OWN, Output.EMBEDDING])
     return model._runner([Output.OWN])

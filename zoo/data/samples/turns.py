@@ -16,7 +16,7 @@ def in_turns(dataset: Dataset, seed: int) -> Indices:
 
 
 def for_tuning_first(dataset: Dataset, seed: int) -> Indices:
-    """Do the same, but start with the images to tune a probe on."""
+    """List the images as ``in_turns`` does, but start with those to tune a probe on."""
     generator, classes = np.random.default_rng(seed), rarest_classes(dataset)
     images = _in_turns(classes, generator)
     tuned_classes = generator.permutation(np.unique(classes))[:_MOST_CLASSES_TO_TUNE]

@@ -4,8 +4,9 @@ Only a sample's embeddings are kept. The others are judged as they stream past, 
 linearly with the set.
 """
 
-import logging
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -20,9 +21,8 @@ from zoo.diagnostics.audit.outliers import OutlierJudge
 from zoo.errors import ZooError
 from zoo.model import Model
 from zoo.scoring.novelty import FEWEST_IMAGES
+from zoo.system.private_paths import common_folder
 from zoo.system.progress import progress
-
-log = logging.getLogger(__name__)
 
 _SAMPLE, _FOR_EACH_CLASS = 10_000, 15
 # The probe's memory grows with the square of the classes.
@@ -58,7 +58,14 @@ def audit(data: Joined, model: Model, workers: int | None = None) -> Audit:
             for batch in batches_of(np.sort(order[size:])):
                 findings += [*labels.of_others(*batch), *outliers.of_others(*batch)]
     findings.sort(key=lambda one: -one.score)
-    return Audit(data, model.name, findings, unreadable, agreement=sum(labels.agrees) / len(labels.agrees))
+    agreement = sum(labels.agrees) / len(labels.agrees)
+    return Audit(data, model.name, findings, unreadable, agreement, _root(data))
+
+
+def _root(data: Joined) -> Path | None:
+    folders = {Path(data.file_name(sample)).parent for sample in range(len(data))}
+    existing = (next(filter(os.path.exists, (folder, *folder.parents))) for folder in folders)
+    return common_folder(map(str, existing))
 
 
 def _require_enough(images: int) -> None:

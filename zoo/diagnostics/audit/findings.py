@@ -1,6 +1,7 @@
 """What an audit finds."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from zoo.data.samples.joined import Joined
@@ -32,3 +33,5 @@ class Audit(NamedTuple):
     unreadable: dict[str, str]
     # The share of images whose label the probe agrees with
     agreement: float
+    # The folder that holds all the images, or their packs and archives
+    root: Path | None

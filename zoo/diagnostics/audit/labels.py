@@ -80,7 +80,11 @@ class LabelJudge:
     def _margins(self, logits: Matrix, given: Matrix) -> Matrix:
         """Give the log odds of the probe's answer over each label."""
         logits = logits * self._factor
-        return self._task.log_loss(logits, given) - self._task.log_loss(logits, self._task.likeliest(logits))
+        return self._log_odds(logits, self._task.likeliest(logits), given)
+
+    def _log_odds(self, logits: Matrix, targets: Matrix, others: Matrix) -> Matrix:
+        """Give the log odds of some targets over others, under these logits."""
+        return self._task.log_loss(logits, others) - self._task.log_loss(logits, targets)
 
     def _scores(self, margins: Matrix) -> Matrix:
         """Give the probability that the probe's answer is right, if either that or the label is."""
@@ -93,9 +97,7 @@ class LabelJudge:
         scores = self._scores(margins)
         drops_rare_class = (given > answers)[:, self._is_too_rare].any(axis=1)
         is_doubtful = (scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN) & ~drops_rare_class
-        by_class_sizes = self._task.log_loss(self._of_guessing, given) - self._task.log_loss(
-            self._of_guessing, answers
-        )
+        by_class_sizes = self._log_odds(self._of_guessing, answers, given)
         is_safe = (by_class_sizes < _UNEQUAL) | (self._scores(margins - by_class_sizes) > _SURE)
         for row in np.flatnonzero(is_doubtful).tolist():
             labels = np.flatnonzero(answers[row]).tolist()

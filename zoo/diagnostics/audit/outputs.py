@@ -1,8 +1,7 @@
 """Writes an audit as a file of corrections, and as a page."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from zoo.errors import ZooError
 from zoo.scoring.report import write_page
 from zoo.scoring.report.gallery import Figure, Line, add_pictures
 from zoo.scoring.tables import check_output
-from zoo.system.private_paths import FileNames, common_folder, without_folders
+from zoo.system.private_paths import FileNames, without_folders
 from zoo.system.spreadsheets import CSV_START, csv_file, csv_line
 
 # The pictures of each problem, and the further ones that all classes share
@@ -39,7 +38,7 @@ def check_corrections_path(path: Path) -> None:
 def rows_of(audit: Audit, folder: Path | None = None) -> Iterator[Row]:
     """Give a row for each finding, with paths for a file that is written into ``folder``."""
     data, classes = audit.data, classes_of(audit.data)
-    shortened = FileNames(_root(audit), folder)
+    shortened = FileNames(audit.root, folder)
     for one in audit.findings:
         suggested = ""
         if one.labels is not None and one.is_safe:
@@ -67,7 +66,7 @@ def write_report(path: Path, audit: Audit) -> None:
         for label in labels:
             suggested[label].update(set(finding.labels or ()) - set(labels))
         if totals[finding.problem] <= _FOR_A_PROBLEM or any(totals[one] <= for_a_class for one in of_classes):
-            caption = _caption(audit, finding, lambda label: names[label])
+            caption = _caption(audit, finding, names)
             correction = csv_line(_as_marked(row, finding, audit)).decode()
             gallery.append(
                 Figure(finding.sample, row.file, caption, [finding.problem, *of_classes], None, correction)
@@ -77,7 +76,7 @@ def write_report(path: Path, audit: Audit) -> None:
         "data": without_folders(data.title),
         "audit": audit,
         "unreadable": [
-            without_folders(f"{name}: {why}", _root(audit)) for name, why in audit.unreadable.items()
+            without_folders(f"{name}: {why}", audit.root) for name, why in audit.unreadable.items()
         ],
         "names": names,
         "sizes": data.class_sizes(len(names)).tolist(),
@@ -96,21 +95,14 @@ def _as_marked(row: Row, finding: Finding, audit: Audit) -> Row:
     return row._replace(suggested=REMOVE) if finding.problem == OUTLIER else row
 
 
-def _caption(audit: Audit, finding: Finding, name: Callable[[int], str]) -> list[Line]:
-    own = [(name(label), None) for label in audit.data.labels_of(finding.sample)]
+def _caption(audit: Audit, finding: Finding, names: Sequence[str]) -> list[Line]:
+    own = [(names[label], None) for label in audit.data.labels_of(finding.sample)]
     labelled = Line("Labelled", own or [("nothing", None)])
     if finding.problem == LABEL:
-        suggested = [(name(label), None) for label in finding.labels or ()] or [("nothing", None)]
+        suggested = [(names[label], None) for label in finding.labels or ()] or [("nothing", None)]
         return [labelled, Line("Looks like", suggested, is_wrong=True), Line(f"Score {finding.score:.2f}")]
     if finding.problem != DUPLICATE:
         return [labelled, Line(f"Outlier, score {finding.score:.2f}", is_wrong=True)]
     if finding.original == finding.sample:
         return [labelled, Line("Duplicate: the one to keep with this label")]
     return [labelled, Line("Duplicate: a copy to remove", is_wrong=True)]
-
-
-def _root(audit: Audit) -> Path | None:
-    """Find the folder that holds all the images, or their packs and archives."""
-    folders = {Path(audit.data.file_name(sample)).parent for sample in range(len(audit.data))}
-    existing = (next(filter(os.path.exists, (folder, *folder.parents))) for folder in folders)
-    return common_folder(map(str, existing))
