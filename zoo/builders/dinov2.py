@@ -24,18 +24,34 @@ _CUBIC = -0.75
 
 
 @register_model
-def dinov2_small(data: Symbol, num_classes: int, *, drop_path_rate: float = 0) -> Symbol:
-    """Build the network. Without classes it ends in its features, as the published one does."""
+def dinov2_small(
+    data: Symbol, num_classes: int, *, drop_path_rate: float = 0, pooled_blocks: int = 1
+) -> Symbol:
+    """Build the network. Without classes it ends in its features, as the published one does.
+
+    The features come from ``pooled_blocks`` evenly spaced blocks, which end with the last.
+    """
     _check_size(*shape_of(data)[2:])
     width, depth, heads = SIZES["small"]
+    _check_pooled_blocks(pooled_blocks, depth)
     patches = conv(data, "embeddings.patch_embeddings.projection", width, _PATCH, stride=_PATCH, bias=True)
     x = tokens(patches, "embeddings.cls_token", POSITIONS)
+    outputs = []
     for index, drop_path in enumerate(np.linspace(0, drop_path_rate, depth).tolist()):
         x = _block(x, f"encoder.layer.{index}", width, heads, drop_path)
-    features = _pooled(layer_norm(x, "layernorm"))
+        outputs.append(x)
+    spacing = depth // pooled_blocks
+    features = _pooled(_normalised_side_by_side(outputs[::-spacing]))
     if not num_classes:
         return features
     return added_classifier(features, num_classes)
+
+
+def features_of_last_block(features: NDArray[Any], pooled_blocks: int) -> NDArray[Any]:
+    """Pick out of (N, D) features what the same network gives with ``pooled_blocks=1``."""
+    class_tokens, patch_means = np.hsplit(features, 2)
+    width = class_tokens.shape[1] // pooled_blocks
+    return np.hstack([class_tokens[:, :width], patch_means[:, :width]])
 
 
 def resized_positions(positions: NDArray[Any], input_shape: Shape) -> NDArray[Any]:
@@ -56,6 +72,14 @@ def _check_size(height: int, width: int) -> None:
         raise ZooError(
             f"DINOv2 cuts an image into patches of {_PATCH} px, so it cannot take {height}x{width}. "
             f"Set data.size or input_shape to multiples of {_PATCH}, such as {nearest[0]}x{nearest[1]}."
+        )
+
+
+def _check_pooled_blocks(count: int, depth: int) -> None:
+    divisors = [one for one in range(1, depth + 1) if depth % one == 0]
+    if type(count) is not int or count not in divisors:
+        raise ZooError(
+            f"pooled_blocks must divide DINOv2's {depth} blocks. Use one of {divisors}, not {count!r}."
         )
 
 
@@ -80,6 +104,17 @@ def _attention(x: Symbol, name: str, width: int, heads: int) -> Symbol:
 def _layer_scale(x: Symbol, name: str, width: int) -> Symbol:
     scales = mx.sym.var(f"{name}.lambda1", shape=(width,), init=mx.init.One())
     return mx.sym.broadcast_mul(x, mx.sym.reshape(scales, (1, 1, -1), name=f"{name}.by_channel"), name=name)
+
+
+def _normalised_side_by_side(outputs: list[Symbol]) -> Symbol:
+    """Join the tokens of some blocks, from the last. All pass its final norm, as in Dinov2Backbone."""
+    last = layer_norm(outputs[0], "layernorm")
+    _, *weights = last.get_children()
+    earlier = [
+        mx.sym.LayerNorm(one, *weights, name=f"{one.name}.layernorm", eps=last.attr("eps"))
+        for one in outputs[1:]
+    ]
+    return mx.sym.concat(last, *earlier, dim=2, name="blocks") if earlier else last
 
 
 def _pooled(x: Symbol) -> Symbol:

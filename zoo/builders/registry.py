@@ -18,8 +18,9 @@ from zoo.runtime import Symbol, explained, mx
 Builder = Callable[..., Symbol]
 # A builder's options -> its usual input shape and class count
 Defaults = Callable[[dict[str, Any]], tuple[Sequence[int], int]]
-# These options change no weight, and so go with any.
-DROP_RATES = ("drop_rate", "drop_path_rate")
+_DROP_RATES = ("drop_rate", "drop_path_rate")
+# These options change no published weight, and so go with any.
+HARMLESS_OPTIONS = (*_DROP_RATES, "pooled_blocks")
 _SIDES_TO_TRY = (32, 64, 224, 256, 512)
 
 
@@ -113,7 +114,7 @@ def check_options(name: str, options: dict[str, Any]) -> None:
         value = options.get(parameter.name, parameter.default)
         if isinstance(parameter.default, bool) and not isinstance(value, bool | np.bool_):
             raise ZooError(f"{name}'s option {parameter.name} is true or false, not {value!r}.")
-        if parameter.name in DROP_RATES and parameter.default == 0 and not isinstance(value, Real):
+        if parameter.name in _DROP_RATES and parameter.default == 0 and not isinstance(value, Real):
             raise ZooError(f"{name}'s option {parameter.name} is a number from 0 to below 1, not {value!r}.")
 
 

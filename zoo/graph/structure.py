@@ -177,7 +177,9 @@ def _grid_of(nchw: Shape) -> Grid:
 
 
 def _keeps_tokens_of(earlier: Node, node: Node) -> bool:
-    """Say whether a node only normalises or reshapes the tokens of the one before it."""
+    """Say whether a node only normalises or reshapes the tokens before it, or adds later blocks' to them."""
+    if node.op == "Concat":
+        return all(shape == earlier.shape for shape in node.input_shapes)
     keeps_order = node.kind.only_reshapes or node.op in ("LayerNorm", "Dropout")
     return keeps_order and node.input(0) is earlier and node.shape[-1] == earlier.shape[-1]
 

@@ -106,7 +106,7 @@ def _options_of(card: Card, model: ModelName) -> dict[str, Any]:
     """Give the options that a model's builder or library was called with."""
     published = catalog.catalog().get(card.origin.get("pretrained", ""))
     if published:
-        return published.variant
+        return published.variant | card.origin.get("options", {})
     if card.origin.get("format") == "timm" and model.library == ZOO:
         return timm_names.options_for(model.name)
     return card.origin.get("options", {})

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo.builders.registry import DROP_RATES, changed_options
+from zoo.builders.registry import HARMLESS_OPTIONS, changed_options
 from zoo.builders.timm_names import SAME_NAME
 from zoo.errors import ZooError
 from zoo.importing.spec import GLUONCV, HubRepository, ModelName, Spec, parse_path, parse_pretrained
@@ -74,7 +74,7 @@ def _for_builder(
         spec = parse_path(wanted)
     if isinstance(spec, catalog.Weights):
         variant = spec.variant
-    kept = {key: value for key, value in options.items() if key in DROP_RATES}
+    kept = {key: value for key, value in options.items() if key in HARMLESS_OPTIONS}
     others = [key for key, value in options.items() if key not in kept and variant.get(key) != value]
     if others:
         raise ZooError(f"These weights were trained without your {' and '.join(others)}. Leave that out.")

@@ -32,7 +32,9 @@ def import_published(weights: Weights, request: Request) -> Imported:
     path = fetch(weights)
     importer = _import_gluoncv if weights.is_gluoncv else _import_zoo
     imported = importer(weights, path, shape, replace(request, weights=path, input_shape=shape))
-    origin = {"pretrained": weights.name, "url": weights.url, "hash": weights.hash}
+    origin: dict[str, Any] = {"pretrained": weights.name, "url": weights.url, "hash": weights.hash}
+    if request.options:
+        origin["options"] = request.options
     facts = {"name": weights.model, "classes": weights.classes, "licence": weights.licence}
     return with_new_card(imported, weights.preprocess_at(shape), trained=True, origin=origin, **facts)
 

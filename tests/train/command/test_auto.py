@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -11,8 +12,9 @@ import train
 import zoo
 from tests.colours import built, folder_of, images_of, residual
 from tests.support import largest_difference, python, randomize, train_command, train_refusal
-from train.command.auto import search
+from train.command.auto import pooling, search
 from zoo import ZooError, mx
+from zoo.builders import vit
 from zoo.pretrained import catalog
 
 COLOURS = ["blue", "green", "red"]
@@ -81,6 +83,31 @@ def test_a_script_gets_a_multi_label_model_and_its_settings_win(tiny_zoo):
     assert model.evaluate((data[0], flags)).map == 1
     assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["mirror"] is False
     assert json.loads(Path("run/run.json").read_text())["kept_views"] == 1
+
+
+@pytest.mark.parametrize(("most_classes", "options"), [(3, {"pooled_blocks": 4}), (2, {})])
+def test_dinov2s_earlier_blocks_are_read_if_they_help_a_few_classes(monkeypatch, most_classes, options):
+    get_model = zoo.get_model
+
+    def with_a_blind_last_block(name, pretrained, **given):
+        model = get_model(name, num_classes=2, seed=0, **given)
+        model.params["encoder.layer.3.mlp.fc2.bias"][:] = 1e9 * np.arange(1, 17)  # It drowns the image.
+        return zoo.Model(model.symbol, model.params, replace(model.card, trained=True))
+
+    monkeypatch.setitem(vit.SIZES, "small", (16, 4, 2))
+    monkeypatch.setattr(zoo, "get_model", with_a_blind_last_block)
+    monkeypatch.setattr(search, "CANDIDATES", {"dinov2_small": 1})
+    monkeypatch.setattr(pooling, "_MOST_CLASSES", most_classes)
+    folder_of("images", COLOURS)
+    settings = [*DATA, "data.size=14", "epochs=2", "freeze=backbone"]
+    train_command(*settings, run_dir="run")
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["model"] == {"name": "dinov2_small"} | options
+    accuracy = zoo.import_model("run").evaluate(images_of(COLOURS, seed=1)).top1
+    assert accuracy == pytest.approx(1 if options else 1 / 3)
+
+    train_command(*settings, "max_steps=1", run_dir="stopped")
+    train_command(*settings, "resume=true", run_dir="stopped")
+    assert largest_difference(zoo.import_model("run"), zoo.import_model("stopped")) == 0
 
 
 @pytest.mark.thorough

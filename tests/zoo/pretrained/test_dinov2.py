@@ -7,19 +7,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 import train
 import zoo
 from tests.support import class_folders, noise, python, relative_error, unavailable
 from tests.translations import in_onnxruntime
 from zoo.builders import dinov2, vit
+from zoo.model import explainer_of
 
 REPOSITORY = "facebook/dinov2-small"
 
 
 @pytest.fixture
-def one_narrow_block(monkeypatch):
-    monkeypatch.setitem(vit.SIZES, "small", (16, 1, 2))
+def two_narrow_blocks(monkeypatch):
+    monkeypatch.setitem(vit.SIZES, "small", (16, 2, 2))
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +55,31 @@ def test_a_size_that_is_no_multiple_of_the_patch_is_refused():
         zoo.get_model("dinov2_small", input_shape=(3, 32, 100))
 
 
+@pytest.mark.parametrize("count", [0, 5, 24, 2.0, True, "4"])
+def test_blocks_that_cannot_be_evenly_spaced_are_refused(count):
+    with pytest.raises(zoo.ZooError, match=r"pooled_blocks must divide.*\[1, 2, 3, 4, 6, 12\]"):
+        zoo.get_model("dinov2_small", pooled_blocks=count)
+
+
+def test_the_heat_map_and_the_stage_cover_all_pooled_blocks(two_narrow_blocks):
+    model = zoo.get_model("dinov2_small", num_classes=3, input_shape=(3, 28, 42), pooled_blocks=2, seed=0)
+    batch = noise(model, 1)
+    (tokens,) = model.features(batch, model.stages)
+    np.testing.assert_allclose(
+        np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)]), model.embed(batch), atol=1e-6
+    )
+    # The head is linear in the patches' mean, so each patch's share of a logit is known.
+    weight = next(model.params[name] for name in model.card.class_axes if model.params[name].ndim == 2)
+    shares = (tokens[0, 1:] @ weight[1, 32:]).reshape(2, 3)
+    expected = gaussian_filter(shares - shares.mean(), 0.8).clip(0)
+    np.testing.assert_allclose(explainer_of(model)(batch, [1])[0], expected / expected.max(), atol=1e-3)
+
+
 @pytest.mark.thorough
-def test_both_engines_take_the_same_step_and_onnx_gives_the_same_logits(one_narrow_block):
-    models = {}
+def test_both_engines_take_the_same_step_and_onnx_gives_the_same_logits(two_narrow_blocks):
+    models, options = {}, {"num_classes": 3, "input_shape": (3, 28, 42), "pooled_blocks": 2}
     for engine in ("mxnet", "torch"):
-        models[engine] = model = zoo.get_model("dinov2_small", num_classes=3, input_shape=(3, 28, 42), seed=0)
+        models[engine] = model = zoo.get_model("dinov2_small", seed=0, **options)
         start, batch = model.state_dict(), noise(model, 6)
         train.fit(model, (batch, np.arange(6) % 3), engine=engine, run_dir=engine, epochs=1, lr=1)
     for name, before in start.items():
@@ -80,6 +102,22 @@ def test_the_real_file_gives_the_features_of_transformers(published, size):
 
 
 @pytest.mark.thorough
+def test_pooled_blocks_are_those_of_transformers_backbone(published):
+    import transformers
+
+    backbone = transformers.Dinov2Backbone.from_pretrained(
+        REPOSITORY, out_indices=[3, 6, 9, 12], reshape_hidden_states=False
+    )
+    model = zoo.get_model("dinov2_small", pretrained=True, input_shape=(3, 56, 56), pooled_blocks=4)
+    batch = noise(model, 2)
+    with torch.no_grad():
+        tokens = np.concatenate(backbone.eval()(torch.as_tensor(batch)).feature_maps[::-1], axis=2)
+    features = model(batch)
+    assert relative_error(features, np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)])) < 1e-4
+    assert relative_error(dinov2.features_of_last_block(features, 4), features_of(published, batch)) < 1e-4
+
+
+@pytest.mark.thorough
 def test_images_are_prepared_as_by_its_processor(published):
     import transformers
 
@@ -98,7 +136,7 @@ def test_it_fine_tunes_without_pytorch_and_its_weights_open_again(published):
     class_folders("images", cat=4, dog=4)
     script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('train', run_name='__main__')"
     settings = "model=dinov2_small pretrained=true data=folder data.root=images data.size=28 epochs=1"
-    result = python("-c", script, *settings.split(), "run_dir=run")
+    result = python("-c", script, *settings.split(), "+model.pooled_blocks=4", "run_dir=run")
     assert not result.returncode, result.stderr
     model = zoo.import_model("run")
     assert [head.features for head in model.card.heads] == ["pool"]

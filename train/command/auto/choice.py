@@ -15,6 +15,8 @@ class Choice:
     """A model and the settings to train it with. run.json holds it, for a resumed run."""
 
     model: str
+    # For the model's builder
+    options: dict[str, Any] = field(default_factory=dict)
     # Keys of the config, and of its ``data`` group
     settings: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)
@@ -25,7 +27,8 @@ class Choice:
 def job_for(choice: Choice, job: Job, config: Config) -> Job:
     """Fill the choice in wherever the user has set nothing."""
     changes = {key: value for key, value in choice.settings.items() if getattr(config, key) == AUTO}
-    changes |= {"model": {"name": choice.model}, "pretrained": True, "minutes": None, "max_latency_ms": None}
+    model = {"name": choice.model, **choice.options}
+    changes |= {"model": model, "pretrained": True, "minutes": None, "max_latency_ms": None}
     chosen = replace(config, **changes)
     of_data = {key: value for key, value in choice.data.items() if getattr(job.data, key) is None}
     return replace(

@@ -11,6 +11,7 @@ import numpy as np
 
 from train.command.auto.choice import Choice, job_for
 from train.command.auto.costs import Way, ways_to_train
+from train.command.auto.pooling import best_pooling, widest_pooling
 from train.config import Config
 from train.plan import make_plan
 from train.plan.job import Job
@@ -49,6 +50,7 @@ class _Tried:
     loss: float | None = None
     ways: list[Way] = field(default_factory=list)
     features: dict[Any, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 def best_job(job: Job, config: Config) -> Job:
@@ -59,7 +61,8 @@ def best_job(job: Job, config: Config) -> Job:
     searcher = _Searcher(job, config)
     tried = [searcher.tried(name) for name in CANDIDATES]
     winner, way = _best(tried, searcher.seconds_left())
-    choice = Choice(winner.name, way.settings, searcher.augmentation, _table(tried, winner, way))
+    table = _table(tried, winner, way)
+    choice = Choice(winner.name, winner.options, way.settings, searcher.augmentation, table)
     log.info(f"auto    takes {winner.name}, and trains {way.title}, in about {way.seconds / 60:.1f} minutes")
     return replace(job_for(choice, job, config), known_features=winner.features)
 
@@ -90,7 +93,8 @@ class _Searcher:
             return _Tried(name, "it cannot be used, as the warning says")
 
     def _probed(self, name: str, is_first: bool) -> _Tried:
-        job = job_for(Choice(name, data=self.augmentation), self._job, self._config)
+        options = widest_pooling(name)
+        job = job_for(Choice(name, options, data=self.augmentation), self._job, self._config)
         # The first opens the data. The run that follows says the rest, of the winner.
         with nullcontext() if is_first else warnings_only():
             plan = make_plan(job, is_alone=True)
@@ -107,13 +111,15 @@ class _Searcher:
             self.augmentation = choose_augmentation(plan, views)
             plan = plan.with_augmentation(self.augmentation)
         plain = View(plan.model.preprocess)
+        if options:
+            options, views = best_pooling(views, plain, len(plan.model.classes))
         trial = views.trial(plain)
         images = max(min(len(plan.sets.train), IMAGES_TO_TUNE), BATCH_SIZE)
         self._unit_of_time = views.seconds_per_image * images / CANDIDATES[name]
         score = views.score(trial)
         log.info(f"auto    {name}: {score} and a loss of {trial.loss:.2f}, in cross-validation")
         ways = list(ways_to_train(plan, self._config, views.seconds_per_image, trial.knowledge))
-        return _Tried(name, "", milliseconds, score, trial.loss, ways, {plain: views.known[plain]})
+        return _Tried(name, "", milliseconds, score, trial.loss, ways, {plain: views.known[plain]}, options)
 
 
 def _milliseconds_for_one_image(model: Model) -> float:

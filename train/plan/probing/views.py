@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -81,6 +82,14 @@ class Views:
             return self
         views = copy.copy(self)
         views._train, views._images, views.known, views._trials = dataset, images, {}, {}
+        return views
+
+    def with_features(self, view: View, pick: Callable[[Matrix], Matrix]) -> "Views":
+        """Give views that know only a part of one view's features, for trials on that part."""
+        self.of(view)
+        views = copy.copy(self)
+        views.known = {view: [Features(pick(one.values), one.images) for one in self.known[view]]}
+        views._trials = {}
         return views
 
     def of(self, view: View, most: int = IMAGES_TO_TUNE) -> Features:
