@@ -1,6 +1,7 @@
 """``python -m benchmarks.fine_tuning SETS``: what default settings make of a few images, beside peers."""
 
 import csv
+import filecmp
 import json
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from benchmarks.release import REPOSITORY, released_source, unpack
 from train.command.auto.search import CANDIDATES
 from zoo.pretrained import catalog
 from zoo.pretrained.store import fetch
+from zoo.system.outputs import PARAMS_FILE
 from zoo.tasks.figures import calibration, calibration_error
 
 # The zoo's name for each, whose default weights every column starts from
@@ -205,8 +207,11 @@ def _run_zoo(cell: Cell, folder: Path, scratch: Path) -> Figures:
     start = time.monotonic()
     python(["-m", "train", *settings], sys.executable, source, ZOO_HOME=str(home), PYTHONPATH=str(source))
     seconds = time.monotonic() - start
-    best, last = (_test(run / "checkpoints" / name, folder / "test", scratch) for name in ("best", "last"))
-    return best | {"seconds": seconds, "last": last["accuracy"]}
+    best, last = run / "checkpoints" / "best", run / "checkpoints" / "last"
+    of_best = of_last = _test(best, folder / "test", scratch)
+    if not filecmp.cmp(best / PARAMS_FILE, last / PARAMS_FILE, shallow=False):
+        of_last = _test(last, folder / "test", scratch)
+    return of_best | {"seconds": seconds, "last": of_last["accuracy"]}
 
 
 def _test(checkpoint: Path, images: Path, scratch: Path) -> Figures:
