@@ -35,9 +35,9 @@ ALL_WEIGHTS = bool(os.environ.get("ZOO_ALL_WEIGHTS"))
 IS_FULL = bool(os.environ.get("ZOO_ALL_MODELS"))
 
 
-def but_the_largest(cases, *largest):
+def but_the_slowest(cases, *slowest):
     """Leave the cases that hold one of these words to ``make test-models``."""
-    return [case for case in cases if IS_FULL or not any(word in str(case) for word in largest)]
+    return [case for case in cases if IS_FULL or not any(word in str(case) for word in slowest)]
 
 
 def sample(cases, *left_out):
@@ -50,20 +50,11 @@ def sample(cases, *left_out):
 def builders(*left_out):
     """List each family's small builders, less those with one of these words. ``make test-models`` has all."""
     smallest = (
-        *(
-            "mlp",
-            "lenet",
-            "convnet9",
-            "darknet_tiny",
-            "darknet_ref",
-            "darknet19",
-            "resnet18_v1b",
-            "resnet18_v2",
-        ),
-        *("resnet50_v2", "shufflenet_v1", "shufflenet_v2", "mobilenetv3_small_050", "efficientnet_b0"),
-        *("convnext_atto", "vit_tiny_patch16_224"),
+        *("mlp", "lenet", "convnet9", "darknet_tiny", "darknet_ref", "darknet19"),
+        *("resnet18_v1b", "resnet18_v2", "resnet50_v2", "shufflenet_v1", "shufflenet_v2"),
+        *("mobilenetv3_small_050", "efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224"),
     )
-    return zoo.list_models() if IS_FULL else but_the_largest(smallest, *left_out)
+    return zoo.list_models() if IS_FULL else but_the_slowest(smallest, *left_out)
 
 
 def python(*arguments, env=None, timeout=600):

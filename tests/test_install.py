@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import REPOSITORY, but_the_largest, fake_mxnet, python
+from tests.support import REPOSITORY, but_the_slowest, fake_mxnet, python
 
 SOURCES = ("LICENSE", "README.md", "pyproject.toml", "bundling", "configs", "prototxt", "train", "zoo")
 NUMPY_IS_LEFT_ALONE = """if True:
@@ -47,7 +47,7 @@ def source():
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("tool", "kind"), but_the_largest([("pip", "git"), ("uv", "wheel"), ("pip", "editable")], "editable")
+    ("tool", "kind"), but_the_slowest([("pip", "git"), ("uv", "wheel"), ("pip", "editable")], "editable")
 )
 def test_it_installs_beside_the_users_numpy_and_trains_in_any_folder(tool, kind, source):
     run(sys.executable, "-m", "venv", "env")

@@ -9,7 +9,7 @@ from train.config.settings import AUTO, Settings
 from train.plan.training_graph import BACKBONE
 from zoo import Model
 from zoo.data.samples import Dataset
-from zoo.formats.tensorflow_models import is_teachable_machines
+from zoo.formats.tensorflow_models import TEACHABLE_MACHINE_KEY
 from zoo.graph.linear_head import LinearHead
 from zoo.model import stored
 from zoo.model.migration import has_moved_statistics
@@ -66,7 +66,7 @@ def with_head_settings(settings: Settings, model: Model, has_own_loss: bool) -> 
 def _backbone_lr(settings: Settings, model: Model) -> float:
     """Give ``lr``, lowered for Teachable Machine's network unless the user has set it."""
     is_recipes_lr = settings.probe and settings.lr_batch_size is not None
-    if not (is_recipes_lr and is_teachable_machines(model.symbol.list_arguments())):
+    if not (is_recipes_lr and model.card.origin.get(TEACHABLE_MACHINE_KEY)):
         return settings.lr
     lowered = settings.lr * _LR_SHARE_FOR_TEACHABLE_MACHINE
     log.info(f"Teachable Machine's network needs a lower learning rate, so lr is {lowered:g}.")

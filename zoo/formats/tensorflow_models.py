@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # As the script does that Teachable Machine gives its users
 TEACHABLE_MACHINES = replace(CENTRED, resize="cover", interpolation="lanczos")
+# In a model card's origin: true if Teachable Machine has made the network
+TEACHABLE_MACHINE_KEY = "teachable_machine"
 
 
 def is_teachable_machines(names: Sequence[str]) -> bool:
@@ -37,7 +39,8 @@ def with_preprocessing(imported: Imported, names: Sequence[str], usual: Preproce
     scaling, channels = scaling_in(graph, weights), imported.input_shape[0]
     if scaling is None:
         if is_teachable_machines(names):
-            return replace(imported, preprocess=TEACHABLE_MACHINES)
+            origin = imported.origin | {TEACHABLE_MACHINE_KEY: True}
+            return replace(imported, preprocess=TEACHABLE_MACHINES, origin=origin)
         if usual is None or channels != 3:
             usual = likely_preprocessing(graph, weights, channels)
         return replace(imported, unstated=usual)

@@ -6,7 +6,7 @@ import pytest
 import train
 import zoo
 from tests.support import (
-    but_the_largest,
+    but_the_slowest,
     copy_into_gluon,
     cross_entropy,
     first,
@@ -192,7 +192,7 @@ def test_labels_from_one_are_refused_before_anything_is_written(digits, tmp_path
 
 
 @pytest.mark.parametrize(
-    "name", but_the_largest(["resnet50_v2", "darknet19", "shufflenet_v1", "shufflenet_v2"], "darknet19")
+    "name", but_the_slowest(["resnet50_v2", "darknet19", "shufflenet_v1", "shufflenet_v2"], "darknet19")
 )
 @pytest.mark.thorough
 def test_each_family_trains_on_photographs_at_224(name, photographs):

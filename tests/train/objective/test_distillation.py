@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import train
 import zoo
-from tests.support import but_the_largest, first, largest_difference, randomize, train_command
+from tests.support import but_the_slowest, first, largest_difference, randomize, train_command
 from train.config.settings import Settings
 from train.engines.choice import create_engine
 from train.engines.inference import Inference
@@ -111,7 +111,7 @@ def test_a_run_resumes_exactly_and_only_with_its_teacher(settings, wise, digits)
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("engine", but_the_largest(["mxnet", "torch"], "torch"))
+@pytest.mark.parametrize("engine", but_the_slowest(["mxnet", "torch"], "torch"))
 def test_two_workers_learn_as_one_does(engine, wise):
     wise.save("the (wise)")
     common = ["teacher=the (wise)", "max_steps=10", "lr=0.01", f"engine={engine}"]

@@ -15,7 +15,7 @@ import train
 import zoo
 from tests.colours import QUICK, built, folder_of, images_of, moved, residual
 from tests.support import (
-    but_the_largest,
+    but_the_slowest,
     encoded,
     largest_difference,
     put,
@@ -112,7 +112,7 @@ def test_the_users_settings_win_and_the_run_repeats_from_its_config(register):
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     "settings",
-    but_the_largest(
+    but_the_slowest(
         [
             {},
             {"freeze": "backbone", "multi_label": True, "epochs": 3},

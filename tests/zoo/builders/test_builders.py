@@ -4,7 +4,7 @@ import pytest
 import zoo
 from tests.support import (
     builders,
-    but_the_largest,
+    but_the_slowest,
     copy_into_gluon,
     gluoncv_zoo,
     noise,
@@ -40,7 +40,7 @@ def test_size_is_the_published_one(name, count):
 
 
 @pytest.mark.parametrize(
-    "name", but_the_largest([*zoo.list_models("resnet*"), "darknet53"], "34", "101", "152")
+    "name", but_the_slowest([*zoo.list_models("resnet*"), "darknet53"], "34", "101", "152")
 )
 @pytest.mark.thorough
 def test_logits_match_gluoncv(name):

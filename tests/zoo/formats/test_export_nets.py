@@ -17,7 +17,7 @@ from tests.support import (
     IS_FULL,
     REPOSITORY,
     builders,
-    but_the_largest,
+    but_the_slowest,
     noise,
     put,
     randomize,
@@ -85,7 +85,7 @@ def darknet_layers(path):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "path", but_the_largest(DEFINITIONS, "vgg", "alexnet", "densenet", "53", "googlenet", "19") or ["none"]
+    "path", but_the_slowest(DEFINITIONS, "vgg", "alexnet", "densenet", "53", "googlenet", "19") or ["none"]
 )
 def test_a_public_definition_goes_out_with_the_same_layers(path, reference_data):
     source = reference_data / path

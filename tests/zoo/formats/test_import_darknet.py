@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import zoo
 from tests.darknet_files import libdarknet, write_weights
-from tests.support import but_the_largest, noise, relative_error, unavailable
+from tests.support import but_the_slowest, noise, relative_error, unavailable
 from train.command.models import build_model
 from train.config import Config
 from train.plan.job import ModelNeeds
@@ -60,7 +60,7 @@ def opencv(text, batch):
 
 @pytest.mark.parametrize(
     ("name", "floats"),
-    but_the_largest(
+    but_the_slowest(
         [
             ("tiny", 1_046_488),
             ("darknet", 7_323_480),

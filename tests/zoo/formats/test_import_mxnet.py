@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tests.support import but_the_largest, gluoncv_zoo, noise, python, randomized, relative_error
+from tests.support import but_the_slowest, gluoncv_zoo, noise, python, randomized, relative_error
 from zoo import mx
 from zoo.formats.params import read_params
 
@@ -179,7 +179,7 @@ FAMILIES = {
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    but_the_largest(
+    but_the_slowest(
         FAMILIES.items(),
         *("senet_154", "vgg", "attention", "darknet53", "resnext", "xception", "wideresnet"),
         *("alexnet", "densenet", "nasnet", "inception"),

@@ -11,7 +11,7 @@ from PIL import Image
 
 import train
 import zoo
-from tests.support import REPOSITORY, but_the_largest, noise, python, train_command, zoo_command
+from tests.support import REPOSITORY, but_the_slowest, noise, python, train_command, zoo_command
 from tests.zoo.formats.test_import_darknet import CONV, HEAD, cfg, prepare
 
 PUBLIC = [
@@ -100,7 +100,7 @@ def test_random_damage_gives_a_model_or_a_zoo_error(files):
     assert set(result.stdout.splitlines()) == {"model 2", "refused"}
 
 
-@pytest.mark.parametrize("file", but_the_largest(PUBLIC, "alexnet", "googlenet"))
+@pytest.mark.parametrize("file", but_the_slowest(PUBLIC, "alexnet", "googlenet"))
 @pytest.mark.thorough
 def test_public_models_get_a_new_head_and_train(file, reference_data):
     original = zoo.import_model(reference_data / file, seed=0)

@@ -6,7 +6,7 @@ import torch
 
 import zoo
 from tests import colours
-from tests.support import but_the_largest, noise, randomize, relative_error, sample, zoo_command
+from tests.support import but_the_slowest, noise, randomize, relative_error, sample, zoo_command
 
 # Twelve families, and the size at which each runs
 FAMILIES = [
@@ -20,7 +20,7 @@ FAMILIES = [
         "swin_tiny_patch4_window7_224",
     ),
 ]
-SAMPLE = but_the_largest(FAMILIES, "densenet", "swin", "efficientnet", "repvgg")
+SAMPLE = but_the_slowest(FAMILIES, "densenet", "swin", "efficientnet", "repvgg")
 SHAPE = (3, 64, 64)
 
 

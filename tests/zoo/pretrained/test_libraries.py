@@ -13,7 +13,7 @@ import train
 import zoo
 from tests.support import (
     ALL_WEIGHTS,
-    but_the_largest,
+    but_the_slowest,
     class_folders,
     noise,
     put,
@@ -123,7 +123,7 @@ def test_a_sample_of_the_census():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", but_the_largest(FAMILIES, "ghostnet", "mixer", "levit"))
+@pytest.mark.parametrize("name", but_the_slowest(FAMILIES, "ghostnet", "mixer", "levit"))
 def test_the_gradients_on_both_engines_are_the_modules(name):
     module, _ = census().randomized(f"timm:{name}", num_classes=5, **FAMILIES[name])
     for layer in module.modules():

@@ -14,7 +14,7 @@ import zoo
 from tests.darknet_files import libdarknet, write_weights
 from tests.support import (
     ALL_WEIGHTS,
-    but_the_largest,
+    but_the_slowest,
     gluoncv_zoo,
     noise,
     put,
@@ -121,7 +121,7 @@ def test_each_entry_matches_its_publishers_class(name, publish):
 
 
 @pytest.mark.parametrize("with_prefix", [True, False])
-@pytest.mark.parametrize("model", but_the_largest(["resnet18_v2", "resnet18_v1b", "darknet53"], "53"))
+@pytest.mark.parametrize("model", but_the_slowest(["resnet18_v2", "resnet18_v1b", "darknet53"], "53"))
 @pytest.mark.thorough
 def test_older_files_that_go_by_prefixed_name(model, with_prefix, publish):
     weights = catalog.find(model, "gluon_in1k")
@@ -288,7 +288,7 @@ def test_timms_entries_say_what_timm_says():
         stated = timm.models.get_pretrained_cfg(weights.repository.removeprefix("timm/")).to_dict()
         shape, preprocess = input_of(stated, 3)
         assert weights.input_shape == shape
-        if "license" in stated:  # The oldest timm states few.
+        if timm.__version__ != "1.0.15":  # That one, the oldest, states few.
             assert weights.licence.lower() == stated["license"]
         assert np.allclose(weights.preprocess.mean_and_std(), preprocess.mean_and_std())
         assert (
