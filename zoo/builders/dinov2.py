@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., 2023): a ViT with LayerScale, whose weights have their names on Hugging Face."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def _check_size(height: int, width: int) -> None:
 
 def _check_pooled_blocks(count: int, depth: int) -> None:
     divisors = [one for one in range(1, depth + 1) if depth % one == 0]
-    if type(count) is not int or count not in divisors:
+    if not isinstance(count, Integral) or count not in divisors:
         raise ZooError(
             f"pooled_blocks must divide DINOv2's {depth} blocks. Use one of {divisors}, not {count!r}."
         )

@@ -1,6 +1,7 @@
 """The model card: everything about a model that is neither its graph nor its weights."""
 
 import base64
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -296,6 +297,15 @@ def _as_thresholds(given: Any, classes: int) -> tuple[float, ...] | None:
     if not ((values >= 0) & (values <= 1)).all():
         raise ZooError(f"thresholds takes a probability from 0 to 1, or one for each of {classes} classes.")
     return tuple(values.tolist())
+
+
+def storable(options: dict[str, Any]) -> dict[str, Any]:
+    """Give a builder's options as a model card's origin stores them. NumPy's numbers stay numbers."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else str(value)
+
+    return json.loads(json.dumps(options, default=plain))
 
 
 def image_shape(shape: Any) -> ImageShape:

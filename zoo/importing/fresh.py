@@ -1,12 +1,11 @@
 """Turns one of the zoo's builders into a Model."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from zoo.builders.initialize import initial_arrays
 from zoo.builders.registry import build_symbol, check_options, class_count, usual_class_count, usual_input
-from zoo.card import Card, Preprocess, image_shape, numbered
+from zoo.card import Card, Preprocess, image_shape, numbered, storable
 from zoo.graph.heads import find_heads
 from zoo.model import Model
 
@@ -30,6 +29,6 @@ def build_model(
         classes=numbered(count),
         heads=find_heads(symbol, shape),
         preprocess=Preprocess.usual(shape),
-        origin={"builder": name, "options": json.loads(json.dumps(options, default=str))},
+        origin={"builder": name, "options": storable(options)},
     )
     return Model(symbol, initial_arrays(symbol, shape, seed), card)

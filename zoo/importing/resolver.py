@@ -119,6 +119,12 @@ def _import_saved(folder: Path, request: Request) -> Imported:
         log.info(f"Using {found}.")
     model = Model(*read_model(found))
     graph, card = Graph(model.symbol), model.card
+    own_options = card.origin.get("options", {})
+    unused = [key for key, value in request.options.items() if own_options.get(key) != value]
+    if unused:
+        log.warning(
+            f"{folder} is a saved model with its own graph, so {' and '.join(unused)} cannot change it."
+        )
     if request.output is not None:
         graph = Graph(graph.output(graph.layer(str(request.output))))
     params = {name: model.params[name] for name in graph.symbol.list_inputs() if name in model.params}

@@ -9,7 +9,7 @@ from zoo.builders.darknet import DARKNET19
 from zoo.builders.layouts import our_names
 from zoo.builders.registry import build_symbol
 from zoo.builders.vit import resized_positions
-from zoo.card import Card, ImageShape, Preprocess
+from zoo.card import Card, ImageShape, Preprocess, storable
 from zoo.card.state import STATE_KEY, state_record
 from zoo.errors import ZooError
 from zoo.formats.array_files import read_safetensors
@@ -34,7 +34,7 @@ def import_published(weights: Weights, request: Request) -> Imported:
     imported = importer(weights, path, shape, replace(request, weights=path, input_shape=shape))
     origin: dict[str, Any] = {"pretrained": weights.name, "url": weights.url, "hash": weights.hash}
     if request.options:
-        origin["options"] = request.options
+        origin["options"] = storable(request.options)
     facts = {"name": weights.model, "classes": weights.classes, "licence": weights.licence}
     return with_new_card(imported, weights.preprocess_at(shape), trained=True, origin=origin, **facts)
 

@@ -1,13 +1,13 @@
 """What the imports from PyTorch's libraries share: building a module, and giving its import a model card."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
 
-from zoo.card import ImageShape, Preprocess, numbered
+from zoo.card import ImageShape, Preprocess, numbered, storable
 from zoo.errors import ZooError
 from zoo.formats.aten.importer import import_module
 from zoo.formats.aten.tracing import first_line, quietly
@@ -46,7 +46,7 @@ def import_with_card(
     _, width, *others = array_shapes(imported.symbol, (1, *shape))[1][0]
     if classes is None or (classes and len(classes) != width):
         classes = () if others else numbered(width)
-    origin = {"format": name.partition(":")[0]}
+    origin: dict[str, Any] = {"format": name.partition(":")[0]}
     if request.options:
-        origin["options"] = json.loads(json.dumps(request.options, default=str))
+        origin["options"] = storable(request.options)
     return with_new_card(imported, preprocess, name=name, classes=classes, trained=has_weights, origin=origin)

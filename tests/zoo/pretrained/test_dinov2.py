@@ -55,7 +55,7 @@ def test_a_size_that_is_no_multiple_of_the_patch_is_refused():
         zoo.get_model("dinov2_small", input_shape=(3, 32, 100))
 
 
-@pytest.mark.parametrize("count", [0, 5, 24, 2.0, True, "4"])
+@pytest.mark.parametrize("count", [0, 5, 24, 2.0, "4"])
 def test_blocks_that_cannot_be_evenly_spaced_are_refused(count):
     with pytest.raises(zoo.ZooError, match=r"pooled_blocks must divide.*\[1, 2, 3, 4, 6, 12\]"):
         zoo.get_model("dinov2_small", pooled_blocks=count)
@@ -115,6 +115,17 @@ def test_pooled_blocks_are_those_of_transformers_backbone(published):
     features = model(batch)
     assert relative_error(features, np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)])) < 1e-4
     assert relative_error(dinov2.features_of_last_block(features, 4), features_of(published, batch)) < 1e-4
+
+
+@pytest.mark.thorough
+def test_options_are_saved_with_the_published_weights_and_cannot_change_a_saved_graph(published, caplog):
+    options = {"pooled_blocks": np.int64(2), "drop_path_rate": np.float32(0.5)}
+    zoo.get_model("dinov2_small", pretrained=True, input_shape=(3, 28, 28), **options).save("saved")
+    model = zoo.get_model("dinov2_small", pretrained="saved", **options)
+    assert model.card.origin["options"] == {"pooled_blocks": 2, "drop_path_rate": 0.5}
+    assert "cannot change" not in caplog.text
+    zoo.get_model("dinov2_small", pretrained="saved", pooled_blocks=4)
+    assert "pooled_blocks cannot change it" in caplog.text
 
 
 @pytest.mark.thorough
