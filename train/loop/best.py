@@ -9,7 +9,8 @@ import math
 from train.reporting.observers import Best, Validation
 from zoo.tasks.figures import Z_FOR_95_PERCENT
 
-# A small set may happen to show no mistake, and its loss then seems to hardly vary. This is always allowed.
+# A small set may happen to show no confident mistake, and its loss then seems to hardly vary.
+# So the summed loss may always rise by this much.
 _LOSS_OF_TWO_MISTAKES = 5
 
 
@@ -18,7 +19,7 @@ def next_best(earlier: Best | None, validation: Validation, by: str, step: int) 
     figures, intervals = validation.figures, validation.intervals
     score, loss = _merit(figures, by), figures["loss"]
     floor = score - _tolerance(validation, by)
-    ceiling = max(loss + _tolerance(validation, "loss"), _LOSS_OF_TWO_MISTAKES / len(validation.metrics))
+    ceiling = loss + max(_tolerance(validation, "loss"), _LOSS_OF_TWO_MISTAKES / len(validation.metrics))
     if earlier is None or score > earlier.record:
         return Best(by, step, figures, intervals, step, score, floor, ceiling)
     # The limits follow the records and not the latest best, so that small losses cannot add up.

@@ -83,11 +83,17 @@ def test_one_flawless_epoch_on_15_images_does_not_decide():
     assert best_of([flawless, later]).step == 1
 
 
+def test_one_epoch_without_a_confident_mistake_does_not_decide():
+    """These are from MobileNetV3 on 15 photographs, where the last epoch is better on other images."""
+    lucky, last = validation(14 / 15, 15, 0.18, (0.03, 0.33)), validation(13 / 15, 15, 0.41, (0, 0.9))
+    assert best_of([lucky, last]).step == 1
+
+
 def test_small_losses_do_not_add_up_and_are_no_improvement():
     best = best_of([validation(right / 30, 30) for right in range(27, 10, -1)])
     assert (round(best.figures["top1"] * 30), best.since) == (23, 0)
     rising_losses = [validation(0.9, 30, loss, (loss - 0.1, loss + 0.1)) for loss in np.arange(0.3, 1, 0.03)]
-    assert best_of(rising_losses).step == 3
+    assert best_of(rising_losses).step == 5  # 0.45, since two mistakes would add 0.17
 
 
 @pytest.mark.parametrize("by", ["top1", "loss"])
