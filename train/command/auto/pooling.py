@@ -14,7 +14,7 @@ from zoo.builders.dinov2 import features_of_last_block
 log = logging.getLogger(__name__)
 
 _BLOCKS = 4
-# With more, a probe on four times the features takes longer than computing them.
+# A probe's time grows with the classes times the features, and the search has little to spare.
 _MOST_CLASSES = 30
 
 
