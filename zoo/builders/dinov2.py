@@ -108,7 +108,10 @@ def _layer_scale(x: Symbol, name: str, width: int) -> Symbol:
 
 
 def _normalised_side_by_side(outputs: list[Symbol]) -> Symbol:
-    """Join the tokens of some blocks, from the last. All pass its final norm, as in Dinov2Backbone."""
+    """Apply the final LayerNorm to each block's tokens, as Dinov2Backbone does, and concatenate them.
+
+    ``outputs`` starts with the last block's.
+    """
     last = layer_norm(outputs[0], "layernorm")
     _, *weights = last.get_children()
     earlier = [

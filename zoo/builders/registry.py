@@ -19,7 +19,7 @@ Builder = Callable[..., Symbol]
 # A builder's options -> its usual input shape and class count
 Defaults = Callable[[dict[str, Any]], tuple[Sequence[int], int]]
 _DROP_RATES = ("drop_rate", "drop_path_rate")
-# These options change no published weight, and so go with any.
+# These options change no published weight, so they may be combined with pretrained weights.
 HARMLESS_OPTIONS = (*_DROP_RATES, "pooled_blocks")
 _SIDES_TO_TRY = (32, 64, 224, 256, 512)
 

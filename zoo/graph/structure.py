@@ -177,7 +177,10 @@ def _grid_of(nchw: Shape) -> Grid:
 
 
 def _keeps_tokens_of(earlier: Node, node: Node) -> bool:
-    """Say whether a node only normalises or reshapes the tokens before it, or adds later blocks' to them."""
+    """Say whether a node keeps the tokens of the one before it in their places.
+
+    It may normalise or reshape them, or concatenate them with the tokens of other blocks.
+    """
     if node.op == "Concat":
         return all(shape == earlier.shape for shape in node.input_shapes)
     keeps_order = node.kind.only_reshapes or node.op in ("LayerNorm", "Dropout")

@@ -32,7 +32,8 @@ def best_pooling(views: Views, plain: View, classes: int) -> tuple[dict[str, Any
     reason = (
         f"a loss of {on_all:.2f} on the features of {_BLOCKS} blocks, and {on_last:.2f} on the last alone"
     )
-    log.info(f"probe   pooled_blocks={_BLOCKS if on_all < on_last else 1}: {reason}")
     if on_all < on_last:
+        log.info(f"probe   pooled_blocks={_BLOCKS}: {reason}")
         return {"pooled_blocks": _BLOCKS}, views
+    log.info(f"probe   pooled_blocks=1: {reason}")
     return {}, of_last

@@ -85,7 +85,7 @@ class Views:
         return views
 
     def with_features(self, view: View, pick: Callable[[Matrix], Matrix]) -> "Views":
-        """Give views that know only a part of one view's features, for trials on that part."""
+        """Give a copy that holds only the columns that ``pick`` takes from one view's features."""
         self.of(view)
         views = copy.copy(self)
         views.known = {view: [Features(pick(one.values), one.images) for one in self.known[view]]}
