@@ -114,9 +114,8 @@ def _log_ending(plan: Plan, loop: Loop, chief: Chief) -> None:
         log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
     if reason in _FINISHED:
         best = f", {_describe_best(plan, progress.best)}" if progress.best else ""
-        log.info(
-            f"Finished after {progress.step:,} steps{best}. Checkpoints are in {folder / 'checkpoints'}."
-        )
+        steps = counted(progress.step, "step")
+        log.info(f"Finished after {steps}{best}. Checkpoints are in {folder / 'checkpoints'}.")
         for line in chief.classes.closing_lines():
             log.info(line)
         if chief.validation_set:

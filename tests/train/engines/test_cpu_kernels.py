@@ -74,3 +74,18 @@ def test_attention_by_products_is_the_same_as_the_fused_one(has_bias):
     if has_bias:
         scores = mx.sym.broadcast_add(scores, mx.sym.BlockGrad(mx.sym.batch_dot(x, x, transpose_b=True)))
     assert_agrees(mx.sym.batch_dot(scores.softmax(axis=-1), x.tanh()), (2, 3, 5, 8), "bfloat16", "Softmax")
+
+
+@pytest.mark.parametrize("channels", [3, 7, 8, 15, 16])
+@pytest.mark.parametrize("stride", [(2, 2), (1, 3)])
+def test_a_strided_pointwise_convolution_of_few_channels_gets_the_right_gradient(channels, stride):
+    """Left to oneDNN, as in mini-Xception's first shortcut, it corrupts the heap."""
+    shape = (8, channels, 60, 60)
+    symbol = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), stride=stride, num_filter=16, no_bias=True)
+    x = torch.tensor(np.random.default_rng(0).standard_normal(shape, np.float32))
+    module = SymbolModule(Graph(symbol, shape), {symbol.list_arguments()[1]: np.ones((16, channels, 1, 1))})
+    module(x.contiguous(memory_format=torch.channels_last)).square().sum().backward()
+    pixels = x.numpy()[:, :, :: stride[0], :: stride[1]].astype(np.float64)
+    expected = 2 * np.einsum("nhw,nchw->c", pixels.sum(axis=1), pixels)
+    [weight] = module.parameters()
+    assert relative_error(weight.grad.numpy()[:, :, 0, 0], np.tile(expected, (16, 1))) < 1e-4

@@ -23,15 +23,31 @@ from zoo.graph.node import Node
 
 Function = Callable[..., Any]
 _LOWEST = torch.finfo(torch.float32).min
+# The channels that oneDNN takes at once, with AVX-512
+_VECTOR_WIDTH = 16
 
 
 def _convolution(node: Node) -> Function:
     kernel, groups = kernel_of(node), node["num_group"]
     options = {"stride": kernel.stride, "padding": kernel.pad, "dilation": kernel.dilation, "groups": groups}
-    if node.op == "Convolution":
-        return partial(getattr(functional, f"conv{len(kernel.size)}d"), **options)
-    function = getattr(functional, f"conv_transpose{len(kernel.size)}d")
-    return partial(function, output_padding=output_padding(node), **options)
+    if node.op == "Deconvolution":
+        function = getattr(functional, f"conv_transpose{len(kernel.size)}d")
+        return partial(function, output_padding=output_padding(node), **options)
+    convolve = getattr(functional, f"conv{len(kernel.size)}d")
+    if _overruns_in_onednn(node, kernel):
+        strided = (..., *(slice(None, None, step) for step in kernel.stride))
+        return lambda x, *parameters: convolve(x[strided], *parameters, groups=groups)
+    return partial(convolve, **options)
+
+
+def _overruns_in_onednn(convolution: Node, kernel: Kernel) -> bool:
+    """Say whether a convolution is 1 x 1, with a stride and few input channels.
+
+    With the channels last, oneDNN's weight gradient for it writes past a buffer (oneDNN's issue 6035). The
+    process then crashes, hangs or gets wrong gradients. Taking the stride first gives the same result.
+    """
+    is_pointwise = max(kernel.size) == 1 and not any(kernel.pad)
+    return is_pointwise and max(kernel.stride) > 1 and convolution.input_shapes[1][1] < _VECTOR_WIDTH
 
 
 def _dense(node: Node) -> Function:
