@@ -42,7 +42,7 @@ def test_each_builder_agrees_in_litert_and_in_ncnn(name):
     assert not operators["TRANSPOSE"] or name.startswith(("shufflenet", "vit", "dinov2"))
     assert not operators["RELU"] or name.startswith("shufflenet_v1")  # There it follows a concatenation.
     model.save("saved")
-    if name.startswith(("vit", "dinov2")):
+    if name.startswith("vit"):
         with pytest.raises(zoo.ZooError, match=r"no translation to ncnn:\n  Tensor\.reshape"):
             model.export("net.param")
         assert not list(Path().glob("net.[pb]*"))
