@@ -13,6 +13,7 @@ import zoo
 from tests.colours import built, folder_of, images_of, residual
 from tests.support import largest_difference, python, randomize, train_command, train_refusal
 from train.command.auto import pooling, search
+from train.plan.probing.views import Views
 from zoo import ZooError, mx
 from zoo.builders import vit
 from zoo.pretrained import catalog
@@ -108,6 +109,30 @@ def test_dinov2s_earlier_blocks_are_read_if_they_help_a_few_classes(monkeypatch,
     train_command(*settings, "max_steps=1", run_dir="stopped")
     train_command(*settings, "resume=true", run_dir="stopped")
     assert largest_difference(zoo.import_model("run"), zoo.import_model("stopped")) == 0
+
+
+def test_dinov2s_earlier_blocks_are_left_out_if_they_distract(monkeypatch):
+    get_model, embed = zoo.get_model, Views._batch
+
+    def tiny(name, pretrained, **given):
+        model = get_model(name, num_classes=2, seed=0, **given)
+        return zoo.Model(model.symbol, model.params, replace(model.card, trained=True))
+
+    def with_noise_in_earlier_blocks(views, batcher, view, number):
+        features = embed(views, batcher, view, number)
+        for half in np.hsplit(features.values, 2):
+            half[:, 16:] = np.random.default_rng(number).normal(size=half[:, 16:].shape)
+        return features
+
+    monkeypatch.setitem(vit.SIZES, "small", (16, 4, 2))
+    monkeypatch.setattr(zoo, "get_model", tiny)
+    monkeypatch.setattr(Views, "_batch", with_noise_in_earlier_blocks)
+    monkeypatch.setattr(search, "CANDIDATES", {"dinov2_small": 1})
+    folder_of("images", COLOURS)
+    output, _ = train_command(*DATA, "data.size=14", "epochs=2", "freeze=backbone", run_dir="run")
+    assert "pooled_blocks=1: a loss of" in output
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["model"] == {"name": "dinov2_small"}
+    assert zoo.import_model("run").evaluate(images_of(COLOURS, seed=1)).top1 == 1
 
 
 @pytest.mark.thorough
