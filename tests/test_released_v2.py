@@ -17,8 +17,6 @@ from zoo.data import Records
 RELEASED = Path(cases.__file__).with_name("v2")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 TRAINED_ON_CENTRAL_CROPS = ("cached_features", *cases_v2.FITS)
-# With AVX-512, that release itself ends 1.5e-5 from the weights that it stored on another processor.
-ROUNDING = 1e-4
 CHANGED = {
     "a1": "drop_path covered 1 of the 2 residual branches, and now covers all",
     "two_heads": "head_lr was ignored, and now acts on each of the model's heads",
@@ -129,7 +127,9 @@ def test_a_stopped_command_ends_at_the_same_weights_or_says_why_not(name):
         assert distance_from_released_end(name) > 1e-3
     else:
         assert "goes on differently" not in output
-        assert distance_from_released_end(name) < ROUNDING
+        # Another processor rounds differently. With AVX-512, that release itself ends "enlarged" 1.5e-5 away.
+        bound = 1e-4 if name == "enlarged" else 1e-5
+        assert distance_from_released_end(name) < bound
 
 
 @pytest.mark.parametrize("name", cases_v2.FITS)
@@ -137,7 +137,7 @@ def test_a_stopped_script_ends_at_the_same_weights_when_it_is_stopped_once_more(
     for max_steps in (11, None):
         summary = cases_v2.fit(name, f"stopped/{name}", resume=True, max_steps=max_steps)
     assert summary["steps"] == cases_v2.STEPS
-    assert distance_from_released_end(name) < ROUNDING
+    assert distance_from_released_end(name) < 1e-5
 
 
 @pytest.mark.parametrize("name", ["folder", "multi_label", "fit_finetune"])
