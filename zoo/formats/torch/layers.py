@@ -43,11 +43,13 @@ def _convolution(node: Node) -> Function:
 def _overruns_in_onednn(convolution: Node, kernel: Kernel) -> bool:
     """Say whether a convolution is 1 x 1, with a stride and few input channels.
 
-    With the channels last, oneDNN's weight gradient for it writes past a buffer (oneDNN's issue 6035). The
-    process then crashes, hangs or gets wrong gradients. Taking the stride first gives the same result.
+    In the channels-last layout, oneDNN overruns a buffer when it computes such a layer's weight gradient.
+    The process then crashes, hangs or gets wrong gradients. Subsampling the input first avoids that.
     """
     is_pointwise = max(kernel.size) == 1 and not any(kernel.pad)
-    return is_pointwise and max(kernel.stride) > 1 and convolution.input_shapes[1][1] < _VECTOR_WIDTH
+    weight_shape = convolution.input_shapes[1]
+    channels_per_group = weight_shape[1]
+    return is_pointwise and max(kernel.stride) > 1 and channels_per_group < _VECTOR_WIDTH
 
 
 def _dense(node: Node) -> Function:
