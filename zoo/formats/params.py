@@ -47,7 +47,10 @@ def parse_params(content: bytes, path: Path) -> Arrays:
     try:
         magic, _, count = cursor.unpack("<QQQ")
         if magic != _FILE_MAGIC:
-            raise ValueError("it does not start as one")
+            raise ZooError(
+                f"{path} is not an MXNet .params file, or its start is damaged. Pass this model's own "
+                "weights. A file that holds a whole model, such as an ONNX file, is imported by itself."
+            )
         while len(arrays) < count:
             cursor.reading = f"tensor {len(arrays) + 1} of {count:,}"
             arrays.append(_read_array(cursor))

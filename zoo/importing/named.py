@@ -13,7 +13,7 @@ from zoo.builders.registry import build_symbol
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.formats.array_files import array_names, card_in, read_arrays
-from zoo.formats.files import first_bytes, is_safetensors
+from zoo.formats.files import first_bytes, is_pytorch_file, is_safetensors
 from zoo.formats.imported import Imported, Request, with_card
 from zoo.formats.mxnet import gluoncv
 from zoo.formats.mxnet.gluon import import_block
@@ -98,6 +98,17 @@ def require_same_model(wanted: str, source: str, found: str) -> None:
         raise ZooError(f"{source} holds a {found}, not a {wanted}. Name that model instead.")
 
 
+def warn_of_unused_options(reason: str, options: list[str]) -> None:
+    """Warn that a builder's options have no effect.
+
+    Applying or refusing them would keep a stopped run that names them from resuming.
+    """
+    if not options:
+        return
+    remedy = " For stochastic depth, train with drop_path=." if "drop_path_rate" in options else ""
+    log.warning(f"{reason}, so {' and '.join(options)} cannot change it.{remedy}")
+
+
 def _is_from_timm(path: Path) -> bool:
     return is_safetensors(first_bytes(path)) and any("." in name for name in array_names(path))
 
@@ -114,7 +125,13 @@ def _options_of(card: Card, model: ModelName) -> dict[str, Any]:
 
 def _import_architecture(model: ModelName, request: Request) -> Imported:
     """Build a zoo or GluonCV architecture, with weights under the zoo's names or Gluon's."""
+    if request.weights and is_pytorch_file(request.weights):
+        raise ZooError(
+            f"{request.weights} is a PyTorch file, which loads only into a model of timm or torchvision. "
+            "Name the model as timm:NAME or torchvision:NAME, or in training as model=timm model.name=NAME."
+        )
     saved = read_arrays(request.weights) if request.weights else None
+    warn_of_unused_options(f"{request.weights} loads into the default {model}", list(request.options))
     classes = request.num_classes
     if saved and not request.backbone_only:
         classes = _classes_in(saved)

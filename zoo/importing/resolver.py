@@ -16,7 +16,7 @@ from zoo.formats.mxnet.gluon import import_block
 from zoo.formats.mxnet.importer import import_checkpoint, symbol_beside
 from zoo.formats.params import read_named_arrays
 from zoo.graph import Graph
-from zoo.importing.named import import_exported_weights, import_named
+from zoo.importing.named import import_exported_weights, import_named, warn_of_unused_options
 from zoo.importing.pretrained import published_weights
 from zoo.importing.spec import (
     GLUONCV,
@@ -121,10 +121,7 @@ def _import_saved(folder: Path, request: Request) -> Imported:
     graph, card = Graph(model.symbol), model.card
     own_options = card.origin.get("options", {})
     unused = [key for key, value in request.options.items() if own_options.get(key) != value]
-    if unused:
-        log.warning(
-            f"{folder} is a saved model with its own graph, so {' and '.join(unused)} cannot change it."
-        )
+    warn_of_unused_options(f"{folder} is a saved model with its own graph", unused)
     if request.output is not None:
         graph = Graph(graph.output(graph.layer(str(request.output))))
     params = {name: model.params[name] for name in graph.symbol.list_inputs() if name in model.params}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors
 import timm
+import torch
 from safetensors.numpy import load_file, save_file
 
 import zoo
@@ -321,3 +322,26 @@ def test_a_failed_download_names_a_second_source(monkeypatch):
     for name, other in (("darknet53", "darknet53.c2ns_in1k"), ("shufflenet_v2", "torchvision:shufflenet_v2")):
         with pytest.raises(zoo.ZooError, match=f"Or take {other}"):
             zoo.get_model(name, pretrained=True)
+
+
+@pytest.mark.thorough
+def test_weights_of_another_format_are_not_called_damaged_and_the_remedy_works():
+    name = "mobilenetv3_small_050"
+    module = timm.create_model(name)
+    torch.save(module.state_dict(), "best.pth")
+    with pytest.raises(zoo.ZooError, match=r"best.pth is a PyTorch file.*timm:NAME"):
+        zoo.get_model(name, pretrained="best.pth")
+    state = zoo.get_model(f"timm:{name}", pretrained="best.pth").state_dict()
+    assert np.array_equal(state["classifier.weight"], module.classifier.weight.detach())
+    zoo.get_model("mlp").export("whole.onnx")
+    with pytest.raises(zoo.ZooError, match=r"whole.onnx is not an MXNet .params file.*imported by itself"):
+        zoo.get_model(name, pretrained="whole.onnx")
+
+
+def test_an_option_that_plain_weights_cannot_take_is_named(caplog):
+    model = zoo.get_model("resnet18_v2", num_classes=2, input_shape=(3, 32, 32))
+    np.savez("plain.npz", **model.params)
+    zoo.get_model("resnet18_v2", pretrained="plain.npz")
+    assert "cannot change" not in caplog.text
+    zoo.get_model("resnet18_v2", pretrained="plain.npz", drop_path_rate=0.1)
+    assert "drop_path_rate cannot change it. For stochastic depth, train with drop_path=" in caplog.text
