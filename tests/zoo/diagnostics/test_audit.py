@@ -149,6 +149,22 @@ def test_the_suggestions_do_not_dissolve_a_rare_class_that_overlaps_a_common_one
     assert sum(one.is_safe for one in of_rare) < len(of_rare) / 3
 
 
+def test_the_suggestions_mend_more_labels_than_they_spoil_where_classes_overlap():
+    generator, truth = np.random.default_rng(0), np.arange(900) % 3
+    embeddings = generator.standard_normal((900, 8), np.float32)
+    embeddings[np.arange(900), truth] += 2.5
+    labels = np.where(generator.random(900) < 0.05, (truth + 1) % 3, truth)
+    data = open_dataset((np.zeros((900, 2, 2), np.uint8), labels))
+    findings = list(LabelJudge(data, np.arange(900), embeddings, np.arange(900)).of_sample())
+    suggested = [one for one in findings if one.is_safe]
+    mended = sum(one.labels == [truth[one.sample]] for one in suggested)
+    spoilt = sum(labels[one.sample] == truth[one.sample] for one in suggested)
+    assert mended > 2 * spoilt
+    assert mended > (labels != truth).sum() / 2
+    assert all(one.score > 0.5 for one in suggested)
+    assert any(one.score < 0.5 for one in findings)
+
+
 def test_the_unedited_file_fits_awkward_names_and_removes_no_last_copy(backbone):
     files = {f"{number}.png": NAMES[number % 3] for number in range(45)}
     for number, (file, name) in enumerate(files.items()):
@@ -162,12 +178,12 @@ def test_the_unedited_file_fits_awkward_names_and_removes_no_last_copy(backbone)
     zoo.data.pack("table.csv", "fixed", corrections="audit.csv")
     assert Records("fixed.rec").class_sizes(3).tolist() == [16, 16, 16]
 
-    colours.folder_of("set", NAMES, 10)
+    colours.folder_of("set", NAMES, 30)
     for name in (b"caf\xe9.png", b"two\n\nlines.png"):
         put(f"set/red/{os.fsdecode(name)}", encoded(colours.images_of(["blue"], 1, len(name))[0][0]))
     zoo_command("audit", "set", *backbone, "--csv", "odd.csv", "--json")
     zoo.data.pack("set", "odd", corrections="odd.csv")
-    assert Records("odd.rec").class_sizes(3).tolist() == [12, 10, 10]
+    assert Records("odd.rec").class_sizes(3).tolist() == [32, 30, 30]
 
 
 def test_shards_of_one_name_in_two_sets_are_told_apart(backbone, register):
