@@ -59,11 +59,17 @@ class _AboveProgressBars(logging.Handler):
         Bar.write(kind + record.getMessage(), sys.stderr)
 
 
+def _skip_last_collection() -> None:
+    """Spare the last collection of garbage, which would take a fifth of a short command."""
+    if "triton" not in sys.modules:  # PyTorch's compiler would list what is left of it as leaked.
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # File and class names may be beyond its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     quick_start.enable()
-    atexit.register(gc.freeze)  # A last collection of garbage would take a fifth of a short command.
+    atexit.register(_skip_last_collection)
     silence_pillows_size_warning()
     logging.basicConfig(handlers=[_AboveProgressBars()])
     logging.getLogger("zoo").setLevel(logging.INFO)

@@ -53,6 +53,11 @@ def list_command(
     if not rows and not as_json:
         raise zoo.ZooError(f"No model matches {pattern!r}. Wildcards work, as in 'resnet*' and 'gluoncv:*'.")
     if sort or any(limit is not None for limit in limits.values()):
+        if not as_json and not any(weights for _, weights in rows):
+            raise zoo.ZooError(
+                f"The catalog has no figures for {pattern!r}, so it cannot sort or limit those models. "
+                "Leave those options out, or measure the models with `python -m zoo benchmark`."
+            )
         chosen = [weights for _, weights in rows if weights and _is_within(weights, **limits)]
         if sort:
             chosen.sort(key=_ORDERS[sort])

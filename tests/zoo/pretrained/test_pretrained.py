@@ -280,6 +280,18 @@ def test_the_list_sorts_and_filters():
     assert " - " not in zoo_command("list", "--pretrained").replace("\n", " ")
     with pytest.raises(zoo.ZooError, match="within these limits"):
         zoo_command("list", "--min-top1", 99)
+    with pytest.raises(zoo.ZooError, match="no figures for 'timm:res"):
+        zoo_command("list", "timm:res*", "--max-params", 6)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("imported", "is_skipped"), [("json", True), ("triton", False)])
+def test_the_last_collection_is_skipped_unless_triton_would_report_leaks(imported, is_skipped):
+    pytest.importorskip(imported)
+    report = "atexit.register(lambda: print(gc.get_freeze_count() > before))"
+    script = f"import atexit, gc, {imported}; before = gc.get_freeze_count(); {report}"
+    result = python("-c", f"{script}; from zoo.cli import main; main()", "list", "mlp")
+    assert (result.stdout.split()[-1], result.stderr) == (str(is_skipped), "")
 
 
 def test_timms_entries_say_what_timm_says():
