@@ -78,8 +78,10 @@ def test_logits_match_darknets_own_cfg_in_opencv(name, cfg, reference_data, tmp_
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 33, 50)])
 @pytest.mark.thorough
 def test_any_class_count_and_input_shape(name, shape):
-    if name.startswith("convnext"):  # It pads nothing where it halves the map.
+    if name.startswith("convnext") or "patch32" in name:  # They do not pad, and have a stride of 32.
         shape = (shape[0], max(32, shape[1]), max(32, shape[2]))
+    if name.startswith("dinov2"):  # It takes only whole patches.
+        shape = (shape[0], shape[1] // 14 * 14, shape[2] // 14 * 14)
     model = zoo.get_model(name, num_classes=7, input_shape=shape)
     logits = model(noise(model, 3))
     assert logits.shape == (3, 7)

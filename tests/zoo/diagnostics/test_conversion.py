@@ -92,7 +92,9 @@ def check_everywhere(model):
 def test_each_builder_agrees_everywhere(name, options):
     is_for_digits = name in ("mlp", "lenet", "convnet9")
     small = {} if IS_FULL or is_for_digits else {"input_shape": (3, 65, 72), "num_classes": 10}
-    check_everywhere(responsive(zoo.get_model(name, **options, **small)))
+    is_deep_and_gated = name in [f"efficientnet_b{size}" for size in (1, 2, 3, 4)]
+    least_variance = 0.02 if is_deep_and_gated else 0.1
+    check_everywhere(responsive(zoo.get_model(name, **options, **small), least_variance))
 
 
 @pytest.mark.parametrize(
