@@ -130,7 +130,10 @@ class Preprocess:
         Raises:
             ZooError: If the images do not fit the shape of the mean or the std.
         """
-        pixels = as_nhwc_pixels(as_array(images), self.window)
+        given = as_array(images)
+        if given.dtype.kind not in "biuf":
+            raise ZooError("normalize takes an array of pixels. For image files, call model.prepare(images).")
+        pixels = as_nhwc_pixels(given, self.window)
         planes = (pixels[..., ::-1] if self.channel_order == "bgr" else pixels).transpose(0, 3, 1, 2)
         mean, std = self.mean_and_std()
         both = np.broadcast_shapes(mean.shape, std.shape)

@@ -204,6 +204,24 @@ class Model:
         """
         return [best for _, best in classify(predictor_of(self), self.card, images, top_k)]
 
+    @out_of_memory("Pass fewer images at a time.")
+    def prepare(self, images: Any) -> NDArray[np.float32]:
+        """Resize, crop and normalise images as ``predict`` does, for ``to_torch`` or an exported file.
+
+        Args:
+            images: Whatever ``predict`` takes.
+
+        Returns:
+            The network's input, as one float32 NCHW batch.
+
+        Raises:
+            ZooError: If there is no image, or one cannot be read.
+        """
+        batches = list(batches_of(images, self.card))
+        if not batches:
+            raise ZooError(f"{self.name} got no images. Pass at least one.")
+        return np.concatenate(batches)
+
     def embed(self, images: Any) -> NDArray[np.float32]:
         """Compute each image's embedding, which is the input of the model's head.
 

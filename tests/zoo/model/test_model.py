@@ -2,12 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import zoo
-from tests.support import noise, python, randomize, relative_error, zoo_command
+from tests.support import noise, noisy, put, python, randomize, relative_error, zoo_command
 from zoo import mx
 from zoo.formats.params import read_params, write_params
 from zoo.system import atomic
@@ -37,6 +38,18 @@ def test_plain_mxnet_loads_a_saved_model_at_any_batch_size(model):
     block = mx.gluon.SymbolBlock.imports("saved/model-symbol.json", "data", "saved/model-0000.params")
     for run in (module.predict, block, model.to_gluon()):
         assert relative_error(run(mx.nd.array(batch)).asnumpy(), model(batch)) < 1e-5
+
+
+def test_prepare_gives_the_module_what_the_model_sees(model):
+    paths = [put(f"{seed}.jpg", noisy(seed, (40 + seed, 70, 3))) for seed in range(35)]
+    batch = model.prepare(paths)
+    assert (batch.shape, batch.dtype) == ((35, 3, 32, 32), np.float32)
+    with torch.no_grad():
+        assert relative_error(model.to_torch()(torch.from_numpy(batch)).numpy(), model(paths)) < 1e-5
+    with pytest.raises(zoo.ZooError, match="got no images"):
+        model.prepare([])
+    with pytest.raises(zoo.ZooError, match=r"call model\.prepare"):
+        model.preprocess.normalize(paths)
 
 
 def test_edited_weights_take_effect():
