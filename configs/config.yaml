@@ -24,7 +24,7 @@ hydra:
 
         python -m train model=auto data.root=FOLDER   # the best model for a folder of images
         python -m train model=lenet data=mnist
-        python -m train model=resnet50_v2 gpus=4 data.root=FOLDER
+        python -m train model=resnet50_v2 gpus=4 data.root=FOLDER   # which holds train.rec and val.rec
         python -m train model=resnet18_v1b pretrained=true data=folder data.root=FOLDER
         python -m train model=resnet18_v2 data=records data.train=a.rec data.val=b.rec
         python -m train model=import model.path=net.cfg model.weights=net.weights data.train=a.rec
@@ -33,7 +33,7 @@ hydra:
         python -m train --config-dir runs/a   # repeats that run
         python -m train --multirun lr=0.01,0.1
 
-      Choose from each group with group=name. A model brings its usual data and recipe.
+      Choose from each group with group=name. The model sets the default data and recipe.
 
       $APP_CONFIG_GROUPS
       Change any of these keys with key=value; docs/config.md explains each.

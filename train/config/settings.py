@@ -193,7 +193,7 @@ class Settings(Recipe):
     accumulate: int = 1
 
     # Topic: Validation
-    # Early stopping: the run ends after this many epochs in a row without a record in validation.
+    # Early stopping: the run ends after this many epochs in a row without a new top score in validation.
     patience: int | None = None
     # The validation score that chooses the best checkpoint: `top1`, `top5`, `balanced_accuracy`, `f1`, `map`,
     # `exact_match`, `loss` or your own metric. `null` means `top1`, or `map` for multi-label data.

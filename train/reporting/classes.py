@@ -34,7 +34,7 @@ class ClassReport(Observer):
         if not np.ptp(self._sizes):
             return f"{self._sizes[0]:,} of each"
         entries = [
-            f"{self._names[label]} {self._sizes[label]:,}"
+            f"{self._names[label]} ({self._sizes[label]:,})"
             for label in np.argsort(-self._sizes, kind="stable")
         ]
         if len(entries) > _ALL_LISTED_UP_TO:
@@ -49,10 +49,10 @@ class ClassReport(Observer):
             return []
         heading = f"Weakest classes in epoch {self._epoch}"
         if weakest[0].average_precision is not None:
-            described = ", ".join(f"{one.name} {one.strength:.1%}" for one in weakest)
+            described = ", ".join(f"{one.name} at {one.strength:.1%}" for one in weakest)
             return [f"{heading}, by average precision: {described}."]
         described = ", ".join(
-            f"{one.name} {one.recall:.1%} ({one.right:,} of {one.images:,})" for one in weakest
+            f"{one.name} at {one.recall:.1%} ({one.right:,} of {one.images:,})" for one in weakest
         )
         return [f"{heading}, by recall: {described}.", *self._advice(weakest)]
 

@@ -35,7 +35,7 @@ def log_plan(plan: Plan, loop: Loop, chief: Chief, learning: int) -> None:
         validation = f"{len(plan.sets.val):,} for validation"
     log.info(f"model   {model.name}: {shape} -> {len(model.classes)} classes, {size} parameters")
     if learning < model.num_parameters and settings.frozen_patterns:
-        log.info(f"frozen  all but {learning:,} parameters")
+        log.info(f"frozen  {model.num_parameters - learning:,} parameters; the other {learning:,} train")
     if settings.kept_views:
         views = counted(settings.kept_views, "fixed view")
         log.info(
@@ -80,7 +80,8 @@ def sum_up(plan: Plan, loop: Loop, chief: Chief | None, card: Card) -> dict[str,
         write_json(chief.folder / SUMMARY_FILE, summary)
         if card.temperature != 1:
             log.info(
-                f"Calibrated the probabilities on validation, last at temperature {card.temperature:.3g}."
+                "Calibrated the probabilities on validation. "
+                f"The last checkpoint has a temperature of {card.temperature:.3g}."
             )
         _log_ending(plan, loop, chief)
         if plan.search and reason in _FINISHED:
@@ -102,10 +103,11 @@ def _describe_best(plan: Plan, best: Best) -> str:
     title, styles = best.by, (".4g", ".3g")
     if best.by not in ("loss", *plan.hooks.metrics):
         title, styles = (task.titles | task.further_titles)[best.by], (".2%", ".1%")
-    text = f"best validation {title} {best.figures[best.by]:{styles[0]}}"
+    score = format(best.figures[best.by], styles[0])
+    text = f"The checkpoint 'best' is from step {best.step:,}, with validation {title} {score}"
     if best.by in best.intervals:
         text += f" ({describe_interval(best.intervals[best.by], styles[1])})"
-    return f"{text} at step {best.step:,}"
+    return f"{text}."
 
 
 def _log_ending(plan: Plan, loop: Loop, chief: Chief) -> None:
@@ -113,9 +115,10 @@ def _log_ending(plan: Plan, loop: Loop, chief: Chief) -> None:
     if reason == "patience":
         log.info(f"Stopping early: validation has not improved within patience={progress.settings.patience}.")
     if reason in _FINISHED:
-        best = f", {_describe_best(plan, progress.best)}" if progress.best else ""
         steps = counted(progress.step, "step")
-        log.info(f"Finished after {steps}{best}. Checkpoints are in {folder / 'checkpoints'}.")
+        log.info(f"Finished after {steps}. Checkpoints are in {folder / 'checkpoints'}.")
+        if progress.best:
+            log.info(_describe_best(plan, progress.best))
         for line in chief.classes.closing_lines():
             log.info(line)
         if chief.validation_set:
@@ -145,5 +148,6 @@ def _recipe(settings: Settings, of_workers: list[int]) -> str:
     if settings.accumulate > 1:
         batch += f", in {settings.accumulate} passes of {math.ceil(parts[0] / settings.accumulate)}"
     rate = f"{settings.optimizer} at lr {settings.lr:g}{head} ({settings.schedule})"
-    recipe = f"{counted(settings.epochs, 'epoch')}, {rate}, {batch}"
+    decay = f", weight decay {settings.weight_decay:g}" if settings.weight_decay else ""
+    recipe = f"{counted(settings.epochs, 'epoch')}, {rate}{decay}, {batch}"
     return f"{recipe}; validation and checkpoints use averaged weights" if settings.ema_decay else recipe

@@ -86,7 +86,7 @@ def test_from_a_table_to_an_export_without_a_flag(pairs):
     zoo_command("pack", write_table(pairs), "-o", "set", "--multi-label", "--val-fraction", 0.2)
     arguments = "data=records data.train=set_train.rec data.val=set_val.rec optimizer=adam lr=0.003 epochs=12"
     output, summary = train_command(*arguments.split())
-    assert "best validation mAP" in output
+    assert "with validation mAP" in output
     assert "by average precision" in output
     model, result = zoo.import_model("run"), zoo_command("evaluate", "run", "--json")
     assert summary["best_val_map"] == pytest.approx(result["map"], abs=1e-4)

@@ -52,4 +52,4 @@ def test_a_task_of_its_own_trains_and_resumes_alike_on_both_engines(monkeypatch,
         assert summary["train_right"] == pytest.approx(summary["val_right"], abs=0.05)
         assert "val_top1" not in summary
     assert largest_difference(*models) < 1e-3
-    assert "best validation right parity" in capsys.readouterr().out
+    assert "with validation right parity" in capsys.readouterr().out

@@ -123,8 +123,8 @@ def test_a_run_names_the_class_that_it_neglects_and_is_scored_on_its_own_split(d
             put(f"pets/{'val' if number < 10 else 'train'}/{name}/{number}.png", encoded(image[..., 0]))
     summary = train.fit(zoo.get_model("mlp", num_classes=2, seed=0), "pets", epochs=2, run_dir="run")
     output = capsys.readouterr().out
-    assert "classes dog 80, cat 4" in output
-    assert "by recall: cat 0.0% (0 of 10)" in output
+    assert "classes dog (80), cat (4)" in output
+    assert "by recall: cat at 0.0% (0 of 10)" in output
     assert "Try balanced=true" in output
     better = train.fit(zoo.get_model("mlp", num_classes=2, seed=0), "pets", epochs=9, balanced=True)
     assert better["best_val_top1"] > summary["best_val_top1"]
