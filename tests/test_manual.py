@@ -79,7 +79,7 @@ EXAMPLES = {
     "install.md": [0],
     "imagenet.md": [0],
     "cluster.md": [0],
-    "pytorch.md": [0],
+    "pytorch.md": [0, 2],
     "importing.md": [0, 1, 3],
     "choosing.md": [0],
     "evaluating.md": [0, 1, 2, 3],
@@ -142,13 +142,15 @@ def run_example(page, number):
 @pytest.mark.thorough
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run_and_write_the_files_that_they_name(page, readers_files):
-    if page in ("evaluating.md", "mistakes.md", "deploying.md", "sharing.md"):
+    if page in ("evaluating.md", "mistakes.md", "deploying.md", "sharing.md", "pytorch.md"):
         settings = "model=lenet", "data=folder", "data.root=pets", "data.size=28", "batch_size=8", "epochs=3"
         train_command(*settings, "lr=0.003", run_dir="runs/pets")
     printed = "".join(run_example(page, number) for number in EXAMPLES[page])
     assert printed
     if page in ("evaluating.md", "deploying.md"):
         assert "top-1 100.00%" in printed
+    if page == "pytorch.md":
+        assert printed.endswith("\ncat\n")
     if page == "sharing.md":
         assert re.search(r"cat\.jpg\n +[\d.]+% +cat", printed)
 

@@ -171,6 +171,18 @@ def test_torchrun_needs_no_other_setting(machine):
 
 
 @pytest.mark.thorough
+def test_torchrun_joins_two_machines_that_share_no_disk(machine):
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"
+    keys = f"--master-port={machine.port()}", "-m", "train", "max_steps=20", "run_dir=run", "resume=true"
+    nodes = [machine.start(*torchrun, f"--node-rank={rank}", *keys, folder=f"node{rank}") for rank in (0, 1)]
+    outputs = [node.finish() for node in nodes]
+    assert "batch 64 = 32 + 32" in outputs[0]
+    assert not Path("node1/run").exists()
+    machine.start(*TRAIN, "max_steps=20", "run_dir=alone").finish()
+    assert largest_difference(weights("node0/run"), weights("alone")) < 1e-5
+
+
+@pytest.mark.thorough
 def test_the_local_launcher_restarts_it_and_a_signal_saves_it(machine):
     keys = (
         "engine=torch",
