@@ -50,6 +50,8 @@ SOME += [
     "gluoncv:squeezenet1.1",
 ]
 SOME += ["gluoncv:cifar_resnet20_v1", "gluoncv:resnet18_v1b_0.89"]
+# Usual random weights saturate their gates, so that the last bit of a pixel changes GluonCV's own logits.
+CHAOTIC = ["gluoncv:senet_154", "gluoncv:resnest101", "gluoncv:resnest200"]
 GLUON_ENTRIES = [
     name
     for name, weights in catalog.catalog().items()
@@ -104,6 +106,9 @@ def assert_takes_new_classes_at_160_px(weights, model):
 def test_each_entry_matches_its_publishers_class(name, publish):
     weights = catalog.catalog()[name]
     block = randomized(publishers_block(weights), weights.input_shape)
+    if weights.model in CHAOTIC:
+        for gamma in block.collect_params(".*gamma").values():
+            gamma.set_data(gamma.data() * 0.75)
     if "_0." in name and "resnet" in name:  # GluonCV reads its pruned ResNets' files by prefixed name.
         arrays = {
             key.replace(block.name, "resnetv1d"): one.data() for key, one in block.collect_params().items()
