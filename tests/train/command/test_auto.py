@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 import train
 import zoo
 from tests.colours import built, folder_of, images_of, residual
 from tests.support import largest_difference, python, randomize, train_command, train_refusal
 from train.command.auto import pooling, search
+from train.command.auto.costs import Way
 from train.plan.probing.views import Views
 from zoo import ZooError, mx
 from zoo.builders import vit
@@ -184,3 +187,20 @@ train.auto("images", size=56, freeze="backbone", run_dir="run").export("net.onnx
     assert zoo.import_model("net.onnx").evaluate(folder_of("test", COLOURS, seed=1)).top1 == 1
     train_command("--config-dir", "run", run_dir="again")
     assert largest_difference(zoo.import_model("run"), zoo.import_model("again")) == 0
+
+
+@given(st.lists(st.floats(0, 0.95), min_size=2, max_size=5, unique=True))
+def test_the_best_probe_wins_if_there_is_time_for_all(knowledges):
+    def tried(knowledge):
+        gain = max(0.1, 0.7 - 1.3 * knowledge)
+        ways = [Way("all", {}, 9, 1 - gain, thoroughness=1), Way("head", {}, 1, 1)]
+        return search._Tried(str(knowledge), loss=1 - knowledge, ways=ways)
+
+    winner, way = search._best(list(map(tried, knowledges)), seconds=10)
+    assert (winner.loss, way.title) == (1 - max(knowledges), "all")
+
+
+def test_a_poor_probe_that_can_train_beats_a_better_one_that_cannot():
+    quick = search._Tried("quick", loss=0.6, ways=[Way("all", {}, 9, 0.5, thoroughness=1)])
+    slow = search._Tried("slow", loss=0.4, ways=[Way("all", {}, 99, 0.8, 1), Way("head", {}, 1, 1)])
+    assert search._best([quick, slow], seconds=10)[0] is quick

@@ -25,6 +25,8 @@ class Way(NamedTuple):
     seconds: float
     # The share of the probe's loss that is expected to remain
     remaining_loss: float
+    # The share of the recipe's epochs for which the backbone trains
+    thoroughness: float = 0
 
 
 def ways_to_train(plan: Plan, given: Settings, seconds_per_image: float, knowledge: float) -> Iterator[Way]:
@@ -49,7 +51,8 @@ def ways_to_train(plan: Plan, given: Settings, seconds_per_image: float, knowled
             count = round(epochs / divisor)
             if count >= fewest:
                 seconds = seconds_for(count * _TRAINING_COST, count) + seconds_for_novelty
-                yield Way(f"for {counted(count, 'epoch')}", {"epochs": count}, seconds, 1 - gain / divisor)
+                title = f"for {counted(count, 'epoch')}"
+                yield Way(title, {"epochs": count}, seconds, 1 - gain / divisor, thoroughness=1 / divisor)
     if given.freeze != AUTO and BACKBONE not in given.frozen_patterns:
         return
     if not _may_cache(plan, given):

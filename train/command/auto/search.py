@@ -141,7 +141,15 @@ def _best(tried: list[_Tried], seconds: float) -> tuple[_Tried, Way]:
     if not in_time:
         log.warning("Nothing trains on this data within the time, so model=auto takes the quickest way.")
         return min(pairs, key=lambda pair: pair[1].seconds)
-    return min(in_time, key=lambda pair: (pair[0].loss or 0) * pair[1].remaining_loss)
+    # A poor probe leaves more to gain, but that is no reason to prefer it to a better one.
+    unbeaten = [pair for pair in in_time if not any(_beats(other, pair) for other in in_time)]
+    return min(unbeaten, key=lambda pair: (pair[0].loss or 0) * pair[1].remaining_loss)
+
+
+def _beats(first: tuple[_Tried, Way], second: tuple[_Tried, Way]) -> bool:
+    """Say whether the first has the better probe, and trains at least as thoroughly."""
+    (one, its_way), (other, others_way) = first, second
+    return (one.loss or 0) < (other.loss or 0) and its_way.thoroughness >= others_way.thoroughness
 
 
 def _table(tried: list[_Tried], winner: _Tried, way: Way) -> list[str]:
