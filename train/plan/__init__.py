@@ -13,7 +13,12 @@ from train.plan.batch_size import largest_batch_size, scaled_learning_rates
 from train.plan.cached_views import cached_views
 from train.plan.classes import refuse_one_label
 from train.plan.engine import engine_for
-from train.plan.fine_tuning import with_head_settings, with_length_and_balance, with_what_learns
+from train.plan.fine_tuning import (
+    has_recipes_lr,
+    with_head_settings,
+    with_length_and_balance,
+    with_what_learns,
+)
 from train.plan.frozen_runtime import placement_of, runtime_for_frozen
 from train.plan.identity import Identity, run_identity
 from train.plan.inputs import TrainingSets, left_open, model_and_data, resized_by
@@ -64,6 +69,8 @@ class Plan:
     sweep_dir: str | None
     # Whether kept_views was "auto"
     chose_cached_views: bool
+    # Whether the learning rates are the recipe's, and not the user's
+    has_recipes_lr: bool
     # The precisions that this machine could take, starting with its own choice
     precisions: tuple[str, ...]
     stopped: StoppedRun | None
@@ -126,6 +133,7 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
     require_usable(model)
     earlier = stopped.decisions if stopped else {}
     settings = with_what_learns(job.settings, model, sets.train, earlier)
+    is_recipes_lr = has_recipes_lr(settings)
     job = replace(job, settings=with_head_settings(settings, model, bool(job.loss)))
     check_sizes(model, job.settings, sets.train)
     if not (stopped or teacher or job.loss):  # A teacher or a user's loss can do without labels.
@@ -153,6 +161,7 @@ def make_plan(job: Job, is_alone: bool) -> Plan:
         is_from_script=job.is_from_script,
         sweep_dir=job.sweep_dir,
         chose_cached_views=job.settings.kept_views == AUTO,
+        has_recipes_lr=is_recipes_lr,
         precisions=precisions,
         stopped=stopped,
         frozen_runtime=runtime_for_frozen(teacher or model, len(sets.train), settings, stopped),

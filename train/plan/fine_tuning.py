@@ -63,10 +63,14 @@ def with_head_settings(settings: Settings, model: Model, has_own_loss: bool) -> 
     return settings
 
 
+def has_recipes_lr(settings: Settings) -> bool:
+    """Say whether the fine-tuning recipe sets the learning rates. A user's ``lr`` clears lr_batch_size."""
+    return settings.probe and settings.head_lr == AUTO and settings.lr_batch_size is not None
+
+
 def _backbone_lr(settings: Settings, model: Model) -> float:
     """Give ``lr``, lowered for Teachable Machine's network unless the user has set it."""
-    is_recipes_lr = settings.probe and settings.lr_batch_size is not None
-    if not (is_recipes_lr and model.card.origin.get(TEACHABLE_MACHINE_KEY)):
+    if not (has_recipes_lr(settings) and model.card.origin.get(TEACHABLE_MACHINE_KEY)):
         return settings.lr
     lowered = settings.lr * _LR_SHARE_FOR_TEACHABLE_MACHINE
     log.info(f"Teachable Machine's network needs a lower learning rate, so lr is {lowered:g}.")

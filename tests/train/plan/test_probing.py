@@ -261,3 +261,29 @@ def test_teachable_machines_network_gets_a_lower_learning_rate_once(reference_da
     assert learning_rates(*common, "max_steps=2", "resume=true", run_dir="run") == (0.0005, 0.0025)
     assert learning_rates("--config-dir", "run", run_dir="again") == (0.0005, 0.0025)
     assert learning_rates(*common, "lr=0.002", run_dir="own") == (0.002, 0.01)
+
+
+@pytest.mark.thorough
+def test_labels_that_the_probe_cannot_learn_halve_the_recipes_learning_rate_once(register):
+    def learning_rates(*arguments, run_dir):
+        train_command(*arguments, run_dir=run_dir)
+        config = yaml.safe_load(Path(run_dir, "config.yaml").read_text())
+        return config["lr"], config["head_lr"]
+
+    as_trained(randomize(built(residual, ["a", "b"]))).save("start")
+    folder_of("colours", COLOURS)
+    for number, image in enumerate(images_of(["red"], 40)[0]):
+        put(f"noise/{'ab'[number % 2]}/{number}.png", encoded(image))
+    common = ["model=import", "model.path=start", "data=folder", "epochs=2", "threads=1", "novelty=false"]
+    noisy = [*common, "data.root=noise"]
+    assert learning_rates(*common, "data.root=colours", run_dir="clear") == (0.002, 0.01)
+    assert learning_rates(*noisy, "lr=0.002", run_dir="own") == (0.002, 0.01)
+    assert learning_rates(*noisy, run_dir="whole") == (0.001, 0.005)
+    learning_rates(*noisy, "max_steps=2", run_dir="broken")
+    assert learning_rates(*noisy, "resume=true", run_dir="broken") == (0.001, 0.005)
+    learning_rates("--config-dir", "whole", run_dir="again")
+    learning_rates(*noisy, "lr=0.001", run_dir="stated")
+    for run in ("broken", "again", "stated"):
+        last = (zoo.import_model(f"{one}/checkpoints/last") for one in ("whole", run))
+        assert largest_difference(*last) == 0
+    assert learning_rates(*noisy, "dist=local", run_dir="two") == (0.001, 0.005)

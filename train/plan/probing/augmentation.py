@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 # The smallest shares of an image's area that a random crop may keep, from the boldest
 _MIN_AREAS = (0.4, 0.7)
 # A probe must save this share of the loss of guessing, before it can show that a change keeps the label.
-_LEAST_KNOWLEDGE = 0.15
+LEAST_KNOWLEDGE = 0.15
 # The share of that saving which must remain on the changed images
 _KEPT_BY_FLIP, _KEPT_BY_CROP = 0.85, 0.8
 # A class suffers if its loss rises by this much, and by this many standard errors.
@@ -73,7 +73,7 @@ class _Chooser:
         on_whole, on_cropped = self._views.trial(whole), self._views.trial(cropped)
         reason = f"a loss of {on_whole.loss:.2f} on whole images, and {on_cropped.loss:.2f} on central crops"
         gains = (on_whole.losses - on_cropped.losses) * on_whole.probe.importance
-        if on_cropped.knowledge >= _LEAST_KNOWLEDGE and _is_clearly_above(gains, 0, standard_errors=0.5):
+        if on_cropped.knowledge >= LEAST_KNOWLEDGE and _is_clearly_above(gains, 0, standard_errors=0.5):
             _say("resize=cover", reason)
             return {"resize": "cover"}
         _say("resize=stretch", reason)
@@ -112,7 +112,7 @@ class _Chooser:
         return self._views.of(view).values
 
     def _knows_too_little(self, setting: str) -> bool:
-        if self._views.trial(self.plain).knowledge >= _LEAST_KNOWLEDGE:
+        if self._views.trial(self.plain).knowledge >= LEAST_KNOWLEDGE:
             return False
         _say(f"no {setting}", "the probe knows too little to show that this keeps the labels")
         return True
