@@ -148,7 +148,7 @@ def test_every_form_of_the_model_is_calibrated_and_training_is_not(digits, capsy
             callbacks=[lambda event: event.kind == "validation" and events.append(event.model())],
         )
     temperature = summary["temperature"]
-    assert f"temperature {temperature:.3g}" in capsys.readouterr().out
+    assert f"temperature of {temperature:.3g}" in capsys.readouterr().out
     assert temperature < 0.6 < of_plain["temperature"] == 1
     assert summary["val_loss"] == pytest.approx(cross_entropy(model(images), labels), rel=1e-5)
     assert summary["val_loss"] < of_plain["val_loss"] - 0.1
