@@ -11,7 +11,10 @@ from train.run.checkpoints import BEST, LAST
 from zoo import Model, ZooError
 from zoo.card.novelty import NoveltySummary
 from zoo.cluster.team import Team
+from zoo.graph.novelty import layer_for_novelty
+from zoo.model import stored
 from zoo.model.folder import holds_model, read_uncalibrated
+from zoo.model.outputs import ending_in_features_for_novelty
 from zoo.scoring.novelty import FEWEST_IMAGES, MOST_IMAGES, summarise
 from zoo.system.outputs import CARD_FILE
 from zoo.system.storage import write_json
@@ -46,12 +49,19 @@ def add_novelty(plan: Plan, checkpoints: Path, is_best_last: bool, team: Team) -
 
 
 def _summary_of(model: Model, plan: Plan) -> NoveltySummary:
-    known = plan.known_features if _has_frozen_backbone(plan) and not plan.stopped else {}
-    views, plain = Views(replace(plan, model=model, known_features=known)), View(model.preprocess)
+    plain = View(model.preprocess)
+    if _has_frozen_backbone(plan):  # Training has not changed its embeddings, and the probe may know them.
+        known = {} if plan.stopped else plan.known_features
+        views = Views(replace(plan, model=model, known_features=known))
+        return summarise(views.in_turns(plan.sets.train).of(plain, MOST_IMAGES).values)
+    layer = layer_for_novelty(model.symbol, model.card)
+    backbone = Model(*ending_in_features_for_novelty(stored(model), layer))
+    views = Views(replace(plan, model=backbone, known_features={}))
     of_training = views.in_turns(plan.sets.train).of(plain, MOST_IMAGES).values
-    if not plan.sets.val or _has_frozen_backbone(plan):
-        return summarise(of_training)
-    return summarise(of_training, views.in_turns(plan.sets.val).of(plain, _VALIDATION_IMAGES).values)
+    of_validation = None
+    if plan.sets.val:
+        of_validation = views.in_turns(plan.sets.val).of(plain, _VALIDATION_IMAGES).values
+    return summarise(of_training, of_validation, layer)
 
 
 def _has_frozen_backbone(plan: Plan) -> bool:

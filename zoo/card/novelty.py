@@ -45,6 +45,8 @@ class NoveltySummary:
     axes: Packed
     deviations: Packed
     other_deviation: float
+    # The earlier layer whose pooled output joins the embedding, if any
+    layer: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -55,7 +57,7 @@ class NoveltySummary:
             raise ValueError("the parts of its novelty do not fit together")
 
     @classmethod
-    def of(cls, gaussian: Gaussian, limit: float, images: int) -> "NoveltySummary":
+    def of(cls, gaussian: Gaussian, limit: float, images: int, layer: str | None) -> "NoveltySummary":
         mean, axes, deviations, other_deviation = gaussian
         scale = float(np.sqrt(limit))
         return cls(
@@ -64,6 +66,7 @@ class NoveltySummary:
             packed(axes.astype("<f2")),
             packed(deviations * scale),
             other_deviation * scale,
+            layer,
         )
 
     @cached_property

@@ -1,13 +1,44 @@
-"""An image's novelty as a graph, for exports. ``zoo.scoring.novelty`` computes the same in NumPy."""
+"""The features that novelty is scored on, and the score itself as a graph, for exports.
+
+``zoo.scoring.novelty`` computes the same score in NumPy.
+"""
 
 import numpy as np
 
+from zoo.card import Card
 from zoo.card.novelty import LENGTH_EPSILON, Floats, NoveltySummary
-from zoo.graph import Arrays
+from zoo.graph import Arrays, Graph
+from zoo.graph.blocks import global_average
+from zoo.graph.embedding import embedding_of
+from zoo.graph.structure import Structure
 from zoo.runtime import Symbol, mx
 
 
-def novelty_of(embedding: Symbol, summary: NoveltySummary) -> tuple[Symbol, Arrays]:
+def layer_for_novelty(symbol: Symbol, card: Card) -> str | None:
+    """Name the end of a convolutional network's last stage but one.
+
+    Training can narrow the embedding down to the classes, until a foreign image looks like a clear example of
+    one. The stage before still shows what kind of picture it is.
+    """
+    stages = Structure(symbol, card.input_shape).stages(card.origin)
+    if len(stages) < 2 or stages[-2].has_channels_last:
+        return None
+    return stages[-2].node.name
+
+
+def features_for_novelty(symbol: Symbol, card: Card, layer: str | None) -> Symbol:
+    """Give each image's embedding, joined with the layer's pooled output. Both parts count alike."""
+    embedding = embedding_of(symbol, card)
+    if layer is None:
+        return embedding
+    graph = Graph(symbol)
+    with mx.name.Prefix("for_novelty/"):
+        pooled = mx.sym.flatten(global_average(graph.output(graph.layer(layer)), "pool"))
+        parts = [mx.sym.L2Normalization(part, eps=LENGTH_EPSILON) for part in (embedding, pooled)]
+        return mx.sym.concat(*parts, dim=1)
+
+
+def novelty_of(features: Symbol, summary: NoveltySummary) -> tuple[Symbol, Arrays]:
     """Give a number from 0 to 1 for each image, and the constants that this reads."""
     mean, axes, deviations, other_deviation = summary.gaussian
     constants: Arrays = {}
@@ -20,7 +51,7 @@ def novelty_of(embedding: Symbol, summary: NoveltySummary) -> tuple[Symbol, Arra
         return mx.sym.FullyConnected(x, constant(name, matrix), num_hidden=len(matrix), no_bias=True)
 
     with mx.name.Prefix("novelty/"):
-        of_length_one = mx.sym.L2Normalization(embedding, eps=LENGTH_EPSILON)
+        of_length_one = mx.sym.L2Normalization(features, eps=LENGTH_EPSILON)
         centred = mx.sym.broadcast_sub(of_length_one, constant("mean", mean[None]))
         along_axes = times(centred, "axes", axes)
         rest = (centred - times(along_axes, "back", axes.T)) / other_deviation

@@ -265,6 +265,8 @@ def _assemble(
         card = card.with_outputs(())
     elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.
         card = replace(card, heads=find_heads(symbol, shape))
+        if card.novelty and card.novelty.layer not in (None, *(node.name for node in Graph(symbol).nodes)):
+            card = replace(card, novelty=None)
     return Model(symbol, weights, replace(card, origin=card.origin | imported.origin))
 
 

@@ -17,6 +17,7 @@ from zoo.card import Card, ImageShape, Preprocess, state
 from zoo.card.scales import doubt_about
 from zoo.errors import ZooError, out_of_memory
 from zoo.graph import Arrays, Graph
+from zoo.graph.novelty import layer_for_novelty
 from zoo.graph.structure import Structure
 from zoo.graph.summary import Summary, summarize
 from zoo.model.classes import class_names_from, class_number
@@ -25,7 +26,7 @@ from zoo.model.exporting import export, torch_module
 from zoo.model.folder import Stored, holds_model
 from zoo.model.gluon import gluon_block
 from zoo.model.grad_cam import GradCam
-from zoo.model.outputs import Output, symbol_for
+from zoo.model.outputs import ForNovelty, Output, Wanted, symbol_for
 from zoo.model.scores import without_stale_scores
 from zoo.model.targets import Options
 from zoo.model.weights import as_float32, check_shapes, unusable_array
@@ -245,7 +246,8 @@ class Model:
         Raises:
             ZooError: If the model has no summary of its training images. ``fit_novelty`` makes one.
         """
-        return novelties(summary_in(self.card), self.embed(images))
+        summary = summary_in(self.card)
+        return novelties(summary, self._outputs(images, [ForNovelty(summary.layer)])[0])
 
     @out_of_memory("Pass the images as files.")
     def fit_novelty(self, data: Any) -> None:
@@ -255,10 +257,10 @@ class Model:
             data: At least 20 images of the kind that the model is meant for, in any form that ``predict`` or
                 ``evaluate`` takes. At most 480 are read.
         """
-        embeddings = [
-            row for batch in sampled_batches(data, self.card, MOST_IMAGES) for row in self.embed(batch)
-        ]
-        self.card = replace(self.card, novelty=summarise(np.array(embeddings)))
+        layer = layer_for_novelty(self.symbol, self.card)
+        batches = sampled_batches(data, self.card, MOST_IMAGES)
+        features = [row for batch in batches for row in self._outputs(batch, [ForNovelty(layer)])[0]]
+        self.card = replace(self.card, novelty=summarise(np.array(features), layer=layer))
 
     @out_of_memory("Pass a smaller image.")
     def explain(self, image: Any, label: str | int | None = None) -> NDArray[np.float32]:
@@ -492,7 +494,7 @@ class Model:
         return push(stored(self), repo, private, token)
 
     @out_of_memory("Pass fewer or smaller images.")
-    def _outputs(self, given: Any, outputs: Sequence[Output | str]) -> list[NDArray[np.float32]]:
+    def _outputs(self, given: Any, outputs: Sequence[Wanted]) -> list[NDArray[np.float32]]:
         of_batches = list(map(self._runner(outputs), batches_of(given, self.card)))
         if not of_batches:
             raise ZooError(f"{self.name} got no images. Pass at least one.")
@@ -500,7 +502,7 @@ class Model:
             return of_batches[0]
         return [np.concatenate(parts) for parts in zip(*of_batches, strict=True)]
 
-    def _runner(self, outputs: Sequence[Output | str]) -> Runner:
+    def _runner(self, outputs: Sequence[Wanted]) -> Runner:
         backend = self._backend(outputs)
 
         def run(batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
@@ -513,7 +515,7 @@ class Model:
         with self._explained(batch):
             return self._backend([Output.OWN]).settle(batch, self._params)
 
-    def _backend(self, outputs: Sequence[Output | str]) -> Backend:
+    def _backend(self, outputs: Sequence[Wanted]) -> Backend:
         def new_backend() -> Backend:
             require_usable(self)
             return Backend(symbol_for(self.symbol, self.card, outputs), self._placement)
@@ -552,9 +554,9 @@ def placed(model: Model, placement: Placement) -> Model:
 
 
 def predictor_of(model: Model) -> Runner:
-    """Give a function from a batch to its logits, and to its embeddings if the model can score novelty."""
+    """Give a function from a batch to its logits, and to the features for novelty if it can score that."""
     if model.card.novelty:
-        return model._runner([Output.OWN, Output.EMBEDDING])
+        return model._runner([Output.OWN, ForNovelty(model.card.novelty.layer)])
     return model._runner([Output.OWN])
 
 

@@ -172,7 +172,8 @@ def _write_torch(model: Stored, file: BinaryIO, suffix: str, options: Options) -
 def _write_litert(model: Stored, file: BinaryIO, _suffix: str, options: Options) -> None:
     from zoo.model.for_litert import write_float
 
-    write_float(model, file, options)
+    # Read back, the file has its layers folded and reordered, so its embeddings would not fit the summary.
+    write_float(model._replace(card=replace(model.card, novelty=None)), file, options)
 
 
 def _write_weights(model: Stored, file: BinaryIO, suffix: str, options: Options) -> None:

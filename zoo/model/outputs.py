@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from zoo.card import Card
 from zoo.errors import ZooError
 from zoo.graph import INPUT, Arrays, Graph
 from zoo.graph.embedding import embedding_of
-from zoo.graph.novelty import novelty_of
+from zoo.graph.novelty import features_for_novelty, novelty_of
 from zoo.graph.structure import Structure
 from zoo.model.folder import Stored
 from zoo.runtime import Symbol, mx
@@ -21,15 +22,27 @@ class Output(Enum):
     EMBEDDING = auto()
 
 
-def symbol_for(symbol: Symbol, card: Card, outputs: Sequence[Output | str]) -> Symbol:
-    """Give a graph with these outputs. A text is the name of a layer."""
+class ForNovelty(NamedTuple):
+    """The features that novelty is scored on: the embedding, and the pooled output of the layer, if any."""
+
+    layer: str | None
+
+
+# A text is the name of a layer.
+Wanted = Output | ForNovelty | str
+
+
+def symbol_for(symbol: Symbol, card: Card, outputs: Sequence[Wanted]) -> Symbol:
+    """Give a graph with these outputs."""
     graph = Graph(symbol)
 
-    def one(output: Output | str) -> Symbol:
+    def one(output: Wanted) -> Symbol:
         if output is Output.OWN:
             return symbol
         if output is Output.EMBEDDING:
             return embedding_of(symbol, card)
+        if isinstance(output, ForNovelty):
+            return features_for_novelty(symbol, card, output.layer)
         return graph.output(graph.layer(output))
 
     return mx.sym.Group(list(map(one, outputs)))
@@ -37,6 +50,11 @@ def symbol_for(symbol: Symbol, card: Card, outputs: Sequence[Output | str]) -> S
 
 def ending_in_embedding(model: Stored) -> Stored:
     return _ending_in(embedding_of(model.symbol, model.card), model.arrays, model.card.with_outputs(()))
+
+
+def ending_in_features_for_novelty(model: Stored, layer: str | None) -> Stored:
+    features = features_for_novelty(model.symbol, model.card, layer)
+    return _ending_in(features, model.arrays, model.card.with_outputs(()))
 
 
 def with_stages(model: Stored) -> Stored:
@@ -55,7 +73,8 @@ def with_novelty(model: Stored) -> Stored:
     symbol, weights, card = model
     if not card.classes:
         raise ZooError(f"{card.name} has no head. Export the classifier with its novelty instead.")
-    novelty, constants = novelty_of(embedding_of(symbol, card), summary_in(card))
+    summary = summary_in(card)
+    novelty, constants = novelty_of(features_for_novelty(symbol, card, summary.layer), summary)
     return Stored(mx.sym.Group([symbol, novelty]), weights | constants, card)
 
 

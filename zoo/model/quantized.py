@@ -13,7 +13,7 @@ from zoo.errors import ZooError
 from zoo.formats.imported import Program
 from zoo.model import Model
 from zoo.model.migration import upgraded_int8
-from zoo.model.outputs import Output
+from zoo.model.outputs import Output, Wanted
 
 
 class QuantizedModel(Model):
@@ -46,7 +46,7 @@ class QuantizedModel(Model):
     def _settle(self, batch: NDArray[np.float32]) -> Placement:
         return Placement(self._program.runtime, precision="int8")
 
-    def _runner(self, outputs: Sequence[Output | str]) -> Runner:
+    def _runner(self, outputs: Sequence[Wanted]) -> Runner:
         if list(outputs) != [Output.OWN]:
             raise self._only_runs()
         return self._forward

@@ -35,10 +35,13 @@ def novelties(summary: NoveltySummary, embeddings: Floats) -> Floats:
     return 1 - 1 / (1 + summary.gaussian.distances(embeddings) ** 2)
 
 
-def summarise(of_training: Floats, of_validation: Floats | None = None) -> NoveltySummary:
+def summarise(
+    of_training: Floats, of_validation: Floats | None = None, layer: str | None = None
+) -> NoveltySummary:
     """Fit the Gaussian, and set the limit by cross-validation.
 
     A network maps the images that it has learnt closer together than others. Validation shows by how much.
+    ``layer`` is the one whose output has joined the embeddings.
     """
     if len(of_training) < FEWEST_IMAGES:
         raise ZooError(f"Novelty needs {FEWEST_IMAGES} images or more, not {len(of_training)}. Pass more.")
@@ -49,7 +52,7 @@ def summarise(of_training: Floats, of_validation: Floats | None = None) -> Novel
     if of_validation is not None:
         usual, unseen = np.median(held_out), np.median(gaussian.distances(of_validation))
         limit *= np.maximum(unseen / np.maximum(usual, 1), 1)
-    return NoveltySummary.of(gaussian, max(float(limit), 1), len(of_training))
+    return NoveltySummary.of(gaussian, max(float(limit), 1), len(of_training), layer)
 
 
 def fit_gaussian(embeddings: Floats) -> Gaussian:

@@ -62,7 +62,7 @@ def classify(
 ) -> Iterator[tuple[Any, Predictions]]:
     """Give each image's path, if any, and its likeliest classes. A bad one goes to ``skip``, or raises.
 
-    ``run`` gives a batch's logits, and if the model card has a summary for novelty, also its embeddings.
+    ``run`` gives a batch's logits, and if the model card has a summary for novelty, also the features for it.
     """
     task = task_of(card)
     if top_k is not None and (not isinstance(top_k, Integral) or top_k < 1):

@@ -12,8 +12,10 @@ from sklearn.metrics import roc_auc_score
 
 import train
 import zoo
+from benchmarks.responsive import responsive
 from tests import colours
-from tests.support import encoded, put, zoo_command
+from tests.support import builders, encoded, put, zoo_command
+from zoo import mx
 from zoo.card.novelty import of_length_one
 from zoo.scoring.novelty import fit_gaussian, novelties, summarise
 
@@ -129,3 +131,37 @@ def test_a_large_summary_keeps_no_export_from_being_written(digits):
     np.testing.assert_allclose(exported, model.novelty(batch), atol=0.01)
     with pytest.raises(zoo.ZooError, match="do not go together"):
         model.export("small.onnx", novelty=True, int8=digits)
+
+
+def narrowed(data, num_classes):
+    """Its last stage has one channel, so the direction of its embedding says nothing of the image."""
+    x = zoo.conv_act_layer(zoo.conv_act_layer(data, "first", 8, stride=2), "second", 16, stride=2)
+    x = zoo.conv_act_layer(x, "third", 1, stride=2, act_type="linear")
+    pooled = mx.sym.Pooling(mx.sym.abs(x), name="pool", pool_type="avg", global_pool=True, kernel=(1, 1))
+    return mx.sym.FullyConnected(mx.sym.flatten(pooled), name="fc", num_hidden=num_classes)
+
+
+def test_foreign_images_are_marked_where_the_embedding_shows_only_the_classes(register):
+    model = colours.built(narrowed, NAMES)
+    train.fit(model, colours.images_of(NAMES, 50), val_fraction=0.2, run_dir="run", **colours.QUICK)
+    own, foreign = colours.images_of(NAMES, 50, seed=1)[0], colours.images_of(["blue"], 20)[0]
+    assert np.mean(model.novelty(own) > 0.5) <= 0.05
+    assert model.novelty(foreign).min() > 0.5
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", builders("resnet50", "darknet19", "mlp"))
+def test_onnx_keeps_the_novelty_and_litert_drops_it(name):
+    side = 224 if name.startswith("dinov2") else 64
+    model = responsive(zoo.get_model(name, num_classes=3, input_shape=(3, side, side), seed=0))
+    images = np.random.default_rng(0).integers(0, 256, (26, side, side, 3), np.uint8)
+    images[-2:] //= 2
+    model.fit_novelty(images[:22])
+    scores = model.novelty(images[22:])
+    model.export("net.onnx", novelty=True, preprocess=True)
+    exported = onnxruntime.InferenceSession("net.onnx").run(["novelty"], {"images": images[22:]})[0]
+    np.testing.assert_allclose(exported, scores, atol=0.01)
+    model.export("plain.onnx")
+    model.export("net.tflite")
+    np.testing.assert_allclose(zoo.import_model("plain.onnx").novelty(images[22:]), scores, atol=0.01)
+    assert zoo.import_model("net.tflite").predict(images[0])[0].novelty is None
