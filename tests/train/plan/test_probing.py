@@ -247,13 +247,14 @@ def test_the_probe_learns_nothing_from_recognising_a_patient(is_packed, register
     assert float(accuracy[1]) < 70
 
 
+def learning_rates(*arguments, run_dir):
+    train_command(*arguments, run_dir=run_dir)
+    config = yaml.safe_load(Path(run_dir, "config.yaml").read_text())
+    return config["lr"], config["head_lr"]
+
+
 @pytest.mark.thorough
 def test_teachable_machines_network_gets_a_lower_learning_rate_once(reference_data):
-    def learning_rates(*arguments, run_dir):
-        train_command(*arguments, run_dir=run_dir)
-        config = yaml.safe_load(Path(run_dir, "config.yaml").read_text())
-        return config["lr"], config["head_lr"]
-
     folder_of("images", COLOURS, each=4)
     model = ["model=import", f"model.path={reference_data / 'keras/teachable_waste.h5'}"]
     common = [*model, "data=folder", "data.root=images", "data.size=64", "max_steps=1", "novelty=false"]
@@ -265,11 +266,6 @@ def test_teachable_machines_network_gets_a_lower_learning_rate_once(reference_da
 
 @pytest.mark.thorough
 def test_labels_that_the_probe_cannot_learn_halve_the_recipes_learning_rate_once(register):
-    def learning_rates(*arguments, run_dir):
-        train_command(*arguments, run_dir=run_dir)
-        config = yaml.safe_load(Path(run_dir, "config.yaml").read_text())
-        return config["lr"], config["head_lr"]
-
     as_trained(randomize(built(residual, ["a", "b"]))).save("start")
     folder_of("colours", COLOURS)
     for number, image in enumerate(images_of(["red"], 40)[0]):
