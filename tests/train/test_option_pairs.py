@@ -14,6 +14,7 @@ import train
 import zoo
 from tests.colours import built, folder_of, moved, residual
 from tests.support import largest_difference, put, randomize, train_command
+from zoo.card.novelty import of_length_one
 from zoo.data import Augment
 
 # The first value of each leaves the option off.
@@ -183,9 +184,10 @@ def test_options_work_together(case, register):
     for checkpoint in (saved, zoo.import_model("whole")):
         refitted = copy.deepcopy(checkpoint)
         refitted.fit_novelty("train")
-        np.testing.assert_allclose(
-            checkpoint.card.novelty.gaussian.mean, refitted.card.novelty.gaussian.mean, atol=1e-5
-        )
+        expected = refitted.card.novelty.gaussian.mean
+        if case["freeze"] == "backbone":  # Its summary is of the embeddings alone.
+            expected = of_length_one(checkpoint.embed("train")).mean(axis=0)
+        np.testing.assert_allclose(checkpoint.card.novelty.gaussian.mean, expected, atol=1e-5)
 
     if case["best_by"]:
         assert summary["best_val_f1"] == pytest.approx(

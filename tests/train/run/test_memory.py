@@ -78,7 +78,7 @@ def test_auto_finds_a_batch_within_the_limit_and_a_resume_keeps_it(capsys, monke
     data = np.zeros((300, 256, 256, 3), np.uint8), np.arange(300) % 2
     with pytest.raises(zoo.ZooError, match="Not even a batch of 2 fits"):
         fit(0.05, 1)
-    size = fit(0.4, 1)
+    size = fit(0.5, 1)  # Without any image, a process takes from 0.3 to 0.4 GB.
     assert 10 < size < 200  # Each image takes over 2 MB.
     assert f"A batch of {size} takes 0." in capsys.readouterr().out
     assert fit(0.05, 2) == size
