@@ -241,6 +241,13 @@ def test_without_an_extra_the_error_says_what_to_install(model, monkeypatch):
         zoo.import_model(put("net.onnx", b"\x08\x07"))
 
 
+def test_a_pytorch_without_torchscript_is_told_to_write_pt2(model, monkeypatch):
+    monkeypatch.delattr(torch.jit, "save", raising=False)
+    with pytest.raises(zoo.ZooError, match=r"no longer writes TorchScript\. End the name in \.pt2"):
+        model.export("net.pt")
+    assert not Path("net.pt").exists()
+
+
 def test_a_target_of_another_format_is_refused():
     with pytest.raises(zoo.ZooError, match=r"writes no \.mlmodel file"):
         zoo_command("convert", "mlp", "-o", "net.mlmodel")

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import torch
 
 from zoo.card import Card
+from zoo.errors import ZooError
 from zoo.formats.torch.module import SymbolModule
 
 CARD_FILE = "model.json"
@@ -19,6 +20,11 @@ def write_torch(
     module: SymbolModule, card: Card, file: BinaryIO, suffix: str, batch_size: int | None
 ) -> None:
     """Write a TorchScript or torch.export file: one inference pass at the model's size."""
+    if suffix != ".pt2" and not hasattr(torch.jit, "save"):
+        raise ZooError(
+            f"PyTorch {torch.__version__} no longer writes TorchScript. End the name in .pt2, or install "
+            "PyTorch 2.14 for a .pt file."
+        )
     buffer = io.BytesIO()  # PyTorch's writer would abort on a full disk.
     example, extra = torch.zeros(batch_size or 2, *card.input_shape), {CARD_FILE: json.dumps(card.to_json())}
     with warnings.catch_warnings():
