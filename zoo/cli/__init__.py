@@ -60,7 +60,7 @@ class _AboveProgressBars(logging.Handler):
 
 
 def _skip_last_collection() -> None:
-    """Spare the last collection of garbage, which would take a fifth of a short command."""
+    """Skip the garbage collection at exit, which would take a fifth of a short command."""
     if "triton" not in sys.modules:  # PyTorch's compiler would list what is left of it as leaked.
         gc.freeze()
 

@@ -27,7 +27,7 @@ def layer_for_novelty(symbol: Symbol, card: Card) -> str | None:
 
 
 def features_for_novelty(symbol: Symbol, card: Card, layer: str | None) -> Symbol:
-    """Give each image's embedding, joined with the layer's pooled output. Both parts count alike."""
+    """Give each image's embedding, joined with the layer's pooled output. Each part is L2-normalised."""
     embedding = embedding_of(symbol, card)
     if layer is None:
         return embedding

@@ -265,9 +265,16 @@ def _assemble(
         card = card.with_outputs(())
     elif imported.format != SAVED:  # Any other format may have renamed the layers and weights.
         card = replace(card, heads=find_heads(symbol, shape))
-        if card.novelty and card.novelty.layer not in (None, *(node.name for node in Graph(symbol).nodes)):
+        if _lacks_novelty_layer(symbol, card):
             card = replace(card, novelty=None)
     return Model(symbol, weights, replace(card, origin=card.origin | imported.origin))
+
+
+def _lacks_novelty_layer(symbol: Symbol, card: Card) -> bool:
+    """Say whether the model card's novelty summary names a layer that the graph does not have."""
+    if not card.novelty or card.novelty.layer is None:
+        return False
+    return all(node.name != card.novelty.layer for node in Graph(symbol).nodes)
 
 
 def _new_card(imported: Imported, name: str, count: int, preprocess: Preprocess) -> Card:

@@ -1,7 +1,7 @@
 """Every model is an MXNet symbol, its weights and a model card."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, overload
@@ -207,7 +207,7 @@ class Model:
 
     @out_of_memory("Pass fewer images at a time.")
     def prepare(self, images: Any) -> NDArray[np.float32]:
-        """Resize, crop and normalise images as ``predict`` does, for ``to_torch`` or an exported file.
+        """Preprocess images as ``model(images)`` does, to give them to ``to_torch`` or an exported file.
 
         Args:
             images: Whatever ``predict`` takes.
@@ -218,10 +218,7 @@ class Model:
         Raises:
             ZooError: If there is no image, or one cannot be read.
         """
-        batches = list(batches_of(images, self.card))
-        if not batches:
-            raise ZooError(f"{self.name} got no images. Pass at least one.")
-        return np.concatenate(batches)
+        return np.concatenate(list(self._batches(images)))
 
     def embed(self, images: Any) -> NDArray[np.float32]:
         """Compute each image's embedding, which is the input of the model's head.
@@ -495,12 +492,19 @@ class Model:
 
     @out_of_memory("Pass fewer or smaller images.")
     def _outputs(self, given: Any, outputs: Sequence[Wanted]) -> list[NDArray[np.float32]]:
-        of_batches = list(map(self._runner(outputs), batches_of(given, self.card)))
-        if not of_batches:
-            raise ZooError(f"{self.name} got no images. Pass at least one.")
+        of_batches = list(map(self._runner(outputs), self._batches(given)))
         if len(of_batches) == 1:
             return of_batches[0]
         return [np.concatenate(parts) for parts in zip(*of_batches, strict=True)]
+
+    def _batches(self, given: Any) -> Iterator[NDArray[np.float32]]:
+        """Preprocess images batch by batch, and refuse an input without any."""
+        is_empty = True
+        for batch in batches_of(given, self.card):
+            is_empty = False
+            yield batch
+        if is_empty:
+            raise ZooError(f"{self.name} got no images. Pass at least one.")
 
     def _runner(self, outputs: Sequence[Wanted]) -> Runner:
         backend = self._backend(outputs)

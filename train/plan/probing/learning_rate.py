@@ -18,6 +18,7 @@ _SHARE = 0.5
 
 
 def needs_lower_lr(plan: Plan, views: Views) -> bool:
+    """Say whether the probe does so poorly that a new run should lower its learning rate."""
     return _may_lower(plan) and views.trial(View(plan.model.preprocess)).knowledge < LEAST_KNOWLEDGE
 
 

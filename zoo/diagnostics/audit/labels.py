@@ -24,7 +24,7 @@ _WRONG_SHARE = 0.1
 _LEAST_SCORE, _LEAST_MARGIN = 0.1, 0.5
 # The probe cannot learn a class from fewer images, and would contradict them all.
 _FEWEST_OF_A_CLASS = 5
-# A change is suggested only above this score. Below it, more right labels would be spoilt than wrong mended.
+# A change is suggested only above this score. Below it, a change more often spoils a label than mends one.
 _LIKELY = 0.5
 # A rare class's hard images look like a common class, and it needs them most. So a change to a class that is
 # twice as common is only suggested if it would be likely even among classes of equal size.
@@ -100,8 +100,8 @@ class LabelJudge:
         drops_rare_class = (given > answers)[:, self._is_too_rare].any(axis=1)
         is_doubtful = (scores >= _LEAST_SCORE) & (margins >= _LEAST_MARGIN) & ~drops_rare_class
         by_class_sizes = self._log_odds(self._of_guessing, answers, given)
-        handicaps = np.where(by_class_sizes < _UNEQUAL, 0, by_class_sizes)
-        is_safe = self._scores(margins - handicaps) > _LIKELY
+        prior_log_odds = np.where(by_class_sizes < _UNEQUAL, 0, by_class_sizes)
+        is_safe = self._scores(margins - prior_log_odds) > _LIKELY
         for row in np.flatnonzero(is_doubtful).tolist():
             labels = np.flatnonzero(answers[row]).tolist()
             yield Finding(int(samples[row]), LABEL, float(scores[row]), labels, is_safe=bool(is_safe[row]))
